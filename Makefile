@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-all
+	$(BIN)/rankfold demo
+
+test: .venv/has-test
+	$(BIN)/pytest -q
+
+lint: .venv/has-test .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers live apart, so that their version limits never shape the tests.
+bench: .venv-bench/has-peers
+	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-bench/has-peers: pyproject.toml benchmarks/peers.txt benchmarks/data-only.txt
+	test -x .venv-bench/bin/python || $(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable ".[all]" --requirement benchmarks/peers.txt
+	.venv-bench/bin/pip install --quiet --no-deps --requirement benchmarks/data-only.txt
+	touch $@

@@ -1,0 +1,1 @@
+"""rankfold beside its peers, in one run: `make bench`."""

@@ -1,0 +1,55 @@
+"""Timing, and the row that sets rankfold beside a peer."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+from threadpoolctl import threadpool_limits
+
+HEADER = (
+    "| Problem | rankfold | Its accuracy | Peer | Peer's time | Its accuracy | Ratio |\n"
+    "|---|--:|---|---|--:|---|--:|"
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    problem: str
+    seconds: float
+    accuracy: str
+    peer: str = ""
+    peer_seconds: float | None = None
+    peer_accuracy: str = ""
+
+    def __str__(self):
+        ratio = f"{self.peer_seconds / self.seconds:.1f}×" if self.peer_seconds else ""
+        ours = [self.problem, _time(self.seconds), self.accuracy]
+        theirs = [self.peer, _time(self.peer_seconds), self.peer_accuracy]
+        return f"| {' | '.join([*ours, *theirs, ratio])} |"
+
+
+def timed(call, budget=2.0):
+    """Return the best seconds and the answer. Short calls repeat for `budget`, which warms them.
+
+    A call gets a second run unless it is so long that warming up cannot matter.
+    """
+    times = []
+    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 5 * budget):
+        started = perf_counter()
+        answer = call()
+        times.append(perf_counter() - started)
+    return min(times), answer
+
+
+def timed_peer(call, budget=2.0):
+    """As `timed`, giving the peer the better of all threads and one."""
+    with threadpool_limits(1):
+        alone = timed(call, budget)
+    return min(timed(call, budget), alone, key=lambda run: run[0])
+
+
+def _time(seconds):
+    if seconds is None:
+        return ""
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.0f} µs"
+    return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"

@@ -1,0 +1,1 @@
+"""Truncated SVD, the choice of rank, and fold-in."""

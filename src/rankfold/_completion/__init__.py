@@ -1,0 +1,1 @@
+"""Completion of tables and ratings."""

@@ -1,0 +1,1 @@
+"""What every solver shares: errors, the input check, labels, stopping and results."""

@@ -1,0 +1,24 @@
+"""The errors and warnings that users see."""
+
+import inspect
+import warnings
+
+
+class InputError(ValueError):
+    """The data, a file or a setting cannot be used. The message names the cause."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of its tolerance, and returned its best answer so far."""
+
+
+class DataWarning(UserWarning):
+    """The answer is right, but something about the data or the settings deserves a look."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Warn, pointing at the first caller outside the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("rankfold."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

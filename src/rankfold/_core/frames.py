@@ -1,0 +1,47 @@
+"""Data frames of any library, taken apart into numbers and labels."""
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from rankfold._core.errors import InputError
+from rankfold._core.labels import Labels
+
+
+def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
+    """Return the values and labels of a frame or a pandas Series; None for anything else."""
+    if isinstance(X, pd.Series):
+        return _floats(X.to_frame())[:, 0], Labels(None, X.index, "pandas")
+    if isinstance(X, pd.DataFrame):
+        return _floats(X), Labels(X.index, X.columns, "pandas")
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    for name, kind in frame.schema.items():
+        if not (kind.is_numeric() or kind == nw.Boolean or frame[name].is_null().all()):
+            raise _not_numbers(name, kind)
+    single = all(kind == nw.Float32 for kind in frame.schema.values())
+    values = frame.select(nw.all().cast(nw.Float32 if single else nw.Float64)).to_numpy()
+    return values, Labels(None, pd.Index(frame.columns), frame.implementation.value)
+
+
+def _floats(frame: pd.DataFrame) -> np.ndarray:
+    kinds = set(frame.dtypes)
+    for position, kind in enumerate(frame.dtypes):
+        if kind.kind not in "biuf":
+            held = pd.api.types.infer_dtype(frame.iloc[:, position].dropna())
+            if held not in {"empty", "integer", "floating", "mixed-integer-float", "decimal"}:
+                raise _not_numbers(frame.columns[position], held)
+    if any(kind.kind == "O" for kind in kinds):
+        frame = frame.apply(pd.to_numeric)
+    single = all(kind.kind == "f" and kind.itemsize == 4 for kind in kinds)
+    return frame.to_numpy(np.float32 if single else np.float64)
+
+
+def _not_numbers(column: object, kind: object) -> InputError:
+    return InputError(
+        f"Column {column!r} holds {kind} values, not numbers. "
+        "Drop it, convert it, or make it the index."
+    )

@@ -1,0 +1,125 @@
+"""The one input check: anything table-like in, a float matrix with its labels out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.errors import InputError
+from rankfold._core.labels import Labels
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A two-dimensional float32 or float64 matrix, NaN where a cell is missing.
+
+    `values` may be the user's own memory, in any layout: read it, never write to it.
+    """
+
+    values: np.ndarray
+    labels: Labels
+    single_row: bool = False
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.values.max()))
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The largest absolute value; 0 if every cell is missing."""
+        high = np.fmax.reduce(self.values, axis=None, initial=0)
+        low = np.fmin.reduce(self.values, axis=None, initial=0)
+        return float(max(high, -low))
+
+    def check_cells(self, *, gaps: bool) -> Matrix:
+        """Refuse an infinity, and a missing cell unless `gaps` allows it."""
+        if self.magnitude == np.inf:
+            raise InputError(
+                f"The cell at {self._first(np.isinf)} is infinite. "
+                "Give it a finite value, or mark it as missing with NaN."
+            )
+        if not gaps and self.has_gaps:
+            raise InputError(
+                f"The cell at {self._first(np.isnan)} is missing, and this method needs every "
+                "cell. Fill the gaps first with rankfold.complete."
+            )
+        return self
+
+    def wrap(self, values: np.ndarray) -> Any:
+        """Return a matrix with this one's rows and columns in the form that this one came in."""
+        if self.single_row:
+            return self.labels.wrap_vector(values[0], axis=1)
+        return self.labels.wrap(values)
+
+    def _first(self, test: np.ufunc) -> str:
+        return self.labels.cell(*np.argwhere(test(self.values))[0])
+
+
+def check_matrix(X: Any, *, gaps: bool, name: str = "X") -> Matrix:
+    """Convert X and check every cell."""
+    return as_matrix(X, name).check_cells(gaps=gaps)
+
+
+def as_matrix(X: Any, name: str = "X") -> Matrix:
+    """Convert X without reading its cells.
+
+    For a solver whose own first pass shows a NaN or an infinity: it then calls `check_cells`.
+    """
+    values, labels = _numbers(X, name)
+    if values.ndim != 2:
+        raise InputError(
+            f"{name} must have two dimensions (rows are samples), but its shape is {values.shape}."
+        )
+    if values.size == 0:
+        raise InputError(f"{name} is empty: its shape is {values.shape}.")
+    return Matrix(values, labels)
+
+
+def check_new_rows(rows: Any, fitted: Labels, width: int, *, gaps: bool) -> Matrix:
+    """Check rows (or one flat row) for a model fitted on `width` columns, matched by name."""
+    values, labels = _numbers(rows, "rows")
+    single_row = values.ndim == 1
+    if single_row:
+        values = values[np.newaxis]
+    if values.ndim != 2 or values.size == 0:
+        raise InputError(f"rows must be one row or a matrix, but its shape is {values.shape}.")
+    given, wanted = labels.columns, fitted.columns
+    if given is not None and wanted is not None and not given.equals(wanted):
+        unknown = given.difference(wanted, sort=False)
+        if len(unknown):
+            raise InputError(f"The model was not fitted on a column labelled {unknown[0]!r}.")
+        values = values[:, labels.positions(wanted, 1, len(given))]
+        labels = replace(labels, columns=wanted)
+    if values.shape[1] != width:
+        raise InputError(f"The rows have {values.shape[1]} columns, but the model has {width}.")
+    return Matrix(values, labels, single_row).check_cells(gaps=gaps)
+
+
+def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
+    if not isinstance(X, np.ndarray | list | tuple):
+        if hasattr(X, "tocsr"):
+            raise InputError(f"{name} is sparse, and this method needs a dense matrix.")
+        from rankfold._core.frames import unpack_frame
+
+        if unpacked := unpack_frame(X):
+            return unpacked
+    try:
+        values = np.asarray(X)
+        if values.dtype.kind not in "biufO":
+            kind = "text" if values.dtype.kind in "SUT" else values.dtype.name
+            raise TypeError(f"it holds {kind} values")
+        values = values.astype(float_type(values.dtype), copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} is not a matrix of real numbers: {error}.") from None
+    # Testing the type first spares plain arrays the import of numpy.ma.
+    if type(X) is not np.ndarray and np.ma.is_masked(X):
+        values = np.where(np.ma.getmaskarray(X), np.nan, values)
+    return values, Labels()
+
+
+def float_type(dtype: np.dtype) -> type[np.floating]:
+    """float32 stays float32; everything else is computed in float64."""
+    return np.float32 if dtype.type is np.float32 else np.float64

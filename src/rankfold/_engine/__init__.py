@@ -1,0 +1,1 @@
+"""Row blocks, threads, compiled kernels and shared linear algebra."""

@@ -1,0 +1,42 @@
+"""The one way that a kernel is compiled."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Named one by one, because plain fastmath assumes that there is no NaN.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: F) -> F:
+    """Compile a serial loop that releases the GIL, to be run on the engine's threads."""
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        # Numba raises this where no cache folder is writable.
+        return numba.njit(**options)(function)
+
+
+class _CompileNotice(event.Listener):
+    """Says once why a first call is slow. Numba sends no event for a kernel that it has cached."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("rankfold."):
+            self.said = True
+            logging.getLogger("rankfold").warning(
+                "rankfold: compiling for first use, which takes a few seconds."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

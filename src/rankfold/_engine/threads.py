@@ -1,0 +1,93 @@
+"""One pool of threads for the whole package, with BLAS held to one thread while it is in use.
+
+Two pools on the same cores fight, so all parallel work goes through `run`.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+
+from threadpoolctl import ThreadpoolController
+
+
+class _Shared:
+    """What a process's threads share. The first to enter sets the limit; the last lifts it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.workers = 1
+        self.limits = ExitStack()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="rankfold")
+
+
+_shared = _Shared()
+
+
+def _start_afresh() -> None:
+    """A forked child has none of its parent's threads, so none of their holds."""
+    global _shared
+    _shared.limits.close()
+    _shared = _Shared()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+
+@lru_cache(maxsize=2)
+def _blas(with_scipy: bool) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds: look again only once SciPy has loaded its own."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def own_threads() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield the number that the user allowed it, which we then use.
+
+    Wrap a whole solve in this: BLAS threads that wake between our passes spin against them.
+    """
+    shared = _shared
+    with shared.lock:
+        if shared.holders == 0:
+            blas = _blas("scipy.linalg" in sys.modules)
+            allowed = [library.num_threads for library in blas.lib_controllers]
+            shared.workers = min(allowed, default=os.cpu_count() or 1)
+            shared.limits.enter_context(blas.limit(limits=1))
+        shared.holders += 1
+    try:
+        yield shared.workers
+    finally:
+        with shared.lock:
+            shared.holders -= 1
+            if shared.holders == 0:
+                shared.limits.close()
+
+
+def run(task: Callable[[int], object], count: int) -> None:
+    """Call `task(0)` to `task(count - 1)`, started in that order, on this thread and the pool."""
+    pending = iter(range(count))
+
+    def work() -> None:
+        try:
+            for index in pending:
+                task(index)
+        finally:
+            # After an error or Ctrl-C, leave nothing for the other threads to start.
+            for _ in pending:
+                pass
+
+    with own_threads() as workers:
+        others = [_shared.pool.submit(work) for _ in range(min(workers, count) - 1)]
+        try:
+            work()
+        finally:
+            # Never waiting on work that has not started makes nested calls safe.
+            started = [other for other in others if not other.cancel()]
+            wait(started)
+        for other in started:
+            other.result()

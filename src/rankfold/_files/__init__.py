@@ -1,0 +1,1 @@
+"""Reading and writing tables, ratings, pictures, video and saved models."""

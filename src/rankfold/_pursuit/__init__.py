@@ -1,0 +1,1 @@
+"""Principal component pursuit: the solver, its certificate, and the findings that follow."""

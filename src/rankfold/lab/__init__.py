@@ -1,0 +1,1 @@
+"""The stress lab: generators, sweeps and scoring."""
