@@ -1,0 +1,99 @@
+"""The one rank chooser: exact rank where there is one, else what stands clear of the noise.
+
+Row and column noise levels are evened out by the Dyson equaliser (Landa and Kluger), and the
+spectrum is cut by ScreeNOT (Donoho, Gavish and Romanov), which allows for correlated noise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._engine.linalg import binary_scale
+
+# Fewer singular values than this say nothing about the shape of the noise.
+_FEWEST_VALUES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class RankChoice:
+    """A rank, the reason for it, and the falling `spectrum` that it was read from.
+
+    `threshold` is where that spectrum was cut. `equalised` says that it is the spectrum after
+    the noise was evened out, in units of its median, and not that of the matrix itself.
+    """
+
+    rank: int
+    reason: str
+    spectrum: np.ndarray
+    threshold: float
+    equalised: bool = False
+
+
+def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
+    """Choose the rank of the signal in a dense matrix without gaps; `center` takes means off."""
+    scale = binary_scale(float(max(X.max(), -X.min())))
+    Y = np.divide(X, scale, dtype=np.float64)
+    rounding = np.linalg.norm(Y) * np.finfo(X.dtype).eps
+    if center:
+        Y -= Y[0].copy()
+        Y -= Y.mean(axis=0)
+    Y = Y[np.ix_(Y.any(axis=1), Y.any(axis=0))]
+    if Y.size == 0:
+        return RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0)
+    most = min(len(Y) - center, Y.shape[1])
+    Y = Y if len(Y) >= Y.shape[1] else Y.T
+    _, s, Vt = np.linalg.svd(Y, full_matrices=False)
+    floor = 2 * rounding + 8 * np.sqrt(len(Y)) * np.finfo(float).eps * s[0]
+    exact = int(np.sum(s > floor))
+    # A few dependent columns, such as a total, do not make the rest of a table free of noise.
+    if exact >= _FEWEST_VALUES and exact > 0.9 * most:
+        choice = _above_noise(_equalise(Y, s[:exact], Vt[:exact]), exact)
+        if choice.rank or exact >= most:
+            return choice
+    reason = f"The matrix has rank {exact} exactly: its other singular values are rounding."
+    if exact >= most:
+        reason = "The matrix is too small to tell signal from noise, so every component is kept."
+    return RankChoice(exact, reason, s * scale, floor * scale)
+
+
+def _equalise(Y: np.ndarray, s: np.ndarray, Vt: np.ndarray) -> np.ndarray:
+    """Scale the rows and columns of Y, in place, to a common noise level."""
+    damping = 1 / (s**2 + np.median(s) ** 2)
+    row_leverage = np.square(Y @ Vt.T) @ damping
+    column_leverage = (s**2 * damping) @ np.square(Vt)
+    Y *= _weights(row_leverage)[:, np.newaxis]
+    Y *= _weights(column_leverage)
+    return Y
+
+
+def _weights(leverage: np.ndarray) -> np.ndarray:
+    """A ridge leverage h means a noise variance in proportion to h / (1 − h)."""
+    return np.sqrt(np.maximum(1 - leverage, 1e-15) / np.maximum(leverage, 1e-30))
+
+
+def _above_noise(Y: np.ndarray, count: int) -> RankChoice:
+    spectrum = np.linalg.svd(Y, compute_uv=False)[:count]
+    spectrum /= np.median(spectrum)
+    threshold = _threshold(spectrum, (count - 1) // 2, count / len(Y))
+    rank = int(np.sum(spectrum > threshold))
+    found = {0: "no component stands", 1: "one component stands"}.get(
+        rank, f"{rank} components stand"
+    )
+    reason = f"With the noise of rows and columns evened out, {found} clear of it."
+    return RankChoice(rank, reason, spectrum, threshold, equalised=True)
+
+
+def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:
+    """ScreeNOT's cut for a signal of rank at most `bound`."""
+    noise = spectrum.copy()
+    # Replace the values that may be signal by the way a noise spectrum runs out to its edge.
+    rise = (1 - (np.arange(bound) / bound) ** (2 / 3)) / (2 ** (2 / 3) - 1)
+    noise[:bound] = spectrum[bound] + rise * (spectrum[bound] - spectrum[2 * bound])
+    # The cut is where the D-transform of the noise falls as the inverse fourth power.
+    cuts = noise[0] * np.geomspace(1.0001, 2, 256)
+    terms = 1 / (cuts[:, np.newaxis] ** 2 - noise**2)
+    resolvent = cuts * terms.mean(axis=1)
+    transform = resolvent * (aspect * resolvent + (1 - aspect) / cuts)
+    return float(np.interp(-4, np.gradient(np.log(transform), np.log(cuts)), cuts))
