@@ -52,7 +52,11 @@ def pursue(
             if program.noise == 0 and lam < 1:
                 S = np.where(abs(R) > 1e-7, R, 0)
             l1, rest = abs(S).sum(), np.linalg.norm(R - S)
-            objective = (sigma - tau).sum() + lam * l1 + (nu * rest if nu < np.inf else 0)
+            objective = (
+                np.linalg.svd(L, compute_uv=False).sum()
+                + lam * l1
+                + (nu * rest if nu < np.inf else 0)
+            )
             upper = objective + (0 if nu < np.inf else max(rest - delta, 0) * M.shape[1] ** 0.5)
             Y = C / tau
             Y /= max(1, np.linalg.eigvalsh(Y.T @ Y)[-1] ** 0.5, np.linalg.norm(Y) / nu)
