@@ -1,0 +1,99 @@
+"""Robust centring and scaling of columns: recorded, so that they can be undone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import Matrix, check_new_rows
+from rankfold._core.settings import check_choice
+
+# These turn a median and a mean absolute deviation into a Gaussian standard deviation.
+_MEDIAN_TO_DEVIATION = 1.482602218505602
+_MEAN_TO_DEVIATION = 1.2533141373155
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """The solver sees (X − center) / scale. Each rule is None, the name of a rule, or "given"."""
+
+    center: np.ndarray
+    scale: np.ndarray
+    center_rule: str | None = None
+    scale_rule: str | None = None
+
+    @classmethod
+    def of(cls, X: Matrix, center: Any, scale: Any) -> Preprocessing:
+        """Check the two settings, and measure what they ask for."""
+        center_rule, scale_rule = _rule("center", center, "median"), _rule("scale", scale, "mad")
+        width = X.values.shape[1]
+        offsets, units = np.zeros(width), np.ones(width)
+        if center_rule == "median" or scale_rule == "mad":
+            medians = column_quantiles(X.values, 0.5)
+        if center_rule:
+            offsets = _given("center", center, X) if center_rule == "given" else medians
+        if scale_rule == "given":
+            units = _given("scale", scale, X)
+            if (units <= 0).any():
+                column = X.labels.names([units.argmin()], 1)[0]
+                raise InputError(f"scale must be above 0, and is not for column {column}.")
+        elif scale_rule:
+            units = column_deviations(X.values, medians)
+            units = np.where(units > 0, units, np.where(medians != 0, np.abs(medians), 1))
+        kind = X.values.dtype
+        return cls(offsets.astype(kind), units.astype(kind), center_rule, scale_rule)
+
+    @property
+    def changes_data(self) -> bool:
+        return bool(self.center_rule or self.scale_rule)
+
+    def apply(self, X: np.ndarray) -> np.ndarray:
+        """What the solver sees."""
+        return (X - self.center) / self.scale if self.changes_data else X
+
+    def unscale(self, part: np.ndarray) -> np.ndarray:
+        """A part of the solver's answer, in the input's units."""
+        return part * self.scale if self.scale_rule else part
+
+
+def column_quantiles(X: np.ndarray, share: float) -> np.ndarray:
+    """A quantile of each column's observed cells; 0 where there are none."""
+    # Sorting puts NaN last, and is many times faster than np.nanquantile's loop over columns.
+    ordered = np.array(X.T, order="C")
+    ordered.sort()
+    place = share * np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0)
+    columns = np.arange(len(ordered))
+    low, high = (ordered[columns, turn(place).astype(int)] for turn in (np.floor, np.ceil))
+    return np.nan_to_num(low + (high - low) * (place % 1))
+
+
+def column_deviations(X: np.ndarray, medians: np.ndarray) -> np.ndarray:
+    """Each column's median absolute deviation, or the mean one where most of its cells tie."""
+    distances = np.abs(X - medians.astype(X.dtype))
+    deviations = _MEDIAN_TO_DEVIATION * column_quantiles(distances, 0.5)
+    tied = distances[:, deviations == 0]
+    counts = np.maximum(np.count_nonzero(tied == tied, axis=0), 1)
+    deviations[deviations == 0] = _MEAN_TO_DEVIATION * np.nansum(tied, axis=0) / counts
+    return deviations
+
+
+def _rule(name: str, setting: Any, robust: str) -> str | None:
+    if setting is None:
+        return None
+    return check_choice(name, setting, [robust]) if isinstance(setting, str) else "given"
+
+
+def _given(name: str, vector: Any, X: Matrix) -> np.ndarray:
+    width = X.values.shape[1]
+    if np.shape(vector) != (width,):
+        raise InputError(
+            f"{name} must be None, the name of a rule, or one number for each of the {width} "
+            f"columns, but its shape is {np.shape(vector)}."
+        )
+    try:
+        return check_new_rows(vector, X.labels, width, gaps=False).values[0]
+    except InputError as error:
+        raise InputError(f"{name} needs a finite number for each column. {error}") from None

@@ -1,0 +1,90 @@
+"""The door to principal component pursuit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.errors import InputError, warn
+from rankfold._core.matrix import check_matrix
+from rankfold._core.settings import check_number
+from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.decomposition import Decomposition
+from rankfold._pursuit.preprocessing import Preprocessing
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.solver import pursue
+
+
+def robust_pca(
+    X: Any,
+    *,
+    noise: float | str = "auto",
+    lam: float | None = None,
+    center: Any = None,
+    scale: Any = None,
+    false_discovery_rate: float = 0.01,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Decomposition:
+    """Split X into a low-rank part L and a sparse part S, by minimising ‖L‖* + lam ‖S‖₁.
+
+    Parameters
+    ----------
+    X
+        An array or data frame, one sample a row. NaN marks a missing cell.
+    noise
+        0 asks for L + S = X, and δ > 0 for ‖X − L − S‖_F ≤ δ, in the units after `scale`.
+        "auto" needs no noise level: it adds √(min(m, n) / 2) ‖X − L − S‖_F to the objective.
+    lam
+        The price of S. The default is 1 / √max(m, n), raised to allow for missing cells.
+    center, scale
+        "median" and "mad", or one number a column. Both are undone in the outputs.
+    false_discovery_rate
+        The share of `outliers` that may be expected to be mere noise.
+    tol
+        The relative duality gap at which to stop. None means 1e-4, and on towards 1e-8 while
+        digits come cheaply.
+    max_iter, time_limit, progress
+        Limits on the run, in iterations and seconds, and whether to draw a bar.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> split = rf.robust_pca([[1, 1, 1], [1, 9, 1], [1, 1, 1]], noise=0)
+    >>> split.rank, np.argwhere(split.outliers).tolist(), round(float(split.cleaned[1, 1]), 3)
+    (1, [[1, 1]], 1.0)
+    """
+    matrix = check_matrix(X, gaps=True)
+    rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
+    if matrix.magnitude == 0 and np.isnan(matrix.values).all():
+        raise InputError("Every cell of X is missing, so there is nothing to split.")
+    preprocessing = Preprocessing.of(matrix, center, scale)
+    program = Program.of(preprocessing.apply(matrix.values), lam, noise)
+    certificate = pursue(
+        program, matrix.labels, tol=tol, max_iter=max_iter, time_limit=time_limit, progress=progress
+    )
+    if lam is not None:
+        _warn_if_trivial(certificate)
+    # Undoing the preprocessing would round the cells that `cleaned` must leave as they are.
+    original = matrix.values.copy() if preprocessing.changes_data else None
+    return Decomposition(certificate, preprocessing, original, rate, certificate.convergence)
+
+
+def _warn_if_trivial(certificate: Certificate) -> None:
+    program = certificate.program
+    negligible = certificate.tol * certificate.objective
+    if not negligible or program.lam == np.inf:
+        return
+    if certificate.nuclear_norm <= negligible:
+        warn(
+            f"At lam={program.lam:.3g} the low-rank part is zero: S is so cheap that it takes "
+            "everything. Raise lam, or leave it to the default."
+        )
+    elif program.lam * certificate.l1_norm <= negligible:
+        warn(
+            f"At lam={program.lam:.3g} the sparse part is zero: S is so dear that L takes "
+            "everything. Lower lam, or leave it to the default."
+        )
