@@ -1,0 +1,125 @@
+"""Observed cells grouped by row or by column, which is how the kernels walk them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from rankfold._engine.jit import kernel
+from rankfold._engine.threads import run
+
+# A task of fewer cells than this costs more to hand to a thread than to do.
+_TASK_CELLS = 2**14
+_MOST_TASKS = 32
+# Each part of a sort keeps a counter for every line.
+_MOST_SORTERS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Lines:
+    """Line i holds `values[starts[i]:starts[i + 1]]`, at the positions `others` across it.
+
+    A NaN value hides its cell: every kernel passes over it.
+    """
+
+    starts: np.ndarray
+    others: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def group(cls, keys: np.ndarray, others: np.ndarray, values: np.ndarray, count: int) -> Lines:
+        """Group cells into `count` lines by a stable counting sort. Sorted arrays are shared."""
+        if (keys[:-1] <= keys[1:]).all():
+            return cls(keys.searchsorted(np.arange(count + 1, dtype=keys.dtype)), others, values)
+        sorters = min(_MOST_SORTERS, 1 + len(keys) // (16 * _TASK_CELLS))
+        cuts = np.linspace(0, len(keys), sorters + 1).astype(int)
+        parts = [slice(*ends) for ends in pairwise(cuts)]
+        counts = np.zeros((sorters, count), np.int64)
+        run(lambda i: _count(keys[parts[i]], counts[i]), sorters)
+        starts = np.concatenate([[0], counts.sum(axis=0).cumsum()])
+        slots = starts[:-1] + counts.cumsum(axis=0) - counts
+        lines = cls(starts, np.empty_like(others), np.empty_like(values))
+
+        def place(i: int) -> None:
+            part = parts[i]
+            _place(keys[part], others[part], values[part], slots[i], lines.others, lines.values)
+
+        run(place, sorters)
+        return lines
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def keys(self) -> np.ndarray:
+        """The line of each cell."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.starts))
+
+    def each_span(self, task: Callable[[np.ndarray, slice], object]) -> None:
+        """Call `task(starts, span)` in parallel, on spans of lines that hold about equal work."""
+        spans = self._spans
+        if len(spans) == 1:
+            task(self.starts, spans[0])
+        else:
+            run(
+                lambda i: task(self.starts[spans[i].start : spans[i].stop + 1], spans[i]),
+                len(spans),
+            )
+
+    def times(self, X: np.ndarray, *, pattern: bool = False) -> np.ndarray:
+        """Multiply X by the sparse matrix of the values, or of ones in their place."""
+        X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
+        self.each_span(
+            lambda starts, span: _multiply(starts, self.others, self.values, pattern, X, out[span])
+        )
+        return out
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        # A line costs about as much as sixteen of its cells.
+        work = self.starts + 16 * np.arange(len(self.starts))
+        count = int(np.clip(work[-1] // (4 * _TASK_CELLS) * 2, 1, _MOST_TASKS))
+        cuts = np.unique(work.searchsorted(np.linspace(0, work[-1], count + 1)))
+        return [slice(*ends) for ends in pairwise(cuts)]
+
+
+@kernel
+def _count(keys: np.ndarray, counts: np.ndarray) -> None:
+    for key in keys:
+        counts[key] += 1
+
+
+@kernel
+def _place(
+    keys: np.ndarray,
+    others: np.ndarray,
+    values: np.ndarray,
+    slots: np.ndarray,
+    placed_others: np.ndarray,
+    placed_values: np.ndarray,
+) -> None:
+    for cell in range(len(keys)):
+        slot = slots[keys[cell]]
+        slots[keys[cell]] = slot + 1
+        placed_others[slot] = others[cell]
+        placed_values[slot] = values[cell]
+
+
+@kernel
+def _multiply(
+    starts: np.ndarray,
+    others: np.ndarray,
+    values: np.ndarray,
+    pattern: bool,
+    X: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for line in range(len(out)):
+        for cell in range(starts[line], starts[line + 1]):
+            if not np.isnan(values[cell]):
+                other, weight = others[cell], X.dtype.type(1 if pattern else values[cell])
+                for d in range(X.shape[1]):
+                    out[line, d] += weight * X[other, d]
