@@ -1,0 +1,136 @@
+"""`rankfold.robust_covariance`: the minimum covariance determinant, for outlying rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._core.errors import warn
+from rankfold._core.matrix import Matrix, as_matrix
+from rankfold._core.settings import check_count, check_memory
+from rankfold._covariance.ellipsoid import Ellipsoid
+from rankfold._covariance.estimate import RobustCovariance
+from rankfold._covariance.reweight import reweight, reweight_wide
+from rankfold._covariance.search import sample_size, search
+from rankfold._covariance.subset import Subset
+from rankfold._covariance.units import Units
+from rankfold._engine.threads import own_threads
+
+# What the search adds to each variance of wide data, where a typical column has variance 1.
+_WIDE_RIDGE = 0.25
+
+
+def robust_covariance(
+    X: Any,
+    *,
+    support_size: int | None = None,
+    rng: Any = 0,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> RobustCovariance:
+    """Estimate a centre and a covariance that outlying rows cannot move, and flag those rows.
+
+    Searches for the h rows whose covariance has the least determinant, then refits on every row
+    that agrees with them. The search is a heuristic: it does not prove that no better rows exist.
+    With fewer than two rows a column, the covariance is shrunk towards a diagonal one.
+
+    Parameters
+    ----------
+    X
+        n rows (samples) by p columns, with no missing cell.
+    support_size
+        h, from half of the rows to all of them: the estimate withstands n − h outliers. The
+        default withstands the most: (n + p + 1) // 2, or n // 2 + 1 where n < 2p.
+    rng
+        A seed or a NumPy Generator, for the random starts.
+    max_iter, time_limit, progress
+        Limits on the passes over all rows and on the seconds, and whether to draw a bar.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> X = np.random.default_rng(0).normal(size=(500, 3))
+    >>> X[:100] += 8
+    >>> fit = rf.robust_covariance(X)
+    >>> bool(fit.outliers[:100].all()), bool(np.abs(fit.location).max() < 0.2)
+    (True, True)
+    """
+    max_iter = 200 if max_iter is None else max_iter
+    limits: dict[str, Any] = {"max_iter": max_iter, "time_limit": time_limit, "progress": progress}
+    monitor = Monitor("robust_covariance", "share of the support replaced", 0.0, **limits)
+    matrix = as_matrix(X)
+    n, p = matrix.values.shape
+    wide = n < 2 * p
+    h = n // 2 + 1 if wide else (n + p + 1) // 2
+    if support_size is not None:
+        h = check_count(
+            "support_size", support_size, min(max((n + 1) // 2, 2 if wide else p + 1), n), n
+        )
+    check_memory(
+        8 * (3 * n * p + 50 * min(n, p) ** 2),
+        f"The robust covariance of {n:,} × {p:,} cells",
+        "Fit a sample of the rows, and measure the others with distances_to.",
+    )
+    with own_threads():
+        result = _fit(matrix, h, wide, np.random.default_rng(rng), monitor)
+    for caveat in result.caveats():
+        warn(caveat)
+    return result
+
+
+def _fit(
+    matrix: Matrix, h: int, wide: bool, rng: np.random.Generator, monitor: Monitor
+) -> RobustCovariance:
+    X = matrix.values
+    n, p = X.shape
+    with np.errstate(invalid="ignore"):
+        units = Units.of(X, rng.choice(n, sample_size(n, p), replace=False, shuffle=False))
+    lifted = units.lift(X)
+    if lifted is None:
+        matrix.check_cells(gaps=False)
+    assert lifted is not None
+    Z, basis = _within_span(lifted)
+    members, converged = search(Z, h, _WIDE_RIDGE if wide else units.resolution, rng, monitor)
+    support = Subset.empty(Z).moved_to(members)
+
+    spectrum = np.linalg.eigvalsh(support.covariance)
+    dimension = int(np.count_nonzero(spectrum > units.resolution))
+    log_det = -math.inf
+    if dimension == p:
+        log_det = float(np.log(spectrum).sum() + 2 * np.log(units.scales).sum())
+    if wide and dimension:
+        kept, factor, ridge, distances, cutoff = reweight_wide(support, p)
+    else:
+        kept, factor, ridge, distances, cutoff = reweight(support, dimension, units.resolution)
+
+    variances, vectors = np.linalg.eigh(kept.covariance)
+    variances = np.maximum(variances, 0) * factor
+    if not ridge:
+        variances[: len(variances) - dimension] = 0
+    mean, axes = kept.mean, vectors.T
+    if basis is not None:
+        mean, axes = mean @ basis, axes @ basis
+    return RobustCovariance(
+        ellipsoid=Ellipsoid(units, mean, axes, variances, ridge),
+        rows=lifted[:, 1:],
+        support_mask=members,
+        row_distances=np.minimum(distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
+        cutoff=cutoff,
+        log_det=log_det,
+        shrinkage=1 - factor if ridge else 0.0,
+        labels=matrix.labels,
+        convergence=monitor.finish(converged),
+    )
+
+
+def _within_span(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Rotate lifted rows into their own span, if that is smaller. Also return its basis, as rows."""
+    if len(Z) >= Z.shape[1] - 1:
+        return Z, None
+    # Unlike an SVD, QR keeps the digits of every row when one of them is wild.
+    Q, R = np.linalg.qr(Z[:, 1:].T)
+    return np.ascontiguousarray(np.column_stack([Z[:, 0], R.T])), Q.T

@@ -1,0 +1,72 @@
+"""Robust units for each column, in which no offset, scale or wild cell troubles the arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.jit import kernel
+
+_NORMAL_MAD = 0.6744897501960817
+# Far enough to be an outlier, and near enough that its square over the resolution is finite.
+_FARTHEST = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A row x becomes (x − origin) / scales. There, a variance under `resolution` is rounding."""
+
+    origin: np.ndarray
+    scales: np.ndarray
+    resolution: float
+
+    @classmethod
+    def of(cls, X: np.ndarray, sample: np.ndarray) -> Units:
+        """The medians and median absolute deviations of the rows at the positions `sample`."""
+        origin, scales = median_and_spread(X[sample].astype(np.float64))
+        for column in np.flatnonzero(scales == 0):
+            # Half of the column is one value, so its other values set the scale.
+            others = np.abs(X[:, column] - origin[column])
+            others = others[others > 0]
+            scales[column] = np.median(others) if others.size else abs(origin[column]) or 1.0
+        rounding = np.finfo(X.dtype).eps * np.max(np.abs(origin) / scales)
+        return cls(origin, scales, float(np.clip(rounding, 1e-6, 1e-3) ** 2))
+
+    def lift(self, X: np.ndarray) -> np.ndarray | None:
+        """Return the rows (1, x in these units), or None if a cell is not finite."""
+        Z = np.empty((len(X), X.shape[1] + 1))
+
+        def step(block: np.ndarray, lifted: np.ndarray) -> int:
+            lifted[:, 1:] = block
+            return _rescale(lifted, self.origin, self.scales)
+
+        return None if sum_blocks(step, [X, Z]) else Z
+
+
+def median_and_spread(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, and its median absolute deviation scaled for normal data."""
+    columns = np.ascontiguousarray(A.T)
+    median = _medians(columns)
+    return median, _medians(np.abs(columns - median[:, np.newaxis])) / _NORMAL_MAD
+
+
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """Several times faster than np.median, which selects three ranks where one will do."""
+    half = rows.shape[1] // 2
+    parted = np.partition(rows, half)
+    upper = parted[:, half]
+    return upper.copy() if rows.shape[1] % 2 else parted[:, :half].max(axis=1) / 2 + upper / 2
+
+
+@kernel
+def _rescale(Z: np.ndarray, origin: np.ndarray, scales: np.ndarray) -> int:
+    unusable = 0
+    for i in range(len(Z)):
+        row = Z[i, 1:]
+        Z[i, 0] = 1.0
+        for j in range(len(row)):
+            unusable += not abs(row[j]) < np.inf
+            row[j] = min(max((row[j] - origin[j]) / scales[j], -_FARTHEST), _FARTHEST)
+    return unusable
