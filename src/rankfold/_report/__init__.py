@@ -1,1 +1,1 @@
-"""Plots and the HTML report."""
+"""Plots of results, and the HTML page that holds them."""

@@ -1,0 +1,77 @@
+"""The report of a certificate: a split, and how far it can be from the optimum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rankfold._core.labels import Labels
+from rankfold._pursuit.certificate import Certificate
+from rankfold._report import charts, matrices
+from rankfold._report.parts import Claims, Picture, Table
+
+TITLE = "Certificate of a low-rank and sparse split"
+
+
+def pictures(certificate: Certificate) -> Iterator[Picture]:
+    split = certificate.split
+    yield from split_pictures(certificate.program.M, split.low_rank(), split.S, certificate.labels)
+    axes = charts.spectrum_chart(split.s, len(split.s), kinds=("low-rank part", ""))
+    yield charts.picture("spectrum", axes, "The singular values, whose sum is the nuclear norm.")
+    yield from charts.convergence_picture(certificate.convergence)
+
+
+def split_pictures(
+    M: np.ndarray, L: np.ndarray, S: np.ndarray, labels: Labels
+) -> Iterator[Picture]:
+    """The data and its two parts."""
+    # L sets the colours, since spikes would bleach M; unless L is flat, and has none to give.
+    shading, note = matrices.Shading.of(L), matrices.shrink_note(M.shape)
+    if shading.high - shading.low <= 1e-6 * abs(shading.high):
+        shading = matrices.Shading.of(M)
+    axes = matrices.matrix_chart("Data", M, labels, shading)
+    gaps = " Gaps are grey." * bool(np.isnan(M.max()))
+    yield charts.picture("data", axes, f"The matrix that was split.{gaps}{note}")
+    axes = matrices.matrix_chart("Low-rank part", L, labels, shading)
+    yield charts.picture("low_rank", axes, "What the rows share, in the same colours as the data.")
+    axes = matrices.spike_chart("Sparse part", S, labels, shading)
+    yield charts.picture("sparse", axes, f"What was set apart, cell by cell.{note}")
+
+
+def tables(certificate: Certificate) -> Iterator[Table]:
+    figures = {
+        "Nuclear norm of the low-rank part": certificate.nuclear_norm,
+        "1-norm of the sparse part": certificate.l1_norm,
+        "Frobenius norm of the residual": certificate.residual_norm,
+        "Objective": certificate.objective,
+        "Upper bound on the optimum": certificate.upper_bound,
+        "Lower bound on the optimum": certificate.lower_bound,
+        "Relative gap": certificate.gap,
+    }
+    yield Table(
+        "Certificate",
+        "The optimum of the convex program lies between the two bounds.",
+        ("Quantity", "Value"),
+        [(name, f"{value:.8g}") for name, value in figures.items()],
+    )
+
+
+def claims(certificate: Certificate) -> Claims:
+    proved = [f"No feasible split has an objective below {certificate.lower_bound:.7g}."]
+    unshown = []
+    if not certificate.feasible:
+        proved.append("This split is not feasible: its residual is larger than is allowed.")
+    elif certificate.optimal:
+        proved.append(f"This split is feasible, and within {certificate.gap:.1e} of the optimum.")
+    else:
+        proved.append("This split is feasible.")
+        unshown.append(f"That it is optimal: the gap is {certificate.gap:.1e}.")
+    if certificate.unique is None:
+        unshown.append("That the program has only one answer.")
+    else:
+        proved.append(
+            f"The program has {'only' if certificate.unique else 'more than'} one answer."
+        )
+    unshown.append("That the true matrix was recovered. A certificate is about the program alone.")
+    return Claims(proved, [], unshown)

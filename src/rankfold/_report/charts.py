@@ -1,0 +1,138 @@
+"""The look that all plots share, and the charts that several results use.
+
+Figures are made without pyplot, and with fixed margins: a layout engine would draw them twice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from rankfold._core.convergence import Convergence
+from rankfold._report.parts import Picture
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
+)  # fmt: skip
+GREY, PALE, INK = "#8b959e", "#e9ecef", "#1c2329"
+# A scatter plot draws at most this many points of a kind.
+POINTS = 1500
+
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_SPECTRUM_LENGTH = 60
+
+Box = tuple[float, float, float, float]
+
+
+def new_figure(width: float = 5.0, height: float = 3.6) -> Figure:
+    return Figure((width, height), dpi=150)
+
+
+def chart(
+    title: str, x: str, y: str, figure: Figure | None = None, box: Box = (0.15, 0.14, 0.82, 0.76)
+) -> Axes:
+    """Labelled axes at `box`, in a figure of their own unless one is given."""
+    axes = (figure or new_figure()).add_axes(box, xlabel=x, ylabel=y)
+    # A given height spares Matplotlib from measuring the axes to place the title.
+    axes.set_title(title, loc="left", fontsize=11, fontweight="bold", y=1.0, pad=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=9)
+    axes.locator_params(nbins=6)
+    return axes
+
+
+def picture(name: str, axes: Axes, caption: str) -> Picture:
+    assert isinstance(axes.figure, Figure)
+    return Picture(name, axes.figure, caption)
+
+
+def legend(axes: Axes, place: str = "upper right") -> None:
+    axes.legend(loc=place, fontsize=9, edgecolor="none", framealpha=0.85)
+
+
+def log_scale(axes: Axes, which: Literal["x", "y"]) -> None:
+    """Make an axis logarithmic. Call it once the data are drawn."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    log_ticks(axis)
+
+
+def log_ticks(axis: Axis) -> None:
+    """Put a few ticks on a logarithmic axis, in plain text: the formula parser is slow to load."""
+    low, high = np.log10(axis.get_view_interval())
+    if high - low < 1:
+        axis.set_major_locator(MaxNLocator(5))
+    else:
+        powers = 10.0 ** np.arange(math.floor(low), high, math.ceil((high - low) / 7))
+        ticks = np.outer(powers, (1, 2, 5) if high - low < 2.5 else 1).ravel()
+        axis.set_ticks(ticks[(ticks >= 10**low) & (ticks <= 10**high)])
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick_text(value)))
+    axis.set_minor_locator(NullLocator())
+
+
+def _tick_text(value: float) -> str:
+    digits, power = f"{value:.3e}".split("e")
+    if -3 <= int(power) <= 3:
+        return f"{value:g}"
+    return f"{float(digits):g}×10".removeprefix("1×") + str(int(power)).translate(_RAISED)
+
+
+def spread_over(length: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced positions out of `length`."""
+    count = min(length, most)
+    return np.arange(count) * length // max(count, 1)
+
+
+def spectrum_chart(
+    values: np.ndarray,
+    kept: int,
+    *,
+    cut: float | None = None,
+    unit: str = "Singular value",
+    kinds: tuple[str, str] = ("kept", "left out"),
+) -> Axes:
+    """A scree plot of falling `values`, of which the first `kept` are told from the rest."""
+    axes = chart("Spectrum", "Component", unit)
+    values = np.asarray(values[: max(_SPECTRUM_LENGTH, 2 * kept)], dtype=float)
+    shown = np.flatnonzero(values > 0)
+    for part, kind, face in zip((shown < kept, shown >= kept), kinds, (BLUE, "none"), strict=True):
+        if part.any():
+            at = shown[part][spread_over(part.sum(), POINTS)]
+            edge = GREY if face == "none" else face
+            axes.plot(at + 1, values[at], "o", ms=4.5, mfc=face, mec=edge, label=kind)
+    axes.set_xlim(0, len(values) + 1)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    if not len(shown):
+        axes.text(0.5, 0.5, "No components", ha="center", transform=axes.transAxes)
+        return axes
+    if cut:
+        axes.axhline(cut, color=RED, linestyle="--", linewidth=1.2, label="cut")
+    if values[0] > 10 * values[shown[-1]]:
+        log_scale(axes, "y")
+    else:
+        axes.set_ylim(0, 1.1 * max(values[0], cut or 0))
+    legend(axes, "upper right" if axes.get_yscale() == "log" else "lower left")
+    return axes
+
+
+def convergence_picture(run: Convergence) -> Iterator[Picture]:
+    """The solver's measure by iteration, if it recorded enough to draw."""
+    history = run.history[np.isfinite(run.history[:, 1]) & (run.history[:, 1] > 0)]
+    if len(history) < 2:
+        return
+    axes = chart("Convergence", "Iteration", run.measure[:1].upper() + run.measure[1:])
+    axes.plot(*history.T, ".-" if len(history) < 60 else "-", color=BLUE, label=run.measure)
+    if run.tolerance:
+        axes.axhline(run.tolerance, color=RED, linestyle="--", linewidth=1.2, label="tolerance")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    log_scale(axes, "y")
+    legend(axes)
+    yield picture("convergence", axes, f"{run.iterations:,} iterations. {run.status.message}")

@@ -1,0 +1,60 @@
+"""What a report is made of, and the module that supplies the parts of each kind of result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+
+from rankfold._core.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Ranked findings past this many are in the result, not on the page.
+TOP = 15
+
+_MODULES = {
+    "LowRank": "low_rank",
+    "Completion": "completion",
+    "Decomposition": "decomposition",
+    "Certificate": "certificate",
+    "RobustCovariance": "covariance",
+    "StressResult": "stress",
+}
+
+
+class Picture(NamedTuple):
+    name: str
+    figure: Figure
+    caption: str
+
+
+class Table(NamedTuple):
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class Claims(NamedTuple):
+    """Sentences: what was proved, what was only seen in this data, and what is left open."""
+
+    proved: Sequence[str]
+    observed: Sequence[str]
+    open: Sequence[str]
+
+
+class Presenter(Protocol):
+    """What each of the modules above offers."""
+
+    TITLE: str
+
+    def pictures(self, result: Any) -> Iterable[Picture]: ...
+    def tables(self, result: Any) -> Iterable[Table]: ...
+    def claims(self, result: Any) -> Claims: ...
+
+
+def presenter(result: Result) -> Presenter:
+    """Import only this result's module, so that a report never loads another solver."""
+    return cast(Presenter, import_module(f"rankfold._report.{_MODULES[type(result).__name__]}"))

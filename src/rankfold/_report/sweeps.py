@@ -1,0 +1,204 @@
+"""Plots of a stress test: a curve over one setting, patterns side by side, and phase diagrams."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from rankfold._report import charts, matrices
+from rankfold._report.charts import GREY, INK, ORANGE, PALE, RED
+from rankfold._report.parts import Picture
+from rankfold._report.text import as_text, plot_text
+from rankfold.lab.stress_result import CELL_KINDS, MEASURES, RECOVERED, StressResult
+
+_CELL_COLOURS = dict(zip(CELL_KINDS, (ORANGE, "#33414e", "#a9b3bc", RED, PALE), strict=True))
+_AXIS_NAMES = {
+    "uniformity": "Uniformity (mask's covariance, % of the widest)",
+    "missing": "Share of cells missing",
+    "corrupted": "Share of cells corrupted",
+    "known": "Known cells in a new row",
+    "noise": "Standard deviation of the noise",
+    "magnitude": "Size of a corrupted cell's error",
+}
+_DIAGRAMS = 8
+
+
+def curve_picture(result: StressResult) -> Picture:
+    """The error over one numeric setting, above the share undetermined, beside the two ends."""
+    (setting,), figure = result.sweep, charts.new_figure(7.6, 5.0)
+    limited = result.planted and result.results["hidden"].any()
+    box = (0.105, 0.31, 0.64, 0.6) if limited else (0.105, 0.11, 0.64, 0.8)
+    axes = charts.chart(_title(result), _axis_name(setting), _measure_name(result), figure, box)
+    for method, style in _styles(result):
+        at, low, middle, high = _spread(result, method, result.measure)
+        axes.fill_between(at, low, high, color=style["color"], alpha=0.18, linewidth=0)
+        axes.plot(at, middle, linewidth=1.8, **style)
+    _scale_errors(axes, "y", result)
+    charts.legend(axes, "best")
+    bottom = _undetermined_strip(result, axes) if limited else axes
+    values = result.sweep[setting]
+    if 0 < 20 * min(values) <= max(values):
+        charts.log_scale(bottom, "x")
+    _draw_examples(result, figure, [(0.79, 0.62, 0.19, 0.29), (0.79, 0.25, 0.19, 0.29)], "right")
+    caption = "Lines are medians over trials, and bands their whole range. Beside them are the "
+    return Picture("error", figure, caption + "problems at the two ends of the sweep.")
+
+
+def _undetermined_strip(result: StressResult, above: Axes) -> Axes:
+    assert isinstance(above.figure, Figure)
+    box = (0.105, 0.11, 0.64, 0.15)
+    axes = charts.chart("", above.get_xlabel(), "Undetermined\ncells, %", above.figure, box)
+    above.sharex(axes)
+    above.set_xlabel("")
+    above.tick_params(labelbottom=False)
+    at, low, middle, high = _spread(result, result.methods[0], "undetermined")
+    axes.fill_between(at, 100 * low, 100 * high, color=GREY, alpha=0.3, linewidth=0)
+    axes.plot(at, 100 * middle, ".-", color=INK, clip_on=False)
+    axes.set_ylim(0, max(1, 110 * high.max()))
+    axes.locator_params("y", nbins=2)
+    if not high.any():
+        note = "none: the observed cells determine the whole matrix"
+        axes.text(0.5, 0.45, note, ha="center", fontsize=9, transform=axes.transAxes)
+    return axes
+
+
+def pattern_pictures(result: StressResult) -> Iterator[Picture]:
+    """The error, and the intervals' coverage where there are any, for each named pattern."""
+    axes = _dot_chart(result, result.measure, "Error by pattern", _measure_name(result))
+    _scale_errors(axes, "x", result)
+    yield charts.picture("error", axes, "Marks are medians over trials, and lines their range.")
+    if not result.planted and result.results["coverage"].notna().any():
+        axes = _dot_chart(result, "coverage", "Coverage of 90% intervals", "Share of cells held")
+        axes.axvline(0.9, color=INK, linestyle="--", linewidth=1)
+        caption = "Left of the dashed line, the intervals are too narrow for that pattern."
+        yield charts.picture("coverage", axes, caption)
+    figure, count = charts.new_figure(7.6, 2.0), len(result.examples)
+    boxes = [((i + 0.06) / count, 0.2, 0.88 / count, 0.62) for i in range(count)]
+    _draw_examples(result, figure, boxes, "center")
+    yield Picture("patterns", figure, "The cells of the first trial under each pattern.")
+
+
+def _dot_chart(result: StressResult, score: str, title: str, unit: str) -> Axes:
+    ((setting, names),) = result.sweep.items()
+    axes = charts.chart(title, unit, _axis_name(setting), box=(0.23, 0.22, 0.73, 0.68))
+    offsets = np.linspace(-0.4, 0.4, len(result.methods) + 2)[1:-1]
+    for (method, style), offset in zip(_styles(result), offsets, strict=True):
+        at, low, middle, high = _spread(result, method, score)
+        places = pd.Index(names).get_indexer(at) + offset
+        if np.isfinite(middle).any():
+            axes.hlines(places, low, high, color=style["color"])
+            axes.plot(middle, places, linestyle="none", **style)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(axis="y", color=PALE)
+    axes.set_axisbelow(True)
+    axes.figure.legend(axes.lines, [line.get_label() for line in axes.lines],
+                       loc="lower center", ncols=4, fontsize=9, frameon=False)  # fmt: skip
+    return axes
+
+
+def phase_pictures(result: StressResult) -> Iterator[Picture]:
+    """For each method, the share recovered over two settings; the error if none was recovered."""
+    table, (across, up) = result.table(), result.sweep
+    exact = result.planted and table["recovered"].any()
+    errors = table[result.measure][table[result.measure] > 0]
+    score, unit = result.measure, f"Median {MEASURES[result.measure]}"
+    norm = LogNorm(errors.min(), 1.001 * errors.max()) if len(errors) else Normalize(0, 1)
+    caption = "Grey points have no score." * bool(table[score].isna().any())
+    if exact:
+        score, unit, norm = "recovered", "Share of trials recovered", Normalize(0, 1)
+        caption = f"A trial is recovered if its relative error is at most {RECOVERED:g}."
+    for number, method in enumerate(result.methods[:_DIAGRAMS], 1):
+        grid = table[table["method"] == method].pivot(index=up, columns=across, values=score)
+        title = f"{'Recovery' if exact else 'Error'}: {plot_text(method, 30)}"
+        axes = charts.chart(title, _axis_name(across), _axis_name(up), box=(0.2, 0.14, 0.6, 0.76))
+        palette = colormaps["cividis" if exact else "cividis_r"].with_extremes(bad=PALE)
+        edges = _cell_edges(axes.xaxis, grid.columns), _cell_edges(axes.yaxis, grid.index)
+        mesh = axes.pcolormesh(
+            *edges, grid.to_numpy(float), cmap=palette, norm=norm, rasterized=True
+        )
+        key = matrices.colour_bar(axes, mesh, unit)
+        if isinstance(norm, LogNorm):
+            charts.log_ticks(key.yaxis)
+        yield charts.picture("phase" if number == 1 else f"phase_{number}", axes, caption)
+
+
+def _cell_edges(axis: Any, values: pd.Index) -> np.ndarray:
+    """Evenly spaced numbers keep their own scale; anything else gets one labelled cell each."""
+    if len(values) > 2 and values.dtype.kind in "if":
+        steps = np.diff(values)
+        if np.allclose(steps, steps[0], atol=0):
+            axis.set_ticks(values[:: -(-len(values) // 8)])
+            return np.append(values - steps[0] / 2, values[-1] + steps[0] / 2)
+    at = range(0, len(values), -(-len(values) // 8))
+    axis.set_ticks(
+        at, [as_text(values[i]) for i in at], fontsize=7 if values.dtype.kind == "O" else 9
+    )
+    return np.arange(len(values) + 1) - 0.5
+
+
+def _draw_examples(
+    result: StressResult, figure: Figure, boxes: list[charts.Box], side: str
+) -> None:
+    keys = {}
+    for (name, kinds), box in zip(result.examples.items(), boxes, strict=False):
+        axes = figure.add_axes(box, xticks=[], yticks=[])
+        axes.set_title(name.removeprefix("mask "), fontsize=9.5, y=1.0, pad=4)
+        axes.spines[:].set_color(GREY)
+        keys |= {key.get_label(): key for key in matrices.draw_kinds(axes, kinds, _CELL_COLOURS)}
+    place = {"loc": "lower center", "ncols": len(keys)}
+    if side == "right":
+        place = {"loc": "upper left", "bbox_to_anchor": (0.77, 0.24), "handlelength": 1}
+    figure.legend(handles=list(keys.values()), fontsize=9, frameon=False, **place)
+
+
+def _styles(result: StressResult) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A shape as well as a colour for each method, so that the plot survives grey print."""
+    for method, colour, marker in zip(result.methods, cycle(charts.COLOURS), cycle("osD^vP*")):
+        yield method, {"color": colour, "marker": marker, "ms": 5, "label": plot_text(method, 24)}
+
+
+def _spread(result: StressResult, method: str, score: str) -> list[np.ndarray]:
+    """The swept values, with the least, median and greatest score of the trials at each."""
+    runs = result.results[result.results["method"] == method]
+    spread = runs.groupby(list(result.sweep))[score].agg(["min", "median", "max"])
+    return [spread.index.to_numpy(), *spread.to_numpy(float).T]
+
+
+def _scale_errors(axes: Axes, which: Any, result: StressResult) -> None:
+    errors = result.results[result.measure]
+    if errors.max() > 20 * errors[errors > 0].min():
+        charts.log_scale(axes, which)
+    axes.grid(axis=which, color=PALE)
+    axes.set_axisbelow(True)
+
+
+def _title(result: StressResult) -> str:
+    settings = result.settings
+    facts = [
+        {"complete": "Completion", "separate": "Robust PCA", "fold_in": "Fold-in"}[result.task]
+    ]
+    if "rows" in settings and "columns" in settings:
+        facts.append(f"{settings['rows']:,}×{settings['columns']:,}")
+    if "rank" in settings:
+        facts.append(f"rank {settings['rank']}")
+    shares = ("missing", "corrupted")
+    facts += [f"{100 * settings[name]:g}% {name}" for name in shares if settings.get(name)]
+    return ", ".join(facts)
+
+
+def _axis_name(setting: str) -> str:
+    return _AXIS_NAMES.get(setting, setting.capitalize())
+
+
+def _measure_name(result: StressResult) -> str:
+    name = MEASURES[result.measure]
+    return name[0].upper() + name[1:]
