@@ -1,0 +1,107 @@
+"""Matrices without labels: NumPy, MATLAB, Matrix Market and Octave files."""
+
+from __future__ import annotations
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.errors import InputError
+from rankfold._core.settings import check_memory
+from rankfold._files.source import Source, reading
+
+_FORMATS = {".npy": "NumPy", ".npz": "NumPy", ".mat": "MATLAB", ".mtx": "Matrix Market"}
+_OCTAVE = re.compile(rb"(?:[#%].*\s*){0,5}?[#%] name: .*\s*[#%] type: ")
+
+
+def holds_arrays(source: Source) -> bool:
+    return source.suffix in _FORMATS or bool(_OCTAVE.match(source.data))
+
+
+def read_array(source: Source, variable: str | None) -> Any:
+    """The matrix named, or the file's only one: an array, or a SciPy sparse matrix."""
+    if _OCTAVE.match(source.data):
+        with reading(source.name, "an Octave text file"):
+            found = _octave_variables(source.data.decode())
+    else:
+        with reading(source.name, f"a {_FORMATS[source.suffix]} file"):
+            found = _variables(source)
+    matrices = {name: X for name, X in found.items() if X.dtype.kind in "biuf" and X.ndim == 2}
+    if variable is not None:
+        if variable not in matrices:
+            raise InputError(f"{source.name} has no matrix {variable!r}, only {list(matrices)}.")
+        return matrices[variable]
+    # MATLAB stores scalars and vectors with two dimensions too.
+    names = [name for name, X in matrices.items() if min(X.shape) > 1] or list(matrices)
+    if len(names) > 1:
+        raise InputError(f"{source.name} holds the matrices {names}. Choose one with --variable.")
+    if not names:
+        held = ", ".join(f"{X.dtype} of shape {X.shape}" for X in found.values()) or "nothing"
+        raise InputError(f"{source.name} has no matrix of real numbers: it holds {held}.")
+    return matrices[names[0]]
+
+
+def _variables(source: Source) -> dict[str, Any]:
+    stream = io.BytesIO(source.data)
+    if source.suffix == ".npy":
+        return {"": np.lib.format.read_array(stream, allow_pickle=False)}
+    if source.suffix == ".npz":
+        archive = open_archive(source)
+        if not {"format", "shape", "data"} <= set(archive):
+            return dict(archive)
+        from scipy.sparse import load_npz
+
+        return {"": checked_sparse(load_npz(stream))}
+    import scipy.io
+
+    if source.suffix == ".mtx":
+        return {"": scipy.io.mmread(stream)}
+    if source.data.startswith(b"MATLAB 7.3"):
+        raise InputError(f"{source.name} is in MATLAB's 7.3 format. Save it with the flag -v7.")
+    return {name: X for name, X in scipy.io.loadmat(stream).items() if not name.startswith("__")}
+
+
+def open_archive(source: Source) -> Any:
+    """Open an .npz file without pickle, if what it unpacks to fits in memory."""
+    archive = np.lib.npyio.NpzFile(io.BytesIO(source.data), allow_pickle=False)
+    size = sum(member.file_size for member in archive.zip.infolist())
+    check_memory(size, f"Unpacking {source.name}", "Use a larger machine.")
+    return archive
+
+
+def checked_sparse(matrix: Any) -> Any:
+    """SciPy trusts the indices of a compressed matrix, and a file's may point anywhere."""
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+    return matrix
+
+
+def _octave_variables(text: str) -> dict[str, Any]:
+    """The real matrices, full or sparse, that Octave's `save -text` wrote."""
+    found: dict[str, Any] = {}
+    for part in re.split(r"^[#%] name: ", text, flags=re.MULTILINE)[1:]:
+        name, _, body = part.partition("\n")
+        about = dict(re.findall(r"^[#%] (\w+): (.*?)\s*$", body, flags=re.MULTILINE))
+        kind = about["type"].removeprefix("global ")
+        if not kind.endswith("matrix") or re.search("complex|permutation|null", kind):
+            continue
+        words = re.sub(r"(?m)^[#%].*", "", body).replace("NA", "nan").split()
+        values = np.array(words, dtype=float)
+        shape = int(about.get("rows", 0)), int(about.get("columns", 0))
+        if "ndims" in about:
+            count = int(about["ndims"])
+            matrix = values[count:].reshape(values[:count].astype(int), order="F")
+        elif "sparse" in kind:
+            from scipy.sparse import coo_array
+
+            rows, columns, cells = values.reshape(int(about["nnz"]), 3).T
+            matrix = coo_array((cells, (rows.astype(int) - 1, columns.astype(int) - 1)), shape)
+        elif "diagonal" in kind:
+            matrix = np.zeros(shape)
+            np.fill_diagonal(matrix, values)
+        else:
+            matrix = values.reshape(shape)
+        found[name.strip()] = matrix
+    return found

@@ -1,0 +1,197 @@
+"""Delimited text, cut into a grid.
+
+The first lines, where titles and odd headers live, go through the `csv` module. The rest of a
+large file goes through Arrow on all cores, unless it too has irregular lines.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.csv
+
+from rankfold._core.errors import InputError
+from rankfold._files.grid import Grid, Style, text_table
+from rankfold._files.source import Source, reading
+
+# Given every code page, the detector takes a few accents among numbers for Arabic or Japanese.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_SAMPLE_BYTES = 2**13
+_HEAD_BYTES = 2**16
+_STARTS_AS_NUMBER = re.compile(r"\s*[-+]?[.,]?\d")
+
+
+class _Record(NamedTuple):
+    line: int
+    end: int
+    cells: list[str]
+
+
+def read_delimited(source: Source, encoding: str | None = None) -> Grid:
+    """Cut a text file into cells, whatever its encoding and separator."""
+    name = source.name
+    data, marked = _as_utf8(source, encoding)
+    if re.match(rb"\w+::\w+::", data):  # MovieLens 1M and 10M
+        data = data.replace(b"::", b"\t")
+    delimiter = _delimiter(data, name)
+    if delimiter == " ":
+        data = _single_spaces(data)
+
+    records = _records(data, delimiter, name)
+    head: list[_Record] = []
+    for record in records:
+        head.append(record)
+        if record.end > _HEAD_BYTES and len(head) >= 8:
+            break
+    if not head:
+        raise InputError(f"{name} is empty.")
+    lengths = Counter(len(record.cells) for record in head)
+    width = max(lengths, key=lambda length: (length * lengths[length], length))
+    rest = _regular_rest(data, head[-1].end, delimiter, width)
+    if rest is None or len(head[-1].cells) != width:
+        head, rest = [*head, *records], None
+    top = text_table([record.cells for record in _full_rows(head, width, name)])
+
+    def line(row: int) -> int:
+        return next(
+            islice(_full_rows(_records(data, delimiter, name), width, name), row, None)
+        ).line
+
+    suffix = ".tsv" if source.suffix == ".tsv" else ".csv"
+    style = Style(suffix, "," if delimiter == " " else delimiter, mark=marked)
+    return Grid(name, top if rest is None else pa.concat_tables([top, rest]), line, style)
+
+
+def _as_utf8(source: Source, encoding: str | None) -> tuple[bytes, bool]:
+    """The text as UTF-8 without NULs, and whether the file was anything but plain UTF-8."""
+    from charset_normalizer import from_bytes
+
+    with reading(source.name, "text"):
+        text = source.data.decode(encoding) if encoding else None
+    if text is None:
+        match = from_bytes(source.data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        if match is None:
+            raise InputError(
+                f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding, "
+                "as in --encoding cp1251, or give the file the suffix of its format."
+            )
+        text = str(match)
+    data = text.removeprefix("\ufeff").encode()
+    return data.replace(b"\0", b""), len(data) != len(source.data)
+
+
+def _delimiter(data: bytes, name: str) -> str:
+    from clevercsv import Detector
+
+    line_end = re.compile(rb"[\r\n]|\Z").search(data, _SAMPLE_BYTES)
+    sample = data[: line_end.end() if line_end else None].decode()
+    with reading(name, "a table"):
+        dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|", " "])
+    if dialect is None:
+        raise InputError(f"Cannot tell what separates the cells of {name}. Save it as CSV.")
+    # One column has no separator, and a tab leaves its decimal commas alone.
+    return dialect.delimiter or "\t"
+
+
+def _single_spaces(data: bytes) -> bytes:
+    """Columns aligned with spaces, as cells with one space between them and no comment lines."""
+    data = re.sub(rb"  +", b" ", b"\n" + data.replace(b"\r\n", b"\n").replace(b"\t", b" ") + b"\n")
+    data = data.replace(b"\n ", b"\n").replace(b" \n", b"\n")
+    return re.sub(rb"\n[#%].*", b"\n", data)[1:]
+
+
+def _records(data: bytes, delimiter: str, name: str) -> Iterator[_Record]:
+    """Yield each record that is not a blank line, with the offset at which it ends."""
+    end = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal end
+        for text in io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""):
+            end += len(text.encode())
+            yield text
+
+    reader, line = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for cells in reader:
+            if len(cells) > 1 or "".join(cells).strip():
+                yield _Record(line, end, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}, line {line}: a quote is out of place ({error}).") from None
+
+
+def _regular_rest(data: bytes, start: int, delimiter: str, width: int) -> pa.Table | None:
+    """The records from `start` on, if there are any and all have `width` cells."""
+    quotes = data.count(b'"', start) if data.find(b'"', start) >= 0 else 0
+    if start == len(data) or quotes % 2:
+        return None
+    names = [str(position) for position in range(width)]
+    with suppress(pa.ArrowInvalid):
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(data)[start:],
+            # Each block costs a fixed amount for each column.
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=min(2**20 + 2**11 * width, 2**30)
+            ),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quotes > 0),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
+        )
+    return None
+
+
+def _full_rows(records: Iterable[_Record], width: int, name: str) -> Iterator[_Record]:
+    """Yield the records that have `width` cells. Only titles, comments and footnotes may not."""
+    records = iter(records)
+    above: list[_Record] = []
+    while len((first := next(records)).cells) != width:
+        above.append(first)
+    for record in above:
+        if _STARTS_AS_NUMBER.match(record.cells[-1]) and 2 * len(record.cells) > max(width, 4):
+            raise _ragged(record, width, name)
+    if above and above[-1].line == first.line - 1:
+        yield from _uneven_header(above[-1], first, name)
+    footnote = None
+    for record in chain([first], records):
+        if len(record.cells) == width:
+            if footnote:
+                raise _ragged(footnote, width, name)
+            yield record
+        elif "".join(record.cells).strip() and not record.cells[0].startswith("#"):
+            if any(map(_STARTS_AS_NUMBER.match, record.cells)):
+                raise _ragged(record, width, name)
+            footnote = footnote or record
+
+
+def _uneven_header(record: _Record, below: _Record, name: str) -> Iterator[_Record]:
+    """Yield the line just above the table, evened out, if it is a header and not a title."""
+    cells, width = record.cells, len(below.cells)
+    numbers_below = 2 * sum(bool(_STARTS_AS_NUMBER.match(cell)) for cell in below.cells) >= width
+    if len(cells) < 2 or cells[0].startswith("#") or not numbers_below:
+        return
+    if _STARTS_AS_NUMBER.match(cells[0]):
+        raise _ragged(record, width, name)
+    if len(cells) == width - 1:
+        # Either the rows end in a separator, or R left the column of row names unnamed.
+        yield record._replace(cells=["", *cells] if below.cells[-1] else [*cells, ""])
+    elif len(cells) > width and not any(cells[width:]):
+        yield record._replace(cells=cells[:width])
+    elif len(cells) > 2:
+        raise _ragged(record, width, name)
+
+
+def _ragged(record: _Record, width: int, name: str) -> InputError:
+    return InputError(
+        f"{name}, line {record.line}: it has {len(record.cells)} cells where the table has "
+        f"{width}, starting with {record.cells[0][:40]!r}. Leave a missing cell empty, and put "
+        "quotes round a cell that holds the separator."
+    )

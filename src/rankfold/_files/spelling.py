@@ -1,0 +1,162 @@
+"""How people spell numbers and gaps, and the exactly rounded floats that they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rankfold._core.errors import InputError
+from rankfold._files.grid import flatten
+
+Cells = pa.Array | pa.ChunkedArray
+
+# What a cell holds. A measure is a number with a unit, a currency or a per cent sign.
+EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
+
+_GAP_WORDS = (
+    r"na n/a n.a. n.a nan -nan nat null (null) none nil missing <na> \n ? . .. ... - -- --- – — "
+    "#n/a #na #div/0! #value! #num! #ref! #name? #null! #nv"
+)
+_GAPS = pa.array(["", *_GAP_WORDS.split()])
+
+_FORMULA = r"'*[\s]*[-+=@]"
+
+_SPACES = r"[ '’\x{a0}\x{202f}\x{2009}]"
+_DIGITS = {
+    mark: rf"(?:(?:[1-9]\d{{0,2}}(?:(?:\{group}\d\d)*\{group}\d{{3}})+"
+    rf"|[1-9]\d{{0,2}}(?:{_SPACES}\d{{3}})+|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?"
+    for mark, group in [".,", ",."]
+}
+_EITHER = f"(?:{_DIGITS['.']}|{_DIGITS[',']})"
+_UNIT = r"[\s\pZ]?(?:%|\p{Sc})|[\s\pZ][\pL°][^\s\d)]*"
+
+
+def _pattern(digits: str, unit: str = _UNIT, currency: str = r"\p{Sc}") -> str:
+    return (
+        rf"^(?P<open>\(?)(?P<sign>[-+−]?)(?P<currency>{currency}|)[\s\pZ]*(?P<inner>[-−(]?)"
+        rf"(?P<digits>{digits}|(?i:inf|infinity))(?P<after>-?)(?P<unit>{unit}|)(?P<close>\)?)$"
+    )
+
+
+class Parsed(NamedTuple):
+    """A column's values, the rows whose cells are neither numbers nor gaps, and the verdict."""
+
+    values: np.ndarray
+    strays: np.ndarray
+    mostly_numbers: bool
+
+
+def kinds(cells: pa.Table) -> np.ndarray:
+    """What each cell holds, under either decimal mark."""
+    flat = pc.utf8_trim_whitespace(flatten(cells))
+    tests = [
+        _mask(pc.equal(flat, "")),
+        _mask(_is_gap(flat)),
+        matches(flat, _pattern(_EITHER, unit="", currency="")),
+        matches(flat, _pattern(_EITHER)),
+    ]
+    return np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
+
+
+def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
+    """The mark that more of the cells can only be read with. 1,234 alone settles nothing."""
+    cells = pc.utf8_trim_whitespace(cells)
+    point, comma = (matches(cells, _pattern(_DIGITS[mark])) for mark in ".,")
+    if (point != comma).any():
+        return "," if comma.sum() > point.sum() else "."
+    # Without proof a point is a decimal point, except in the semicolon files of comma countries.
+    doubtful = point & matches(cells, {",": "$^", ";": "[.,]"}.get(delimiter, ","))
+    if doubtful.any():
+        raise InputError(
+            f"{name}: the mark in {cells[int(doubtful.argmax())].as_py()!r} may be a decimal mark "
+            "or may separate thousands. Name the decimal mark: --decimal , or --decimal ."
+        )
+    return "."
+
+
+def parse_numbers(cells: Cells, decimal: str) -> Parsed:
+    """Read one column, by the cheapest route that fits its spelling."""
+    for plain in _plain_spellings(cells, decimal):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails still visits every cell, so try a few first.
+            pc.cast(plain[:32], pa.float64())
+            return Parsed(_floats(plain), np.empty(0, np.intp), True)
+    return _parse_decorated(pc.utf8_trim_whitespace(cells), decimal)
+
+
+def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
+    if decimal == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return
+        cells = pc.replace_substring(cells, ",", ".")
+    yield cells
+    yield pc.if_else(pc.is_in(cells, pa.array(["", "NA"])), None, cells)
+    cells = pc.utf8_trim_whitespace(cells)
+    yield pc.if_else(_is_gap(cells), None, cells)
+
+
+def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
+    """Read thousands marks, accountants' negatives, and the one unit that most cells share."""
+    filled = ~_mask(_is_gap(cells))
+    values = np.full(len(cells), np.nan)
+    shaped = matches(cells, _pattern(_EITHER))
+    rows = np.flatnonzero(matches(cells, _pattern(_DIGITS[decimal])) if shaped.any() else shaped)
+    odd_units = 0
+    if rows.size:
+        found = pc.extract_regex(cells.take(rows), _pattern(_DIGITS[decimal]))
+
+        def joined(*parts: str) -> Cells:
+            return pc.binary_join_element_wise(*(pc.struct_field(found, p) for p in parts), "")
+
+        digits = pc.replace_substring_regex(joined("digits"), rf"[^\w+\{decimal}-]", "")
+        digits = pc.replace_substring(digits, ",", ".")
+        signs = joined("open", "sign", "inner", "after", "close")
+        units = pc.utf8_trim_whitespace(joined("currency", "unit"))
+        unit = max(pc.value_counts(units).to_pylist(), key=lambda seen: seen["counts"])["values"]
+        if unit == "%":
+            # Moving the exponent rounds once, where a division would round twice.
+            bare = pc.match_substring_regex(digits, r"^[\d.]+$")
+            digits = pc.if_else(bare, pc.binary_join_element_wise(digits, "e-2", ""), None)
+        same_unit = _mask(pc.equal(units, unit))
+        sign = np.select(
+            [matches(signs, r"^\+?$"), matches(signs, r"^([-−]|\(\))$")], [1, -1], np.nan
+        )
+        values[rows] = np.where(same_unit, sign * _floats(digits), np.nan)
+        odd_units = int((~same_unit).sum())
+    strays = np.flatnonzero(filled & np.isnan(values))
+    return Parsed(values, strays, 2 * (shaped.sum() - odd_units) >= filled.sum())
+
+
+def escape(cells: Cells) -> Cells:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    escaped = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(cells, r"^[-+][-\d.,]*%?$"), cells, escaped)
+
+
+def unescape(cells: Cells) -> Cells:
+    """Undo `escape`."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+
+
+def matches(cells: Cells, pattern: str) -> np.ndarray:
+    """Which cells a regular expression is found in."""
+    return _mask(pc.match_substring_regex(cells, pattern))
+
+
+def _is_gap(cells: Cells) -> Cells:
+    return pc.is_in(pc.ascii_lower(cells), _GAPS)
+
+
+def _floats(cells: Cells) -> np.ndarray:
+    return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def _mask(flags: Cells) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

@@ -1,0 +1,217 @@
+"""A file as a labelled table of floats, with the text columns that pass through to its outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rankfold._core.errors import InputError, warn
+from rankfold._core.matrix import as_matrix, float_type
+from rankfold._core.settings import check_memory
+from rankfold._engine.threads import run
+from rankfold._files.block import Block
+from rankfold._files.content import read_content
+from rankfold._files.grid import Style
+from rankfold._files.source import Source
+
+_ID_NAME = re.compile(r"(?i:|unnamed: 0|index|rownames|date|(.*[_ .])?id)|.*[a-z]I[dD]")
+_ORDER_NAME = re.compile(r"(?i)time|timestamp|datetime|year|month|day|sample|subject|datum")
+_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+_ANY_DATE = r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?"
+# Leading zeros, or more digits than a float holds: a code, which arithmetic would spoil.
+_CODE = r"^\s*(0\d+|\d{17,})\s*$"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's numbers, and its other columns by their place in the file, labels included."""
+
+    numbers: pd.DataFrame
+    others: dict[int, pd.Series]
+    label_place: int | None
+    style: Style
+
+    @property
+    def set_aside(self) -> list[Any]:
+        """The names of the columns that are neither numbers nor labels."""
+        return [text.name for place, text in self.others.items() if place != self.label_place]
+
+    def like(self, values: Any) -> pd.DataFrame:
+        """The file's columns in the file's order, with these values in place of its numbers."""
+        frame = pd.DataFrame(np.asarray(values), columns=self.numbers.columns, copy=False)
+        for place, text in self.others.items():
+            frame.insert(place, text.name, text, allow_duplicates=True)
+        return frame
+
+    def by_row(self, columns: dict[str, Any]) -> pd.DataFrame:
+        """One row for each of the file's: its label or its position, its text, then `columns`."""
+        left = list(self.others.values())
+        if self.label_place is None:
+            left.insert(0, pd.Series(range(len(self.numbers)), name="row"))
+        right = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+        return pd.concat([*left, right], axis=1)
+
+
+def read_table(
+    path: str | PathLike[str],
+    *,
+    index: str | int | bool | None = None,
+    text: Collection[str | int] = (),
+    header: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    variable: str | None = None,
+) -> pd.DataFrame:
+    """Read a table of numbers as a labelled DataFrame of floats, NaN where a cell is missing.
+
+    The file may be CSV or other delimited text, a workbook, Parquet, .npy, .npz, .mat, Matrix
+    Market or Octave text, compressed or not; "-" is standard input. Text columns are set aside
+    with a `DataWarning`. A stray word among numbers, or a real ambiguity, is an `InputError`.
+
+    Parameters
+    ----------
+    index
+        The column of row labels, by name or by number from 1; False for none. Found if not given.
+    text
+        Columns to set aside although they hold numbers.
+    header, decimal, encoding
+        Whether a row names the columns; "." or ","; a codec. Each is found if not given.
+    sheet, variable
+        Which part of a workbook, or of a .npz, .mat or Octave file.
+    """
+    source = Source.of(path)
+    content = read_content(
+        source, header=header, decimal=decimal, encoding=encoding, sheet=sheet, variable=variable
+    )
+    table = as_table(content, source, index=index, text=[text] if isinstance(text, str) else text)
+    if table.set_aside:
+        warn(f"Set aside the text columns {table.set_aside} of {source.name}.")
+    return table.numbers
+
+
+def as_table(
+    content: Any,
+    source: Source,
+    *,
+    index: str | int | bool | None = None,
+    text: Collection[str | int] = (),
+) -> Table:
+    """Sort the columns of what `read_content` found into labels, text and numbers."""
+    if isinstance(content, Block):
+        table = _from_block(content, index, text)
+    elif isinstance(content, pd.DataFrame):
+        table = _from_frame(content, source.name, index, text)
+    else:
+        table = _from_matrix(content, source)
+    if table.numbers.empty:
+        raise InputError(f"{source.name} has no column of numbers.")
+    return table
+
+
+def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
+    count = block.cells.num_columns
+    names: list[Any] = [*(block.names or range(count))]
+    parsed: list[Any] = [None] * count
+    run(lambda column: parsed.__setitem__(column, block.parse(column)), count)
+    coded = block.sample_matches(_CODE).any(axis=0) & block.sample_matches(r"^[\s\d]*$").all(axis=0)
+    aside = {
+        column for column in range(count) if coded[column] or not parsed[column].mostly_numbers
+    }
+    aside |= {position(names, name, block.grid.name) for name in text}
+    others = {column: _original(block, column, names[column]) for column in aside}
+    label = _label_place(names, others, parsed[0].values, index, block.grid.name)
+    if label is not None and label not in others:
+        others[label] = _original(block, label, names[label])
+
+    kept = [column for column in range(count) if column not in others]
+    values = np.empty((len(block.rows), len(kept)), order="F")
+    for place, column in enumerate(kept):
+        fix = ", or set the column aside with --text or --index"
+        block.refuse_strays(column, parsed[column], fix)
+        values[:, place] = parsed[column].values
+    labels = None if label is None else _labels(others[label], named=bool(block.names))
+    columns = [names[column] for column in kept] if block.names else None
+    style = replace(block.grid.style, decimal=block.decimal, header=bool(block.names))
+    numbers = pd.DataFrame(values, labels, columns, copy=False)
+    return Table(numbers, dict(sorted(others.items())), label, style)
+
+
+def _original(block: Block, column: int, name: Any) -> pd.Series:
+    return pd.Series(block.original(column), name=name)
+
+
+def _from_frame(frame: pd.DataFrame, file: str, index: Any, text: Collection[str | int]) -> Table:
+    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
+        frame, index = frame.reset_index(allow_duplicates=True), 1 if index is None else index
+    frame, names = frame.reset_index(drop=True), list(frame.columns)
+    columns = [column for _, column in frame.items()]
+    aside = {place for place, column in enumerate(columns) if not _holds_numbers(column)}
+    aside |= {position(names, name, file) for name in text}
+    others = {place: columns[place] for place in aside}
+    label = _label_place(names, others, columns[0], index, file) if columns else None
+    if label is not None:
+        others[label] = columns[label]
+    numbers = frame.iloc[:, [place for place in range(len(names)) if place not in others]]
+    if not numbers.empty:
+        labels = None if label is None else pd.Index(others[label])
+        numbers = pd.DataFrame(as_matrix(numbers).values, labels, numbers.columns, copy=False)
+    return Table(numbers, dict(sorted(others.items())), label, Style(".parquet"))
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in {"decimal", "empty"}
+
+
+def _from_matrix(matrix: Any, source: Source) -> Table:
+    if hasattr(matrix, "toarray"):
+        size = 8.0 * matrix.shape[0] * matrix.shape[1]
+        check_memory(size, f"A dense copy of {source.name}", "svd and complete keep it sparse.")
+        matrix = matrix.toarray()
+    suffix = {".npy": ".npy", ".npz": ".npy", ".mat": ".mat"}.get(source.suffix, ".csv")
+    numbers = pd.DataFrame(matrix.astype(float_type(matrix.dtype), copy=False), copy=False)
+    return Table(numbers, {}, None, Style(suffix, header=False))
+
+
+def position(names: list[Any], wanted: str | int, file: str) -> int:
+    """Find a column by its name, or by its number from 1."""
+    if isinstance(wanted, str) and wanted in names:
+        return names.index(wanted)
+    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    raise InputError(f"{file} has no column {wanted!r}. Give a name, or a number from 1.")
+
+
+def _label_place(
+    names: list[Any], text: dict[int, pd.Series], first: Any, index: Any, file: str
+) -> int | None:
+    """The first column, if it is text or is named like a label; or else a column of dates."""
+    if index is not None:
+        return None if index is False else position(names, 1 if index is True else index, file)
+    if 0 in text or _ID_NAME.fullmatch(str(names[0])):
+        return 0
+    if _ORDER_NAME.fullmatch(str(names[0])) and (np.diff(first) > 0).all():
+        return 0
+    return next((place for place in sorted(text) if _all_match(text[place][:99], _ANY_DATE)), None)
+
+
+def _labels(cells: pd.Series, named: bool) -> pd.Index:
+    """Whole numbers and ISO dates become such. 01/02/2024 stays text: it has two readings."""
+    text = cells.astype(str).str.strip()
+    labels = pd.Index(text, name=cells.name or None if named else None)
+    if _all_match(text, r"0|-?[1-9]\d{0,17}"):
+        return labels.astype("int64")
+    if _all_match(text, _ISO_DATE):
+        dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
+        return labels if dates.hasnans else dates
+    return labels
+
+
+def _all_match(cells: pd.Series, pattern: str) -> bool:
+    return bool(cells.astype(str).str.fullmatch(pattern).all())
