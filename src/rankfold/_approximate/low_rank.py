@@ -11,6 +11,7 @@ import numpy as np
 from rankfold._approximate.fold_in import fit_scores
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._core.convergence import Convergence
+from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
@@ -33,7 +34,10 @@ class LowRank(Result):
     choice
         Why this rank, with the spectrum that shows it. None where the rank was given.
     error_is_estimate
-        True for a large LinearOperator, whose norm is estimated from random probes.
+        True where `error` comes from random probes: for a large LinearOperator, and for a sparse
+        matrix whose error is too small to find by subtraction.
+    filled_cells
+        How many gaps were filled first. The other figures describe the filled matrix.
     """
 
     U: np.ndarray
@@ -45,6 +49,7 @@ class LowRank(Result):
     convergence: Convergence = field(default_factory=Convergence)
     choice: RankChoice | None = None
     error_is_estimate: bool = False
+    filled_cells: int = 0
 
     @classmethod
     def from_factors(
@@ -113,7 +118,9 @@ class LowRank(Result):
         if hasattr(rows, "tocsr"):
             from rankfold._approximate.sparse import check_sparse
 
-            return check_sparse(rows, self.shape[1]) @ self.Vt.T - self.center @ self.Vt.T
+            if rows.shape[-1] != self.shape[1]:
+                raise InputError(f"The rows must have {self.shape[1]} columns, as the model has.")
+            return check_sparse(rows) @ self.Vt.T - self.center @ self.Vt.T
         new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
         values = self._fill(new.values, shrink=True) if new.has_gaps else new.values
         scores = (values - self.center) @ self.Vt.T
@@ -142,7 +149,13 @@ class LowRank(Result):
             f"Rank {self.rank} holds {1 - self.error**2:.2%} of the {whole} of this {m:,} × {n:,} "
             f"matrix, with {about} relative error of {self.error:.3g}."
         )
-        return [found, self.choice.reason] if self.choice else [found]
+        sentences = [found, self.choice.reason] if self.choice else [found]
+        if self.filled_cells:
+            sentences.append(
+                f"Missing cells ({self.filled_cells:,}) were filled first. The fills carry no "
+                "noise, so the error of the whole table would be higher."
+            )
+        return sentences
 
     def _figures(self) -> dict[str, Any]:
         return {
@@ -151,6 +164,7 @@ class LowRank(Result):
             "rank_reason": self.choice.reason if self.choice else "The rank was given.",
             "error": self.error,
             "error_is_estimate": self.error_is_estimate,
+            "filled_cells": self.filled_cells,
             "centered": bool(self.center.any()),
             "singular_values": self.s.tolist(),
             "explained_variance_ratio": self.explained_variance_ratio.tolist(),

@@ -6,6 +6,7 @@ spectrum is cut by ScreeNOT (Donoho, Gavish and Romanov), which allows for corre
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from rankfold._engine.linalg import binary_scale
 
 # Fewer singular values than this say nothing about the shape of the noise.
 _FEWEST_VALUES = 5
+# The chooser needs a whole spectrum, which is slow to find beyond this short side.
+WIDEST = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +42,14 @@ def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
     if center:
         Y -= Y[0].copy()
         Y -= Y.mean(axis=0)
-    Y = Y[np.ix_(Y.any(axis=1), Y.any(axis=0))]
+    rows, columns = Y.any(axis=1), Y.any(axis=0)
+    if not (rows.all() and columns.all()):
+        Y = Y[np.ix_(rows, columns)]
     if Y.size == 0:
         return RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0)
     most = min(len(Y) - center, Y.shape[1])
     Y = Y if len(Y) >= Y.shape[1] else Y.T
-    _, s, Vt = np.linalg.svd(Y, full_matrices=False)
+    s, Vt = _right_svd(Y, most)
     floor = 2 * rounding + 8 * np.sqrt(len(Y)) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     # A few dependent columns, such as a total, do not make the rest of a table free of noise.
@@ -56,6 +61,14 @@ def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
     if exact >= most:
         reason = "The matrix is too small to tell signal from noise, so every component is kept."
     return RankChoice(exact, reason, s * scale, floor * scale)
+
+
+def _right_svd(Y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values and right vectors of a tall matrix, the first `count` accurately."""
+    values, vectors = np.linalg.eigh(Y.T @ Y)
+    if values[-count] > 1e-11 * values[-1]:
+        return np.sqrt(values[: -count - 1 : -1]), vectors.T[: -count - 1 : -1]
+    return np.linalg.svd(np.linalg.qr(Y, mode="r"))[1:]
 
 
 def _equalise(Y: np.ndarray, s: np.ndarray, Vt: np.ndarray) -> np.ndarray:
@@ -74,7 +87,7 @@ def _weights(leverage: np.ndarray) -> np.ndarray:
 
 
 def _above_noise(Y: np.ndarray, count: int) -> RankChoice:
-    spectrum = np.linalg.svd(Y, compute_uv=False)[:count]
+    spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(Y.T @ Y)[: -count - 1 : -1], 0))
     spectrum /= np.median(spectrum)
     threshold = _threshold(spectrum, (count - 1) // 2, count / len(Y))
     rank = int(np.sum(spectrum > threshold))
@@ -97,3 +110,16 @@ def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:
     resolvent = cuts * terms.mean(axis=1)
     transform = resolvent * (aspect * resolvent + (1 - aspect) / cuts)
     return float(np.interp(-4, np.gradient(np.log(transform), np.log(cuts)), cuts))
+
+
+def rank_for_error(s: np.ndarray, beyond: float, error: float) -> RankChoice:
+    """The smallest rank within a relative `error`, from leading values and the norm `beyond`."""
+    total = math.hypot(beyond, *s) or 1.0
+    left = (beyond / total) ** 2 + np.cumsum((s[::-1] / total) ** 2)
+    rank = int(np.sum(left > error**2))
+    reason = f"It is the smallest rank with a relative error within {error:g}."
+    if beyond > error * total:
+        reason = f"No rank that was reached has a relative error within {error:g}."
+    return RankChoice(
+        rank, reason, s, float(s[max(rank - 1, 0) : rank + 1].mean()) if rank else 0.0
+    )

@@ -1,15 +1,25 @@
-"""The truncated singular value decomposition."""
+"""The truncated singular value decomposition: the checks at the door, and the choice of route."""
+
+from __future__ import annotations
 
 import math
+from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+import rankfold
 from rankfold._approximate.low_rank import LowRank
-from rankfold._approximate.rank_choice import choose_rank
-from rankfold._core.matrix import check_matrix
-from rankfold._core.settings import check_count
+from rankfold._approximate.rank_choice import choose_rank, rank_for_error
+from rankfold._approximate.request import Request
+from rankfold._core.convergence import Convergence
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import Matrix, as_matrix
 from rankfold._engine.linalg import fix_signs
+
+# LAPACK takes a few milliseconds for this many multiplications, and nothing is quicker to start.
+_SMALL = 2**22
 
 
 def svd(
@@ -24,27 +34,90 @@ def svd(
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> LowRank:
-    """The leading singular triplets of X."""
-    matrix = check_matrix(X, gaps=False)
-    A = matrix.values
-    mean = A.mean(axis=0) * center
-    U, s, Vt = np.linalg.svd(A - mean, full_matrices=False)
-    total = math.hypot(*s) or 1.0
-    choice = None
-    if error is not None:
-        rank = int(np.sum(np.cumsum((s[::-1] / total) ** 2) > error**2))
-    elif rank is None:
-        choice = choose_rank(A, center=center)
-        rank = choice.rank
+    """Minimise ‖X − center − U diag(s) Vt‖ in the Frobenius norm, at a given or chosen rank.
+
+    Parameters
+    ----------
+    X
+        An array, a data frame, a SciPy sparse matrix (absent cells are zeros) or a
+        LinearOperator. Gaps in a dense table are first filled by `rankfold.complete`.
+    rank, error
+        The number of components, or the relative error that the fewest possible must meet.
+        With neither, the components that stand clear of the noise are kept.
+    center
+        Take each column's mean off first, as PCA does. Sparse input stays sparse.
+    tol
+        The relative error allowed in each singular value.
+    rng
+        A seed or a NumPy generator, for the starting vectors.
+    max_iter, time_limit, progress
+        Limits on the Krylov steps and their seconds, and whether to show a bar.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> X = np.outer([1, 2, 3, 4], [1, 0, 2]) + np.outer([1, -1, 1, -1], [0, 1, 0])
+    >>> rf.svd(X).rank, rf.svd(X, error=0.2).rank
+    (2, 1)
+    """
+    request = Request(rank, error, bool(center), tol, rng, max_iter, time_limit, progress)
+    if not isinstance(X, np.ndarray) and _is_sparse_or_operator(X):
+        from rankfold._approximate.large import of_operator
+
+        return of_operator(X, request)
+    matrix = as_matrix(X)
+    request.check(matrix.values.shape)
+    if matrix.values.size * min(matrix.values.shape) <= _SMALL:
+        result = _by_lapack(matrix, request)
     else:
-        rank = check_count("rank", rank, 1, len(s))
+        from rankfold._approximate.large import of_dense
+
+        result = of_dense(matrix, request)
+    return result or _with_gaps(matrix.check_cells(gaps=True), request)
+
+
+def _is_sparse_or_operator(X: Any) -> bool:
+    # Asking the type keeps a data frame with a column of either name out.
+    return hasattr(type(X), "tocsr") or hasattr(type(X), "rmatmat")
+
+
+def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
+    """The whole SVD, cut short. None if a cell is not finite."""
+    started, X, rank = perf_counter(), matrix.values, request.rank
+    if not np.isfinite(X).all():
+        return None
+    A, mean = X, np.zeros(X.shape[1], X.dtype)
+    if request.center:
+        # Taking the first row off first makes a constant column vanish exactly.
+        A = np.subtract(X, X[0], dtype=np.float64)
+        shift = A.mean(axis=0)
+        A -= shift
+        mean += X[0] + shift
+    U, s, Vt = np.linalg.svd(A, full_matrices=False)
+    choice = None
+    if rank is None:
+        choice = (
+            rank_for_error(s, 0.0, request.error)
+            if request.error
+            else choose_rank(X, center=request.center)
+        )
+        rank = choice.rank
+    values = s.tolist()
+    error = math.hypot(*values[rank:]) / (math.hypot(*values) or 1.0)
+    U, s, Vt = U[:, :rank].astype(X.dtype), s[:rank].astype(X.dtype), Vt[:rank].astype(X.dtype)
     fix_signs(U, Vt)
-    return LowRank(
-        U[:, :rank],
-        s[:rank],
-        Vt[:rank],
-        mean,
-        math.hypot(*s[rank:]) / total,
-        matrix.labels,
-        choice=choice,
-    )
+    run = Convergence(seconds=perf_counter() - started)
+    return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice)
+
+
+def _with_gaps(matrix: Matrix, request: Request) -> LowRank:
+    # The completion models are built on this room, so they are reached by their public name.
+    complete: Any = rankfold.complete
+    limits = {name: getattr(request, name) for name in ("rng", "time_limit", "progress")}
+    gaps = np.isnan(matrix.values)
+    if (empty := np.flatnonzero(gaps.all(axis=0))).size:
+        raise InputError(f"Column {matrix.labels.names(empty[:1], 1)[0]!r} has no value. Drop it.")
+    completion = complete(matrix.values, **limits)
+    result = svd(completion.filled, **vars(request))
+    run = result.convergence if completion.convergence.converged else completion.convergence
+    return replace(result, labels=matrix.labels, convergence=run, filled_cells=int(gaps.sum()))

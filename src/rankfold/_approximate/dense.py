@@ -1,0 +1,121 @@
+"""A dense matrix as an operator. Every pass over it is a step on row blocks."""
+
+import numpy as np
+
+from rankfold._approximate.operator import Stored
+from rankfold._engine.blocks import map_blocks, sum_blocks
+
+# Enough rows that packing the thin operand, and adding the summand, cost little beside a product.
+_ROWS = 256
+
+
+class Dense(Stored):
+    """`total` is NaN or infinite if a cell is, or if the squares overflow.
+
+    `repeated` keeps a float32 copy for `quick_normal`, made during a pass that is needed anyway.
+    """
+
+    def __init__(self, X: np.ndarray, center: bool, repeated: bool) -> None:
+        super().__init__(X.shape)
+        copy = np.empty_like(X, np.float32) if repeated and (center or X.itemsize > 4) else None
+        if center:
+            self._find_center(X, copy)
+        else:
+            self.total = sum_blocks(_survey, [X, None, copy], False, min_rows=16)[0]
+        self.values = self._turn(X)
+        self._single = self.values if copy is None else self._turn(copy)
+        self._centers = self._turn(np.broadcast_to(self.center, X.shape)) if center else None
+
+    @np.errstate(all="ignore")
+    def _find_center(self, X: np.ndarray, copy: np.ndarray | None) -> None:
+        squares, sums = sum_blocks(_survey, [X, None, None], True, min_rows=16)
+        self.center = sums / len(X)
+        self.offset = sums @ self.center
+        self.total = squares - self.offset
+        # A modest mean can be taken off after a product. A large one must come off each cell.
+        modest = self.offset < 100 * self.total
+        self.mean = self.center if modest else None
+        if copy is not None or not modest:
+            shifts = np.broadcast_to(self.center, X.shape)
+            squares, sums = sum_blocks(_survey, [X, shifts, copy], True, min_rows=16)
+            self.center = self.center + sums / len(X)
+            self.total = max(squares - sums @ sums / len(X), 0.0)
+
+    def _turn(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix.T if self.transposed else matrix
+
+    def _shifted(self) -> list[np.ndarray | None]:
+        return [self.values, self._centers if self.mean is None else None]
+
+    def _times(self, V: np.ndarray) -> np.ndarray:
+        out = np.empty((self.shape[0], V.shape[1]))
+        return map_blocks(_product, self._shifted(), V, out=out, min_rows=_ROWS)
+
+    def _transposed_times(self, U: np.ndarray) -> np.ndarray:
+        return sum_blocks(_transposed_product, [*self._shifted(), U], min_rows=_ROWS)
+
+    def quick_normal(self, V: np.ndarray) -> np.ndarray:
+        return sum_blocks(_normal_product, [self._single], V, min_rows=_ROWS)
+
+    def gram(self, found: np.ndarray, kind: type[np.floating]) -> np.ndarray:
+        """Aᵀ(I − UUᵀ)A, for the left vectors U `found` so far."""
+        part = self.transposed_times(found).T if found.size else None
+        rows = max(2048, 2 * self.shape[1])
+        return sum_blocks(_gram, [self.values, self._centers, found], part, kind, min_rows=rows)
+
+    def _measure_remainder(
+        self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator
+    ) -> tuple[float, bool]:
+        part = (V * s).T
+        return sum_blocks(_squares_left, [self.values, self._centers, U], part), False
+
+
+def _shift(block: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
+    return block if shift is None else block - shift
+
+
+@np.errstate(all="ignore")
+def _survey(
+    block: np.ndarray, shift: np.ndarray | None, copy: np.ndarray | None, with_sums: bool
+) -> tuple[float, np.ndarray | None]:
+    """The sum of squares and the column sums."""
+    block = _shift(block, shift).astype(np.float64, copy=False)
+    cells = block.ravel("K")
+    squares = float(cells @ cells)
+    if copy is not None:
+        copy[...] = block
+    return squares, np.ones(len(block)) @ block if with_sums else None
+
+
+def _product(block: np.ndarray, shift: np.ndarray | None, V: np.ndarray) -> np.ndarray:
+    return _shift(block, shift) @ V
+
+
+def _transposed_product(block: np.ndarray, shift: np.ndarray | None, U: np.ndarray) -> np.ndarray:
+    return _shift(block, shift).T @ U
+
+
+def _normal_product(block: np.ndarray, V: np.ndarray) -> np.ndarray:
+    return block.T @ (block @ V)
+
+
+def _gram(
+    block: np.ndarray,
+    shift: np.ndarray | None,
+    U: np.ndarray,
+    part: np.ndarray | None,
+    kind: type[np.floating],
+) -> np.ndarray:
+    if part is not None:
+        block = _shift(block, shift) - U @ part
+    elif shift is not None:
+        block = np.subtract(block, shift, out=np.empty_like(block, kind))
+    block = block.astype(kind, copy=False)
+    return (block.T @ block).astype(np.float64, copy=False)
+
+
+def _squares_left(
+    block: np.ndarray, shift: np.ndarray | None, U: np.ndarray, part: np.ndarray
+) -> float:
+    left = _shift(block, shift) - U @ part
+    return float(np.vdot(left, left))

@@ -1,0 +1,119 @@
+"""The SVD of input that is too large, or not stored densely enough, for one call of LAPACK."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._approximate.dense import Dense
+from rankfold._approximate.low_rank import LowRank
+from rankfold._approximate.operator import Operator
+from rankfold._approximate.rank_choice import WIDEST, RankChoice, choose_rank, rank_for_error
+from rankfold._approximate.request import Request
+from rankfold._approximate.stages import Search
+from rankfold._core.convergence import Monitor
+from rankfold._core.errors import InputError
+from rankfold._core.labels import Labels
+from rankfold._core.matrix import Matrix, float_type
+from rankfold._core.settings import check_memory
+from rankfold._engine.linalg import binary_scale, fix_signs
+from rankfold._engine.threads import own_threads
+
+# Steps cost little each and a flat spectrum needs many, so the default limit is only a backstop.
+_MAX_ITER = 2000
+
+
+def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
+    """None if a cell is not finite."""
+    X, kind = matrix.values, matrix.values.dtype.type
+    monitor, rng = _begin(X.shape, request)
+    through_gram = _gram_is_cheaper(X.shape, request.rank)
+    with own_threads():
+        A = Dense(X, request.center, repeated=not through_gram)
+        # Reading the cells for faults is a pass that an ordinary sum of squares makes needless.
+        if not 1e-12 < A.total + A.offset < 1e24:
+            if matrix.has_gaps or matrix.magnitude == np.inf:
+                return None
+            scale = binary_scale(matrix.magnitude)
+            A = Dense(X / scale, request.center, repeated=not through_gram)
+            A.scale = scale
+    choice = None
+    if request.rank is None and request.error is None and min(X.shape) <= WIDEST:
+        choice = choose_rank(X, center=request.center)
+    result = _solve(A, kind, request, choice, through_gram, monitor, rng)
+    return replace(result, labels=matrix.labels)
+
+
+def of_operator(X: Any, request: Request) -> LowRank:
+    """For a sparse matrix or a LinearOperator."""
+    if len(X.shape) != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+        raise InputError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}.")
+    request.check(X.shape)
+    monitor, rng = _begin(X.shape, request)
+    A: Operator
+    with own_threads():
+        if hasattr(X, "tocsr"):
+            from rankfold._approximate.sparse import Sparse
+
+            A = Sparse(X, request.center)
+        else:
+            from rankfold._approximate.matrix_free import MatrixFree
+
+            A = MatrixFree(X, request.center, request.error is not None, rng)
+    return _solve(A, float_type(X.dtype), request, None, False, monitor, rng)
+
+
+def _begin(shape: tuple[int, ...], request: Request) -> tuple[Monitor, np.random.Generator]:
+    size = 24 * sum(shape) * (request.rank or 1)
+    check_memory(size, f"An SVD of a {shape[0]:,} × {shape[1]:,} matrix", "Ask for a lower rank.")
+    monitor = Monitor(
+        "svd",
+        "error in the singular values",
+        request.tol,
+        max_iter=request.max_iter or _MAX_ITER,
+        time_limit=request.time_limit,
+        progress=request.progress,
+    )
+    return monitor, np.random.default_rng(request.rng)
+
+
+def _gram_is_cheaper(shape: tuple[int, ...], rank: int | None) -> bool:
+    """Compare multiplications. An eigenproblem of size n costs about as much as 40 n³ of them."""
+    m, n = max(shape), min(shape)
+    basis = 3 * (rank or 64) + 120
+    return m * n * n + 40 * n**3 < 8 * m * n * basis + 100 * basis**3
+
+
+def _solve(
+    A: Operator,
+    kind: type[np.floating],
+    request: Request,
+    choice: RankChoice | None,
+    through_gram: bool,
+    monitor: Monitor,
+    rng: np.random.Generator,
+) -> LowRank:
+    rank, goal = request.rank, request.error
+    with own_threads():
+        if choice is None and rank is None and goal is None:
+            from rankfold._approximate.sketch import choose_by_sketch
+
+            choice = choose_by_sketch(A, kind, rng)
+            if choice.rank and not choice.equalised and A.shape[1] > WIDEST:
+                # A sketch can merge components, so an exact rank is counted on A itself.
+                choice, goal = None, 100 * float(np.finfo(kind).eps)
+        rank = choice.rank if choice else rank
+        found, converged = Search(A, rank, goal or 0, through_gram, monitor, rng).run()
+    left, s, right = found.U, found.s, found.V
+    beyond = math.sqrt(found.remainder)
+    if goal:
+        choice = rank_for_error(s * A.scale, beyond * A.scale, goal)
+        rank = choice.rank
+    error = math.hypot(beyond, *s[rank:]) / (math.hypot(beyond, *s) or 1.0)
+    left, right = (right, left) if A.transposed else (left, right)
+    U, Vt = np.ascontiguousarray(left[:, :rank], kind), np.ascontiguousarray(right.T[:rank], kind)
+    fix_signs(U, Vt)
+    s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
+    run = monitor.finish(converged)
+    return LowRank(U, s, Vt, center, error, Labels(), run, choice, found.estimated)

@@ -1,0 +1,86 @@
+"""A matrix as the iterative routes see it: tall, centred, of moderate size, known by products."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from rankfold._approximate.thin import project_off
+
+# Random vectors behind an estimated norm, which is then good to a tenth or better.
+PROBES = 64
+
+
+class Operator(ABC):
+    """A = X / scale − center, transposed if X is wide, and never formed.
+
+    `total` is ‖A‖². `offset` is the same for what centring took off, which sets the rounding.
+    `mean` is the part of the centre that `_times` has not taken off.
+    """
+
+    total: float
+    offset = 0.0
+    scale = 1.0
+    mean: np.ndarray | None = None
+    total_is_estimate = False
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.transposed = shape[0] < shape[1]
+        self.shape = max(shape), min(shape)
+        self.center = np.zeros(shape[1])
+
+    @abstractmethod
+    def _times(self, V: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _transposed_times(self, U: np.ndarray) -> np.ndarray: ...
+
+    def times(self, V: np.ndarray) -> np.ndarray:
+        """A V, in float64."""
+        if self.mean is None:
+            return self._times(V)
+        if self.transposed:
+            return self._times(V - V.mean(axis=0))
+        product = self._times(V)
+        product -= self.mean @ V
+        return product
+
+    def transposed_times(self, U: np.ndarray) -> np.ndarray:
+        """AᵀU, in float64."""
+        if self.mean is None:
+            return self._transposed_times(U)
+        if not self.transposed:
+            return self._transposed_times(U - U.mean(axis=0))
+        product = self._transposed_times(U)
+        return product - product.mean(axis=0)
+
+    def normal(self, V: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """Aᵀ(I − UUᵀ)A V, for the left vectors U `found` so far."""
+        product = self.times(V)
+        # Twice, because what is taken off can dwarf what is left.
+        for _ in range(2 if found.size else 0):
+            project_off(product, found)
+        return self.transposed_times(product)
+
+    def remainder(
+        self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator
+    ) -> tuple[float, bool]:
+        """‖A − U diag(s) Vᵀ‖² for Ritz triplets, and whether that is an estimate."""
+        left = self.total - s @ s
+        if self.total_is_estimate or left < 1e-10 * self.total:
+            return self._measure_remainder(U, s, V, rng)
+        return left, False
+
+    def _measure_remainder(
+        self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator
+    ) -> tuple[float, bool]:
+        probes = rng.standard_normal((len(V), PROBES))
+        project_off(probes, V)
+        return float(np.linalg.norm(self.times(probes)) ** 2 / PROBES), True
+
+
+class Stored(Operator):
+    """An operator whose cells are at hand, so that it can also be applied in float32."""
+
+    @abstractmethod
+    def quick_normal(self, V: np.ndarray) -> np.ndarray:
+        """AᵀA V, in float32."""

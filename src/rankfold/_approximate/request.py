@@ -1,0 +1,33 @@
+"""The settings of one call of `svd`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rankfold._core.errors import InputError
+from rankfold._core.settings import check_count, check_number
+
+
+@dataclass
+class Request:
+    rank: int | None
+    error: float | None
+    center: bool
+    tol: float
+    rng: Any
+    max_iter: int | None
+    time_limit: float | None
+    progress: bool | None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuse a bad setting, whether or not the route for this shape would use it."""
+        if self.rank is not None and self.error is not None:
+            raise InputError("Give either rank or error, not both.")
+        if self.rank is not None:
+            self.rank = check_count("rank", self.rank, 1, min(shape))
+        if self.error is not None:
+            self.error = check_number("error", self.error, 0, 1)
+        if self.max_iter is not None:
+            check_count("max_iter", self.max_iter)
+        if self.time_limit is not None:
+            check_number("time_limit", self.time_limit, ends="(]")
+        self.tol = check_number("tol", self.tol, 0, 1)

@@ -1,0 +1,142 @@
+"""A SciPy sparse matrix as an operator. An absent cell is a zero."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from rankfold._approximate.operator import Stored
+from rankfold._approximate.sparse_kernels import LANES, gather, scatter
+from rankfold._core.errors import InputError
+from rankfold._engine.linalg import binary_scale
+from rankfold._engine.threads import run
+
+
+def check_sparse(X: Any) -> csr_array:
+    """Return X as float64 CSR with each cell once. It may share X's memory: never write to it."""
+    matrix = csr_array(X, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not np.isfinite(matrix.data).all():
+        cell = np.isfinite(matrix.data).argmin()
+        row = np.searchsorted(matrix.indptr, cell, side="right") - 1
+        raise InputError(
+            f"The cell at row {row}, column {matrix.indices[cell]} is "
+            f"{'missing' if np.isnan(matrix.data[cell]) else 'infinite'}. A sparse matrix needs "
+            "finite values here; if its absent cells are unknown, use rankfold.complete."
+        )
+    return matrix
+
+
+class Sparse(Stored):
+    def __init__(self, X: Any, center: bool) -> None:
+        super().__init__(X.shape)
+        matrix = check_sparse(X)
+        self.scale = binary_scale(max(matrix.data.max(initial=0), -matrix.data.min(initial=0)))
+        matrix = csr_array((matrix.data / self.scale, matrix.indices, matrix.indptr), X.shape)
+        if center:
+            self._find_center(matrix)
+        else:
+            self.total = float(matrix.data @ matrix.data)
+        self._rows = matrix.T.tocsr() if self.transposed else matrix
+        self._single = self._rows.data.astype(np.float32)
+        self._chunks = _share_rows(self._rows)
+
+    def _find_center(self, matrix: csr_array) -> None:
+        rows, width = matrix.shape
+        self.mean = matrix.T @ np.ones(rows) / rows
+        self.center, self.offset = self.mean, rows * (self.mean @ self.mean)
+        self.total = matrix.data @ matrix.data - self.offset
+        if self.offset > self.total:
+            # Only a column with no absent cell can have a huge mean, and it can lose it for free.
+            full = np.bincount(matrix.indices, minlength=width) == rows
+            matrix.data -= (self.mean * full)[matrix.indices]
+            self.mean = matrix.T @ np.ones(rows) / rows
+            self.total = max(matrix.data @ matrix.data - rows * (self.mean @ self.mean), 0.0)
+
+    def _times(self, V: np.ndarray) -> np.ndarray:
+        out = np.empty((self.shape[0], V.shape[1]))
+        panels = [(lanes, _panel(V[:, lanes])) for lanes in _lanes(V)]
+
+        def multiply(index: int) -> None:
+            rows = self._chunks[index]
+            for lanes, panel in panels:
+                part = out[rows, lanes]
+                part[...] = self._gather(rows, self._rows.data, panel)[:, : part.shape[1]]
+
+        run(multiply, len(self._chunks))
+        return out
+
+    def _transposed_times(self, U: np.ndarray) -> np.ndarray:
+        def multiply(part: np.ndarray) -> np.ndarray:
+            return self._scatter(self._rows.data, lambda rows: _panel(part[rows]))
+
+        return _by_panel(multiply, U)
+
+    def quick_normal(self, V: np.ndarray) -> np.ndarray:
+        def multiply(part: np.ndarray) -> np.ndarray:
+            panel = _panel(part)
+            return self._scatter(self._single, lambda rows: self._gather(rows, self._single, panel))
+
+        if self.mean is None:
+            return _by_panel(multiply, V)
+        # Centring on the short side spares a pass over the long one.
+        if self.transposed:
+            product = _by_panel(multiply, V - V.mean(axis=0))
+            return product - product.mean(axis=0)
+        mean, product = self.mean.astype(np.float32), _by_panel(multiply, V)
+        product -= np.outer(mean, self.shape[0] * (mean @ V))
+        return product
+
+    def _gather(self, rows: slice, values: np.ndarray, panel: np.ndarray) -> np.ndarray:
+        out = _zeros(rows.stop - rows.start, values.dtype)
+        gather(self._starts(rows), self._rows.indices, values, panel, out)
+        return out
+
+    def _scatter(self, values: np.ndarray, panel: Callable[[slice], np.ndarray]) -> np.ndarray:
+        parts = {}
+
+        def multiply(index: int) -> None:
+            rows, parts[index] = self._chunks[index], _zeros(self.shape[1], values.dtype)
+            scatter(self._starts(rows), self._rows.indices, values, panel(rows), parts[index])
+
+        run(multiply, len(self._chunks))
+        for index in range(1, len(parts)):
+            parts[0] += parts[index]
+        return parts[0]
+
+    def _starts(self, rows: slice) -> np.ndarray:
+        return self._rows.indptr[rows.start : rows.stop + 1]
+
+
+def _share_rows(matrix: csr_array) -> list[slice]:
+    """Cut the rows into runs of equal work, few enough that adding their products costs little."""
+    count = min(2 * (matrix.nnz // (48 * matrix.shape[1] + 2**15)), 16) or 1 + (matrix.nnz > 2**16)
+    work = matrix.indptr + 4 * np.arange(len(matrix.indptr))
+    ends = np.searchsorted(work, np.linspace(0, work[-1], count + 1))
+    return [slice(*pair) for pair in pairwise(ends.tolist())]
+
+
+def _lanes(V: np.ndarray) -> list[slice]:
+    return [slice(first, first + LANES) for first in range(0, V.shape[1], LANES)]
+
+
+def _by_panel(multiply: Callable[[np.ndarray], np.ndarray], V: np.ndarray) -> np.ndarray:
+    products = [multiply(V[:, lanes]) for lanes in _lanes(V)]
+    return (products[0] if len(products) == 1 else np.hstack(products))[:, : V.shape[1]]
+
+
+def _panel(columns: np.ndarray) -> np.ndarray:
+    panel = _zeros(len(columns), columns.dtype)
+    panel[:, : columns.shape[1]] = columns
+    return panel
+
+
+def _zeros(rows: int, kind: np.dtype) -> np.ndarray:
+    """An empty panel whose rows start on cache lines, so that each costs the fewest loads."""
+    cells = np.zeros((rows + 1) * LANES, kind)
+    first = -cells.ctypes.data % 64 // cells.itemsize
+    return cells[first : first + rows * LANES].reshape(rows, LANES)
