@@ -1,0 +1,59 @@
+"""Noise levels: the least that data can show, and how they vary between rows and columns."""
+
+import numpy as np
+
+from rankfold._pursuit.findings.row_fit import SCALE_VARIANCE, robust_scales
+from rankfold._pursuit.preprocessing import column_deviations, column_quantiles
+
+
+def precision(X: np.ndarray) -> np.ndarray:
+    """For each column, a size under which an error may come from rounding or from the solver."""
+    medians = column_quantiles(X, 0.5).astype(float)
+    deviations = column_deviations(X, medians).astype(float)
+    sizes = np.abs(medians) + 2 * deviations
+    least = 1e-6 * np.where(deviations > 0, deviations, sizes) + 4 * np.finfo(X.dtype).eps * sizes
+    return np.where(least > 0, least, least[least > 0].min(initial=least.max() or 1e-6))
+
+
+def resolution(X: np.ndarray) -> np.ndarray:
+    """Half the step of each column that lies on a grid, as counts do; 0 for the others.
+
+    Most cells of such a column may tie, and yet a cell one step from the rest is no outlier.
+    """
+    steps = np.diff(np.sort(X, axis=0), axis=0)
+    moves = steps > 0
+    distinct, tied = moves.sum(axis=0) + 1, (steps == 0).sum(axis=0)
+    whole = (np.rint(steps) == steps).all(axis=0, where=moves) & (distinct > 1)
+    smallest = steps.min(axis=0, where=moves, initial=np.inf)
+    # Among a few values, the smallest step may itself be an outlier.
+    return np.where((distinct >= 8) & (tied >= distinct), smallest, whole) / 2
+
+
+def row_levels(errors: np.ndarray) -> np.ndarray:
+    """The robust deviation of each row of errors that are of the order of 1."""
+    levels = np.empty(len(errors))
+    robust_scales(np.ascontiguousarray(errors), levels)
+    return levels
+
+
+def log_spread(levels: np.ndarray) -> tuple[float, float]:
+    """The median and the robust deviation of the logarithms of some levels."""
+    logs = np.log(np.maximum(levels, 1e-300))[:, np.newaxis]
+    middle = column_quantiles(logs, 0.5)
+    return float(middle[0]), 1.4826 * float(column_quantiles(np.abs(logs - middle), 0.5)[0])
+
+
+def true_spread(levels: np.ndarray, freedom: np.ndarray) -> float:
+    """The variance of the logarithms of measured levels, less what measuring them adds."""
+    sampling = SCALE_VARIANCE / max(float(np.median(freedom)), 1)
+    return max(log_spread(levels)[1] ** 2 - sampling, 0.05**2)
+
+
+def moderate(levels: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Draw measured levels towards their median, as far as their differences may be chance."""
+    sampling = SCALE_VARIANCE / np.maximum(freedom, 0.5)
+    pull = (log_spread(levels)[0] - np.log(levels)) * sampling
+    pull /= sampling + true_spread(levels, freedom)
+    # One odd column among like ones must keep its own level.
+    limit = 2 * np.sqrt(sampling)
+    return levels * np.exp(np.clip(pull, -limit, limit))

@@ -1,0 +1,67 @@
+"""The score above which cells are flagged, at a stated false-discovery rate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._engine.blocks import sum_blocks
+
+_STEP, _BINS = 1 / 16, 1024
+# The null is fitted to the scores under four deviations, where few are outliers.
+_FITTED_BINS = 64
+# Tails heavier than the last of these cannot be told from a sparse part, which is what they are.
+_TAILS = np.array([np.inf, 60, 30, 20, 14, 10])
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """Cells whose |score| reaches `score` are flagged, at a false-discovery `rate`.
+
+    Scores of mere noise are taken to be `width` times Student's t with `tails` degrees of freedom.
+    """
+
+    score: float
+    rate: float
+    tails: float
+    width: float
+
+    @property
+    def at_heaviest(self) -> bool:
+        return bool(self.tails == _TAILS[-1])
+
+
+def find_threshold(scores: np.ndarray, rate: float) -> Threshold:
+    """Fit the null to the bulk of the scores, and apply Benjamini and Hochberg's rule."""
+    from scipy.special import stdtr
+
+    counts = sum_blocks(_histogram, [scores])
+    tails, width = _fit_null(counts[:_FITTED_BINS])
+    edges = _STEP * np.arange(_BINS + 1)
+    expected = 2 * stdtr(tails, -edges / width) * counts.sum()
+    # Counting at least one lets a new row be judged where no fitted cell was flagged.
+    passes = expected <= rate * np.maximum(np.cumsum(counts[::-1])[::-1], 1)
+    passes[-1] = True
+    return Threshold(float(edges[passes.argmax()]), rate, tails, width)
+
+
+def _histogram(scores: np.ndarray) -> np.ndarray:
+    bins = np.minimum(np.abs(scores) / _STEP, _BINS)
+    return np.bincount(np.fmin(bins, _BINS + 1).astype(np.intp).ravel(), minlength=_BINS + 2)[:-1]
+
+
+def _fit_null(counts: np.ndarray) -> tuple[float, float]:
+    """The likeliest t distribution, beside a flat share of outliers. It is never below N(0, 1)."""
+    middles = _STEP * (np.arange(len(counts)) + 0.5)
+    widths, flat = np.linspace(0.8, 1.3, 21), np.array([0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08])
+    freedom = np.minimum(_TAILS, 1e6)[:, np.newaxis, np.newaxis]
+    density = (1 + (middles / widths[:, np.newaxis]) ** 2 / freedom) ** (-(freedom + 1) / 2)
+    density /= density.sum(axis=-1, keepdims=True)
+    likelihood = np.max(
+        [np.log((1 - p) * density + p / len(counts)) @ counts for p in flat], axis=0
+    )
+    # The Gaussian stands unless the scores clearly refute it.
+    likelihood[0] += 3
+    tail, width = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    return float(_TAILS[tail]), max(float(widths[width]), 1.0)
