@@ -35,6 +35,14 @@ class Ellipsoid:
         root = np.sqrt(self.variances)[:, np.newaxis] * self.axes * self.units.scales
         return root.T @ root + np.diag(self.ridge * self.units.scales**2)
 
+    def precision(self) -> np.ndarray:
+        """The inverse of the covariance; on an exact fit, its inverse within the plane."""
+        totals = self.variances + self.ridge
+        elsewhere = 1 / self.ridge if self.ridge else 0.0
+        weights = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0) - elsewhere
+        axes = self.axes / self.units.scales
+        return (axes.T * weights) @ axes + np.diag(elsewhere / self.units.scales**2)
+
     def log_det(self) -> float:
         """Of the covariance that distances use, in the input's units."""
         spare = len(self.mean) - len(self.axes)

@@ -38,7 +38,7 @@ def reweight(support: Subset, dimension: int, resolution: float) -> Reweighted:
     factor = consistency(p, max(LEVEL, h / n))
     kept, allowance = support, consistency(p, h / n) * selection_allowance(n, p, h)
     for last in _rounds():
-        inside, apart = _squared_distances(kept, resolution)
+        inside, apart = _squared_distances(kept, resolution / factor)
         members = support.members | (apart <= allowance * new_row_limit(kept.size, p))
         if kept is not support and (last or _settled(kept, members)):
             break
@@ -73,8 +73,14 @@ def consistency(p: int, share: float) -> float:
 
 
 def selection_allowance(n: int, p: int, h: int) -> float:
-    """How much further other rows seem from h rows that were *chosen* to be thin."""
-    return 1.0
+    """How much further other rows seem from h rows that were *chosen* to be thin.
+
+    A factor on the LEVEL quantile of squared distances. Its form and two constants were fitted
+    to this search on normal data, for p from 1 to 40 and n from 2p to 150p.
+    """
+    freedom = max(h - p, 1)
+    choice = min((n - h) / freedom, 1)
+    return math.exp(24 * (1 - 1 / p) * choice / (freedom + 6))
 
 
 def new_row_limit(m: int, p: int) -> float:

@@ -128,7 +128,7 @@ def _fit(
 
 
 def _within_span(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Rotate lifted rows into their own span, if that is smaller. Also return its basis, as rows."""
+    """Rotate lifted rows into their own span, if that is smaller, and return its basis too."""
     if len(Z) >= Z.shape[1] - 1:
         return Z, None
     # Unlike an SVD, QR keeps the digits of every row when one of them is wild.
