@@ -15,6 +15,8 @@ from rankfold._engine.threads import run
 # A task of fewer cells than this costs more to hand to a thread than to do.
 _TASK_CELLS = 2**14
 _MOST_TASKS = 32
+# A line costs about as much as this many of its cells.
+_LINE_CELLS = 16
 # Each part of a sort keeps a counter for every line.
 _MOST_SORTERS = 4
 
@@ -60,28 +62,32 @@ class Lines:
 
     def each_span(self, task: Callable[[np.ndarray, slice], object]) -> None:
         """Call `task(starts, span)` in parallel, on spans of lines that hold about equal work."""
+        if len(self.values) + _LINE_CELLS * len(self) < 2 * _TASK_CELLS:
+            task(self.starts, slice(None))
+            return
         spans = self._spans
-        if len(spans) == 1:
-            task(self.starts, spans[0])
-        else:
-            run(
-                lambda i: task(self.starts[spans[i].start : spans[i].stop + 1], spans[i]),
-                len(spans),
-            )
+        run(lambda i: task(self.starts[spans[i].start : spans[i].stop + 1], spans[i]), len(spans))
 
-    def times(self, X: np.ndarray, *, pattern: bool = False) -> np.ndarray:
-        """Multiply X by the sparse matrix of the values, or of ones in their place."""
+    def sums(self, X: np.ndarray) -> np.ndarray:
+        """For each line, add up the rows of X that it crosses."""
+        out = np.zeros((len(self), X.shape[1]), X.dtype)
+        self.each_span(lambda starts, span: _sum(starts, self.others, self.values, X, out[span]))
+        return out
+
+    def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """Multiply X by the sparse matrix of what A @ B.T leaves of the values."""
         X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
         self.each_span(
-            lambda starts, span: _multiply(starts, self.others, self.values, pattern, X, out[span])
+            lambda starts, span: _multiply(
+                starts, self.others, self.values, A[span], B, X, out[span]
+            )
         )
         return out
 
     @cached_property
     def _spans(self) -> list[slice]:
-        # A line costs about as much as sixteen of its cells.
-        work = self.starts + 16 * np.arange(len(self.starts))
-        count = int(np.clip(work[-1] // (4 * _TASK_CELLS) * 2, 1, _MOST_TASKS))
+        work = self.starts + _LINE_CELLS * np.arange(len(self.starts))
+        count = min(2 * (1 + work[-1] // (8 * _TASK_CELLS)), _MOST_TASKS)
         cuts = np.unique(work.searchsorted(np.linspace(0, work[-1], count + 1)))
         return [slice(*ends) for ends in pairwise(cuts)]
 
@@ -109,17 +115,32 @@ def _place(
 
 
 @kernel
+def _sum(
+    starts: np.ndarray, others: np.ndarray, values: np.ndarray, X: np.ndarray, out: np.ndarray
+) -> None:
+    for line in range(len(out)):
+        for cell in range(starts[line], starts[line + 1]):
+            if not np.isnan(values[cell]):
+                other = np.uint32(others[cell])
+                for d in range(X.shape[1]):
+                    out[line, d] += X[other, d]
+
+
+@kernel
 def _multiply(
     starts: np.ndarray,
     others: np.ndarray,
     values: np.ndarray,
-    pattern: bool,
+    A: np.ndarray,
+    B: np.ndarray,
     X: np.ndarray,
     out: np.ndarray,
 ) -> None:
     for line in range(len(out)):
         for cell in range(starts[line], starts[line + 1]):
-            if not np.isnan(values[cell]):
-                other, weight = others[cell], X.dtype.type(1 if pattern else values[cell])
+            other, residual = np.uint32(others[cell]), values[cell]
+            if not np.isnan(residual):
+                for d in range(A.shape[1]):
+                    residual -= A[line, d] * B[other, d]
                 for d in range(X.shape[1]):
-                    out[line, d] += weight * X[other, d]
+                    out[line, d] += residual * X[other, d]

@@ -30,9 +30,9 @@ def solve_lines(
     *,
     invert: bool,
 ) -> Solved:
-    """For each line, with values x and the rows [V, c] of `regressors` that it crosses, minimise
+    """For each line, with values x and the rows [V, c, w] of `regressors` that it crosses, minimise
 
-        ‖x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
+        ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
 
     The middle term is what doubt about V adds to the expected error, and counts as error.
     The inverse is left at zero unless `invert`.
@@ -79,10 +79,10 @@ def _solve(
                 filled = 0
                 while cell < stop and filled < len(gathered):
                     if not np.isnan(values[cell]):
-                        other = others[cell]
+                        other = np.uint32(others[cell])
                         for d in range(k):
                             gathered[filled, d] = regressors[other, d]
-                        gathered[filled, k] = values[cell]
+                        gathered[filled, k] = values[cell] * regressors[other, k + 1]
                         doubt += regressors[other, k]
                         filled += 1
                     cell += 1

@@ -1,0 +1,111 @@
+"""Variational Bayesian matrix factorisation, which learns its rank, its priors and the noise.
+
+A cell is u·v plus Gaussian noise whose precision is a row's weight times a column's. Offsets need
+no terms of their own: a factor whose prior has a centre and no spread is one, and can vanish.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rankfold._completion.factor_model import FactorModel, RowRidge
+from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation
+from rankfold._completion.pattern import PatternPrior, pattern_matters
+from rankfold._completion.side import Side, balance
+
+# With the kernel's column of values, 15 factors fill whole vector registers.
+_FIRST_WIDTH = 15
+_LARGEST_RANK = 255
+# New factors get a few sweeps at a fraction of the noise, with no doubt and no pruning. Without
+# that, thin data settles on too low a rank and calls the rest noise.
+_GRACE_SWEEPS = 2
+_GRACE_NOISE = 0.1
+_PRUNE = 0.02
+
+
+class BayesianFit(Factorisation):
+    """Call `start`, then `sweep` until it settles."""
+
+    def start(self, rank: int | None, pattern: bool) -> BayesianFit:
+        """Begin with the mean as one factor, and the residual's leading directions as the rest."""
+        self.rank, self._test_pattern = rank, pattern
+        self._most = rank or min(*self.shape, _LARGEST_RANK)
+        values = self.rows.lines.values
+        sample = values[:: 1 + len(values) // 2**16]
+        mean = float(np.nanmean(sample))
+        self.noise = self._estimate = max(float(np.nanvar(sample)), NOISE_FLOOR)
+        share = self.noise / 4
+        self.rows.widen(np.full((self.shape[0] + 1, 1), mean, values.dtype), mean, share)
+        ones = np.ones((self.shape[1] + 1, 1), values.dtype)
+        self.columns.widen(ones, 1, share / max(mean**2, share))
+        self._widen(min(rank + 4 if rank else _FIRST_WIDTH, min(self.shape) + 1) - 1)
+        return self
+
+    def sweep(self) -> float:
+        rows, columns, before = self.rows, self.columns, self.noise
+        if self._grace:
+            self._grace -= 1
+            rows.solve(columns, self.noise)
+            columns.solve(rows, self.noise)
+            balance(rows, columns, NOISE_FLOOR, self.width)
+            return max(self._movement(), 1.0)
+        self._update(rows, columns)
+        self._estimate = self._update(columns, rows)
+        self._test_pattern = False
+        self.noise = max(self._estimate, NOISE_FLOOR)
+        self._choose_width()
+        return max(self._movement(), 4 * abs(math.log(self.noise / before)))
+
+    def reopen(self) -> bool:
+        """Offer spare factors again if the noise fell far after the last were pruned."""
+        if self.width >= self._most or not NOISE_FLOOR < self.noise < self._noise_with_spares / 2:
+            return False
+        self._widen(min(4, min(self.shape) - self.width))
+        return True
+
+    def model(self) -> FactorModel:
+        prior, columns = self.rows.prior, self.columns
+        effect = prior.effect(self.rows.counts) if isinstance(prior, PatternPrior) else None
+        new_row = RowRidge(
+            columns.regressors(),
+            columns.blur,
+            prior.center[-1].copy(),
+            self.noise / prior.spread,
+            0.0,
+            effect,
+        )
+        return self._model(new_row, self._estimate, self.rank or self.width)
+
+    @property
+    def width(self) -> int:
+        return self.rows.mean.shape[1]
+
+    def _update(self, side: Side, other: Side) -> float:
+        error = side.solve(other, self.noise)
+        if self._test_pattern and pattern_matters(side.gradient(), side.counts, other.lines):
+            side.prior = PatternPrior(side.prior, side.lines, other.lines, self.rng)
+        return side.learn(other, self.noise, error)
+
+    def _choose_width(self) -> None:
+        """Prune the factors that have died, or double them if all stand clear of the noise."""
+        (m, n), width = self.shape, self.width
+        # The size per cell of the largest factor that pure noise would give.
+        edge = math.sqrt(self.noise / self.cell_count) * (math.sqrt(m) + math.sqrt(n))
+        sizes = balance(self.rows, self.columns, edge * math.sqrt(_PRUNE / 4), self._most)
+        if len(sizes) < width:
+            self._noise_with_spares, self._full = self.noise, False
+        elif self._full and width < self._most and sizes[-1] > edge:
+            if width * (m + n - width) < self.cell_count:
+                self._widen(min(width + 1, self._most - width))
+
+    def _widen(self, count: int) -> None:
+        V = self._residual_directions(count)
+        self.rows.widen(np.zeros((self.shape[0] + 1, count), V.dtype), 0, self.noise / count)
+        self.columns.widen(V, 0, 1)
+        self._noise_with_spares, self._full = self.noise, True
+        self.noise = max(_GRACE_NOISE * self.noise, NOISE_FLOOR)
+        self._grace = _GRACE_SWEEPS
+        for side in self.rows, self.columns:
+            side.doubt = np.zeros_like(side.doubt)

@@ -1,0 +1,102 @@
+"""What the two ways of fitting factors share: the scaled cells, the start, and the result."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from rankfold._completion.factor_model import FactorModel, Posterior, RowRidge
+from rankfold._completion.model import Cells
+from rankfold._completion.side import Side
+from rankfold._core.settings import check_memory
+
+# The noise variance is held above this share of the mean square, which keeps every ridge solvable.
+NOISE_FLOOR = 1e-12
+_WATCHED_CELLS = 1024
+_POWER_STEPS = 2
+
+
+class Factorisation(ABC):
+    """Two sides fitted in turn to (values − offset) / scale, whose mean square is about 1."""
+
+    def __init__(
+        self,
+        cells: Cells,
+        held_out: np.ndarray,
+        units: tuple[float, float],
+        dtype: type[np.floating],
+        rng: np.random.Generator,
+    ) -> None:
+        self.offset, self.scale = units
+        self.rng, self.shape, self.cell_count = rng, cells.shape, len(cells.values)
+        values = np.empty(self.cell_count, dtype)
+        centred = cells.values - self.offset if self.offset else cells.values
+        np.divide(centred, self.scale, out=values, casting="same_kind")
+        self._hidden = Cells(
+            cells.rows[held_out], cells.columns[held_out], values[held_out], self.shape
+        )
+        values[held_out] = np.nan
+        self.rows = Side(cells.rows, cells.columns, values, self.shape[0])
+        self.columns = Side(cells.columns, cells.rows, values, self.shape[1])
+        np.subtract.at(self.rows.counts, self._hidden.rows, 1)
+        np.subtract.at(self.columns.counts, self._hidden.columns, 1)
+        picks = rng.integers(self.cell_count, size=_WATCHED_CELLS)
+        self._watched = cells.rows[picks], cells.columns[picks]
+        self._predictions = np.zeros(_WATCHED_CELLS, dtype)
+        self.noise = 1.0
+
+    @abstractmethod
+    def sweep(self) -> float:
+        """Update both sides. Return how far the fit still moves, in units of the noise."""
+
+    @abstractmethod
+    def model(self) -> FactorModel:
+        """The fit as it stands."""
+
+    def reopen(self) -> bool:
+        """Called on a settled fit: make any change that is worth more sweeps, and say if so."""
+        return False
+
+    def reveal(self) -> None:
+        """Put the held-out cells back."""
+        hidden = self._hidden
+        self.rows.reveal(hidden.rows, hidden.values)
+        self.columns.reveal(hidden.columns, hidden.values)
+
+    def _movement(self) -> float:
+        """The root mean square change in the predictions since the last call, over the noise."""
+        rows, columns = self._watched
+        before = self._predictions
+        self._predictions = np.vecdot(self.rows.mean[rows], self.columns.mean[columns])
+        change = self._predictions - before
+        return float(np.sqrt(change @ change / len(change) / self.noise))
+
+    def _residual_directions(self, count: int) -> np.ndarray:
+        """Column factors of unit mean square that span the largest part of the residual."""
+        rows, columns = self.rows, self.columns
+        check_memory(
+            100.0 * sum(self.shape) * (rows.mean.shape[1] + count),
+            f"Fitting {rows.mean.shape[1] + count} factors to {self.shape[0]:,} rows and "
+            f"{self.shape[1]:,} columns",
+            "Ask for a lower rank, or leave out the empty rows and columns.",
+        )
+        # Without these weights the busiest lines would make the leading directions.
+        row_weight, column_weight = (
+            1 / (side.counts + side.counts.mean() / 2)[:, np.newaxis] for side in (rows, columns)
+        )
+        root = np.sqrt(column_weight)
+        V = root * self.rng.standard_normal((len(root), count), root.dtype)
+        for _ in range(_POWER_STEPS):
+            U = row_weight * rows.lines.residual_times(rows.mean, columns.mean, V)
+            V = root * columns.lines.residual_times(columns.mean, rows.mean, U)
+            V = root * np.linalg.qr(V)[0]
+        return V / np.sqrt(columns.counts @ V**2 / self.cell_count + NOISE_FLOOR * root.min() ** 2)
+
+    def _model(self, new_row: RowRidge, noise: float, rank: int) -> FactorModel:
+        rows, columns = (
+            Posterior(side.mean, side.variance, side.weight) for side in (self.rows, self.columns)
+        )
+        return FactorModel(
+            rows, columns, new_row, self.offset, self.scale, self.scale * noise**0.5, rank
+        )

@@ -1,0 +1,119 @@
+"""One side of a factorisation, the rows or the columns, while it is being fitted."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rankfold._completion.lines import Lines
+from rankfold._completion.prior import Prior, totals
+from rankfold._completion.ridge import solve_lines
+
+
+class Side:
+    """Each line's factors, as a mean and a variance, and the precision of its noise.
+
+    One line more than asked is kept, with no cells: it stands for any newcomer. The other side
+    sees a line's covariance only as `doubt[line] * diag(blur)`. That is scaled to be right at the
+    line's own cells, so it vanishes with the noise even where the line is not pinned down.
+    """
+
+    def __init__(self, keys: np.ndarray, others: np.ndarray, values: np.ndarray, length: int):
+        dtype = values.dtype
+        self.lines = Lines.group(keys, others, values, length + 1)
+        self.counts = np.diff(self.lines.starts).astype(dtype)
+        self.mean = self.variance = np.zeros((length + 1, 0), dtype)
+        self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
+        self.blur = np.zeros(0, dtype)
+        self.prior = Prior(length + 1, dtype)
+
+    def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
+        """Put the hidden cells back, given in the order in which they were first passed."""
+        self.lines.values[np.isnan(self.lines.values)] = values[np.argsort(keys, kind="stable")]
+        self.counts = np.diff(self.lines.starts).astype(self.counts.dtype)
+
+    def widen(self, mean: np.ndarray, center: float, spread: float) -> None:
+        """Take on more factors."""
+        ones = np.ones(mean.shape[1], mean.dtype)
+        self.mean = np.hstack([self.mean, mean])
+        self.variance = np.hstack([self.variance, np.zeros_like(mean)])
+        self.blur = np.append(self.blur, 0 * ones)
+        self.prior.widen(center * ones, spread * ones)
+
+    def rotate(self, R: np.ndarray) -> None:
+        self.mean, self.variance, self.blur = self.mean @ R, self.variance @ R**2, self.blur @ R**2
+        self.prior.rotate(R)
+
+    def regressors(self) -> np.ndarray:
+        """This side as the ridge kernel reads it."""
+        root = np.sqrt(self.weight)[:, np.newaxis]
+        return np.hstack([root * self.mean, self.doubt[:, np.newaxis], root])
+
+    def solve(self, other: Side, noise: float) -> np.ndarray:
+        """Find the posterior given the other side, and return each line's squared error."""
+        own_noise = (noise / self.weight)[:, np.newaxis]
+        center, penalty = self.prior.center, own_noise / self.prior.spread
+        self.mean, inverse, error = solve_lines(
+            self.lines, other.regressors(), other.blur, center, penalty, invert=True
+        )
+        self.variance = inverse * own_noise
+        return np.maximum(error, 0)
+
+    def gradient(self) -> np.ndarray:
+        """Of the evidence, in the prior's centre."""
+        return (self.mean - self.prior.center) / self.prior.spread
+
+    def learn(self, other: Side, noise: float, error: np.ndarray) -> float:
+        """Learn the prior, the doubt and the weights from a solve. Return the noise variance."""
+        seen, spread = (self.counts > 0)[:, np.newaxis], self.prior.spread
+        borrowed = np.minimum(self.variance / spread, 1 - 1e-6)
+        curvature = (1 - borrowed) * seen / spread
+        center_error = self.prior.learn(self.gradient(), curvature, self.counts)
+        self.mean = np.where(seen, self.mean, self.prior.center)
+        self.variance = (
+            np.where(seen, self.variance, self.prior.spread) + borrowed**2 * center_error
+        )
+
+        # The degrees of freedom that each factor of each line takes from its cells.
+        spent = curvature * (spread + borrowed * center_error)
+        by_line, by_factor = spent @ np.ones_like(spread), totals(spent)
+        energy = (other.counts * other.weight) @ other.mean**2
+        energy += other.blur * (other.counts @ other.doubt)
+        self.doubt = noise * by_line / np.maximum(self.counts, 1)
+        self.blur = by_factor / by_factor.sum() * self.counts.sum() / energy
+
+        free = np.maximum(self.counts - by_line, 1e-3 * self.counts)
+        estimate = float(error @ self.weight / free.sum())
+        # While the errors still fall fast, or are only rounding, they do not show the noise.
+        if estimate > 0.8 * noise:
+            self.weight = _weights(error, free, self.counts)
+        return estimate
+
+
+def _weights(error: np.ndarray, free: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each line's noise precision, under a gamma prior whose strength is matched by moments."""
+    error = error * (free.sum() / error.sum())
+    chance = 2 * free.sum()
+    unevenness = (((error - free) ** 2).sum() - chance) / (free @ free + chance)
+    strength = 4 + 2 / max(unevenness, 1e-6)
+    weight = np.minimum((strength + free) / (strength + error), 100)
+    return (weight * (counts.sum() / (counts @ weight))).astype(counts.dtype)
+
+
+def balance(rows: Side, columns: Side, floor: float, most: int) -> np.ndarray:
+    """Turn both sides to the singular vectors of their product, each line weighed by its count.
+
+    That undoes the slow drift between factors that alternating solves leave. Keep `most` of the
+    singular values at most, all above `floor`, and return them: each is a size per cell.
+    """
+    roots = []
+    for side in rows, columns:
+        gram = (side.mean.T * (side.counts / side.counts.sum())) @ side.mean
+        lengths = np.sqrt(np.diag(gram), dtype=float) + 1e-150
+        jitter = 10 * len(gram) * np.finfo(gram.dtype).eps * np.eye(len(gram))
+        root = np.linalg.cholesky(gram / lengths / lengths[:, np.newaxis] + jitter)
+        roots.append(root * lengths[:, np.newaxis])
+    A, sizes, Bt = np.linalg.svd(roots[0].T @ roots[1])
+    sizes = sizes[:most][sizes[:most] > floor]
+    for side, R in (rows, roots[1] @ Bt.T), (columns, roots[0] @ A):
+        side.rotate((R[:, : len(sizes)] / np.sqrt(sizes)).astype(side.mean.dtype))
+    return sizes
