@@ -1,0 +1,46 @@
+"""Which models are worth trying on a table, and which of them the held-out cells prefer."""
+
+from __future__ import annotations
+
+from rankfold._completion.covariance_fit import row_work
+from rankfold._completion.fit import Fit, TableProblem
+from rankfold._completion.picture import looks_like_picture
+from rankfold._completion.validation import clearly_lower
+
+# Multiplications a cell in one EM step, up to which the covariance model is tried.
+_AFFORDABLE = 1500
+# With this many rows a column, a full covariance is estimated about as well as a few factors.
+_AMPLE = 10
+
+
+def choose(problem: TableProblem) -> Fit:
+    """An exact factor fit if there is one; otherwise the model with the least held-out error."""
+    table = problem.table
+    short, long = sorted(table.shape)
+    missing = 1 - len(problem.cells.values) / table.size
+    affordable = row_work(short, missing) <= _AFFORDABLE * short
+    fits = []
+    if thin := long < _AMPLE * short or missing > 0.5 or not affordable:
+        fits.append(problem.scaled_factors())
+        if fits[0].exact:
+            return fits[0]
+    if affordable:
+        fits.insert(0, problem.covariance())
+    # Errors this small may be what EM has yet to remove from a table of exactly low rank.
+    if not thin and (not fits[0].validation.cells or fits[0].validation.leaves_under(0.1)):
+        fits.append(problem.scaled_factors())
+    if looks_like_picture(table):
+        fits.append(problem.picture(1, problem.standard.scale))
+    best = fits[0]
+    for rival in fits[1:]:
+        best, loser = (rival, best) if _beats(rival, best) else (best, rival)
+        loser.monitor.finish(converged=True)
+    return best
+
+
+def _beats(rival: Fit, holder: Fit) -> bool:
+    """Compare on the first fold of held-out cells, which every model has predicted."""
+    shared = min(rival.validation.cells, holder.validation.cells)
+    if rival.exact or not shared:
+        return rival.exact
+    return clearly_lower(rival.validation.errors[:shared], holder.validation.errors[:shared])

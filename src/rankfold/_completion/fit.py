@@ -1,0 +1,150 @@
+"""Fit one named model to a table, in the units that suit it, and score it on held-out cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from rankfold._completion import covariance_fit, picture
+from rankfold._completion.factor_fit import fit_factors, new_monitor
+from rankfold._completion.model import Cells, Forecast, Model
+from rankfold._completion.units import ColumnUnits
+from rankfold._completion.validation import Validation, draw_folds, means_without
+from rankfold._core.convergence import Monitor
+
+
+@dataclass(frozen=True)
+class Request:
+    """The checked settings of one call."""
+
+    rank: int | None
+    penalty: float | None
+    max_iter: int | None
+    time_limit: float | None
+    progress: bool | None
+    rng: np.random.Generator
+    started: float = field(default_factory=perf_counter)
+
+    @property
+    def seconds(self) -> float:
+        return perf_counter() - self.started
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """The models that one call tries share its time. Each still takes one iteration."""
+        left = None if self.time_limit is None else max(self.time_limit - self.seconds, 1e-9)
+        return {"max_iter": self.max_iter, "time_limit": left, "progress": self.progress}
+
+    def monitor(self, measure: str, tolerance: float) -> Monitor:
+        limits = self.limits | {"max_iter": self.max_iter or 2000}
+        return Monitor("Completion", measure, tolerance, **limits)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A candidate. Its monitor is finished, which may warn, only once the choice is made."""
+
+    method: str
+    model: Model
+    units: ColumnUnits
+    validation: Validation
+    monitor: Monitor
+    converged: bool
+
+    @property
+    def exact(self) -> bool:
+        """Whether a factor model passes through the observed cells, and the held-out ones too."""
+        if self.method not in ("bayes", "als"):
+            return False
+        if self.validation.cells:
+            return self.validation.leaves_under(1e-4)
+        return self.model.noise < 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Observed cells, those of them that are held out, and the call's settings."""
+
+    cells: Cells
+    request: Request
+
+    @cached_property
+    def folds(self) -> list[np.ndarray]:
+        return draw_folds(len(self.cells.values), self.request.rng)
+
+    def factors(self, units: ColumnUnits | None = None, spreads: np.ndarray | None = None) -> Fit:
+        """The factor model: on a table's cells in `units`, or else on ratings as they are."""
+        cells, request, ratings = self.cells, self.request, units is None
+        if units is None:
+            units = ColumnUnits.uniform(cells.shape[1])
+        else:
+            scaled = units.to_model(cells.values, cells.columns)
+            cells = Cells(cells.rows, cells.columns, scaled, cells.shape)
+        monitor = new_monitor(**request.limits)
+        settings: dict[str, Any] = {
+            "rank": request.rank,
+            "penalty": request.penalty,
+            "pattern": ratings,
+        }
+        model, forecast, converged = fit_factors(
+            cells, self.folds[0], monitor, request.rng, **settings
+        )
+        method = "bayes" if request.penalty is None else "als"
+        validation = self.score(self.folds[0], forecast, units, spreads)
+        return Fit(method, model, units, validation, monitor, converged)
+
+    def score(
+        self,
+        held_out: np.ndarray,
+        forecast: Forecast,
+        units: ColumnUnits,
+        spreads: np.ndarray | None = None,
+    ) -> Validation:
+        baseline = means_without(self.cells, held_out)
+        return Validation.of(self.cells.take(held_out), forecast, units, baseline, spreads)
+
+
+@dataclass(frozen=True, eq=False)
+class TableProblem(Problem):
+    """The same for a dense table, whose columns may be in different units."""
+
+    table: np.ndarray
+
+    @cached_property
+    def standard(self) -> ColumnUnits:
+        return ColumnUnits.standard(self.table)
+
+    @cached_property
+    def folds(self) -> list[np.ndarray]:
+        """A constant column is predicted without error, which would flatter every score."""
+        varies = np.fmin.reduce(self.table, axis=0) < np.fmax.reduce(self.table, axis=0)
+        folds = draw_folds(len(self.cells.values), self.request.rng)
+        return [fold[varies[self.cells.columns[fold]]] for fold in folds]
+
+    def scaled_factors(self) -> Fit:
+        counts = np.bincount(self.cells.columns, minlength=self.table.shape[1])
+        return self.factors(self.standard.keeping_rank(counts), self.standard.scale)
+
+    def covariance(self) -> Fit:
+        units = self.standard
+        held_out = [(self.cells.rows[fold], self.cells.columns[fold]) for fold in self.folds]
+        monitor = self.request.monitor("held-out error", 0.0)
+        model, forecast, converged = covariance_fit.fit_covariance(
+            units.to_model(self.table), held_out, monitor, self.request.rng
+        )
+        validation = self.score(np.concatenate(self.folds), forecast, units, units.scale)
+        return Fit("covariance", model, units, validation, monitor, converged)
+
+    def picture(self, channels: int, spreads: np.ndarray | None = None) -> Fit:
+        units = ColumnUnits.shared(self.cells)
+        held_out = self.cells.rows[self.folds[0]], self.cells.columns[self.folds[0]]
+        monitor = self.request.monitor("residual", picture.TOLERANCE)
+        model, forecast, converged = picture.fit_picture(
+            units.to_model(self.table), channels, held_out, monitor
+        )
+        validation = self.score(self.folds[0], forecast, units, spreads)
+        return Fit("image", model, units, validation, monitor, converged)

@@ -1,0 +1,89 @@
+"""A mixture of Student laws over the rows of a table, and one step of EM on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._completion.conditioning import condition_rows
+from rankfold._engine.blocks import sum_blocks
+
+# Tails heavy enough that one wild row cannot bend a component, at almost no cost on Gaussian data.
+_FREEDOM = 16.0
+# The variance of a level that is left free, beside cells of variance one.
+_FREE_LEVEL = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The weight, the centre and the inverse scale matrix of each component."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    precisions: np.ndarray
+
+    @classmethod
+    def standard(cls, width: int) -> Mixture:
+        return cls(np.ones(1), np.zeros((1, width)), np.eye(width)[np.newaxis])
+
+    def condition(self, X: np.ndarray, learn: bool = False) -> tuple[np.ndarray, ...]:
+        """Return X filled, the variance of each fill, and with `learn` the moments for `refit`."""
+        filled, variances = np.empty(X.shape), np.empty(X.shape)
+        log_heights = np.log(self.weights)
+        if len(log_heights) > 1:
+            log_heights += np.linalg.slogdet(self.precisions)[1] / 2
+        operands = self, log_heights, learn
+        return filled, variances, sum_blocks(_condition, [X, filled, variances], *operands)
+
+    def refit(self, moments: np.ndarray, shrinkage: float, free_level: bool) -> Mixture:
+        """The M-step, with `shrinkage` pseudo-rows whose columns are unrelated.
+
+        Each component also gets one pseudo-row a column from the covariance pooled over all.
+        With `free_level`, a number added to a whole row says nothing about the row.
+        """
+        count, p = self.means.shape
+        masses = moments[:, p, p, np.newaxis] + 1e-9
+        shifts = moments[:, p, :p] / masses
+        scatters = moments[:, :p, :p] - moments[:, :p, p, np.newaxis] * shifts[:, np.newaxis]
+        if free_level:
+            scatters -= scatters.mean(axis=1, keepdims=True)
+            scatters -= scatters.mean(axis=2, keepdims=True)
+        # Columns that the others explain well get less, so that exact relations survive.
+        unexplained = self.weights @ (1 / self.precisions.diagonal(axis1=1, axis2=2))
+        diagonal = shrinkage * (unexplained * (p / unexplained.sum()) + 1e-3) + 1e-10 * masses.sum()
+        scatters += np.diag(diagonal / count)
+        masses += shrinkage / count
+        if count > 1:
+            scatters += scatters.sum(axis=0) * (p / masses.sum())
+            masses += p
+        precisions = np.linalg.inv(scatters / masses[:, np.newaxis] + free_level * _FREE_LEVEL)
+        rows = moments[:, p + 1, 0] + 1
+        return Mixture(rows / rows.sum(), self.means + shifts, (precisions + precisions.mT) / 2)
+
+    def split(self, free_level: bool) -> Mixture:
+        """Cut each component in two across its longest axis, keeping its mean and covariance."""
+        covariances = np.linalg.inv(self.precisions)
+        lengths, axes = np.linalg.eigh(covariances - free_level * _FREE_LEVEL)
+        step = axes[:, :, -1] * np.sqrt(lengths[:, -1:] / 2)
+        precisions = np.linalg.inv(covariances - step[:, :, np.newaxis] * step[:, np.newaxis])
+        return Mixture(
+            np.tile(self.weights / 2, 2),
+            np.concatenate([self.means + step, self.means - step]),
+            np.tile((precisions + precisions.mT) / 2, (2, 1, 1)),
+        )
+
+
+def _condition(
+    X: np.ndarray,
+    filled: np.ndarray,
+    variances: np.ndarray,
+    mixture: Mixture,
+    log_heights: np.ndarray,
+    learn: bool,
+) -> np.ndarray:
+    count, p = mixture.means.shape
+    moments = np.zeros((count if learn else 0, p + 2, p + 1))
+    laws = mixture.means, mixture.precisions, log_heights, _FREEDOM
+    condition_rows(X, *laws, filled, variances, moments)
+    return moments

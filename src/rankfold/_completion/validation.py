@@ -1,0 +1,159 @@
+"""Cells that a model was not shown: how to pick them, and what its errors there say."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from rankfold._completion.model import Cells, Forecast
+from rankfold._completion.units import ColumnUnits
+
+_FEWEST_CELLS = 20
+_MOST_HELD_OUT = 5000
+# With this many scores, the coverage of a 90% interval is known to about one point.
+_ENOUGH_HELD_OUT = 900
+_MOST_FOLDS = 5
+
+
+def draw_folds(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Disjoint sets of positions among `count` cells, each a tenth of them or fewer."""
+    if count < _FEWEST_CELLS:
+        return [np.empty(0, np.intp)]
+    size = min(count // 10, _MOST_HELD_OUT)
+    folds = min(math.ceil(_ENOUGH_HELD_OUT / size), _MOST_FOLDS)
+    return list(np.sort(rng.choice(count, (folds, size), replace=False), axis=1))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation:
+    """Observed cells that were hidden from a fit, and then predicted by it and by column means.
+
+    Attributes
+    ----------
+    rmse, mae, baseline_rmse, baseline_mae
+        The root mean square and the mean absolute difference, of the model and of column means.
+        Where `standardized`, they count in each column's standard deviations.
+    actual, predicted, baseline, deviations
+        For each cell, in the data's units: its value, both predictions, and the model's own
+        standard deviation.
+    """
+
+    actual: np.ndarray
+    predicted: np.ndarray
+    baseline: np.ndarray
+    deviations: np.ndarray
+    spreads: np.ndarray
+    standardized: bool
+
+    @classmethod
+    def of(
+        cls,
+        held_out: Cells,
+        forecast: Forecast,
+        units: ColumnUnits,
+        baseline: np.ndarray,
+        spreads: np.ndarray | None = None,
+    ) -> Validation:
+        """Score a forecast that is in `units`, dividing errors by their columns' `spreads`."""
+        columns = held_out.columns
+        return cls(
+            held_out.values.astype(np.float64),
+            units.to_data(forecast.mean, columns),
+            baseline,
+            deviation_of(forecast) * units.scale[columns],
+            np.ones(len(columns)) if spreads is None else spreads[columns],
+            spreads is not None,
+        )
+
+    @property
+    def cells(self) -> int:
+        return len(self.actual)
+
+    @property
+    def errors(self) -> np.ndarray:
+        return np.abs(self.predicted - self.actual) / self.spreads
+
+    @property
+    def baseline_errors(self) -> np.ndarray:
+        return np.abs(self.baseline - self.actual) / self.spreads
+
+    @property
+    def rmse(self) -> float:
+        return _root_mean_square(self.errors)
+
+    @property
+    def mae(self) -> float:
+        return float(self.errors.mean())
+
+    @property
+    def baseline_rmse(self) -> float:
+        return _root_mean_square(self.baseline_errors)
+
+    @property
+    def baseline_mae(self) -> float:
+        return float(self.baseline_errors.mean())
+
+    @property
+    def helps(self) -> bool:
+        """Whether the model beats column means by more than chance would."""
+        return clearly_lower(self.errors, self.baseline_errors)
+
+    def leaves_under(self, share: float) -> bool:
+        """Whether the typical error is under this share of that of column means."""
+        return bool(np.median(self.errors) < share * np.median(self.baseline_errors))
+
+    def multiplier(self, level: float) -> float:
+        """How many of the model's deviations hold `level` of new cells: a conformal quantile."""
+        scores = np.abs(self.predicted - self.actual) / self.deviations
+        # A level beyond what the cells can show is reached along a Gaussian tail.
+        shown = min(level, self.cells / (self.cells + 1))
+        quantile = np.quantile(scores, shown, method="weibull")
+        return float(quantile) * gaussian_multiplier(level) / gaussian_multiplier(shown)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "cells", "rmse", "mae", "baseline_rmse", "baseline_mae", "standardized", "helps"
+        return {name: getattr(self, name) for name in names}
+
+    def __repr__(self) -> str:
+        unit = " column deviations" if self.standardized else ""
+        verdict = "" if self.helps else " The model does no better than column means here."
+        return (
+            f"On {self.cells:,} held-out cells the RMSE is {self.rmse:.3g}{unit} and the mean "
+            f"absolute difference {self.mae:.3g}; column means give {self.baseline_rmse:.3g} and "
+            f"{self.baseline_mae:.3g}.{verdict}"
+        )
+
+
+def means_without(cells: Cells, held_out: np.ndarray) -> np.ndarray:
+    """For each held-out cell, the mean of the other cells of its column, or of all the others."""
+    if not len(held_out):
+        return np.empty(0)
+    width, columns, values = cells.shape[1], cells.columns[held_out], cells.values[held_out]
+    totals = np.bincount(cells.columns, cells.values, width)
+    others = np.bincount(cells.columns, minlength=width)[columns] - 1
+    overall = (totals.sum() - values) / (len(cells.values) - 1)
+    return np.where(others > 0, (totals[columns] - values) / np.maximum(others, 1), overall)
+
+
+def clearly_lower(errors: np.ndarray, rivals: np.ndarray) -> bool:
+    """Whether paired errors have a mean square more than one standard error below their rivals'."""
+    size = max(errors.max(), rivals.max()) or 1.0
+    gains = (rivals / size) ** 2 - (errors / size) ** 2
+    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+
+
+def deviation_of(forecast: Forecast) -> np.ndarray:
+    """The standard deviation, kept above zero so that errors can be divided by it."""
+    return np.sqrt(np.maximum(forecast.variance, 1e-30 * forecast.mean**2 + 1e-300, dtype=float))
+
+
+def gaussian_multiplier(level: float) -> float:
+    return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.hypot.reduce(values)) / math.sqrt(len(values))
