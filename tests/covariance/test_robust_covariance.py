@@ -31,6 +31,7 @@ def test_clean_data_gives_an_unbiased_covariance_and_the_nominal_false_alarms(n,
     robust = np.mean([np.trace(fit.covariance) for fit in fits])
     assert robust / samples.var(axis=1, ddof=1).sum(axis=1).mean() == pytest.approx(1, abs=0.04)
     assert 0.016 < np.mean([fit.outliers for fit in fits]) < 0.036
+    assert not any(fit.support_is_masked for fit in fits)
     fresh = normal(1000, p, seed=1)
     assert 0.015 < np.mean([fit.distances_to(fresh) > fit.cutoff for fit in fits]) < 0.05
 
@@ -49,6 +50,18 @@ def test_outliers_do_not_inflate_the_covariance():
 def test_a_shifted_fifth_is_found_in_thirty_columns(seed):
     X, bad = shifted(200, 30, seed=seed)
     assert_finds(rf.robust_covariance(X, rng=seed), bad)
+
+
+@pytest.mark.parametrize(("n", "p", "share"), [(1000, 5, 0.2), (1000, 10, 0.3), (5000, 20, 0.2)])
+def test_a_tight_cluster_that_the_least_determinant_hides_is_found(n, p, share):
+    X, bad = normal(n, p), np.arange(n) < share * n
+    X[bad] = X[bad] / 10 + 5
+    X[n // 2] = 1e9
+    fit = rf.robust_covariance(X @ normal(p, p, seed=1))
+    assert fit.support[bad].mean() > 0.9
+    assert fit.support_is_masked
+    assert "separate cluster" in repr(fit)
+    assert_finds(fit, bad)
 
 
 @pytest.mark.parametrize("p", [3, 12])

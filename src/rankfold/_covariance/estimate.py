@@ -36,6 +36,8 @@ class RobustCovariance(Result):
         Of the plain covariance (divisor h − 1) of the `support`; −inf if that is singular.
     shrinkage
         The weight of the diagonal target in `covariance`: 0 unless the data is wide.
+    support_is_masked
+        True if the `support` hides a cluster of outliers, so the estimate grew from other rows.
     rows
         The input, in the units of the `ellipsoid`.
     """
@@ -47,6 +49,7 @@ class RobustCovariance(Result):
     cutoff: float
     log_det: float
     shrinkage: float
+    support_is_masked: bool
     labels: Labels
     convergence: Convergence
 
@@ -111,9 +114,7 @@ class RobustCovariance(Result):
     def distances_to(self, rows: Any) -> Any:
         """The distances of new rows, to be compared with `cutoff`."""
         new = check_new_rows(rows, self.labels, self.shape[1], gaps=False)
-        lifted = self.ellipsoid.units.lift(new.values)
-        assert lifted is not None
-        distances = self.ellipsoid.distances(lifted[:, 1:])
+        distances = self.ellipsoid.distances(self.ellipsoid.units.lift(new)[:, 1:])
         return float(distances[0]) if new.single_row else new.labels.wrap_vector(distances, axis=0)
 
     def outlier_map(self, rank: int | None = None) -> OutlierMap:
@@ -143,9 +144,14 @@ class RobustCovariance(Result):
             farthest = np.argsort(-self.row_distances, kind="stable")[: min(flagged, 5)]
             names = ", ".join(map(str, self.labels.names(farthest, 0)))
             found.append(f"The farthest rows, in order: {names}.")
+        role = (
+            "take in a separate cluster, so the estimate grew from central rows instead"
+            if self.support_is_masked
+            else "are the core of the estimate"
+        )
         basis = (
-            f"The estimate grew from the tightest {np.count_nonzero(self.support_mask):,} rows "
-            "found. The search does not prove that there are none tighter."
+            f"The tightest {np.count_nonzero(self.support_mask):,} rows found {role}. "
+            "The search does not prove that there are none tighter."
         )
         return [*found, *self.caveats(), basis]
 
@@ -179,6 +185,7 @@ class RobustCovariance(Result):
             "exact_fit": self.exact_fit,
             "dimension": self.ellipsoid.dimension,
             "shrinkage": self.shrinkage,
+            "support_is_masked": self.support_is_masked,
             "settings": {"support_size": int(np.count_nonzero(self.support_mask)), "level": LEVEL},
         }
 

@@ -20,6 +20,8 @@ LEVEL = 0.975
 _ROUNDS = 20
 # Rounds end once fewer than this share of the rows change sides.
 _SETTLED = 0.002
+# The ridge is taken relative to the rows' own part, which must therefore not vanish.
+_MOST_SHRINKAGE = 0.99
 
 
 class Reweighted(NamedTuple):
@@ -36,13 +38,14 @@ def reweight(support: Subset, dimension: int, resolution: float) -> Reweighted:
     """Reweight a subset that has variance in `dimension` directions."""
     n, h, p = len(support.Z), support.size, max(dimension, 1)
     factor = consistency(p, max(LEVEL, h / n))
-    kept, allowance = support, consistency(p, h / n) * selection_allowance(n, p, h)
-    for last in _rounds():
+    kept, limit = support, first_limit(n, p, h)
+    for left in reversed(range(_ROUNDS)):
         inside, apart = _squared_distances(kept, resolution / factor)
-        members = support.members | (apart <= allowance * new_row_limit(kept.size, p))
-        if kept is not support and (last or _settled(kept, members)):
+        members = support.members | (apart <= limit)
+        if kept is not support and (not left or _settled(kept, members)):
             break
-        kept, allowance = kept.moved_to(members), factor
+        kept = kept.moved_to(members)
+        limit = factor * new_row_limit(kept.size, p)
     cutoff = math.sqrt(new_row_limit(kept.size, p))
     return Reweighted(kept, factor, 0.0, np.sqrt(inside / factor), cutoff)
 
@@ -54,14 +57,14 @@ def reweight_wide(support: Subset, p: int) -> Reweighted:
     the fit of the other rows.
     """
     kept = support
-    for last in _rounds():
+    for left in reversed(range(_ROUNDS)):
         covariance = kept.covariance
         share = shrinkage(covariance, kept.size, p)
         ridge = share * np.trace(covariance) / p
         distances = np.sqrt(_squared_distances(kept, ridge / (1 - share))[1] / (1 - share))
         cutoff = empirical_cutoff(distances)
         members = support.members | (distances <= cutoff)
-        if last or _settled(kept, members):
+        if not left or _settled(kept, members):
             break
         kept = kept.moved_to(members)
     return Reweighted(kept, 1 - share, float(ridge), distances, cutoff)
@@ -72,15 +75,16 @@ def consistency(p: int, share: float) -> float:
     return share / special.chdtr(p + 2, special.chdtri(p, 1 - share)) if share < 1 else 1.0
 
 
-def selection_allowance(n: int, p: int, h: int) -> float:
-    """How much further other rows seem from h rows that were *chosen* to be thin.
+def first_limit(n: int, p: int, h: int) -> float:
+    """The LEVEL quantile of a normal row's squared distance from the tightest h of n rows.
 
-    A factor on the LEVEL quantile of squared distances. Its form and two constants were fitted
-    to this search on normal data, for p from 1 to 40 and n from 2p to 150p.
+    Rows that were *chosen* to be thin make the others seem far. The allowance for that was
+    fitted to this search on normal data, for p from 1 to 40 and n from 2p to 800.
     """
     freedom = max(h - p, 1)
     choice = min((n - h) / freedom, 1)
-    return math.exp(24 * (1 - 1 / p) * choice / (freedom + 6))
+    allowance = math.exp(24 * (1 - 1 / p) * choice / (freedom + 6))
+    return allowance * consistency(p, h / n) * new_row_limit(h, p)
 
 
 def new_row_limit(m: int, p: int) -> float:
@@ -101,10 +105,8 @@ def shrinkage(covariance: np.ndarray, m: int, p: int) -> float:
     Both traces are unchanged by rotation, so `covariance` may be that within the rows' span.
     """
     squared_trace, trace_of_square = np.trace(covariance) ** 2, np.sum(covariance**2)
-    excess = m * (trace_of_square - squared_trace / p)
-    return float(
-        (trace_of_square + squared_trace) / max(excess, (trace_of_square + squared_trace) / 0.99)
-    )
+    noise, structure = trace_of_square + squared_trace, m * (trace_of_square - squared_trace / p)
+    return float(noise / max(structure, noise / _MOST_SHRINKAGE))
 
 
 def _squared_distances(kept: Subset, ridge: float) -> tuple[np.ndarray, np.ndarray]:
@@ -114,10 +116,6 @@ def _squared_distances(kept: Subset, ridge: float) -> tuple[np.ndarray, np.ndarr
     inside = np.maximum(leverage - 1 / m, 0) * max(m - 1, 1)
     left_out = (m / max(m - 1, 1)) * inside / np.maximum(1 - leverage, 1e-14)
     return inside, np.where(kept.members, left_out, inside)
-
-
-def _rounds() -> list[bool]:
-    return [False] * (_ROUNDS - 1) + [True]
 
 
 def _settled(kept: Subset, members: np.ndarray) -> bool:

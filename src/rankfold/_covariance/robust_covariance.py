@@ -13,7 +13,8 @@ from rankfold._core.matrix import Matrix, as_matrix
 from rankfold._core.settings import check_count, check_memory
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.estimate import RobustCovariance
-from rankfold._covariance.reweight import reweight, reweight_wide
+from rankfold._covariance.masking import unmask
+from rankfold._covariance.reweight import Reweighted, reweight, reweight_wide
 from rankfold._covariance.search import sample_size, search
 from rankfold._covariance.subset import Subset
 from rankfold._covariance.units import Units
@@ -59,17 +60,21 @@ def robust_covariance(
     >>> bool(fit.outliers[:100].all()), bool(np.abs(fit.location).max() < 0.2)
     (True, True)
     """
-    max_iter = 200 if max_iter is None else max_iter
-    limits: dict[str, Any] = {"max_iter": max_iter, "time_limit": time_limit, "progress": progress}
-    monitor = Monitor("robust_covariance", "share of the support replaced", 0.0, **limits)
+    monitor = Monitor(
+        "robust_covariance",
+        "share of the support replaced",
+        0.0,
+        max_iter=200 if max_iter is None else max_iter,
+        time_limit=time_limit,
+        progress=progress,
+    )
     matrix = as_matrix(X)
     n, p = matrix.values.shape
     wide = n < 2 * p
     h = n // 2 + 1 if wide else (n + p + 1) // 2
     if support_size is not None:
-        h = check_count(
-            "support_size", support_size, min(max((n + 1) // 2, 2 if wide else p + 1), n), n
-        )
+        fewest = max((n + 1) // 2, min(n, 2) if wide else p + 1)
+        h = check_count("support_size", support_size, fewest, n)
     check_memory(
         8 * (3 * n * p + 50 * min(n, p) ** 2),
         f"The robust covariance of {n:,} × {p:,} cells",
@@ -87,15 +92,11 @@ def _fit(
 ) -> RobustCovariance:
     X = matrix.values
     n, p = X.shape
-    with np.errstate(invalid="ignore"):
-        units = Units.of(X, rng.choice(n, sample_size(n, p), replace=False, shuffle=False))
-    lifted = units.lift(X)
-    if lifted is None:
-        matrix.check_cells(gaps=False)
-    assert lifted is not None
+    units = Units.of(X, rng.choice(n, sample_size(n, p), replace=False, shuffle=False))
+    lifted = units.lift(matrix)
     Z, basis = _within_span(lifted)
-    members, converged = search(Z, h, _WIDE_RIDGE if wide else units.resolution, rng, monitor)
-    support = Subset.empty(Z).moved_to(members)
+    found = search(Z, h, _WIDE_RIDGE if wide else units.resolution, rng, monitor)
+    support = Subset.empty(Z).moved_to(found.support)
 
     spectrum = np.linalg.eigvalsh(support.covariance)
     dimension = int(np.count_nonzero(spectrum > units.resolution))
@@ -103,28 +104,36 @@ def _fit(
     if dimension == p:
         log_det = float(np.log(spectrum).sum() + 2 * np.log(units.scales).sum())
     if wide and dimension:
-        kept, factor, ridge, distances, cutoff = reweight_wide(support, p)
+        fit = first = reweight_wide(support, p)
     else:
-        kept, factor, ridge, distances, cutoff = reweight(support, dimension, units.resolution)
+        first = reweight(support, dimension, units.resolution)
+        fit = unmask(first, support, found.central, dimension, units.resolution)
 
-    variances, vectors = np.linalg.eigh(kept.covariance)
-    variances = np.maximum(variances, 0) * factor
-    if not ridge:
+    return RobustCovariance(
+        ellipsoid=_ellipsoid(fit, units, dimension, basis),
+        rows=lifted[:, 1:],
+        support_mask=found.support,
+        row_distances=np.minimum(fit.distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
+        cutoff=fit.cutoff,
+        log_det=log_det,
+        shrinkage=1 - fit.factor if fit.ridge else 0.0,
+        support_is_masked=fit is not first,
+        labels=matrix.labels,
+        convergence=monitor.finish(found.converged),
+    )
+
+
+def _ellipsoid(
+    fit: Reweighted, units: Units, dimension: int, basis: np.ndarray | None
+) -> Ellipsoid:
+    variances, vectors = np.linalg.eigh(fit.kept.covariance)
+    variances = np.maximum(variances, 0) * fit.factor
+    if not fit.ridge:
         variances[: len(variances) - dimension] = 0
-    mean, axes = kept.mean, vectors.T
+    mean, axes = fit.kept.mean, vectors.T
     if basis is not None:
         mean, axes = mean @ basis, axes @ basis
-    return RobustCovariance(
-        ellipsoid=Ellipsoid(units, mean, axes, variances, ridge),
-        rows=lifted[:, 1:],
-        support_mask=members,
-        row_distances=np.minimum(distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
-        cutoff=cutoff,
-        log_det=log_det,
-        shrinkage=1 - factor if ridge else 0.0,
-        labels=matrix.labels,
-        convergence=monitor.finish(converged),
-    )
+    return Ellipsoid(units, mean, axes, variances, fit.ridge)
 
 
 def _within_span(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:

@@ -7,6 +7,7 @@ an exact fit is simply a very good subset, and the search goes on within its pla
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,17 @@ _FIRST_STEPS = 4
 _BAND_STEPS = 50
 _GROWTH = 4
 
+# A log-determinant, its moments and its rows.
+_End = tuple[float, np.ndarray, np.ndarray]
+
+
+class Found(NamedTuple):
+    """The best h rows, whether they are a fixed point, and the deterministic starts' moments."""
+
+    support: np.ndarray
+    converged: bool
+    central: list[np.ndarray]
+
 
 def sample_size(n: int, p: int) -> int:
     """How many rows the starts are tried on."""
@@ -31,22 +43,25 @@ def sample_size(n: int, p: int) -> int:
 
 def search(
     Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator, monitor: Monitor
-) -> tuple[np.ndarray, bool]:
-    """Return the best h rows found, and whether they are a fixed point of the steps."""
+) -> Found:
+    """Search the lifted rows Z, with `ridge` added to every variance."""
     if h == len(Z):
-        return np.ones(h, bool), True
-    finalists = [_Descent(Z, h, ridge, moments) for moments in _tournament(Z, h, ridge, rng)]
+        return Found(np.ones(h, bool), True, [])
+    leaders, central = _tournament(Z, h, ridge, rng)
+    finalists = [_Descent(Z, h, ridge, moments) for moments in leaders]
     for _ in monitor.steps():
         run(lambda index: finalists[index].advance(), len(finalists))
         best = min(finalists, key=lambda finalist: finalist.log_det)
         monitor.record(best.movement)
         if all(finalist.movement == 0 for finalist in finalists):
             break
-    return best.support, best.movement == 0
+    return Found(best.support, best.movement == 0, central)
 
 
-def _tournament(Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator) -> list[np.ndarray]:
-    """Return the moments of the finalists."""
+def _tournament(
+    Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Return the moments of the finalists, and those that the deterministic starts reached."""
     n, width = Z.shape
     size = sample_size(n, width - 1)
 
@@ -59,19 +74,18 @@ def _tournament(Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator) -
         return Z[rng.choice(n, rows, replace=False, shuffle=False)], math.ceil(h * rows / n)
 
     sample, count = draw(size)
-    starts = [
-        *deterministic_starts(sample, count),
-        *random_starts(sample, min(width, math.ceil(count / 2) + 1), affordable(size, 500), rng),
-    ]
+    fixed = deterministic_starts(sample, count)
+    drawn = random_starts(sample, min(width, count // 2 + 2), affordable(size, 500), rng)
     base = ridge_moments(Z, count, ridge)
-    ranked = _race(sample, count, ridge, [start + base for start in starts])
+    ends = _race(sample, count, ridge, [start + base for start in (*fixed, *drawn)])
+    central = _ranked(ends[: len(fixed)])
     while (size := size * _GROWTH) < n / 2:
-        ranked = _race(*draw(size), ridge, ranked[: max(affordable(size, 10), 2)])
-    return ranked[: affordable(2 * n, 10)]
+        ends = _race(*draw(size), ridge, _ranked(ends)[: max(affordable(size, 10), 2)])
+    return _ranked(ends)[: affordable(2 * n, 10)], central
 
 
-def _race(Z: np.ndarray, h: int, ridge: float, starts: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Take a few steps from each start. Return the distinct moments reached, best first."""
+def _race(Z: np.ndarray, h: int, ridge: float, starts: Sequence[np.ndarray]) -> list[_End]:
+    """Take a few steps from each start."""
     base = ridge_moments(Z, h, ridge)
     reached: list = [None] * len(starts)
 
@@ -79,8 +93,13 @@ def _race(Z: np.ndarray, h: int, ridge: float, starts: Sequence[np.ndarray]) -> 
         reached[index] = concentrate(Z, base, starts[index], h, _FIRST_STEPS)
 
     run(step, len(starts))
-    reached.sort(key=lambda end: end[0])
-    return list({support.tobytes(): moments for _, moments, support in reached}.values())
+    return reached
+
+
+def _ranked(ends: Sequence[_End]) -> list[np.ndarray]:
+    """The moments of the distinct subsets, least determinant first."""
+    ends = sorted(ends, key=lambda end: end[0])
+    return list({support.tobytes(): moments for _, moments, support in ends}.values())
 
 
 class _Descent:

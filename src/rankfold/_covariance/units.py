@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rankfold._core.matrix import Matrix
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.jit import kernel
 
@@ -25,7 +26,9 @@ class Units:
     @classmethod
     def of(cls, X: np.ndarray, sample: np.ndarray) -> Units:
         """The medians and median absolute deviations of the rows at the positions `sample`."""
-        origin, scales = median_and_spread(X[sample].astype(np.float64))
+        # A cell that is not finite is reported by `lift`, which reads them all.
+        cells = np.nan_to_num(X[sample].astype(np.float64), copy=False, posinf=0, neginf=0)
+        origin, scales = median_and_spread(cells)
         for column in np.flatnonzero(scales == 0):
             # Half of the column is one value, so its other values set the scale.
             others = np.abs(X[:, column] - origin[column])
@@ -34,15 +37,18 @@ class Units:
         rounding = np.finfo(X.dtype).eps * np.max(np.abs(origin) / scales)
         return cls(origin, scales, float(np.clip(rounding, 1e-6, 1e-3) ** 2))
 
-    def lift(self, X: np.ndarray) -> np.ndarray | None:
-        """Return the rows (1, x in these units), or None if a cell is not finite."""
+    def lift(self, matrix: Matrix) -> np.ndarray:
+        """Return the rows (1, x in these units), refusing a cell that is not finite."""
+        X = matrix.values
         Z = np.empty((len(X), X.shape[1] + 1))
 
         def step(block: np.ndarray, lifted: np.ndarray) -> int:
             lifted[:, 1:] = block
             return _rescale(lifted, self.origin, self.scales)
 
-        return None if sum_blocks(step, [X, Z]) else Z
+        if sum_blocks(step, [X, Z]):
+            matrix.check_cells(gaps=False)
+        return Z
 
 
 def median_and_spread(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
