@@ -24,26 +24,18 @@ def low_rank_matrix(
     the rows of each factor are scaled by 1, 2^-c, 3^-c, ... in random order and brought back to
     their mean square, so that a few rows and columns carry most of the matrix.
     """
-    noise, random = check_number("noise", noise, ends="[)"), np.random.default_rng(rng)
-    left, right = random_factors(shape, rank, factors, coherence, random)
-    return random.normal(left @ right.T, noise)
-
-
-def random_factors(
-    shape: Shape, rank: int, factors: str, coherence: float, random: np.random.Generator
-) -> list[np.ndarray]:
-    """The two factors of `low_rank_matrix`, each with `rank` columns."""
-    sides = check_shape(shape)
-    rank = check_count("rank", rank, 1, min(sides))
-    coherence = check_number("coherence", coherence, ends="[)")
+    (rows, columns), random = check_shape(shape), np.random.default_rng(rng)
+    rank = check_count("rank", rank, 1, min(rows, columns))
     uniform = check_choice("factors", factors, FACTORS) == "uniform"
+    coherence = check_number("coherence", coherence, ends="[)")
+    noise = check_number("noise", noise, ends="[)")
 
     def factor(side: int) -> np.ndarray:
         entries = random.random((side, rank)) if uniform else random.normal(size=(side, rank))
         weights = (1.0 + random.permutation(side)) ** -coherence
         return entries * (weights / np.sqrt(np.mean(weights**2)))[:, np.newaxis]
 
-    return [factor(side) for side in sides]
+    return random.normal(factor(rows) @ factor(columns).T, noise)
 
 
 def corruption(
