@@ -1,1 +1,48 @@
-"""The command line."""
+"""The command line. Each verb is a module: its docstring is its help, and it has `configure`
+and `run`. They import what is heavy inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import rankfold
+from rankfold._cli import apply, certify, complete, covariance, demo, rpca, stress, svd
+from rankfold._cli.options import add_output
+from rankfold._cli.running import execute
+
+_VERBS = (svd, complete, rpca, covariance, certify, apply, stress, demo)
+_EPILOG = """\
+Start with:  rankfold demo
+Help on one: rankfold VERB --help
+
+Exit codes: 0 done, 2 bad input, 3 no convergence (the best answer is written), 130 interrupted.
+"""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    args = build_parser().parse_args(argv)
+    # A console that cannot show a label should not stop the run.
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    return demo.run(args, main) if args.verb == "demo" else execute(args)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "rankfold", description=rankfold.__doc__, epilog=_EPILOG, formatter_class=layout
+    )
+    parser.add_argument("--version", action="version", version=f"rankfold {rankfold.__version__}")
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+    for module in _VERBS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        verb = verbs.add_parser(
+            name, help=about.partition("\n")[0], description=about, formatter_class=layout
+        )
+        verb.set_defaults(run=module.run, settings={})
+        add_output(verb, name)
+        if module is not demo:
+            module.configure(verb)
+    return parser

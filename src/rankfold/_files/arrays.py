@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -28,6 +28,10 @@ def read_array(source: Source, variable: str | None) -> Any:
     else:
         with reading(source.name, f"a {_FORMATS[source.suffix]} file"):
             found = _variables(source)
+            # SciPy trusts the indices of a compressed matrix, and a file's may point anywhere.
+            for X in found.values():
+                if hasattr(X, "check_format"):
+                    X.check_format(full_check=True)
     matrices = {name: X for name, X in found.items() if X.dtype.kind in "biuf" and X.ndim == 2}
     if variable is not None:
         if variable not in matrices:
@@ -48,12 +52,12 @@ def _variables(source: Source) -> dict[str, Any]:
     if source.suffix == ".npy":
         return {"": np.lib.format.read_array(stream, allow_pickle=False)}
     if source.suffix == ".npz":
-        archive = open_archive(source)
+        archive = open_archive(stream, source.name)
         if not {"format", "shape", "data"} <= set(archive):
             return dict(archive)
         from scipy.sparse import load_npz
 
-        return {"": checked_sparse(load_npz(stream))}
+        return {"": load_npz(stream)}
     import scipy.io
 
     if source.suffix == ".mtx":
@@ -63,19 +67,12 @@ def _variables(source: Source) -> dict[str, Any]:
     return {name: X for name, X in scipy.io.loadmat(stream).items() if not name.startswith("__")}
 
 
-def open_archive(source: Source) -> Any:
+def open_archive(file: BinaryIO, name: str) -> Any:
     """Open an .npz file without pickle, if what it unpacks to fits in memory."""
-    archive = np.lib.npyio.NpzFile(io.BytesIO(source.data), allow_pickle=False)
+    archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
     size = sum(member.file_size for member in archive.zip.infolist())
-    check_memory(size, f"Unpacking {source.name}", "Use a larger machine.")
+    check_memory(size, f"Unpacking {name}", "Use a larger machine.")
     return archive
-
-
-def checked_sparse(matrix: Any) -> Any:
-    """SciPy trusts the indices of a compressed matrix, and a file's may point anywhere."""
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)
-    return matrix
 
 
 def _octave_variables(text: str) -> dict[str, Any]:

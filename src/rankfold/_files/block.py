@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankfold._core.errors import InputError, warn
-from rankfold._files.grid import Grid, flatten
+from rankfold._files.grid import Grid, Style, flatten
+from rankfold._files.header import find_header, has_labels
 from rankfold._files.spelling import (
     EMPTY,
-    MEASURE,
-    NUMBER,
     WORD,
     Parsed,
     decimal_mark,
@@ -26,6 +25,7 @@ from rankfold._files.spelling import (
 )
 
 _SAMPLE_CELLS = 20_000
+_NOTE = re.compile(r"[*©]|(sources?|notes?)\b.*:", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 
@@ -39,6 +39,10 @@ class Block:
     places: list[int]
     names: list[str] | None
     decimal: str
+
+    @property
+    def style(self) -> Style:
+        return replace(self.grid.style, decimal=self.decimal, header=self.names is not None)
 
     def parse(self, column: int) -> Parsed:
         return parse_numbers(self.cells[column], self.decimal)
@@ -74,8 +78,8 @@ def find_block(grid: Grid, header: bool | None, decimal: str | None) -> Block:
     """Find the header, if there is one, and the rows of data."""
     sample = _sample(grid.cells)
     held = kinds(sample)
-    names_row, start = _find_header(grid, held, header)
-    rows = _data_rows(grid, start, labelled=_labelled(held[start:]))
+    names_row, start = find_header(grid, held, header)
+    rows = _data_rows(grid, start, has_labels(held[start:]))
     if not rows.size:
         raise InputError(f"{grid.name} has no rows of numbers.")
     unbroken = rows[-1] - rows[0] + 1 == rows.size
@@ -102,107 +106,6 @@ def _sample(cells: pa.Table) -> pa.Table:
     return cells.slice(0, max(_SAMPLE_CELLS // cells.num_columns, 12))
 
 
-def _labelled(held: np.ndarray) -> bool:
-    """Whether the first column in use holds words."""
-    used = held[:, (held != EMPTY).any(axis=0)]
-    return bool(used.size) and 2 * (used[:, 0] == WORD).sum() > len(used)
-
-
-def _find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int | None, int]:
-    """The row of names, and the first row of data."""
-    filled = held != EMPTY
-    # A header such as "3 Mo" or "10%" is a word above plain numbers.
-    plain = (held == NUMBER).sum(axis=0) >= (held == MEASURE).sum(axis=0)
-    numbers = (held == NUMBER) | ((held == MEASURE) & ~plain)
-    words = (held >= MEASURE) & ~numbers
-    if not numbers.any():
-        raise InputError(f"{grid.name} has no rows of numbers.")
-    # "Exported by, Ann" and "Rows, 120" are details, where the table is wider than they are.
-    starts_with_word = words[np.arange(len(held)), filled.argmax(axis=1)]
-    detail = starts_with_word & (filled.sum(axis=1) <= 2) & (filled.sum(axis=1).max() > 2)
-    data = numbers.any(axis=1) & ~detail
-    first = int(data.argmax() if data.any() else numbers.any(axis=1).argmax())
-    numeric = numbers[first:].sum(axis=0) >= np.maximum(words[first:].sum(axis=0), 1)
-
-    naming = 2 * words[:first, numeric].sum(axis=1) > filled[:first, numeric].sum(axis=1)
-    naming &= 2 * filled[:first].sum(axis=1) >= filled[first].sum() + filled[:first, 0]
-    if header is not False and naming.any():
-        # Group names above the header and units below it repeat themselves; names do not.
-        names_row = int(max(np.flatnonzero(naming), key=lambda row: len({*grid.row(row)} - {""})))
-        return names_row, _below_header(grid, held[:first], names_row, numeric)
-    if header or (header is None and _names_among_numbers(grid, held, first, numeric)):
-        return first, first + 1
-    start = first
-    while start and filled[start - 1].any():
-        if words[start - 1].any() and filled[start - 1].sum() == 1:
-            break
-        start -= 1
-    if filled[:start].any():
-        warn(f"Left out what stands above line {grid.line(start)}, as a title.")
-    return None, start
-
-
-def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndarray) -> int:
-    """Pass over the rows of units or of further names that lie between header and numbers."""
-    start = names_row + 1
-    for row in range(start, len(held)):
-        units = (held[row, numeric] >= MEASURE).sum()
-        alone = (held[row, ~numeric] == EMPTY).all()
-        # Under a header of several rows, pandas gives the name of the index a row of its own.
-        index_name = row > names_row + 1 and not re.search(r"\d", "".join(grid.row(row)))
-        if (held[row] == NUMBER).any() or not (units > 1 or (units and alone) or index_name):
-            break
-        warn(f"Left out line {grid.line(row)}, a second row of names or of units.")
-        start = row + 1
-    return start
-
-
-def _names_among_numbers(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarray) -> bool:
-    """Whether the first row with numbers is a header, such as years, wavelengths or 0, 1, 2."""
-    places = np.flatnonzero(numeric & (held[row] == NUMBER))
-    if row + 1 == len(held):
-        return False
-    cells = flatten(grid.cells.select(places).slice(row, len(held) - row)) if places.size else None
-    if cells is None:
-        return bool((held[row, numeric] >= MEASURE).any())
-    mark = "," if matches(cells, r",\d\d?$").any() else "."
-    values = parse_numbers(cells, mark).values.reshape(-1, places.size, order="F")
-    names, below = values[0], values[1:]
-    steps = np.diff(names)
-    ordered = (steps > 0).all() or (steps < 0).all()
-    named = (held[row, numeric] == WORD).sum()
-    if named > places.size:
-        return True
-    if not ordered or places.size < 2 or np.isnan(below).all():
-        return False
-
-    below = below[np.isfinite(below)]
-    whole = bool((names == names.round()).all())
-    low, high = below.min(initial=np.inf), below.max(initial=-np.inf)
-    margin = 2 * (high - low)
-    far = len(values) > 3 and ((names < low - margin) | (names > high + margin)).all()
-    unlike = whole and (below != below.round()).mean() > 0.5
-    texts = grid.row(row)
-    counts = [texts[place] for place in places] == [str(i) for i in range(places.size)]
-    years = whole and 1800 <= names.min() and names.max() <= 2200 and (abs(steps) == 1).all()
-    corner = int((held[row + 1 :] != EMPTY).any(axis=0).argmax())
-    under = pc.utf8_trim_whitespace(grid.cells.column(corner)[row + 1 : len(held)])
-    # An empty corner, or a plain word above dates or codes.
-    cornered = held[row, corner] == EMPTY and (held[row + 1 :, corner] != EMPTY).all()
-    cornered |= not re.search(r"\d|^$", texts[corner]) and matches(under, r"\d").all()
-    labelled = named or (whole and _labelled(held[row:]))
-    if sum(map(bool, [far, unlike, counts, years, cornered, labelled])) >= 2:
-        return True
-    if far or years or (counts and places.size > 2) or (unlike and places.size > 4):
-        raise grid.error(
-            row,
-            int(places[0]) + 1,
-            f"the numbers from {texts[places[0]]} on may be column names or data. "
-            "Say which: --header or --no-header.",
-        )
-    return False
-
-
 def _data_rows(grid: Grid, start: int, labelled: bool) -> np.ndarray:
     """The rows from `start` on, without empty ones, and without the notes and totals at the end."""
     body = grid.cells.slice(start)
@@ -216,7 +119,7 @@ def _data_rows(grid: Grid, start: int, labelled: bool) -> np.ndarray:
         last = [cell for cell in grid.row(rows[-1]) if cell]
         word = kinds(pa.table({"cell": last[:1]})).item() == WORD
         # A label whose cells are all gaps is a row of data, unless an empty row cuts it off.
-        apart = not labelled or rows[-1] - rows[-2] > 1 or len(last[0].split()) > 3
+        apart = not labelled or rows[-1] - rows[-2] > 1 or _NOTE.match(last[0])
         if not (_TOTAL.fullmatch(last[0]) or (len(last) == 1 and word and apart)):
             break
         warn(f"Left out the last row, {last[0][:40]!r}, as a total or a note.")

@@ -101,35 +101,40 @@ def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
 
 
 def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
-    """Read thousands marks, accountants' negatives, and the one unit that most cells share."""
+    """Read the numbers that carry the column's commonest unit, or none."""
     filled = ~_mask(_is_gap(cells))
     values = np.full(len(cells), np.nan)
-    shaped = matches(cells, _pattern(_EITHER))
-    rows = np.flatnonzero(matches(cells, _pattern(_DIGITS[decimal])) if shaped.any() else shaped)
-    odd_units = 0
+    # A number under the wrong decimal mark is a stray, and no reason to call its column text.
+    numbers, needed = int(matches(cells, _pattern(_EITHER)).sum()), 0.5
+    rows = np.flatnonzero(matches(cells, _pattern(_DIGITS[decimal])) if numbers else [])
     if rows.size:
         found = pc.extract_regex(cells.take(rows), _pattern(_DIGITS[decimal]))
-
-        def joined(*parts: str) -> Cells:
-            return pc.binary_join_element_wise(*(pc.struct_field(found, p) for p in parts), "")
-
-        digits = pc.replace_substring_regex(joined("digits"), rf"[^\w+\{decimal}-]", "")
-        digits = pc.replace_substring(digits, ",", ".")
-        signs = joined("open", "sign", "inner", "after", "close")
-        units = pc.utf8_trim_whitespace(joined("currency", "unit"))
+        units = pc.utf8_trim_whitespace(_joined(found, "currency", "unit"))
         unit = max(pc.value_counts(units).to_pylist(), key=lambda seen: seen["counts"])["values"]
-        if unit == "%":
-            # Moving the exponent rounds once, where a division would round twice.
-            bare = pc.match_substring_regex(digits, r"^[\d.]+$")
-            digits = pc.if_else(bare, pc.binary_join_element_wise(digits, "e-2", ""), None)
         same_unit = _mask(pc.equal(units, unit))
-        sign = np.select(
-            [matches(signs, r"^\+?$"), matches(signs, r"^([-−]|\(\))$")], [1, -1], np.nan
-        )
-        values[rows] = np.where(same_unit, sign * _floats(digits), np.nan)
-        odd_units = int((~same_unit).sum())
+        values[rows] = np.where(same_unit, _signed(found, decimal, unit), np.nan)
+        numbers -= int((~same_unit).sum())
+        # "3 beds" beside "4+ beds" is a category.
+        needed = 0.9 if unit.isalpha() else needed
     strays = np.flatnonzero(filled & np.isnan(values))
-    return Parsed(values, strays, 2 * (shaped.sum() - odd_units) >= filled.sum())
+    return Parsed(values, strays, numbers >= needed * filled.sum())
+
+
+def _signed(found: Cells, decimal: str, unit: str) -> np.ndarray:
+    """The values of what `_pattern` found: thousands marks go, and (5) and 5- are negative."""
+    digits = pc.replace_substring_regex(_joined(found, "digits"), rf"[^\w+\{decimal}-]", "")
+    digits = pc.replace_substring(digits, ",", ".")
+    if unit == "%":
+        # Moving the exponent rounds once, where a division would round twice.
+        bare = pc.match_substring_regex(digits, r"^[\d.]+$")
+        digits = pc.if_else(bare, pc.binary_join_element_wise(digits, "e-2", ""), None)
+    signs = _joined(found, "open", "sign", "inner", "after", "close")
+    cases = [matches(signs, r"^\+?$"), matches(signs, r"^([-−]|\(\))$")]
+    return np.select(cases, [1, -1], np.nan) * _floats(digits)
+
+
+def _joined(found: Cells, *groups: str) -> Cells:
+    return pc.binary_join_element_wise(*(pc.struct_field(found, name) for name in groups), "")
 
 
 def escape(cells: Cells) -> Cells:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -138,9 +138,8 @@ def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
         values[:, place] = parsed[column].values
     labels = None if label is None else _labels(others[label], named=bool(block.names))
     columns = [names[column] for column in kept] if block.names else None
-    style = replace(block.grid.style, decimal=block.decimal, header=bool(block.names))
     numbers = pd.DataFrame(values, labels, columns, copy=False)
-    return Table(numbers, dict(sorted(others.items())), label, style)
+    return Table(numbers, dict(sorted(others.items())), label, block.style)
 
 
 def _original(block: Block, column: int, name: Any) -> pd.Series:
@@ -204,7 +203,7 @@ def _label_place(
 def _labels(cells: pd.Series, named: bool) -> pd.Index:
     """Whole numbers and ISO dates become such. 01/02/2024 stays text: it has two readings."""
     text = cells.astype(str).str.strip()
-    labels = pd.Index(text, name=cells.name or None if named else None)
+    labels = pd.Index(text).rename(cells.name if named and cells.name else None)
     if _all_match(text, r"0|-?[1-9]\d{0,17}"):
         return labels.astype("int64")
     if _all_match(text, _ISO_DATE):

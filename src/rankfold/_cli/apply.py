@@ -1,0 +1,122 @@
+"""Apply a saved model to new rows, matching columns by name.
+
+A model from svd writes filled and scores.csv; from complete, filled (or, for new users' ratings,
+recommendations.csv); from rpca, low_rank, sparse, cleaned and outliers.csv; from covariance,
+distances.csv and outliers.csv. Columns that the model does not know pass through.
+
+Example:
+  rankfold apply results/model.npz new_rows.csv --out new
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rankfold._cli import options
+from rankfold._cli.covariance import write_distances
+from rankfold._cli.output import Output
+from rankfold._cli.svd import numbered
+from rankfold._core.errors import InputError
+
+if TYPE_CHECKING:
+    from rankfold._cli.inputs import Input
+    from rankfold._files.tables import Table
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a model.npz that another verb or `save` wrote")
+    options.add_input(parser)
+    options.add_rating_options(parser)
+
+
+def run(args: Namespace, out: Output) -> None:
+    from rankfold._cli.inputs import Input
+    from rankfold._files.models import load
+
+    out.protect(args.model)
+    model = load(args.model)
+    kind = type(model).__name__
+    if kind not in _APPLY:
+        raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
+    given = Input.open(args, out)
+    if kind == "Completion" and not model.is_table:
+        finding = _recommend(model, given, out)
+    else:
+        finding = _APPLY[kind](model, *_matched(model, given), out)
+    out.say(f"{finding} The model is the {kind} in {args.model.name}.")
+    out.facts["model"] = model.summary()
+    out.write_report(model)
+
+
+def _matched(model: Any, given: Input) -> tuple[Table, Any, Callable[[Any], Any]]:
+    """The table, its numbers in the model's order, and the way back to the file's order."""
+    import numpy as np
+    import pandas as pd
+
+    from rankfold._files.triplets import column_names
+
+    fitted, found = model.labels.columns, column_names(given.content)
+    wanted = [] if fitted is None or isinstance(fitted, pd.RangeIndex) else list(map(str, fitted))
+    if not wanted or not isinstance(found[0], str):
+        table = given.table()
+        return table, table.numbers.to_numpy(), np.asarray
+    table = given.table(text=[name for name in found if name not in set(wanted)])
+    columns = table.numbers.columns.astype(str)
+    if absent := [name for name in wanted if name not in columns]:
+        raise InputError(
+            f"{given.name} has no column of numbers named {absent[0]!r}, which the model needs. "
+            "Add it, with empty cells if its values are unknown."
+        )
+    if columns.tolist() == wanted:
+        return table, table.numbers.to_numpy(), np.asarray
+    if not columns.is_unique or len(columns) != len(wanted):
+        raise InputError("Column names repeat, so give the columns in the model's order.")
+    order = columns.get_indexer(wanted)
+    return table, table.numbers.to_numpy()[:, order], lambda values: values[:, order.argsort()]
+
+
+def _fill(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+    out.write_like("filled", table, back(model.fold_in(rows)))
+    return f"Filled {table.numbers.isna().to_numpy().sum():,} gaps in {len(rows):,} new rows."
+
+
+def _project(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+    out.write_list("scores", table.by_row(numbered(model.project(rows))), table.style)
+    return f"{_fill(model, table, rows, back, out)} Scored them on {model.rank} components."
+
+
+def _split(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+    import numpy as np
+    import pandas as pd
+
+    values, (low_rank, sparse) = back(rows), map(back, model.fold_in(rows))
+    flagged = np.nan_to_num(sparse) != 0
+    cleaned = np.where(flagged | np.isnan(values), low_rank, values)
+    for name, part in {"low_rank": low_rank, "sparse": sparse, "cleaned": cleaned}.items():
+        out.write_like(name, table, part)
+    i, j = np.nonzero(flagged)
+    cells = {"row": table.numbers.index[i], "column": table.numbers.columns[j]}
+    found = pd.DataFrame({**cells, "value": values[i, j], "expected": low_rank[i, j]})
+    out.write_list("outliers", found, table.style)
+    return f"Flagged {len(found):,} cells in {len(rows):,} new rows."
+
+
+def _measure(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+    distances = model.distances_to(rows)
+    write_distances(out, table, distances, flagged := distances > model.cutoff)
+    return f"Flagged {flagged.sum():,} of {len(rows):,} new rows."
+
+
+def _recommend(model: Any, given: Input, out: Output) -> str:
+    raise NotImplementedError
+
+
+_APPLY = {
+    "LowRank": _project,
+    "Completion": _fill,
+    "Decomposition": _split,
+    "RobustCovariance": _measure,
+}

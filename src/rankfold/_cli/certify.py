@@ -1,0 +1,52 @@
+"""Audit a split into low-rank and sparse parts, from any program.
+
+Says whether the split solves principal component pursuit, and how far from the optimum it can
+be. Writes dual, the point that proves the lower bound. A verdict of either kind has exit code 0.
+
+Example:
+  rankfold certify data.csv low_rank.csv sparse.csv --out audit
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rankfold._cli import options
+from rankfold._cli.output import Output
+
+if TYPE_CHECKING:
+    from rankfold._core.result import Result
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_input(parser)
+    add = parser.add_argument
+    add("low_rank", type=Path, help="the low-rank part")
+    add("sparse", type=Path, nargs="?", help="the sparse part (default: the best for that L)")
+    add("--dual", type=Path, metavar="FILE", help="a dual point to start from")
+    options.add_program(parser, noise="0")
+    options.add_limits(parser)
+
+
+def run(args: Namespace, out: Output) -> Result:
+    from rankfold._cli.inputs import Input
+    from rankfold._pursuit.certify import certify
+
+    table = Input.open(args, out).table()
+
+    def part(path: Path) -> Any:
+        other = Input.open(args, out, path).table()
+        # Labels are compared only where both files have them.
+        labelled = all(t.style.header and t.label_place is not None for t in (table, other))
+        same = labelled or (
+            table.style.header and other.style.header and table.label_place == other.label_place
+        )
+        return other.numbers if same else other.numbers.to_numpy()
+
+    paths = {name: getattr(args, name) for name in ("low_rank", "sparse", "dual")}
+    parts = {name: part(path) for name, path in paths.items() if path}
+    result = certify(table.numbers, **parts, **args.settings)
+    out.write_like("dual", table, result.dual)
+    return result

@@ -1,0 +1,55 @@
+"""Fill the gaps of a table, or predict ratings and recommend items.
+
+For a table, writes filled (observed cells unchanged) and gaps.csv (each filled cell, its 90%
+interval, and whether the data determine it). For user, item, rating rows or a sparse matrix,
+writes recommendations.csv. The input may also be a picture.
+
+Examples:
+  rankfold complete survey.xlsx --out results
+  rankfold complete u.data --ratings --top 5 --predict pairs.csv
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from rankfold._cli import options, pictures
+from rankfold._cli.options import Setting
+from rankfold._cli.output import Output
+
+if TYPE_CHECKING:
+    from rankfold._core.result import Result
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_input(parser)
+    kind = parser.add_mutually_exclusive_group().add_argument
+    kind("--ratings", action="store_true", help="the file has user, item, rating rows")
+    kind("--table", action="store_true", help="the file is a table, however narrow")
+    add = parser.add_argument
+    add("--method", action=Setting, help="auto (the default), bayes, als, covariance or nuclear")
+    add("--rank", action=Setting, type=int, help="the number of factors (default: learnt)")
+    add("--penalty", action=Setting, type=float, help="the ridge penalty of als")
+    options.add_rating_options(parser)
+    options.add_seed(parser)
+    options.add_limits(parser)
+    pictures.add_options(parser, "complete")
+
+
+def run(args: Namespace, out: Output) -> Result | None:
+    if options.is_picture(args.input):
+        return pictures.run_complete(args, out)
+    from rankfold._cli.inputs import Input
+    from rankfold._completion.complete import complete
+
+    given = Input.open(args, out)
+    if not args.table and (args.ratings or args.columns or given.holds_ratings()):
+        result = complete(given.ratings(), **args.settings)
+        out.write_list("recommendations", result.recommend(None, args.top), given.style)
+        return result
+    table = given.table()
+    result = complete(table.numbers, **args.settings)
+    out.write_like("filled", table, result.filled)
+    out.write_list("gaps", result.gap_table(), table.style)
+    return result

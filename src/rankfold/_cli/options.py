@@ -1,0 +1,94 @@
+"""The options that several verbs share."""
+
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+from typing import Any
+
+_PICTURE_SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"),
+    *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"),
+}
+
+
+class Setting(Action):
+    """Collects a solver's keyword in `args.settings`, so that the defaults stay the library's."""
+
+    def __call__(self, parser: Any, args: Namespace, value: Any, option: Any = None) -> None:
+        args.settings = {**args.settings, self.dest: self.const if self.nargs == 0 else value}
+
+
+def number_or_word(text: str) -> int | float | str:
+    """Leave it to the library to say which of these a setting takes."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def is_picture(path: Path) -> bool:
+    """Whether an input is a picture, a video or a folder of frames."""
+    return path.suffix.lower() in _PICTURE_SUFFIXES or path.is_dir()
+
+
+def add_output(parser: ArgumentParser, verb: str) -> None:
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path(f"rankfold-{verb}"),
+        metavar="DIR",
+        help="the folder to write to (default: %(default)s)",
+    )
+    if verb != "demo":
+        parser.add_argument("--json", action="store_true", help="print summary.json, for programs")
+
+
+def add_input(parser: ArgumentParser, **details: Any) -> None:
+    """The input file, and how to read it where that cannot be found out."""
+    parser.add_argument("input", type=Path, help="the data; - for standard input", **details)
+    add = parser.add_argument_group("reading the file (all found out unless given)").add_argument
+    add("--index", metavar="COLUMN", help="the column of row labels, by name or number from 1")
+    add("--no-index", dest="index", action="store_const", const=False, help="there is none")
+    add("--text", action="append", default=[], metavar="COLUMN", help="set a column aside")
+    add("--header", action=BooleanOptionalAction, help="whether a row names the columns")
+    add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="for text that is not Unicode or Windows-1252")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--variable", metavar="NAME", help="the matrix of a .npz, .mat or Octave file")
+
+
+def add_rating_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns",
+        type=lambda text: text.split(","),
+        metavar="USER,ITEM,RATING",
+        help="the columns of a ratings file, by name or number from 1",
+    )
+    parser.add_argument(
+        "--top", type=int, default=10, metavar="N", help="recommendations a user (default: 10)"
+    )
+
+
+def add_program(parser: ArgumentParser, noise: str) -> None:
+    """The settings of principal component pursuit."""
+    parser.add_argument(
+        "--noise",
+        action=Setting,
+        type=number_or_word,
+        help=f"0 for an exact split, a bound on the residual's norm, or auto (default: {noise})",
+    )
+    parser.add_argument("--lam", action=Setting, type=float, help="the weight of the sparse part")
+    parser.add_argument("--tol", action=Setting, type=float, help="the relative duality gap")
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--seed", dest="rng", action=Setting, type=int, metavar="N", help="(default: 0)"
+    )
+
+
+def add_limits(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("limits (reaching one gives exit code 3)").add_argument
+    add("--max-iter", action=Setting, type=int, metavar="N")
+    add("--time-limit", action=Setting, type=float, metavar="SECONDS")

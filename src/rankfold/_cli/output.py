@@ -1,0 +1,160 @@
+"""What a command writes and says. Files are made in a hidden folder, and moved when all are whole."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import shutil
+import sys
+import textwrap
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+import rankfold
+from rankfold._core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rankfold._core.result import Result
+    from rankfold._files.grid import Style
+    from rankfold._files.tables import Table
+
+
+class Output:
+    """One command's folder, sentences and summary.
+
+    `facts` are added to summary.json, and `conclusions` are said after the result's own finding.
+    """
+
+    def __init__(self, folder: Path, verb: str) -> None:
+        self.folder = folder
+        self.facts: dict[str, Any] = {"command": verb, "version": rankfold.__version__}
+        self.conclusions: list[str] = []
+        self.converged = True
+        self._sentences: list[str] = []
+        self._warnings: list[str] = []
+        self._inputs: list[Path] = []
+        self._staging = folder / f".rankfold-{os.urandom(4).hex()}"
+        self._new_folders: list[Path] = []
+
+    def open(self) -> None:
+        """Make the folder first, so that a long solve is not lost for want of it."""
+        try:
+            self._new_folders = [p for p in (self.folder, *self.folder.parents) if not p.exists()]
+            self._staging.mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+
+    def protect(self, path: Path) -> None:
+        """Mark a file or a folder as an input, which no output may replace."""
+        self._inputs.append(path)
+
+    def path(self, name: str) -> Path:
+        """Where to write the file or folder that is to appear under this name."""
+        return self._staging / name
+
+    def say(self, sentence: str) -> None:
+        self._sentences.append(sentence)
+
+    def warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+            show(f"warning: {message}", sys.stderr)
+
+    def write_like(self, name: str, table: Table, values: Any) -> None:
+        """Write a matrix of the input's shape in the input's format, with its labels and text."""
+        from rankfold._files.outputs import write_table
+
+        write_table(table.like(values), self.path(name + table.style.suffix), table.style)
+
+    def write_list(self, name: str, frame: pd.DataFrame, style: Style) -> None:
+        """Write any other table as CSV, with the input's separator and decimal mark."""
+        from rankfold._files.outputs import write_table
+
+        delimiter = style.delimiter if style.suffix == ".csv" else ","
+        decimal = "." if delimiter == "," else style.decimal
+        style = replace(style, delimiter=delimiter, decimal=decimal, header=True)
+        write_table(frame, self.path(f"{name}.csv"), style)
+
+    def write_report(self, result: Result) -> None:
+        from rankfold._report.page import write_report
+
+        source = {
+            "Command": f"rankfold {self.facts['command']}",
+            "Input": " ".join(self._sentences),
+        }
+        if self._warnings:
+            source["Warnings"] = " ".join(self._warnings)
+        write_report(result, self.path("report.html"), source)
+
+    def finish(self, result: Result | None) -> None:
+        """Add the files that every verb writes."""
+        if result is not None:
+            self.facts = {**self.facts, **result.summary()}
+            self.converged = result.convergence.converged
+            result.save(self.path("model.npz"))
+            self.write_report(result)
+            self._sentences += [*result.describe(), *self.conclusions]
+        files = sorted({"summary.json", *(path.name for path in self._staging.iterdir())})
+        self.facts |= {"sentences": self._sentences, "warnings": self._warnings, "files": files}
+        self.path("summary.json").write_text(self._json() + "\n", encoding="utf-8")
+
+    def publish(self) -> None:
+        """Move the files into the folder, unless any of them would replace an input."""
+        drafts = [path for path in self._staging.rglob("*") if path.is_file()]
+        targets = [self.folder / draft.relative_to(self._staging) for draft in drafts]
+        for target in filter(Path.exists, targets):
+            if target.is_dir():
+                raise InputError(f"{target} is a folder. Choose another --out.")
+            for given in filter(Path.exists, self._inputs):
+                if given.samefile(target) or given.samefile(target.parent):
+                    raise InputError(
+                        f"Writing {target} would replace an input. Choose another --out."
+                    )
+        for draft, target in zip(drafts, targets, strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+        shutil.rmtree(self._staging)
+
+    def discard(self) -> None:
+        shutil.rmtree(self._staging, ignore_errors=True)
+        with suppress(OSError):
+            for folder in self._new_folders:
+                folder.rmdir()
+
+    def print(self, as_json: bool) -> None:
+        wrote = f"Wrote to {self.folder}: {', '.join(self.facts['files'])}"
+        lines = [
+            textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
+            for line in self._sentences
+        ]
+        show(self._json() if as_json else "\n".join([*lines, wrote]), sys.stdout)
+
+    def _json(self) -> str:
+        return json.dumps(_plain(self.facts), indent=2)
+
+
+def show(text: str, stream: TextIO) -> None:
+    """Print, without the control characters by which a label could drive the terminal."""
+    try:
+        print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), file=stream, flush=True)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no NaN and no infinity: they become null."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

@@ -1,0 +1,74 @@
+"""Run one verb, and turn how it ended into a message and an exit code."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+
+from rankfold._cli.output import Output, show
+from rankfold._core.errors import ConvergenceWarning, DataWarning, InputError
+
+BAD_INPUT, NO_CONVERGENCE, INTERRUPTED = 2, 3, 130
+
+
+def execute(args: Namespace) -> int:
+    """Write all of a verb's files or none of them."""
+    out = Output(args.out, args.verb)
+    if args.input:
+        out.protect(args.input)
+    try:
+        out.open()
+        _interruptibly(lambda: _work(args, out))
+        out.publish()
+    except (InputError, OSError, MemoryError) as error:
+        out.discard()
+        show(f"rankfold {args.verb}: error: {str(error) or 'Out of memory.'}", sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        _abandon(out)
+    except BaseException:
+        out.discard()
+        raise
+    out.print(as_json=args.json)
+    return 0 if out.converged else NO_CONVERGENCE
+
+
+def _work(args: Namespace, out: Output) -> None:
+    with warnings.catch_warnings():
+        for kind in (DataWarning, ConvergenceWarning):
+            warnings.simplefilter("always", kind)
+        warnings.showwarning = lambda message, *_, **__: out.warn(str(message))
+        out.finish(args.run(args, out))
+
+
+def _interruptibly(work: Callable[[], None]) -> None:
+    """Python sees Ctrl-C only between native calls, so keep the main thread out of them."""
+    errors: list[BaseException] = []
+
+    def guarded() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+
+    worker = threading.Thread(target=guarded, daemon=True)
+    worker.start()
+    while worker.is_alive():
+        worker.join(0.1)
+    if errors:
+        raise errors[0]
+
+
+def _abandon(out: Output) -> None:
+    """Leave at once: an ordinary exit would wait for the threads that are still computing."""
+    import multiprocessing
+
+    for child in multiprocessing.active_children():
+        child.terminate()
+    out.discard()
+    show("\nInterrupted.", sys.stderr)
+    os._exit(INTERRUPTED)

@@ -1,0 +1,71 @@
+"""Approximate a matrix by its leading components.
+
+Writes low_rank (the approximation), scores.csv, components.csv and singular_values.csv.
+Without --rank or --error, the rank is the number of components that stand above the noise.
+The input may also be a picture, a video or a folder of frames.
+
+Example:
+  rankfold svd measurements.csv --rank 3 --center --out results
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING, Any
+
+from rankfold._cli import options, pictures
+from rankfold._cli.options import Setting
+from rankfold._cli.output import Output
+
+if TYPE_CHECKING:
+    from rankfold._core.result import Result
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_input(parser)
+    add = parser.add_argument
+    add("--rank", action=Setting, type=int, help="the number of components")
+    add("--error", action=Setting, type=float, help="or the relative error to reach, such as 0.05")
+    add("--center", action=Setting, nargs=0, const=True, help="take off column means, as PCA does")
+    add("--tol", action=Setting, type=float, help="the accuracy of the singular values")
+    options.add_seed(parser)
+    options.add_limits(parser)
+    pictures.add_options(parser, "svd")
+
+
+def run(args: Namespace, out: Output) -> Result | None:
+    if options.is_picture(args.input):
+        return pictures.run_svd(args, out)
+    import pandas as pd
+
+    from rankfold._approximate.svd import svd
+    from rankfold._cli.inputs import Input
+
+    given = Input.open(args, out)
+    if given.is_sparse:
+        result = svd(given.sparse("0"), **args.settings)
+        scores = pd.DataFrame(numbered(result.scores)).rename_axis("row").reset_index()
+    else:
+        table = given.table()
+        result = svd(table.numbers, **args.settings)
+        out.write_like("low_rank", table, result.to_dense())
+        scores = table.by_row(numbered(result.scores))
+    components = pd.DataFrame(
+        {"center": result.center, **numbered(result.Vt.T)}, result.labels.columns
+    )
+    spectrum = {
+        "component": range(1, result.rank + 1),
+        "singular_value": result.s,
+        "share": result.explained_variance_ratio,
+    }
+    out.write_list("scores", scores, given.style)
+    out.write_list("components", components.rename_axis("column").reset_index(), given.style)
+    out.write_list("singular_values", pd.DataFrame(spectrum), given.style)
+    return result
+
+
+def numbered(matrix: Any) -> dict[str, Any]:
+    """A matrix's columns, named as components."""
+    import numpy as np
+
+    return {f"component_{k}": column for k, column in enumerate(np.asarray(matrix).T, 1)}

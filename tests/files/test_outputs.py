@@ -1,0 +1,71 @@
+"""What is written is what was read, and is safe to open in a spreadsheet."""
+
+import csv
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import rankfold as rf
+from rankfold._files.atomic import atomic_path
+from rankfold._files.content import read_content
+from rankfold._files.grid import Style
+from rankfold._files.outputs import write_table
+from rankfold._files.source import Source
+from rankfold._files.tables import as_table
+
+LABELS = ["=1+1", "@SUM(A1)", "-2+3", "'=kept", "<b>é</b>", 'a "b",\nc', "-4"]
+
+
+def rewrite(path):
+    source = Source.of(path)
+    table = as_table(read_content(source), source)
+    copy = path.with_name("copy" + table.style.suffix)
+    write_table(table.like(table.numbers), copy, table.style)
+    return copy
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'day,a,note,b,code\n01/02/2024,0.1," x, y",,007\n02/02/2024,1e-7,NA,2,010\n',
+        "\ufeffid;Größe;b\n3;0,30000000000000004;2\n5;;-1,5\n",
+        "1\t2.5\n4\t3\n",
+    ],
+)
+def test_text_comes_back_byte_for_byte(tmp_path, text):
+    (tmp_path / "in.csv").write_bytes(text.encode())
+    assert rewrite(tmp_path / "in.csv").read_bytes().decode() == text
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".parquet"])
+def test_values_and_awkward_labels_survive_exactly(tmp_path, suffix):
+    values = np.random.default_rng(0).normal(size=(len(LABELS), 2)) * [1e-200, 1e200]
+    values[1, 1] = np.nan
+    frame = pd.DataFrame(values, pd.Index(LABELS, name="name"), ["=A1", "b"])
+    path = tmp_path / f"table{suffix}"
+    write_table(frame.reset_index(), path, Style())
+    pd.testing.assert_frame_equal(rf.read_table(rewrite(path)), frame, check_exact=True)
+
+
+def test_no_label_becomes_a_formula(tmp_path):
+    frame = pd.DataFrame({"=A1": LABELS})
+    write_table(frame, tmp_path / "a.csv", Style())
+    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
+        assert [cell for (cell,) in csv.reader(file) if cell[0] in "=+-@"] == ["-4"]
+    write_table(frame, tmp_path / "a.xlsx", Style())
+    cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
+    assert [(c.value, c.data_type) for c in cells] == [(text, "s") for text in ["=A1", *LABELS]]
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def interrupted():
+        with atomic_path(tmp_path / "a.txt") as draft:
+            draft.write_text("half")
+            raise KeyboardInterrupt
+
+    (tmp_path / "a.txt").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

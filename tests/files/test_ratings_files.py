@@ -1,0 +1,67 @@
+"""Ratings files in the layouts that are met in practice."""
+
+import pandas as pd
+import pytest
+
+import rankfold as rf
+
+ROWS = [(1, 10, 4.5), (1, 20, 3.0), (2, 10, 5.0)]
+
+
+def lines(layout, header=""):
+    return header + "".join(layout.format(*row) + "\n" for row in ROWS)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="ratings.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        ratings = rf.read_ratings(tmp_path / name, **options)
+        return list(zip(ratings.users, ratings.items, ratings.values, strict=True))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines("{},{},{}"),
+        lines("{} {} {}"),
+        lines("{}\t{}\t{}\t881250949"),
+        lines("{}::{}::{}::978300760"),
+        lines("{},{},{},964982703", "userId,movieId,rating,timestamp\n"),
+        lines("{}\t{}\t{}\t1", "user_id:token\titem_id:token\trating:float\ttimestamp:float\n"),
+        lines("{2},{1},fine,{0}", "Stars,Product,Review,Customer\n"),
+        lines("{}.0,{}.0,{}", "who,what,how\n"),
+        lines("{};{};{}", "User-ID;ISBN;Book-Rating\n").replace(".", ","),
+    ],
+)
+def test_layouts(read, content):
+    assert read(content) == ROWS
+
+
+def test_parquet(read):
+    frame = pd.DataFrame(ROWS, columns=["user", "item", "rating"])
+    assert read(frame.iloc[:, ::-1].to_parquet(), "ratings.parquet") == ROWS
+
+
+def test_ids_keep_their_spelling(read):
+    assert read("u,i,r\n007,NA,1\n7,034X,2\n") == [("007", "NA", 1), ("7", "034X", 2)]
+    assert read("5,034X,1\n7,123,2\n8,456,3\n")[0] == (5, "034X", 1)
+    assert read("9007199254740993,1,5\n")[0][0] == 9007199254740993
+
+
+def test_unclear_columns_must_be_named(read):
+    content = lines("7,{},{},{}", "a,b,c,d\n")
+    with pytest.raises(rf.InputError, match="--columns"):
+        read(content)
+    assert read(content, columns=["b", 3, "d"]) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [("3,10,good", "line 5, column 'r': 'good'"), (",10,2", "line 5, column 'u'")],
+)
+def test_a_bad_row_is_named(read, row, message):
+    with pytest.raises(rf.InputError, match=message):
+        read(lines("{},{},{}", "u,i,r\n") + row)
