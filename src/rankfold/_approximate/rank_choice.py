@@ -89,13 +89,38 @@ def _weights(leverage: np.ndarray) -> np.ndarray:
 def _above_noise(Y: np.ndarray, count: int) -> RankChoice:
     spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(Y.T @ Y)[: -count - 1 : -1], 0))
     spectrum /= np.median(spectrum)
-    threshold = _threshold(spectrum, (count - 1) // 2, count / len(Y))
+    threshold, loose_rank = _settled_threshold(spectrum, len(Y))
     rank = int(np.sum(spectrum > threshold))
     found = {0: "no component stands", 1: "one component stands"}.get(
         rank, f"{rank} components stand"
     )
     reason = f"With the noise of rows and columns evened out, {found} clear of it."
+    if loose_rank > rank:
+        reason += f" Up to {loose_rank - rank} more cannot be told from correlated noise."
     return RankChoice(rank, reason, spectrum, threshold, equalised=True)
+
+
+def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int]:
+    """ScreeNOT needs a bound on the rank, and a loose bound mistakes correlated noise for signal.
+
+    So unless what is left looks white, tighten the bound to just above the rank found, until the
+    rank stops falling. Values that fall smoothly, as a photograph's do, never level out into
+    noise: they keep the loose cut. The rank under the loose bound is returned too.
+    """
+    loosest = (len(spectrum) - 1) // 2
+
+    def cut(bound: int) -> tuple[int, float]:
+        threshold = _threshold(spectrum, min(bound, loosest), len(spectrum) / rows)
+        return int(np.sum(spectrum > threshold)), threshold
+
+    loose = settled = cut(loosest)
+    rest = spectrum[loose[0] :] ** 2
+    # For white noise, this spread is the aspect ratio.
+    if rest.var() / rest.mean() ** 2 < len(rest) / (rows - loose[0]) + 0.15:
+        return loose[1], loose[0]
+    while (tighter := cut(settled[0] + 2))[0] < settled[0]:
+        settled = tighter
+    return (settled if cut(3 * settled[0] // 2 + 4)[0] <= settled[0] else loose)[1], loose[0]
 
 
 def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:

@@ -1,0 +1,79 @@
+"""The SVD of rows that can be read again and again but not held together, such as video frames."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rankfold._approximate.low_rank import LowRank
+from rankfold._approximate.rank_choice import rank_for_error
+from rankfold._approximate.svd import svd
+from rankfold._approximate.thin import thin_svd
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import fix_signs
+
+# Rows held at a time, so that adding them to the factors is a matrix product.
+BATCH = 16
+
+
+def streamed_svd(
+    rows: Callable[[], Iterable[np.ndarray]],
+    shape: tuple[int, int],
+    columns: np.ndarray,
+    most: int,
+    **settings: Any,
+) -> LowRank:
+    """Two passes: find U from a sample of `columns`, then fit every column to it.
+
+    `rows()` yields flat rows. The rank is held to `most`. The error is that of the whole matrix.
+    """
+    sample = np.empty((shape[0], len(columns)), np.float32)
+    for position, row in enumerate(rows()):
+        sample[position] = row[columns]
+    error = settings.get("error")
+    if error and len(columns) < shape[1] and 0 < error < 1:
+        # A fit is a little better on its own sample than elsewhere.
+        settings["error"] = 0.9 * error
+    first = svd(sample, **settings)
+    del sample
+    if first.rank <= most and len(columns) == shape[1]:
+        return first
+    U, center = first.U[:, :most], bool(settings.get("center"))
+    factors, mean, total = _regress(rows(), U, shape[1], center)
+    V, s, Wt = thin_svd(factors, condition=100)
+    beyond = np.sqrt(max(total - s.astype(float) @ s, 0))
+    choice = rank_for_error(s, beyond, error) if error else first.choice
+    if choice and not error and choice.rank > most:
+        choice = replace(choice, rank=most, reason=f"{choice.reason} Memory allowed {most}.")
+    rank = choice.rank if choice else len(s)
+    U, Vt = (U @ Wt.T[:, :rank]).astype(np.float32), V.T[:rank]
+    fix_signs(U, Vt)
+    left = np.hypot(beyond, np.linalg.norm(s[rank:])) / (np.sqrt(total) or 1)
+    s = s[:rank].astype(np.float32)
+    return replace(first, U=U, s=s, Vt=Vt, center=mean, error=float(left), choice=choice)
+
+
+def _regress(
+    rows: Iterable[np.ndarray], U: np.ndarray, width: int, center: bool
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """AᵀU for the matrix A of rows less their mean, that mean (or zeros), and ‖A‖²."""
+    factors, sums = np.zeros((width, U.shape[1]), np.float32), np.zeros(width)
+    remaining, total = iter(rows), 0.0
+    for first in range(0, len(U), BATCH):
+        batch = np.stack(list(islice(remaining, BATCH)))
+        weights = U[first : first + BATCH]
+        total += sum_blocks(_accumulate, [batch.T, factors, sums], weights)
+    mean = (sums / len(U) * center).astype(np.float32)
+    # Centred, the columns of U sum to zero, and the mean drops out of the product unaided.
+    return factors, mean, max(total - center * (sums @ sums) / len(U), 0)
+
+
+def _accumulate(
+    block: np.ndarray, factors: np.ndarray, sums: np.ndarray, weights: np.ndarray
+) -> float:
+    block = block.astype(np.float64)
+    factors += block @ weights
+    sums += block.sum(axis=1)
+    return float(np.einsum("ij,ij", block, block))

@@ -1,0 +1,150 @@
+"""Separate or compress a clip, a frame at a time and within a budget of memory."""
+
+from __future__ import annotations
+
+import math
+from argparse import Namespace
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from rankfold._approximate.streamed import BATCH, streamed_svd
+from rankfold._cli.output import Output
+from rankfold._cli.still import tell_compression, write_factors
+from rankfold._core.errors import InputError
+from rankfold._core.settings import check_memory, check_number
+from rankfold._engine.threads import own_threads
+from rankfold._files.clips import Clip, Stills
+from rankfold._files.images import describe_shape, is_image, to_levels
+
+if TYPE_CHECKING:
+    from rankfold._core.result import Result
+
+# What Python, its libraries and a solve on the probes take, in bytes.
+_OVERHEAD = 6e8
+# What the codecs and the work on one frame take, in frames.
+_STREAMING = 120
+_SAMPLED_FRAMES, _PROBES = 100, 2**13
+
+
+def separate(args: Namespace, out: Output) -> Result:
+    """Split sampled cells of sampled frames, then carry that background to every frame."""
+    from rankfold._pursuit.background import Background
+    from rankfold._pursuit.robust_pca import robust_pca
+
+    clip, _ = _open(args, out)
+    if clip.count < 3:
+        raise InputError("A background cannot be told from fewer than 3 frames.")
+    count = min(clip.count, _SAMPLED_FRAMES)
+    positions = np.linspace(0, clip.count - 1, count).round().astype(int).tolist()
+    sample = np.empty((count, math.prod(clip.shape)), np.uint8)
+    for row, frame in zip(sample, clip.frames(positions), strict=True):
+        row[:] = frame.ravel()
+    probes = _some_cells(clip, _PROBES)
+    split = robust_pca(sample[:, probes], **args.settings)
+    model = Background.fit(sample, probes, split)
+    del sample, row
+    moving = 0.0
+    with (
+        own_threads(),
+        clip.writer(out.path("background")) as write_background,
+        clip.writer(out.path("foreground")) as write_foreground,
+        clip.writer(out.path("mask")) as write_mask,
+    ):
+        for frame in _with_progress(clip, clip.count):
+            background = to_levels(model.behind(frame))
+            foreground, mask = _difference(frame, background, model.threshold)
+            write_background(background)
+            write_foreground(foreground)
+            write_mask(mask)
+            moving += np.count_nonzero(mask) / mask.size / clip.count
+    out.say(
+        f"The foreground, {moving:.1%} of the pixels, is what differs by over "
+        f"{model.threshold:.0f} levels from a background of rank {len(model.images)}. That was "
+        f"refitted from a split of {len(probes):,} values in each of {count} frames; the figures "
+        "and the certificate below describe this sample, not the whole clip."
+    )
+    out.facts |= {"foreground_share": moving, "background_rank": len(model.images)}
+    return split
+
+
+def compress(args: Namespace, out: Output) -> Result:
+    """Each frame is a row of the matrix."""
+    clip, spare = _open(args, out)
+    cells = math.prod(clip.shape)
+    # A component is an image and a time course in float32, with room to copy them twice.
+    most = int(spare // (12 * (cells + clip.count)))
+    if args.settings.get("rank", 1) > most:
+        raise InputError(
+            f"--memory {args.memory:g} allows a rank of {most} for this clip. Raise it."
+        )
+    columns = _some_cells(clip, min(int(spare // (32 * clip.count)), 2**16))
+    fit = streamed_svd(
+        lambda: (frame.ravel() for frame in clip),
+        (clip.count, cells),
+        columns,
+        most,
+        **args.settings,
+    )
+    write_factors(out, fit, (clip.count, *clip.shape))
+    scores, squared_error = fit.U * fit.s, 0.0
+    rebuilt = (
+        to_levels(row + fit.center).reshape(clip.shape)
+        for first in range(0, clip.count, BATCH)
+        for row in scores[first : first + BATCH] @ fit.Vt
+    )
+    with clip.writer(out.path("low_rank")) as write:
+        for frame, new in zip(_with_progress(clip, clip.count), rebuilt, strict=True):
+            write(new)
+            difference = np.subtract(new, frame, dtype=np.float32).ravel()
+            squared_error += float(np.square(difference).mean()) / clip.count
+    tell_compression(args, out, clip.count * cells, 255, squared_error)
+    return fit
+
+
+def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
+    """The clip, and the bytes of the budget that streaming it leaves."""
+    budget = 1e9 * check_number("--memory", args.memory)
+    clip: Clip
+    if args.input.is_dir() or is_image(args.input):
+        clip = Stills(args.input)
+    else:
+        from rankfold._files.video import Video
+
+        clip = Video(args.input)
+    frames = f"{clip.count:,} frames of {describe_shape(clip.shape)}"
+    least = _OVERHEAD + (_STREAMING + 40) * math.prod(clip.shape)
+    if least > budget:
+        raise InputError(f"{frames} need --memory {math.ceil(least / 1e8) / 10:g} or more.")
+    check_memory(least - _OVERHEAD, "A clip with frames this large", "Scale it down first.")
+    out.say(f"Read {args.input.name} as {frames}.")
+    out.facts["input"] = {
+        "file": args.input.name,
+        "kind": "clip",
+        "shape": (clip.count, *clip.shape),
+    }
+    return clip, budget - _OVERHEAD - _STREAMING * math.prod(clip.shape)
+
+
+def _some_cells(clip: Clip, most: int) -> np.ndarray:
+    cells = math.prod(clip.shape)
+    return np.sort(np.random.default_rng(0).choice(cells, min(cells, most), replace=False))
+
+
+def _difference(
+    frame: np.ndarray, background: np.ndarray, threshold: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The size of the difference where it passes the threshold, and a mask of where that is."""
+    difference = np.maximum(frame, background) - np.minimum(frame, background)
+    # Channel by channel, because NumPy is slow along a last axis this short.
+    channels = list(np.moveaxis(difference, 2, 0))
+    moving = np.maximum.reduce(channels) > threshold
+    for channel in channels:
+        channel *= moving
+    return difference, moving[..., np.newaxis] * np.uint8(255)
+
+
+def _with_progress(frames: Iterable[np.ndarray], count: int) -> Iterable[np.ndarray]:
+    return tqdm(frames, "writing", count, leave=False, disable=None, unit="frame")
