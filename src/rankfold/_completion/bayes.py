@@ -15,14 +15,15 @@ from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation
 from rankfold._completion.pattern import PatternPrior, pattern_matters
 from rankfold._completion.side import Side, balance
 
-# With the kernel's column of values, 15 factors fill whole vector registers.
-_FIRST_WIDTH = 15
-_LARGEST_RANK = 255
+_FIRST_WIDTH = 16
+_LARGEST_RANK = 256
 # New factors get a few sweeps at a fraction of the noise, with no doubt and no pruning. Without
 # that, thin data settles on too low a rank and calls the rest noise.
 _GRACE_SWEEPS = 2
 _GRACE_NOISE = 0.1
-_PRUNE = 0.02
+# A factor under the first share of the largest that pure noise would give has died. One under the
+# second is dying, unless the noise is still falling or a pattern prior holds it up.
+_DEAD, _DYING = 0.07, 0.3
 
 
 class BayesianFit(Factorisation):
@@ -55,8 +56,11 @@ class BayesianFit(Factorisation):
         self._estimate = self._update(columns, rows)
         self._test_pattern = False
         self.noise = max(self._estimate, NOISE_FLOOR)
-        self._choose_width()
-        return max(self._movement(), 4 * abs(math.log(self.noise / before)))
+        # Slow progress towards an exact fit shows in the noise, more than in the predictions.
+        drift = 4 * abs(math.log(self.noise / before))
+        held_up = any(isinstance(side.prior, PatternPrior) for side in (rows, columns))
+        self._choose_width(_DEAD if held_up or drift > 0.2 else _DYING)
+        return max(self._movement(), drift)
 
     def reopen(self) -> bool:
         """Offer spare factors again if the noise fell far after the last were pruned."""
@@ -66,6 +70,8 @@ class BayesianFit(Factorisation):
         return True
 
     def model(self) -> FactorModel:
+        if self.width > self._most:
+            balance(self.rows, self.columns, NOISE_FLOOR, self._most)
         prior, columns = self.rows.prior, self.columns
         effect = prior.effect(self.rows.counts) if isinstance(prior, PatternPrior) else None
         new_row = RowRidge(
@@ -88,23 +94,22 @@ class BayesianFit(Factorisation):
             side.prior = PatternPrior(side.prior, side.lines, other.lines, self.rng)
         return side.learn(other, self.noise, error)
 
-    def _choose_width(self) -> None:
+    def _choose_width(self, least: float) -> None:
         """Prune the factors that have died, or double them if all stand clear of the noise."""
         (m, n), width = self.shape, self.width
         # The size per cell of the largest factor that pure noise would give.
         edge = math.sqrt(self.noise / self.cell_count) * (math.sqrt(m) + math.sqrt(n))
-        sizes = balance(self.rows, self.columns, edge * math.sqrt(_PRUNE / 4), self._most)
-        if len(sizes) < width:
-            self._noise_with_spares, self._full = self.noise, False
-        elif self._full and width < self._most and sizes[-1] > edge:
-            if width * (m + n - width) < self.cell_count:
-                self._widen(min(width + 1, self._most - width))
+        sizes = balance(self.rows, self.columns, least * edge, self._most)
+        if len(sizes) < width or (sizes < edge).any():
+            self._noise_with_spares = self.noise
+        elif width == self._offered < self._most and width * (m + n - width) < self.cell_count:
+            self._widen(min(width, self._most - width))
 
     def _widen(self, count: int) -> None:
         V = self._residual_directions(count)
         self.rows.widen(np.zeros((self.shape[0] + 1, count), V.dtype), 0, self.noise / count)
         self.columns.widen(V, 0, 1)
-        self._noise_with_spares, self._full = self.noise, True
+        self._noise_with_spares, self._offered = self.noise, self.width
         self.noise = max(_GRACE_NOISE * self.noise, NOISE_FLOOR)
         self._grace = _GRACE_SWEEPS
         for side in self.rows, self.columns:

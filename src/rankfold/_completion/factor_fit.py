@@ -20,8 +20,8 @@ from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
 
 # Predictions that move by less than this share of the noise in a sweep have settled.
-_TOLERANCE = 0.03
-# Single precision is worth having from this many cells on, and serves down to this noise variance.
+_TOLERANCE = 0.05
+# Single precision pays from this many cells on, and serves down to this noise variance or penalty.
 _MANY_CELLS = 2**15
 _SINGLE_NOISE = 1e-3
 
@@ -64,7 +64,8 @@ def fit_factors(
         units = _units(cells.values, may_centre=penalty is None)
         # The last sweeps come after the held-out cells are back, so a looser fit will do first.
         tolerance = monitor.tolerance * (2 if len(held_out) else 1)
-        single = len(cells.values) >= _MANY_CELLS
+        ridge = math.inf if penalty is None else penalty / units[1]
+        single = len(cells.values) >= _MANY_CELLS and ridge >= _SINGLE_NOISE
         fit = start(np.float32 if single else np.float64)
         settled = _settle(fit, monitor, tolerance, _SINGLE_NOISE if single else 0)
         if not settled and not monitor.limit_reached:

@@ -16,11 +16,11 @@ from rankfold._engine.blocks import map_blocks
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """One side's factors, and the precision of each line's noise. The last line is a newcomer's."""
+    """One side's factors, and each line's relative noise variance. The last is a newcomer's."""
 
     mean: np.ndarray
     variance: np.ndarray
-    weight: np.ndarray
+    noisiness: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,6 @@ class FactorModel:
         U, V = self.rows.mean[rows].astype(float), self.columns.mean[columns].astype(float)
         U_variance, V_variance = self.rows.variance[rows], self.columns.variance[columns]
         doubt = np.vecdot(U_variance, V * V + V_variance) + np.vecdot(U * U, V_variance)
-        weight = (self.rows.weight[rows] * self.columns.weight[columns]).astype(float)
-        variance = np.square(self.scale) * doubt + np.square(self.noise) / weight
+        noisiness = (self.rows.noisiness[rows] * self.columns.noisiness[columns]).astype(float)
+        variance = np.square(self.scale) * doubt + np.square(self.noise) * noisiness
         return np.column_stack([np.vecdot(U, V), variance])

@@ -94,9 +94,11 @@ class Factorisation(ABC):
         return V / np.sqrt(columns.counts @ V**2 / self.cell_count + NOISE_FLOOR * root.min() ** 2)
 
     def _model(self, new_row: RowRidge, noise: float, rank: int) -> FactorModel:
-        rows, columns = (
-            Posterior(side.mean, side.variance, side.weight) for side in (self.rows, self.columns)
-        )
-        return FactorModel(
-            rows, columns, new_row, self.offset, self.scale, self.scale * noise**0.5, rank
-        )
+        sides = []
+        for side in self.rows, self.columns:
+            average = float(side.counts @ (1 / side.weight) / side.counts.sum())
+            noisiness = np.where(side.counts > 0, 1 / side.weight / average, 1)
+            sides.append(Posterior(side.mean, side.variance, noisiness))
+            noise *= average
+        deviation = self.scale * noise**0.5
+        return FactorModel(sides[0], sides[1], new_row, self.offset, self.scale, deviation, rank)

@@ -62,39 +62,46 @@ def _solve(
     error: np.ndarray,
 ) -> None:
     count, k = center.shape
-    width = min(_LANES, count)
-    gathered, gram = np.empty((256, k + 1), mean.dtype), np.empty((k + 1, k + 1), mean.dtype)
-    A, x = np.empty((k + 1, k + 1, width), mean.dtype), np.empty((k, width), mean.dtype)
-    diagonal = np.empty((k, width), mean.dtype)
+    width, dtype = min(_LANES, count), mean.dtype
+    gathered, gram, right = np.empty((256, k), dtype), np.empty((k, k), dtype), np.empty(k, dtype)
+    # The lower triangles of [[V'V, V'x], [x'V, x'x]], with the penalties added.
+    A = np.empty((k + 1, k + 1, width), dtype)
+    x, diagonal = np.empty((k, width), dtype), np.empty((k, width), dtype)
     for first in range(0, count, width):
         lanes = min(width, count - first)
+        for i in range(k):
+            for j in range(i + 1):
+                for lane in range(lanes):
+                    A[i, j, lane] = 0
         for lane in range(lanes):
             line = first + lane
-            cell, stop, doubt = starts[line], starts[line + 1], 0.0
-            for i in range(k + 1):
-                for j in range(i + 1):
-                    A[i, j, lane] = 0
+            cell, stop, doubt, square = starts[line], starts[line + 1], 0.0, 0.0
+            for d in range(k):
+                right[d] = penalty[line, d] * center[line, d]
+                square += right[d] * center[line, d]
             while cell < stop:
-                # With the values as a last column, one product gives V'V, V'x and x'x.
                 filled = 0
                 while cell < stop and filled < len(gathered):
                     if not np.isnan(values[cell]):
                         other = np.uint32(others[cell])
+                        value = values[cell] * regressors[other, k + 1]
                         for d in range(k):
-                            gathered[filled, d] = regressors[other, d]
-                        gathered[filled, k] = values[cell] * regressors[other, k + 1]
+                            regressor = regressors[other, d]
+                            gathered[filled, d] = regressor
+                            right[d] += value * regressor
                         doubt += regressors[other, k]
+                        square += value * value
                         filled += 1
                     cell += 1
                 if filled:
                     np.dot(gathered[:filled].T, gathered[:filled], gram)
-                    for i in range(k + 1):
+                    for i in range(k):
                         for j in range(i + 1):
                             A[i, j, lane] += gram[i, j]
             for d in range(k):
                 A[d, d, lane] += doubt * blur[d] + penalty[line, d]
-                A[k, d, lane] += penalty[line, d] * center[line, d]
-                A[k, k, lane] += penalty[line, d] * center[line, d] ** 2
+                A[k, d, lane] = right[d]
+            A[k, k, lane] = square
         _factorise(A, lanes)
         if invert:
             _invert_diagonal(A, lanes, x, diagonal)
