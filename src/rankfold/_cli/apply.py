@@ -43,7 +43,9 @@ def run(args: Namespace, out: Output) -> None:
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
     given = Input.open(args, out)
     if kind == "Completion" and not model.is_table:
-        finding = _recommend(model, given, out)
+        from rankfold._cli.recommending import recommend_to_new
+
+        finding = recommend_to_new(model, given, out)
     else:
         finding = _APPLY[kind](model, *_matched(model, given), out)
     out.say(f"{finding} The model is the {kind} in {args.model.name}.")
@@ -108,10 +110,6 @@ def _measure(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], ou
     distances = model.distances_to(rows)
     write_distances(out, table, distances, flagged := distances > model.cutoff)
     return f"Flagged {flagged.sum():,} of {len(rows):,} new rows."
-
-
-def _recommend(model: Any, given: Input, out: Output) -> str:
-    raise NotImplementedError
 
 
 _APPLY = {

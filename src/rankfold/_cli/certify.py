@@ -34,19 +34,27 @@ def run(args: Namespace, out: Output) -> Result:
     from rankfold._cli.inputs import Input
     from rankfold._pursuit.certify import certify
 
-    table = Input.open(args, out).table()
+    given = Input.open(args, out)
+    table = given.table()
 
     def part(path: Path) -> Any:
-        other = Input.open(args, out, path).table()
-        # Labels are compared only where both files have them.
-        labelled = all(t.style.header and t.label_place is not None for t in (table, other))
-        same = labelled or (
-            table.style.header and other.style.header and table.label_place == other.label_place
-        )
-        return other.numbers if same else other.numbers.to_numpy()
+        numbers = given.companion(path, args.header).table().numbers
+        return _aligned(numbers, table.numbers, path.name)
 
     paths = {name: getattr(args, name) for name in ("low_rank", "sparse", "dual")}
     parts = {name: part(path) for name, path in paths.items() if path}
     result = certify(table.numbers, **parts, **args.settings)
     out.write_like("dual", table, result.dual)
     return result
+
+
+def _aligned(part: Any, data: Any, name: str) -> Any:
+    """The part's values in the data's order: by label where both have the same, else as given."""
+    from rankfold._core.errors import InputError
+
+    if part.shape != data.shape:
+        raise InputError(f"{name} has the shape {part.shape}, but the data have {data.shape}.")
+    for axis, (own, wanted) in enumerate(zip(part.axes, data.axes, strict=True)):
+        if own.is_unique and wanted.is_unique and own.isin(wanted).all():
+            part = part.reindex(wanted, axis=axis)
+    return part.to_numpy()

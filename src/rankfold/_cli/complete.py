@@ -12,13 +12,16 @@ Examples:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
 from rankfold._cli.output import Output
+from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
+    from rankfold._cli.inputs import Input
     from rankfold._core.result import Result
 
 
@@ -32,6 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--rank", action=Setting, type=int, help="the number of factors (default: learnt)")
     add("--penalty", action=Setting, type=float, help="the ridge penalty of als")
     options.add_rating_options(parser)
+    add("--predict", type=Path, metavar="FILE", help="user, item rows to write predictions.csv for")
     options.add_seed(parser)
     options.add_limits(parser)
     pictures.add_options(parser, "complete")
@@ -45,11 +49,25 @@ def run(args: Namespace, out: Output) -> Result | None:
 
     given = Input.open(args, out)
     if not args.table and (args.ratings or args.columns or given.holds_ratings()):
-        result = complete(given.ratings(), **args.settings)
-        out.write_list("recommendations", result.recommend(None, args.top), given.style)
-        return result
+        return _run_ratings(args, given, out)
+    if args.predict:
+        raise InputError("--predict is for ratings. For a table, every gap is predicted.")
     table = given.table()
     result = complete(table.numbers, **args.settings)
     out.write_like("filled", table, result.filled)
     out.write_list("gaps", result.gap_table(), table.style)
+    return result
+
+
+def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
+    from rankfold._cli.recommending import predict_pairs
+    from rankfold._completion.complete import complete
+    from rankfold._core.settings import check_count
+
+    top = check_count("--top", args.top)
+    pairs = args.predict and given.companion(args.predict, header=given.has_header)
+    result = complete(given.ratings(), **args.settings)
+    out.write_list("recommendations", result.recommend(None, top), given.style)
+    if pairs:
+        predict_pairs(result, pairs, out)
     return result

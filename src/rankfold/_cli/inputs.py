@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,22 @@ class Input:
     out: Output
 
     @classmethod
-    def open(cls, args: Namespace, out: Output, other: Path | None = None) -> Input:
-        """Open the main input; or another file, to which --sheet and --variable do not apply."""
-        if other:
-            out.protect(other)
-        source = Source.of(other or args.input)
-        names = ["header", "decimal", "encoding", *([] if other else ["sheet", "variable"])]
+    def open(cls, args: Namespace, out: Output) -> Input:
+        source = Source.of(args.input)
+        names = ("header", "decimal", "encoding", "sheet", "variable")
         content = read_content(source, **{name: getattr(args, name) for name in names})
         return cls(source, content, args, out)
+
+    def companion(self, path: Path, header: bool | None) -> Input:
+        """Open a further input, which --sheet and --variable do not speak of."""
+        self.out.protect(path)
+        source, args = Source.of(path), self.args
+        content = read_content(source, header=header, decimal=args.decimal, encoding=args.encoding)
+        return replace(self, source=source, content=content)
+
+    @property
+    def has_header(self) -> bool | None:
+        return self.style.header if isinstance(self.content, Block) else None
 
     @property
     def is_sparse(self) -> bool:
@@ -106,8 +114,8 @@ class Input:
         ratings, names = as_ratings(self.content, places), triplets.column_names(self.content)
         used = [names[place] if isinstance(names[place], str) else place + 1 for place in places]
         self._say(
-            f"{len(ratings):,} ratings by {ratings.shape[0]:,} users of {ratings.shape[1]:,} items: "
-            f"user, item and rating from the columns {_listed(used)}",
+            f"{len(ratings):,} ratings by {ratings.shape[0]:,} users of {ratings.shape[1]:,} "
+            f"items: user, item and rating from the columns {_listed(used)}",
             {"kind": "ratings", "shape": ratings.shape, "ratings": len(ratings), "columns": used},
         )
         return ratings

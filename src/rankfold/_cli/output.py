@@ -1,4 +1,4 @@
-"""What a command writes and says. Files are made in a hidden folder, and moved when all are whole."""
+"""What a command writes and says. Files are made in a hidden folder, then moved together."""
 
 from __future__ import annotations
 

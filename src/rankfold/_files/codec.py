@@ -32,6 +32,15 @@ KINDS = {
     "preprocessing": "_pursuit.preprocessing.Preprocessing",
     "completion": "_completion.completion.Completion",
     "cells": "_completion.model.Cells",
+    "column_units": "_completion.units.ColumnUnits",
+    "validation": "_completion.validation.Validation",
+    "covariance_model": "_completion.covariance_model.CovarianceModel",
+    "mixture": "_completion.mixture.Mixture",
+    "dense_model": "_completion.dense_model.DenseModel",
+    "factor_model": "_completion.factor_model.FactorModel",
+    "posterior": "_completion.factor_model.Posterior",
+    "row_ridge": "_completion.factor_model.RowRidge",
+    "pattern_effect": "_completion.pattern.PatternEffect",
     "robust_covariance": "_covariance.estimate.RobustCovariance",
     "ellipsoid": "_covariance.ellipsoid.Ellipsoid",
     "units": "_covariance.units.Units",
@@ -132,7 +141,9 @@ def _index_apart(index: Any) -> tuple[str, dict[str, Any]]:
         kind, parts = "range", {"start": index.start, "stop": index.stop, "step": index.step}
     elif isinstance(index, pd.DatetimeIndex):
         zone = pa.array(index[:0]).type.tz
-        kind, parts = "dates", {"values": index.values, "zone": zone, "freq": index.freqstr}
+        # A calendar with holidays is more than its name says.
+        freq = index.freqstr if index.freq == index.freqstr else None
+        kind, parts = "dates", {"values": index.values, "zone": zone, "freq": freq}
     elif isinstance(index, pd.PeriodIndex):
         kind, parts = "periods", {"ordinals": index.asi8, "freq": index.freqstr}
     elif isinstance(index, pd.IntervalIndex):

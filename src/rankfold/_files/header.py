@@ -22,6 +22,8 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     numbers = (held == NUMBER) | ((held == MEASURE) & ~plain)
     words = (held >= MEASURE) & ~numbers
     if not numbers.any():
+        if header is not None:
+            return (0, 1) if header else (None, 0)
         raise InputError(f"{grid.name} has no rows of numbers.")
     # "Rows, 120" is a detail of the export, where the table is wider than that.
     starts_with_word = words[np.arange(len(held)), filled.argmax(axis=1)]

@@ -35,7 +35,7 @@ def write_table(frame: pd.DataFrame, path: Path, style: Style) -> None:
 
 
 def _write_delimited(frame: pd.DataFrame, file: BinaryIO, style: Style) -> None:
-    """Arrow's own writer would quote all text and knows no decimal comma, so join the cells here."""
+    """Arrow's own writer would quote all text and knows no decimal comma."""
     width = frame.shape[1]
     if style.mark:
         file.write("\ufeff".encode())

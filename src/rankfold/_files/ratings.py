@@ -47,7 +47,7 @@ def read_ratings(
 
 def as_ratings(content: Any, places: list[int]) -> Ratings:
     """Take the user, item and rating columns of what `read_content` found."""
-    users, items = (_ids(content, place) for place in places[:2])
+    users, items = (read_ids(content, place) for place in places[:2])
     if not isinstance(content, Block):
         return Ratings(users, items, pd.DataFrame(content).iloc[:, places[2]])
     parsed = content.parse(places[2])
@@ -55,7 +55,8 @@ def as_ratings(content: Any, places: list[int]) -> Ratings:
     return Ratings(users, items, parsed.values)
 
 
-def _ids(content: Any, place: int) -> Any:
+def read_ids(content: Any, place: int) -> Any:
+    """One column of ids: integers if all are plain whole numbers, and text otherwise."""
     if not isinstance(content, Block):
         ids = pd.DataFrame(content).iloc[:, place]
         return ids.astype("int64") if ids.dtype.kind == "f" and (ids % 1 == 0).all() else ids

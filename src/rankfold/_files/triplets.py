@@ -55,6 +55,15 @@ def find_places(content: Any, file: str, columns: Sequence[str | int] | None) ->
     return [spare.pop(0) if place is None else place for place in named]
 
 
+def pair_places(content: Any, file: str) -> list[int]:
+    """Where the user and the item are in a file that needs no ratings: named, or the first two."""
+    names = column_names(content)
+    if len(names) < 2:
+        raise InputError(f"{file} needs a column of users and a column of items.")
+    user, item, _ = _named_places(names)
+    return [0, 1] if user is None or item is None else [user, item]
+
+
 def named_as_ratings(content: Any) -> bool:
     """Whether the header itself says user, item and rating."""
     return None not in _named_places(column_names(content))

@@ -1,0 +1,90 @@
+"""Files and the command line."""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+import rankfold as rf
+from benchmarks.measure import Row, timed
+from rankfold._files.grid import Style
+from rankfold._files.outputs import write_table
+
+
+def _table(megabytes, width, digits):
+    """Dated rows with 5% gaps, which come to about this size as CSV."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(int(megabytes * 1e6 / width / (min(digits, 16) + 3.2)), width))
+    values = np.where(rng.random(values.shape) < 0.05, np.nan, values.round(digits))
+    dates = pd.date_range("2000-01-01", periods=len(values), freq="min", name="time")
+    return pd.DataFrame(values, dates, [f"c{j}" for j in range(width)])
+
+
+def _exact(found, truth):
+    same = (found.to_numpy() == truth.to_numpy()) | (
+        found.isna().to_numpy() & truth.isna().to_numpy()
+    )
+    return f"{same.mean():.1%} of cells exact"
+
+
+def read_csv(megabytes=100):
+    cases = [(100, 17, Style()), (100, 4, Style()), (5000, 4, Style())]
+    for width, digits, style in [*cases, (100, 4, Style(delimiter=";", decimal=","))]:
+        with TemporaryDirectory() as folder:
+            yield _read(_table(megabytes, width, digits), Path(folder, "table.csv"), style, digits)
+
+
+def _read(truth, path, style, digits):
+    write_table(truth.reset_index(), path, style)
+    options = {"index_col": 0, "sep": style.delimiter, "decimal": style.decimal}
+    ours, table = timed(lambda: rf.read_table(path))
+    theirs, frame = timed(lambda: pd.read_csv(path, **options))
+    problem = (
+        f"Read {path.stat().st_size / 1e6:.0f} MB of CSV: {truth.shape[1]} columns, "
+        f"{digits} decimals{', decimal commas' * (style.decimal == ',')}"
+    )
+    return Row(problem, ours, _exact(table, truth), "pandas", theirs, _exact(frame, truth))
+
+
+def write_csv(megabytes=100):
+    truth = _table(megabytes, 100, 17)
+    with TemporaryDirectory() as folder:
+        path, found = Path(folder, "table.csv"), []
+        for write in (
+            lambda: write_table(truth.reset_index(), path, Style()),
+            lambda: truth.to_csv(path),
+        ):
+            seconds, _ = timed(write)
+            back = pd.read_csv(path, index_col=0, float_precision="round_trip")
+            found.append((seconds, _exact(back, truth)))
+        yield Row(
+            f"Write {path.stat().st_size / 1e6:.0f} MB of CSV", *found[0], "pandas", *found[1]
+        )
+
+
+def _process(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
+
+
+def start_up():
+    bare = _process("-c", "pass")
+    yield Row(
+        "A process that imports rankfold", _process("-c", "import rankfold"), "", "Python", bare
+    )
+    yield Row("`rankfold --help`", _process("-m", "rankfold", "--help"), "", "Python", bare)
+
+
+def small_csv_to_report(verbs=("svd", "complete", "rpca", "covariance")):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 12)) + 0.1 * rng.normal(size=(200, 12))
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "small.csv")
+        for verb in verbs:
+            gaps = rng.random(X.shape) < 0.1 * (verb == "complete")
+            pd.DataFrame(X).add_prefix("c").mask(gaps).to_csv(path)
+            seconds = _process("-m", "rankfold", verb, path, "--out", Path(folder, verb))
+            yield Row(f"`rankfold {verb}`: a 200×12 CSV to its report", seconds, "")

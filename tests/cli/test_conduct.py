@@ -1,0 +1,107 @@
+"""How the command behaves: help, mistakes, exit codes and interruption."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rankfold._cli import _VERBS, build_parser
+
+TABLE = "a,b,c\n1,3,5\n2,4,4\n2,3,5\n1,3,4\n"
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "rankfold", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "covariance" in ran.stdout
+    imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"numpy", "pandas", "pyarrow", "numba", "PIL", "matplotlib"}
+
+
+@pytest.mark.parametrize("verb", _VERBS, ids=lambda verb: verb.__name__)
+def test_each_verb_has_examples_that_parse(verb):
+    examples = [line for line in verb.__doc__.splitlines() if line.strip().startswith("rankfold ")]
+    assert examples
+    for line in examples:
+        assert build_parser().parse_args(shlex.split(line)[1:]).run is verb.run
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("svd absent.csv", "No such file"),
+        ("svd x.csv --rank 9", "rank must be"),
+        ("svd x.csv --index z", "no column 'z'"),
+        ("svd x.csv --encoding klingon", "unknown encoding"),
+        ("svd x.csv --out x.csv", "Cannot write to"),
+        ("complete x.csv --table --method magic", "method must be"),
+        ("rpca x.csv --noise loud", "noise must be"),
+        ("apply x.csv x.csv", "as a saved model"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(rankfold, command, message):
+    Path("x.csv").write_text(TABLE)
+    ran = rankfold(command)
+    assert (ran.code, ran.out, ran.err.count("\n")) == (2, "", 1)
+    assert message in ran.err
+    assert [path.name for path in Path().iterdir()] == ["x.csv"]
+
+
+def test_an_input_is_never_replaced(rankfold):
+    Path("low_rank.csv").write_text(TABLE)
+    ran = rankfold(f"svd low_rank.csv --rank 1 --out {Path.cwd()}")
+    assert ran.code == 2
+    assert "would replace an input" in ran.err
+    assert [path.read_text() for path in Path().iterdir()] == [TABLE]
+
+
+def test_no_convergence_has_its_own_code_and_still_writes(rankfold):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(30, 10)))
+    ran = rankfold("rpca x.npy --max-iter 2 --json --out o")
+    summary = json.loads(ran.out)
+    assert (ran.code, summary["convergence"]["status"]) == (3, "max_iter")
+    assert summary["warnings"][0] in ran.err
+    assert np.load("o/low_rank.npy").shape == (30, 10)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
+def test_ctrl_c_ends_a_native_call_and_leaves_nothing(tmp_path):
+    # A key derivation stands for a long LAPACK call: it too ignores signals until it returns.
+    program = """if True:
+        import hashlib, signal
+        from rankfold._cli import main, svd
+
+        def endless(args, out):
+            out.path("half.csv").write_text("1,")
+            print("started", flush=True)
+            hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        svd.run = endless
+        main(["svd", "x.csv", "--out", "deep/out"])
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as child:
+        try:
+            assert child.stdout.readline() == "started\n"
+            child.send_signal(signal.SIGINT)
+            _, err = child.communicate(timeout=30)
+        finally:
+            child.kill()
+    assert (child.returncode, err.strip()) == (130, "Interrupted.")
+    assert not list(tmp_path.iterdir())
+
+
+def test_from_standard_input_to_a_real_report(tmp_path):
+    command = [sys.executable, "-m", "rankfold", "svd", "-", "--rank", "2"]
+    ran = subprocess.run(command, input=TABLE, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert "\r" not in ran.stderr
+    assert "Read standard input" in (tmp_path / "rankfold-svd/report.html").read_text("utf-8")

@@ -1,0 +1,83 @@
+"""One small result of each kind, and what is asked of it once saved.
+
+Run this file to write them to saved/VERSION, where later releases must go on reading them.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import rankfold as rf
+
+FOLDER = Path(__file__).parent / "saved"
+
+
+def table(gaps=0.0):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 6)) + 0.05 * rng.normal(size=(40, 6))
+    X[rng.random(X.shape) < gaps] = np.nan
+    return pd.DataFrame(X, pd.date_range("2024-01-01", periods=40, name="day"), [*"abcdef"])
+
+
+def spiked():
+    X = table()
+    X.iloc[3, 2] += 20
+    return X
+
+
+def ratings():
+    cells = table(0.3).reset_index(drop=True).stack().dropna()
+    return rf.Ratings(*(cells.index.get_level_values(level) for level in (0, 1)), cells)
+
+
+MAKERS = {
+    "low_rank": lambda: rf.svd(table(), center=True),
+    "completion_covariance": lambda: rf.complete(table(0.1), method="covariance"),
+    "completion_bayes": lambda: rf.complete(table(0.1), method="bayes"),
+    "completion_als": lambda: rf.complete(table(0.1), 2, method="als", penalty=0.01),
+    "completion_nuclear": lambda: rf.complete(table(0.1), method="nuclear"),
+    "completion_ratings": lambda: rf.complete(ratings()),
+    "decomposition": lambda: rf.robust_pca(spiked(), center="median", scale="mad"),
+    "certificate": lambda: rf.robust_pca(spiked(), noise=0).certificate,
+    "robust_covariance": lambda: rf.robust_covariance(spiked()),
+    "stress_result": lambda: rf.stress_test(
+        sweep={"missing": [0.2, 0.4]}, methods=["mean"], trials=1, jobs=1, rows=8, columns=8, rank=1
+    ),
+}
+
+
+def answers(result):
+    """Numbers that follow from what was stored, whatever the solvers of the day would find."""
+    new = table(0.3).iloc[:2, ::-1]
+    match type(result).__name__:
+        case "LowRank":
+            found = [result.to_dense()[:2], result.fold_in(new)]
+        case "Completion" if result.is_table:
+            found = [result.filled[:4], result.fold_in(new)]
+        case "Completion":
+            found = [
+                result.predict([0, 1], ["a", "b"]),
+                [*result.recommend({"a": 1.0}, 2).values()],
+            ]
+        case "Decomposition":
+            found = [result.low_rank[:4], result.sparse[:4]]
+        case "Certificate":
+            found = [result.objective, result.lower_bound, result.dual[:2]]
+        case "RobustCovariance":
+            found = [result.covariance, result.distances_to(table().iloc[:2, ::-1])]
+        case "StressResult":
+            found = [result.results["mse"]]
+    return np.concatenate([np.ravel(part) for part in found]).tolist()
+
+
+if __name__ == "__main__":
+    from rankfold._files.models import VERSION
+
+    expected = {}
+    for name, make in MAKERS.items():
+        result = make()
+        result.save(FOLDER / str(VERSION) / f"{name}.npz")
+        expected[name] = answers(result)
+    (FOLDER / str(VERSION) / "expected.json").write_text(json.dumps(expected) + "\n")
