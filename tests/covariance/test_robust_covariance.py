@@ -55,7 +55,7 @@ def test_a_shifted_fifth_is_found_in_thirty_columns(seed):
 @pytest.mark.parametrize(("n", "p", "share"), [(1000, 5, 0.2), (1000, 10, 0.3), (5000, 20, 0.2)])
 def test_a_tight_cluster_that_the_least_determinant_hides_is_found(n, p, share):
     X, bad = normal(n, p), np.arange(n) < share * n
-    X[bad] = X[bad] / 10 + 5
+    X[bad] = X[bad] / 10 + 4
     X[n // 2] = 1e9
     fit = rf.robust_covariance(X @ normal(p, p, seed=1))
     assert fit.support[bad].mean() > 0.9
@@ -88,12 +88,15 @@ def test_thin_data_is_not_an_exact_fit():
     assert np.linalg.eigvalsh(fit.covariance)[0] == pytest.approx(1e-8, rel=0.3)
 
 
-def test_a_constant_column_is_named_and_the_others_are_still_judged():
+@pytest.mark.parametrize(
+    "level", [0.3, [0.3, 0.1 + 0.2] * 150], ids=["exactly", "but for rounding"]
+)
+def test_a_constant_column_is_named_and_the_others_are_still_judged(level):
     X, bad = shifted(300, 3)
     with pytest.warns(rf.DataWarning, match="constant or dependent: level\\."):
-        fit = rf.robust_covariance(pd.DataFrame(X).assign(level=0.1))
+        fit = rf.robust_covariance(pd.DataFrame(X).assign(level=level))
     assert_finds(fit, bad)
-    assert fit.location["level"] == 0.1
+    assert fit.location["level"] == pytest.approx(0.3, abs=1e-15)
 
 
 def test_a_majority_of_equal_rows_is_a_point():

@@ -13,6 +13,8 @@ from rankfold._engine.jit import kernel
 _NORMAL_MAD = 0.6744897501960817
 # Far enough to be an outlier, and near enough that its square over the resolution is finite.
 _FARTHEST = 1e100
+# Moments in float64 cannot tell a cloud much thinner than this from a flat one.
+_THINNEST = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,10 @@ class Units:
             others = np.abs(X[:, column] - origin[column])
             others = others[others > 0]
             scales[column] = np.median(others) if others.size else abs(origin[column]) or 1.0
-        rounding = np.finfo(X.dtype).eps * np.max(np.abs(origin) / scales)
-        return cls(origin, scales, float(np.clip(rounding, 1e-6, 1e-3) ** 2))
+        # A column that is constant but for rounding must not be blown up into a varying one.
+        rounding = np.finfo(X.dtype).eps * np.abs(origin)
+        scales = np.maximum(scales, 1000 * rounding)
+        return cls(origin, scales, float(max(np.max(rounding / scales), _THINNEST) ** 2))
 
     def lift(self, matrix: Matrix) -> np.ndarray:
         """Return the rows (1, x in these units), refusing a cell that is not finite."""

@@ -1,0 +1,77 @@
+"""What the estimators share: scikit-learn's conventions for input, seeds and scores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state, get_tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import as_matrix
+
+_SCORED_CELLS = 2_000_000
+
+
+class Estimator(BaseEstimator):
+    """Calls one public function in `fit`, and keeps what it returns as `result_`."""
+
+    result_: Any
+
+    @property
+    def n_iter_(self) -> int:
+        """A direct solve counts as one iteration."""
+        return max(self.result_.convergence.iterations, 1)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "result_")
+
+    def _checked(self, X: Any, *, reset: bool = True) -> Any:
+        """Note or compare the columns. The cells are left to the solver's own first pass.
+
+        Frames and masked arrays pass as they are, to keep their labels and their masks.
+        """
+        if is_into_dataframe(X) or isinstance(X, np.ma.MaskedArray):
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse=["csr", "csc"] if get_tags(self).input_tags.sparse else False,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+        )
+
+    def _new_rows(self, X: Any) -> Any:
+        """Rows for the fitted model, without labels: `set_output` puts those back."""
+        check_is_fitted(self)
+        X = self._checked(X, reset=False)
+        return X if sparse.issparse(X) else as_matrix(X).values
+
+
+def seed(random_state: Any) -> int:
+    """An integer is passed on as it is, so that an estimator agrees with its function."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31))
+
+
+def hidden_cell_errors(rows: Any, fill: Callable[[np.ndarray], np.ndarray]) -> np.ma.MaskedArray:
+    """Hide a fifth of the known cells, always the same, and return the errors of `fill` on them.
+
+    The error in reproducing cells that a model can see would always favour the highest rank.
+    """
+    rows = rows[:: 1 + rows.shape[0] * rows.shape[1] // _SCORED_CELLS]
+    rows = rows.toarray() if sparse.issparse(rows) else rows
+    known = np.flatnonzero(~np.isnan(rows))
+    if not known.size:
+        raise InputError("Every cell of X is missing, so there is nothing to score.")
+    hidden = np.zeros(rows.shape, bool)
+    hidden.flat[np.random.default_rng(0).permutation(known)[::5]] = True
+    return np.ma.masked_array(fill(np.where(hidden, np.nan, rows)) - rows, mask=~hidden)

@@ -1,0 +1,109 @@
+"""`rankfold.robust_pca` as a scikit-learn transformer."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from rankfold._approximate.svd import svd
+from rankfold._core.settings import check_count
+from rankfold._estimators.base import hidden_cell_errors
+from rankfold._estimators.components import Components
+from rankfold._pursuit.robust_pca import robust_pca
+
+
+class RobustPCA(Components):
+    """Principal components that bad cells and gaps, in old rows or new ones, do not disturb.
+
+    Parameters
+    ----------
+    n_components
+        None keeps the signal's own rank, and at least one. A count takes that many components
+        of the cleaned data instead.
+    noise, lam, center, scale, false_discovery_rate, tol, max_iter
+        As in `rankfold.robust_pca`, which draws nothing at random.
+
+    Attributes
+    ----------
+    components_, singular_values_, explained_variance_, explained_variance_ratio_, mean_,
+    n_components_
+        As in scikit-learn's PCA. Without `center`, "variance" is the mean square about zero.
+    low_rank_, sparse_, outliers_
+        The convex split of the fitted rows, and their flagged cells.
+    result_
+        The `Decomposition`, with its certificate and audit.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> model = rf.RobustPCA().fit(np.outer(np.arange(1, 41), np.ones(8)))
+    >>> model.inverse_transform(model.transform([[5, 5, 5, 99, 5, 5, 5, 5]])).round(2)
+    array([[5., 5., 5., 5., 5., 5., 5., 5.]])
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        noise: float | str = "auto",
+        lam: float | None = None,
+        center: Any = None,
+        scale: Any = None,
+        false_discovery_rate: float = 0.01,
+        tol: float | None = None,
+        max_iter: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.noise = noise
+        self.lam = lam
+        self.center = center
+        self.scale = scale
+        self.false_discovery_rate = false_discovery_rate
+        self.tol = tol
+        self.max_iter = max_iter
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Split X, and find the components of its signal."""
+        X, settings = self._checked(X), self.get_params()
+        rank = settings.pop("n_components")
+        if rank is not None:
+            check_count("n_components", rank, 1, min(X.shape))
+        self.result_ = robust_pca(X, **settings)
+        pca = self.result_.pca
+        if rank not in (None, pca.rank) or not pca.rank:
+            pca = svd(self.result_.cleaned, rank or 1, center=self.center is not None)
+        self._adopt(pca)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The scores of rows, once their bad cells and gaps are replaced."""
+        rows = self._new_rows(X)
+        return self._pca.project(self._cleaned(rows))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the mean absolute error in predicting hidden cells of X from their rows.
+
+        Absolute errors, because squares would measure little but the bad cells.
+        """
+
+        def fill(rows: np.ndarray) -> np.ndarray:
+            return self._pca.fold_in(np.where(np.isnan(rows), np.nan, self._cleaned(rows)))
+
+        return -float(np.mean(np.abs(hidden_cell_errors(self._new_rows(X), fill))))
+
+    @property
+    def low_rank_(self) -> np.ndarray:
+        return np.asarray(self.result_.low_rank)
+
+    @property
+    def sparse_(self) -> np.ndarray:
+        return np.asarray(self.result_.sparse)
+
+    @property
+    def outliers_(self) -> np.ndarray:
+        return np.asarray(self.result_.outliers)
+
+    def _cleaned(self, rows: np.ndarray) -> np.ndarray:
+        low_rank, sparse = self.result_.fold_in(rows)
+        return np.where(np.isnan(rows) | (sparse != 0), low_rank, rows)
