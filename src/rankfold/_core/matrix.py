@@ -43,8 +43,8 @@ class Matrix:
             )
         if not gaps and self.has_gaps:
             raise InputError(
-                f"The cell at {self._first(np.isnan)} is missing, and this method needs every "
-                "cell. Fill the gaps first with rankfold.complete."
+                f"The cell at {self._first(np.isnan)} is missing (NaN), and this method needs "
+                "every cell. Fill the gaps first with rankfold.complete."
             )
         return self
 
