@@ -9,7 +9,7 @@ import numpy as np
 from rankfold._core.labels import Labels
 from rankfold._pursuit.certificate import Certificate
 from rankfold._report import charts, matrices
-from rankfold._report.parts import Claims, Picture, Table
+from rankfold._report.parts import PROVED, UNSHOWN, Claims, Picture, Table
 
 TITLE = "Certificate of a low-rank and sparse split"
 
@@ -17,7 +17,7 @@ TITLE = "Certificate of a low-rank and sparse split"
 def pictures(certificate: Certificate) -> Iterator[Picture]:
     split = certificate.split
     yield from split_pictures(certificate.program.M, split.low_rank(), split.S, certificate.labels)
-    axes = charts.spectrum_chart(split.s, len(split.s), kinds=("low-rank part", ""))
+    axes = charts.spectrum_chart(split.s, len(split.s))
     yield charts.picture("spectrum", axes, "The singular values, whose sum is the nuclear norm.")
     yield from charts.convergence_picture(certificate.convergence)
 
@@ -26,10 +26,7 @@ def split_pictures(
     M: np.ndarray, L: np.ndarray, S: np.ndarray, labels: Labels
 ) -> Iterator[Picture]:
     """The data and its two parts."""
-    # L sets the colours, since spikes would bleach M; unless L is flat, and has none to give.
-    shading, note = matrices.Shading.of(L), matrices.shrink_note(M.shape)
-    if shading.high - shading.low <= 1e-6 * abs(shading.high):
-        shading = matrices.Shading.of(M)
+    shading, note = matrices.Shading.of(M), matrices.shrink_note(M.shape)
     axes = matrices.matrix_chart("Data", M, labels, shading)
     gaps = " Gaps are grey." * bool(np.isnan(M.max()))
     yield charts.picture("data", axes, f"The matrix that was split.{gaps}{note}")
@@ -74,4 +71,4 @@ def claims(certificate: Certificate) -> Claims:
             f"The program has {'only' if certificate.unique else 'more than'} one answer."
         )
     unshown.append("That the true matrix was recovered. A certificate is about the program alone.")
-    return Claims(proved, [], unshown)
+    return {PROVED: proved, UNSHOWN: unshown}

@@ -6,14 +6,15 @@ Figures are made without pyplot, and with fixed margins: a layout engine would d
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from rankfold._core.convergence import Convergence
 from rankfold._report.parts import Picture
@@ -26,9 +27,14 @@ GREY, PALE, INK = "#8b959e", "#e9ecef", "#1c2329"
 # A scatter plot draws at most this many points of a kind.
 POINTS = 1500
 
+BOX_ABOVE_LEGEND = (0.2, 0.22, 0.76, 0.68)
+
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SPECTRUM_LENGTH = 60
 
+LIMIT: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1}
+
+Which = Literal["x", "y"]
 Box = tuple[float, float, float, float]
 
 
@@ -54,15 +60,19 @@ def picture(name: str, axes: Axes, caption: str) -> Picture:
     return Picture(name, axes.figure, caption)
 
 
-def legend(axes: Axes, place: str = "upper right") -> None:
+def legend(axes: Axes, place: Literal["best", "lower right"] = "best") -> None:
     axes.legend(loc=place, fontsize=9, edgecolor="none", framealpha=0.85)
 
 
-def log_scale(axes: Axes, which: Literal["x", "y"]) -> None:
+def legend_below(axes: Axes, keys: Sequence[Artist]) -> None:
+    """For a chart in `BOX_ABOVE_LEGEND`, where data may be anywhere."""
+    axes.figure.legend(handles=keys, loc="lower center", ncols=4, fontsize=9, frameon=False)
+
+
+def log_scale(axes: Axes, which: Which) -> None:
     """Make an axis logarithmic. Call it once the data are drawn."""
     axes.set(**{f"{which}scale": "log"})
-    axis = axes.xaxis if which == "x" else axes.yaxis
-    log_ticks(axis)
+    log_ticks(axes.xaxis if which == "x" else axes.yaxis)
 
 
 def log_ticks(axis: Axis) -> None:
@@ -74,14 +84,12 @@ def log_ticks(axis: Axis) -> None:
         powers = 10.0 ** np.arange(math.floor(low), high, math.ceil((high - low) / 7))
         ticks = np.outer(powers, (1, 2, 5) if high - low < 2.5 else 1).ravel()
         axis.set_ticks(ticks[(ticks >= 10**low) & (ticks <= 10**high)])
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick_text(value)))
+    axis.set_major_formatter(_power_of_ten if low < -4 or high > 5 else "{x:g}")
     axis.set_minor_locator(NullLocator())
 
 
-def _tick_text(value: float) -> str:
+def _power_of_ten(value: float, position: float) -> str:
     digits, power = f"{value:.3e}".split("e")
-    if -3 <= int(power) <= 3:
-        return f"{value:g}"
     return f"{float(digits):g}×10".removeprefix("1×") + str(int(power)).translate(_RAISED)
 
 
@@ -97,16 +105,14 @@ def spectrum_chart(
     *,
     cut: float | None = None,
     unit: str = "Singular value",
-    kinds: tuple[str, str] = ("kept", "left out"),
 ) -> Axes:
     """A scree plot of falling `values`, of which the first `kept` are told from the rest."""
     axes = chart("Spectrum", "Component", unit)
     values = np.asarray(values[: max(_SPECTRUM_LENGTH, 2 * kept)], dtype=float)
     shown = np.flatnonzero(values > 0)
-    for part, kind, face in zip((shown < kept, shown >= kept), kinds, (BLUE, "none"), strict=True):
-        if part.any():
-            at = shown[part][spread_over(part.sum(), POINTS)]
-            edge = GREY if face == "none" else face
+    kinds = ("kept", shown[shown < kept], BLUE, BLUE), ("left out", shown[shown >= kept], "w", GREY)
+    for kind, positions, face, edge in kinds:
+        if len(at := positions[spread_over(len(positions), POINTS)]):
             axes.plot(at + 1, values[at], "o", ms=4.5, mfc=face, mec=edge, label=kind)
     axes.set_xlim(0, len(values) + 1)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -114,12 +120,13 @@ def spectrum_chart(
         axes.text(0.5, 0.5, "No components", ha="center", transform=axes.transAxes)
         return axes
     if cut:
-        axes.axhline(cut, color=RED, linestyle="--", linewidth=1.2, label="cut")
-    if values[0] > 10 * values[shown[-1]]:
+        axes.axhline(cut, label="cut", **LIMIT)
+    if values[0] > 30 * values[shown[-1]]:
         log_scale(axes, "y")
     else:
         axes.set_ylim(0, 1.1 * max(values[0], cut or 0))
-    legend(axes, "upper right" if axes.get_yscale() == "log" else "lower left")
+    if len(axes.lines) > 1:
+        legend(axes)
     return axes
 
 
@@ -131,7 +138,7 @@ def convergence_picture(run: Convergence) -> Iterator[Picture]:
     axes = chart("Convergence", "Iteration", run.measure[:1].upper() + run.measure[1:])
     axes.plot(*history.T, ".-" if len(history) < 60 else "-", color=BLUE, label=run.measure)
     if run.tolerance:
-        axes.axhline(run.tolerance, color=RED, linestyle="--", linewidth=1.2, label="tolerance")
+        axes.axhline(run.tolerance, label="tolerance", **LIMIT)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     log_scale(axes, "y")
     legend(axes)

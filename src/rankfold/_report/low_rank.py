@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._report import charts, matrices
-from rankfold._report.parts import TOP, Claims, Picture, Table
+from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
 from rankfold._report.text import label_text
 
 TITLE = "Low-rank approximation"
@@ -56,7 +56,9 @@ def _errors_by_rank(fit: LowRank) -> np.ndarray:
 
 def _scores_picture(fit: LowRank) -> Picture:
     shares = fit.explained_variance_ratio
-    axes = charts.chart("Scores", *(f"Component {i + 1} ({shares[i]:.1%})" for i in (0, 1)))
+    axes = charts.chart(
+        "Scores", f"Component 1 ({shares[0]:.1%})", f"Component 2 ({shares[1]:.1%})"
+    )
     extremes = [*fit.U[:, :2].argmin(axis=0), *fit.U[:, :2].argmax(axis=0)]
     rows = np.union1d(charts.spread_over(len(fit.U), charts.POINTS), extremes)
     scores = fit.U[rows, :2] * fit.s[:2]
@@ -90,7 +92,7 @@ def claims(fit: LowRank) -> Claims:
     how = "estimated from random probes" if fit.error_is_estimate else "measured on this matrix"
     observed = [f"The relative error, {fit.error:.3g}, was {how}."]
     if fit.choice:
-        observed.append(fit.choice.reason)
+        observed.append("The rank was read from the spectrum, which hides any weaker component.")
     unshown = [
         "That the components mean anything apart: any rotation of them fits as well, and those "
         "with nearly equal singular values can swap or mix.",
@@ -98,4 +100,4 @@ def claims(fit: LowRank) -> Claims:
         "That no gross error bent the fit: least squares follows a single wild cell. Robust PCA "
         "sets such cells apart.",
     ]
-    return Claims([], observed, unshown)
+    return {OBSERVED: observed, UNSHOWN: unshown}

@@ -11,16 +11,26 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import ListedColormap, LogNorm, to_rgb
 from matplotlib.patches import Patch
 
 from rankfold._core.labels import Labels
-from rankfold._report.charts import GREY, chart, spread_over
+from rankfold._report.charts import (
+    BOX_ABOVE_LEGEND,
+    GREY,
+    ORANGE,
+    chart,
+    legend_below,
+    log_ticks,
+    spread_over,
+)
 from rankfold._report.text import plot_text
 
 # Fewer pixels than a phone has across a picture, so that the browser drops none of them.
 SIDE = 200
-_BOX = (0.2, 0.14, 0.62, 0.76)
+_SAMPLE_CELLS = 50_000
+SIGNED = "RdBu_r"
+BOX = (0.2, 0.14, 0.62, 0.76)
 
 
 @dataclass(frozen=True)
@@ -32,22 +42,27 @@ class Shading:
     low: float
     high: float
     label: str
+    palette: str = "viridis"
 
     @classmethod
     def of(cls, values: np.ndarray) -> Shading:
-        """Keep the matrix's own units, unless a few columns would then take all the contrast."""
-        sample = np.ma.masked_invalid(values[spread_over(len(values), SIDE)].astype(float))
-        offset = sample.mean(axis=0).filled(0)
-        unit = abs(sample - offset).mean(axis=0).filled(0)
+        """Fit the colours to the bulk of the cells, so that spikes do not bleach the rest.
+
+        The matrix keeps its own units unless a few columns would then take all the contrast.
+        """
+        rows = spread_over(len(values), max(_SAMPLE_CELLS // values.shape[1], 8))
+        sample = np.ma.masked_invalid(values[rows].astype(float))
+        offset = np.ma.median(sample, axis=0).filled(0)
+        unit = np.ma.median(abs(sample - offset), axis=0).filled(0)
         typical = np.median(unit[unit > 0]) if unit.any() else np.inf
-        label = "Distance from the column's mean, scaled"
-        if unit.max() < 8 * typical and np.ptp(offset) < 20 * typical:
+        if unit.max() < 10 * typical and np.ptp(offset) < 50 * typical:
             offset, unit, label = 0.0, 1.0, "Value"
         else:
-            unit = np.where(unit > 0, unit, typical)
-        cells = ((sample - offset) / unit).compressed()
-        low, high = np.quantile(cells, [0.005, 0.995]) if cells.size else (0, 1)
-        return cls(offset, unit, low, high, label)
+            unit, label = np.where(unit > 0, unit, typical), "Deviations from the column's median"
+        cells = ((sample.data - offset) / unit)[~sample.mask]
+        low, lower, upper, high = np.quantile(cells if cells.size else [0], [0, 0.25, 0.75, 1])
+        reach = 2.5 * (upper - lower) or np.inf
+        return cls(offset, unit, max(low, lower - reach), min(high, upper + reach), label)
 
 
 def matrix_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading) -> Axes:
@@ -62,7 +77,29 @@ def pixel_chart(
     title: str, pixels: np.ndarray, shape: tuple[int, ...], labels: Labels, shading: Shading
 ) -> Axes:
     """Draw the pixels that stand for a matrix of this `shape`."""
-    return _heat_map(title, pixels, shape, labels, "viridis", shading)
+    axes = _frame(title, shape, labels, BOX)
+    image = axes.imshow(
+        pixels,
+        matplotlib.colormaps[shading.palette].with_extremes(bad="#d0d4d8"),
+        vmin=shading.low,
+        vmax=shading.high,
+        aspect="auto",
+        interpolation="none",
+        extent=_extent(shape),
+    )
+    colour_bar(axes, image, shading.label)
+    return axes
+
+
+def photo_chart(title: str, pixels: np.ndarray, low: float, high: float) -> Axes:
+    """Draw a picture of height × width × channels, with its missing pixels in orange."""
+    step = -(-max(pixels.shape[:2]) // (2 * SIDE))
+    colours = [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]
+    shown = np.clip((pixels[::step, ::step, colours] - low) / (high - low or 1), 0, 1)
+    shown[np.isnan(shown).any(axis=2)] = to_rgb(ORANGE)
+    axes = _frame(title, pixels.shape, Labels(), (0.12, 0.14, 0.84, 0.76))
+    axes.imshow(shown, interpolation="none", extent=_extent(pixels.shape))
+    return axes
 
 
 def spike_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading) -> Axes:
@@ -74,8 +111,8 @@ def spike_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading
     limit = min(sizes.max(), max(10 * np.median(sizes), 10 * floor)) if sizes.size else 1.0
     limit = max(limit, floor)
     label = "Value" if np.isscalar(shading.unit) else "Value, scaled by column"
-    signed = Shading(0.0, shading.unit, -limit, limit, label)
-    return _heat_map(title, pixels, values.shape, labels, "RdBu_r", signed)
+    signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED)
+    return pixel_chart(title, pixels, values.shape, labels, signed)
 
 
 def shrink(
@@ -111,9 +148,8 @@ def kinds_chart(
     colours: Mapping[str, str],
 ) -> Axes:
     """Draw pixels that each name a kind of cell, by its position in `colours`."""
-    axes = _frame(title, shape, labels, (0.2, 0.22, 0.74, 0.68))
-    keys = draw_kinds(axes, kinds, colours, _extent(shape))
-    axes.figure.legend(handles=keys, loc="lower center", ncols=3, fontsize=9, frameon=False)
+    axes = _frame(title, shape, labels, BOX_ABOVE_LEGEND)
+    legend_below(axes, draw_kinds(axes, kinds, colours, _extent(shape)))
     return axes
 
 
@@ -130,36 +166,20 @@ def draw_kinds(
     ]
 
 
-def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> Axes:
+def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> None:
     """Put the key of `image` to the right of its axes."""
     box = axes.get_position()
     key = axes.figure.add_axes((box.x1 + 0.02, box.y0, 0.025, box.height))
-    axes.figure.colorbar(image, cax=key).set_label(label, fontsize=9)
+    values, (low, high) = np.asarray(image.get_array()), image.get_clim()
+    logarithmic = isinstance(image.norm, LogNorm)
+    clipped = not logarithmic and ((values < low) | (values > high)).any()
+    bar = axes.figure.colorbar(image, cax=key, extend="both" if clipped else "neither")
+    bar.set_label(label, fontsize=9)
     key.tick_params(labelsize=8)
-    key.locator_params(nbins=5)
-    return key
-
-
-def _heat_map(
-    title: str,
-    pixels: np.ndarray,
-    shape: tuple[int, ...],
-    labels: Labels,
-    palette: str,
-    shading: Shading,
-) -> Axes:
-    axes = _frame(title, shape, labels, _BOX)
-    image = axes.imshow(
-        pixels,
-        matplotlib.colormaps[palette].with_extremes(bad="#d0d4d8"),
-        vmin=shading.low,
-        vmax=shading.high,
-        aspect="auto",
-        interpolation="none",
-        extent=_extent(shape),
-    )
-    colour_bar(axes, image, shading.label)
-    return axes
+    if logarithmic:
+        log_ticks(key.yaxis)
+    else:
+        key.locator_params("y", nbins=5)
 
 
 def _extent(shape: tuple[int, ...]) -> tuple[float, float, float, float]:
@@ -170,7 +190,8 @@ def _frame(title: str, shape: tuple[int, ...], labels: Labels, box: Any) -> Axes
     """Axes with a few of the matrix's own labels along each side."""
     axes = chart(title, "Column", "Row", box=box)
     axes.spines[:].set(visible=True, color=GREY)
-    for side, (axis, count) in enumerate([(axes.yaxis, 6), (axes.xaxis, 4)]):
+    counts = 15 if shape[0] <= 15 else 6, 4
+    for side, (axis, count) in enumerate(zip((axes.yaxis, axes.xaxis), counts, strict=True)):
         at = np.unique(np.linspace(0, shape[side] - 1, count).round().astype(int))
         names = [plot_text(name, 10) for name in labels.names(at, side)]
         axis.set_ticks(at, names, fontsize=8)

@@ -22,7 +22,7 @@ from rankfold._report.text import as_text
 
 # Text stays text, which is quicker to write than outlines and lets the browser find a font for
 # any script. The rest keeps a user's own Matplotlib settings from breaking the page.
-_DRAWING = {
+_DRAWING: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.image_inline": True,
     "text.usetex": False,
@@ -34,7 +34,10 @@ def write_report(
     result: Result, path: str | PathLike[str], source: Mapping[str, str] | None = None
 ) -> None:
     """Write the page. `source` says where the data came from, and is listed with the settings."""
-    parts = presenter(result)
+    parts, summary = presenter(result), result.summary()
+    settings = summary.pop("settings", {})
+    # The page has its own section for these.
+    summary.pop("audit", None)
     with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         pictures = [(picture, _embed(picture.figure)) for picture in parts.pictures(result)]
@@ -50,8 +53,8 @@ def write_report(
         pictures=pictures,
         tables=[table for table in parts.tables(result) if table.rows],
         claims=parts.claims(result),
-        source=source or {},
-        settings=list(_flatten(result.summary())),
+        settings=[*(source or {}).items(), *_flatten(settings)],
+        figures=list(_flatten(summary)),
         version=__version__,
     )
     with atomic_path(path) as draft:
@@ -68,6 +71,7 @@ def _flatten(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
     """Name nested values by their path. Lists of records are left to the tables above."""
     for name, value in summary.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}: ")
         elif not (isinstance(value, list) and value and isinstance(value[0], Mapping)):
-            yield f"{prefix}{name}", value
+            shown = " × ".join(map(as_text, value)) if name == "shape" else value
+            yield f"{prefix}{name}", shown

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 # Ranked findings past this many are in the result, not on the page.
 TOP = 15
 
+# Sentences on how far to trust a result, under headings such as these.
+Claims = dict[str, list[str]]
+PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "Not shown"
+
 _MODULES = {
     "LowRank": "low_rank",
     "Completion": "completion",
@@ -35,14 +39,6 @@ class Table(NamedTuple):
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
-
-
-class Claims(NamedTuple):
-    """Sentences: what was proved, what was only seen in this data, and what is left open."""
-
-    proved: Sequence[str]
-    observed: Sequence[str]
-    open: Sequence[str]
 
 
 class Presenter(Protocol):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rankfold._report.parts import TOP, Claims, Picture, Table
+from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
 from rankfold._report.sweeps import curve_picture, pattern_pictures, phase_pictures
 from rankfold._report.text import label_text
 from rankfold.lab.stress_result import MEASURES, StressResult
@@ -35,6 +35,7 @@ def tables(result: StressResult) -> Iterator[Table]:
     yield Table(
         "Scores",
         "The median error over trials, and the mean of each share."
+        + " Standardised errors count in each column's standard deviations." * (not result.planted)
         + f" These are the worst {_LISTED_POINTS} of {len(scores):,} points." * short,
         [headings.get(name, name) for name in scores.columns],
         list((worst[:_LISTED_POINTS] if short else scores).itertuples(index=False)),
@@ -51,25 +52,21 @@ def tables(result: StressResult) -> Iterator[Table]:
 
 def claims(result: StressResult) -> Claims:
     observed = [
-        f"The errors, on {result.settings['trials']} trials at each point. Every method was given "
-        "the same problems, and was scored by the lab against cells that it never saw."
-        if result.task != "separate"
-        else f"The errors, on {result.settings['trials']} trials at each point, against the "
-        "planted low-rank matrix. Every method was given the same problems."
+        f"The errors, with trials={result.settings['trials']} at each point. Every method was "
+        "given the same problems, and was scored by the lab against a truth that it never saw."
     ]
+    unshown = ["That the same holds at other sizes, or on real data."]
     if not result.planted:
-        return Claims(
-            [],
-            observed,
-            [
-                "That the real gaps will be filled as well. Only known cells can be scored; if a "
-                "cell is missing because of its value, the 'value' pattern is the nearest guide.",
-                "The error with all of the data: each trial had fewer cells to learn from.",
-            ],
-        )
-    if result.results["hidden"].any():
+        unshown = [
+            "That the real gaps will be filled as well. Only known cells can be scored; if a cell "
+            "is missing because of its value, the 'value' pattern is the nearest guide.",
+            "That rows with gaps resemble the others. If they differ, as early dates may from late "
+            "ones, 'mimic' is too hopeful and 'late_start' or 'blocks' is nearer.",
+            "The error with all of the data: each trial had fewer cells to learn from.",
+        ]
+    elif result.results["hidden"].any():
         observed.append(
-            "Which cells are undetermined: those that the planted factors can move, to first "
+            "Which cells are undetermined: those that factors of the true rank can move, to first "
             "order, while every observed cell stays fixed."
         )
-    return Claims([], observed, ["That the same holds at other sizes, or on real data."])
+    return {OBSERVED: observed, UNSHOWN: unshown}

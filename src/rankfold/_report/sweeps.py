@@ -42,7 +42,7 @@ def curve_picture(result: StressResult) -> Picture:
         axes.fill_between(at, low, high, color=style["color"], alpha=0.18, linewidth=0)
         axes.plot(at, middle, linewidth=1.8, **style)
     _scale_errors(axes, "y", result)
-    charts.legend(axes, "best")
+    charts.legend(axes)
     bottom = _undetermined_strip(result, axes) if limited else axes
     values = result.sweep[setting]
     if 0 < 20 * min(values) <= max(values):
@@ -77,18 +77,18 @@ def pattern_pictures(result: StressResult) -> Iterator[Picture]:
     yield charts.picture("error", axes, "Marks are medians over trials, and lines their range.")
     if not result.planted and result.results["coverage"].notna().any():
         axes = _dot_chart(result, "coverage", "Coverage of 90% intervals", "Share of cells held")
-        axes.axvline(0.9, color=INK, linestyle="--", linewidth=1)
+        axes.axvline(0.9, **charts.LIMIT)
         caption = "Left of the dashed line, the intervals are too narrow for that pattern."
         yield charts.picture("coverage", axes, caption)
-    figure, count = charts.new_figure(7.6, 2.0), len(result.examples)
-    boxes = [((i + 0.06) / count, 0.2, 0.88 / count, 0.62) for i in range(count)]
+    figure, places = charts.new_figure(), (divmod(i, 4) for i in range(len(result.examples)))
+    boxes = [(0.03 + 0.24 * across, 0.55 - 0.43 * down, 0.22, 0.34) for down, across in places]
     _draw_examples(result, figure, boxes, "center")
     yield Picture("patterns", figure, "The cells of the first trial under each pattern.")
 
 
 def _dot_chart(result: StressResult, score: str, title: str, unit: str) -> Axes:
     ((setting, names),) = result.sweep.items()
-    axes = charts.chart(title, unit, _axis_name(setting), box=(0.23, 0.22, 0.73, 0.68))
+    axes = charts.chart(title, unit, _axis_name(setting), box=charts.BOX_ABOVE_LEGEND)
     offsets = np.linspace(-0.4, 0.4, len(result.methods) + 2)[1:-1]
     for (method, style), offset in zip(_styles(result), offsets, strict=True):
         at, low, middle, high = _spread(result, method, score)
@@ -100,8 +100,7 @@ def _dot_chart(result: StressResult, score: str, title: str, unit: str) -> Axes:
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="y", color=PALE)
     axes.set_axisbelow(True)
-    axes.figure.legend(axes.lines, [line.get_label() for line in axes.lines],
-                       loc="lower center", ncols=4, fontsize=9, frameon=False)  # fmt: skip
+    charts.legend_below(axes, list(axes.lines))
     return axes
 
 
@@ -125,9 +124,7 @@ def phase_pictures(result: StressResult) -> Iterator[Picture]:
         mesh = axes.pcolormesh(
             *edges, grid.to_numpy(float), cmap=palette, norm=norm, rasterized=True
         )
-        key = matrices.colour_bar(axes, mesh, unit)
-        if isinstance(norm, LogNorm):
-            charts.log_ticks(key.yaxis)
+        matrices.colour_bar(axes, mesh, unit)
         yield charts.picture("phase" if number == 1 else f"phase_{number}", axes, caption)
 
 
@@ -148,13 +145,13 @@ def _cell_edges(axis: Any, values: pd.Index) -> np.ndarray:
 def _draw_examples(
     result: StressResult, figure: Figure, boxes: list[charts.Box], side: str
 ) -> None:
-    keys = {}
+    keys: dict[Any, Any] = {}
     for (name, kinds), box in zip(result.examples.items(), boxes, strict=False):
         axes = figure.add_axes(box, xticks=[], yticks=[])
         axes.set_title(name.removeprefix("mask "), fontsize=9.5, y=1.0, pad=4)
         axes.spines[:].set_color(GREY)
         keys |= {key.get_label(): key for key in matrices.draw_kinds(axes, kinds, _CELL_COLOURS)}
-    place = {"loc": "lower center", "ncols": len(keys)}
+    place: dict[str, Any] = {"loc": "lower center", "ncols": len(keys)}
     if side == "right":
         place = {"loc": "upper left", "bbox_to_anchor": (0.77, 0.24), "handlelength": 1}
     figure.legend(handles=list(keys.values()), fontsize=9, frameon=False, **place)
@@ -173,7 +170,7 @@ def _spread(result: StressResult, method: str, score: str) -> list[np.ndarray]:
     return [spread.index.to_numpy(), *spread.to_numpy(float).T]
 
 
-def _scale_errors(axes: Axes, which: Any, result: StressResult) -> None:
+def _scale_errors(axes: Axes, which: charts.Which, result: StressResult) -> None:
     errors = result.results[result.measure]
     if errors.max() > 20 * errors[errors > 0].min():
         charts.log_scale(axes, which)

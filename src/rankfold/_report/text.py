@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_LISTED = 12
+_LISTED = 30
 
 
 def as_text(value: Any, limit: int = 300, digits: int = 4) -> str:
@@ -28,8 +28,12 @@ def label_text(label: Any, limit: int = 80) -> str:
 
 
 def plot_text(label: Any, limit: int = 14) -> str:
-    """As `label_text`, for Matplotlib, which reads a formula between two dollar signs."""
-    return label_text(label, limit).replace("$", r"\$")
+    """As `label_text`, for Matplotlib.
+
+    It would read a formula between two dollar signs, and keep "_name" out of a legend.
+    """
+    text = label_text(label, limit).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def _spell(value: Any, digits: int) -> str:
@@ -43,8 +47,9 @@ def _spell(value: Any, digits: int) -> str:
         case float():
             return "–" if math.isnan(value) else f"{value:.{digits}g}"
         case list() | tuple():
-            more = [f"and {len(value) - _LISTED:,} more"] if len(value) > _LISTED else []
-            return ", ".join([*(_spell(item, digits) for item in value[:_LISTED]), *more]) or "none"
+            # Whole numbers in a list may be ids, and get no separator.
+            items = [_spell(v, digits) if isinstance(v, float) else str(v) for v in value[:_LISTED]]
+            return ", ".join(items) + ", …" * (len(value) > _LISTED) or "none"
         case None:
             return "none"
     return str(value)

@@ -39,7 +39,7 @@ class Experiment:
 _STANDARD = {
     "complete": Experiment(
         {"mask": "gaussian", "missing": 0.5},
-        {"uniformity": [1, 2, 5, 10, 20, 50, 100]},
+        {"uniformity": [1, 2, 3, 5, 10, 30, 100]},
         ("auto", "nuclear"),
         (*_MATRIX, *_GAPS, *_ERRORS),
     ),

@@ -123,4 +123,4 @@ def _hide(values: np.ndarray, settings: Settings, random: np.random.Generator) -
         "late_start": masks.late_start_mask,
         "power_law": masks.power_law_mask,
     }
-    return by_shape[settings.mask](shape, settings.missing, rng=random)  # type: ignore[operator]
+    return by_shape[settings.mask](shape, settings.missing, rng=random)

@@ -17,9 +17,9 @@ RECOVERED = 1e-3
 CELL_KINDS = ("hidden, undetermined", "hidden", "missing in the data", "corrupted", "observed")
 MEASURES = {
     "mse": "mean squared error",
-    "mse_missing": "mean squared error of the hidden cells",
+    "mse_missing": "MSE of the hidden cells",
     "relative_error": "relative error",
-    "rmse": "RMSE in column standard deviations",
+    "rmse": "standardised RMSE",
 }
 _MEASURE_OF_TASK = {"complete": "mse", "separate": "relative_error", "fold_in": "mse_missing"}
 
@@ -57,7 +57,8 @@ class StressResult(Result):
         shares = ["recovered", "undetermined"] if self.planted else ["coverage"]
         how = {self.measure: "median", **dict.fromkeys(shares, "mean"), "failed": "sum"}
         results = self.results.assign(failed=self.results["failure"] != "")
-        return results.groupby(["method", *self.sweep], sort=False).agg(how).reset_index()
+        table = results.groupby(["method", *self.sweep], sort=False).agg(how)
+        return table.loc[self.methods].reset_index()
 
     def boundary(self) -> pd.DataFrame:
         """The edge of recovery in a phase diagram, by the first swept setting and by method.
@@ -79,22 +80,26 @@ class StressResult(Result):
             self._describe_method(str(name), points)
             for name, points in table.groupby("method", sort=False)
         ]
-        return [self._describe_experiment(), *methods, *self._describe_limits(table)]
+        return [*self._compare(table), *methods, *self._describe_limits(table)]
 
-    def _describe_experiment(self) -> str:
-        trials = len(self.results) // len(self.methods)
+    def _compare(self, table: pd.DataFrame) -> list[str]:
+        """Who recovered the most or, where nothing was recovered, who came nearest most often."""
         swept = " and ".join(self.sweep)
-        if not self.planted:
-            return (
-                f"Known cells of the {self.settings['rows']:,}×{self.settings['columns']:,} table "
-                f"were hidden and predicted in {trials} trials, varying {swept}."
-            )
-        counts = self.results.groupby("method", sort=False)["recovered"].sum()
-        tally = ", ".join(f"{method} {count}" for method, count in counts.items())
-        return (
-            f"Of {trials} planted matrices, varying {swept}, the number recovered to a relative "
-            f"error of {RECOVERED:g} was: {tally}."
-        )
+        if self.planted and table["recovered"].any():
+            runs = self.results.groupby("method", sort=False)["recovered"]
+            tally = ", and ".join(f"{name} {run.sum()} of {len(run)}" for name, run in runs)
+            return [
+                f"Planted matrices recovered to a relative error of {RECOVERED:g}, over a sweep "
+                f"of {swept}: {tally}."
+            ]
+        errors = table.pivot(index=list(self.sweep), columns="method")[self.measure]
+        wins = errors.eq(errors.min(axis=1), axis=0).sum()
+        if len(wins) < 2 or not wins.any():
+            return []
+        return [
+            f"{wins.idxmax()} had the lowest median {MEASURES[self.measure]} at {wins.max()} of "
+            f"the {len(errors)} points of a sweep of {swept}."
+        ]
 
     def _describe_method(self, method: str, points: pd.DataFrame) -> str:
         scored = points.dropna(subset=self.measure).sort_values(self.measure, kind="stable")
@@ -109,6 +114,11 @@ class StressResult(Result):
         if not self.planted and scored["coverage"].notna().any():
             low, high = scored["coverage"].agg(["min", "max"])
             sentence += f" Its 90% intervals held {low:.0%} to {high:.0%} of the hidden cells."
+        if list(self.sweep) == ["mask"]:
+            for error in scored[self.measure][scored["mask"] == "mimic"]:
+                sentence += (
+                    f" With the table's own gaps moved to other rows, the error is {error:.3g}."
+                )
         return sentence
 
     def _describe_limits(self, table: pd.DataFrame) -> list[str]:

@@ -1,0 +1,65 @@
+"""The report of robust PCA: the split, the cells and events that stand out, and the audit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rankfold._pursuit.decomposition import Decomposition
+from rankfold._report import certificate, charts, low_rank, matrices
+from rankfold._report.parts import TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.text import label_text
+
+TITLE = "Robust PCA"
+
+
+def pictures(result: Decomposition) -> Iterator[Picture]:
+    L, S = np.asarray(result.low_rank), np.asarray(result.sparse)
+    yield from certificate.split_pictures(result.data, L, S, result.labels)
+    yield _outlier_picture(result)
+    yield low_rank.scree_picture(result.pca)
+    yield from charts.convergence_picture(result.convergence)
+
+
+def _outlier_picture(result: Decomposition) -> Picture:
+    flagged = np.asarray(result.outliers)
+    kinds = matrices.shrink(flagged, (0, 0))
+    colours = {"not flagged": "#ffffff", "flagged": charts.RED}
+    axes = matrices.kinds_chart("Outlier map", kinds, result.shape, result.labels, colours)
+    caption = (
+        f"The {np.count_nonzero(flagged):,} cells too large to be noise, at a false-discovery "
+        f"rate of {100 * result.false_discovery_rate:g}%.{matrices.shrink_note(result.shape)}"
+    )
+    return charts.picture("outliers", axes, caption)
+
+
+def tables(result: Decomposition) -> Iterator[Table]:
+    cells = result.outlier_table()
+    yield Table(
+        "Outlying cells",
+        f"The worst {min(len(cells), TOP)} of {len(cells):,}. A score is the distance from the "
+        "expected value, in deviations of that row's and column's noise.",
+        ("Row", "Column", "Value", "Expected", "Score"),
+        [
+            (label_text(row), label_text(column), *figures)
+            for row, column, *figures in cells[:TOP].itertuples(index=False)
+        ],
+    )
+    events = result.event_table()
+    yield Table(
+        "Events",
+        f"The first {min(len(events), TOP)} of {len(events):,} whole rows or columns that break "
+        "the model. They are left as they are in the cleaned table.",
+        ("Kind", "Label", "Noise, times the typical", "Size, times the typical"),
+        [
+            (axis, label_text(label), *figures)
+            for axis, label, *figures in events[:TOP].itertuples(index=False)
+        ],
+    )
+    yield from low_rank.tables(result.pca)
+
+
+def claims(result: Decomposition) -> Claims:
+    unshown = ["That the rank and the flagged cells would survive another λ: ask for sensitivity."]
+    return result.audit.sections() | {UNSHOWN: unshown}
