@@ -80,6 +80,12 @@ def test_rows_on_a_plane_are_an_exact_fit(p, rotated, dtype):
     np.testing.assert_allclose(fit.covariance @ rotation[-1], 0, atol=1e-5)
 
 
+def test_heavy_tails_are_offered_as_the_reason_for_many_flags():
+    X = normal(2000, 10)
+    assert "heavy tails" not in repr(rf.robust_covariance(X))
+    assert "heavy tails" in repr(rf.robust_covariance(X / normal(2000, 1, seed=1)))
+
+
 def test_thin_data_is_not_an_exact_fit():
     X = normal(300, 3) * [1, 1, 1e-4] @ np.linalg.qr(normal(3, 3, seed=1))[0]
     fit = rf.robust_covariance(X)

@@ -144,6 +144,11 @@ class RobustCovariance(Result):
             farthest = np.argsort(-self.row_distances, kind="stable")[: min(flagged, 5)]
             names = ", ".join(map(str, self.labels.names(farthest, 0)))
             found.append(f"The farthest rows, in order: {names}.")
+        if flagged > n / 3:
+            found.append(
+                "So many flags suggest heavy tails, skew or several populations rather than bad "
+                "rows. Rank the rows by their distances."
+            )
         role = (
             "take in a separate cluster, so the estimate grew from central rows instead"
             if self.support_is_masked

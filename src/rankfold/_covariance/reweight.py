@@ -119,4 +119,4 @@ def _squared_distances(kept: Subset, ridge: float) -> tuple[np.ndarray, np.ndarr
 
 
 def _settled(kept: Subset, members: np.ndarray) -> bool:
-    return np.count_nonzero(members != kept.members) <= _SETTLED * len(members)
+    return bool(np.count_nonzero(members != kept.members) <= _SETTLED * len(members))
