@@ -13,7 +13,8 @@ import numpy as np
 from rankfold._completion.factor_model import FactorModel, RowRidge
 from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation
 from rankfold._completion.pattern import PatternPrior, pattern_matters
-from rankfold._completion.side import Side, balance
+from rankfold._completion.polish import Polish
+from rankfold._completion.side import NEARLY_EXACT, Side, balance
 
 _FIRST_WIDTH = 16
 _LARGEST_RANK = 256
@@ -24,6 +25,8 @@ _GRACE_NOISE = 0.1
 # A factor under the first share of the largest that pure noise would give has died. One under the
 # second is dying, unless the noise is still falling or a pattern prior holds it up.
 _DEAD, _DYING = 0.07, 0.3
+# A noise variance that is as good as none, and the movement at which polishing ends.
+_EXACT, _POLISHED = 1e-10, 0.02
 
 
 class BayesianFit(Factorisation):
@@ -32,6 +35,7 @@ class BayesianFit(Factorisation):
     def start(self, rank: int | None, pattern: bool) -> BayesianFit:
         """Begin with the mean as one factor, and the residual's leading directions as the rest."""
         self.rank, self._test_pattern = rank, pattern
+        self._polish: Polish | None = None
         self._most = rank or min(*self.shape, _LARGEST_RANK)
         values = self.rows.lines.values
         sample = values[:: 1 + len(values) // 2**16]
@@ -45,13 +49,11 @@ class BayesianFit(Factorisation):
         return self
 
     def sweep(self) -> float:
-        rows, columns, before = self.rows, self.columns, self.noise
         if self._grace:
-            self._grace -= 1
-            rows.solve(columns, self.noise)
-            columns.solve(rows, self.noise)
-            balance(rows, columns, NOISE_FLOOR, self.width)
-            return max(self._movement(), 1.0)
+            return self._sweep_in_grace()
+        if self._polish:
+            return self._sweep_to_polish(self._polish)
+        rows, columns, before = self.rows, self.columns, self.noise
         self._update(rows, columns)
         self._estimate = self._update(columns, rows)
         self._test_pattern = False
@@ -64,10 +66,14 @@ class BayesianFit(Factorisation):
 
     def reopen(self) -> bool:
         """Offer spare factors again if the noise fell far after the last were pruned."""
-        if self.width >= self._most or not NOISE_FLOOR < self.noise < self._noise_with_spares / 2:
+        if self.width >= self._most or not _EXACT < self.noise < self._noise_with_spares / 2:
             return False
         self._widen(min(4, min(self.shape) - self.width))
         return True
+
+    def reveal(self) -> None:
+        super().reveal()
+        self._polish, self._may_polish = None, True
 
     def model(self) -> FactorModel:
         if self.width > self._most:
@@ -88,6 +94,22 @@ class BayesianFit(Factorisation):
     def width(self) -> int:
         return self.rows.mean.shape[1]
 
+    def _sweep_in_grace(self) -> float:
+        self._grace -= 1
+        self.rows.solve(self.columns, self.noise)
+        self.columns.solve(self.rows, self.noise)
+        balance(self.rows, self.columns, NOISE_FLOOR, self.width)
+        return max(self._movement(), 1.0)
+
+    def _sweep_to_polish(self, polish: Polish) -> float:
+        """Never reports that it has settled: an ordinary sweep must find the noise and the doubt."""
+        self._estimate = polish.sweep()
+        self.noise = max(self._estimate, NOISE_FLOOR)
+        movement = self._movement()
+        if movement < _POLISHED:
+            self._polish = None
+        return max(movement, 1.0)
+
     def _update(self, side: Side, other: Side) -> float:
         error = side.solve(other, self.noise)
         if self._test_pattern and pattern_matters(side.gradient(), side.counts, other.lines):
@@ -104,6 +126,8 @@ class BayesianFit(Factorisation):
             self._noise_with_spares = self.noise
         elif width == self._offered < self._most and width * (m + n - width) < self.cell_count:
             self._widen(min(width, self._most - width))
+        elif self._may_polish and self.noise < NEARLY_EXACT and (sizes > 10 * edge).all():
+            self._polish, self._may_polish = Polish(self.rows, self.columns), False
 
     def _widen(self, count: int) -> None:
         V = self._residual_directions(count)
@@ -111,6 +135,6 @@ class BayesianFit(Factorisation):
         self.columns.widen(V, 0, 1)
         self._noise_with_spares, self._offered = self.noise, self.width
         self.noise = max(_GRACE_NOISE * self.noise, NOISE_FLOOR)
-        self._grace = _GRACE_SWEEPS
+        self._grace, self._may_polish = _GRACE_SWEEPS, True
         for side in self.rows, self.columns:
             side.doubt = np.zeros_like(side.doubt)

@@ -13,7 +13,7 @@ from rankfold._core.settings import check_memory
 
 # The noise variance is held above this share of the mean square, which keeps every ridge solvable.
 NOISE_FLOOR = 1e-12
-_WATCHED_CELLS = 1024
+_WATCHED_CELLS = 2048
 _POWER_STEPS = 2
 
 
@@ -41,9 +41,10 @@ class Factorisation(ABC):
         self.columns = Side(cells.columns, cells.rows, values, self.shape[1])
         np.subtract.at(self.rows.counts, self._hidden.rows, 1)
         np.subtract.at(self.columns.counts, self._hidden.columns, 1)
-        picks = rng.integers(self.cell_count, size=_WATCHED_CELLS)
+        picks = np.arange(0, self.cell_count, 1 + self.cell_count // _WATCHED_CELLS)
+        picks = picks[~np.isnan(values[picks])]
         self._watched = cells.rows[picks], cells.columns[picks]
-        self._predictions = np.zeros(_WATCHED_CELLS, dtype)
+        self._predictions = np.zeros(len(picks), dtype)
         self.noise = 1.0
 
     @abstractmethod

@@ -8,6 +8,9 @@ from rankfold._completion.lines import Lines
 from rankfold._completion.prior import Prior, totals
 from rankfold._completion.ridge import solve_lines
 
+# A noise variance, as a share of the mean square, under which a fit is probably on its way to exact.
+NEARLY_EXACT = 1e-6
+
 
 class Side:
     """Each line's factors, as a mean and a variance, and the precision of its noise.
@@ -83,8 +86,11 @@ class Side:
 
         free = np.maximum(self.counts - by_line, 1e-3 * self.counts)
         estimate = float(error @ self.weight / free.sum())
-        # While the errors still fall fast, or are only rounding, they do not show the noise.
-        if estimate > 0.8 * noise:
+        # Errors that are tiny or still falling show where the fit is slow, not where the noise is,
+        # and weighing by them would slow it further.
+        if estimate < NEARLY_EXACT:
+            self.weight = np.ones_like(self.weight)
+        elif estimate > 0.9 * noise:
             self.weight = _weights(error, free, self.counts)
         return estimate
 
