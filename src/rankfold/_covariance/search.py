@@ -81,7 +81,8 @@ def _tournament(
     central = _ranked(ends[: len(fixed)])
     while (size := size * _GROWTH) < n / 2:
         ends = _race(*draw(size), ridge, _ranked(ends)[: max(affordable(size, 10), 2)])
-    return _ranked(ends)[: affordable(2 * n, 10)], central
+    # A ranking on a sample is less sure than one on all rows, so more go through.
+    return _ranked(ends)[: affordable(2 * n, 10 if sample is Z else 20)], central
 
 
 def _race(Z: np.ndarray, h: int, ridge: float, starts: Sequence[np.ndarray]) -> list[_End]:
