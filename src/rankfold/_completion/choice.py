@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from rankfold._completion.covariance_fit import row_work
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.picture import looks_like_picture
@@ -11,6 +13,8 @@ from rankfold._completion.validation import clearly_lower
 _AFFORDABLE = 1500
 # With this many rows a column, a full covariance is estimated about as well as a few factors.
 _AMPLE = 10
+# A smooth table with more components than this is a photograph, which no few factors can match.
+_FEW_FACTORS = 20
 
 
 def choose(problem: TableProblem) -> Fit:
@@ -19,18 +23,17 @@ def choose(problem: TableProblem) -> Fit:
     short, long = sorted(table.shape)
     missing = 1 - len(problem.cells.values) / table.size
     affordable = row_work(short, missing) <= _AFFORDABLE * short
-    fits = []
-    if thin := long < _AMPLE * short or missing > 0.5 or not affordable:
-        fits.append(problem.scaled_factors())
-        if fits[0].exact:
-            return fits[0]
-    if affordable:
+    thin = long < _AMPLE * short or missing > 0.5 or not affordable
+    pictures = [problem.picture(1, problem.standard.scale)] if looks_like_picture(table) else []
+    if pictures and pictures[0].model.rank > _FEW_FACTORS:
+        return pictures[0]
+    fits = [problem.scaled_factors()] if thin else []
+    if affordable and not (fits and fits[0].exact):
         fits.insert(0, problem.covariance())
     # Errors this small may be what EM has yet to remove from a table of exactly low rank.
     if not thin and (not fits[0].validation.cells or fits[0].validation.leaves_under(0.1)):
         fits.append(problem.scaled_factors())
-    if looks_like_picture(table):
-        fits.append(problem.picture(1, problem.standard.scale))
+    fits += pictures
     best = fits[0]
     for rival in fits[1:]:
         best, loser = (rival, best) if _beats(rival, best) else (best, rival)
@@ -43,4 +46,6 @@ def _beats(rival: Fit, holder: Fit) -> bool:
     shared = min(rival.validation.cells, holder.validation.cells)
     if rival.exact or not shared:
         return rival.exact
-    return clearly_lower(rival.validation.errors[:shared], holder.validation.errors[:shared])
+    errors, to_beat = rival.validation.errors[:shared], holder.validation.errors[:shared]
+    # A few undetermined cells can fill a mean square, and hide that the rest are all but exact.
+    return bool(np.median(errors) < np.median(to_beat) / 100) or clearly_lower(errors, to_beat)

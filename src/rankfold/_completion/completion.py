@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
     from rankfold._pursuit.certificate import Certificate
 
+# The share of a column's spread to which a solver pins down a cell of an exact fit.
+_SOLVED_TO = 1e-5
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Completion(Result):
@@ -244,7 +247,8 @@ class Completion(Result):
         low_rank = self.method not in ("covariance", "image")
         if not held_out or (low_rank and held_out.leaves_under(0.5)):
             free = ~self._determined(rows, columns) if held_out else np.ones(len(rows), bool)
-            reach[free] = np.maximum(reach[free], self._ignorance(mean, columns, level)[free])
+            least = self._ignorance(mean, columns, level) * np.where(free, 1, _SOLVED_TO)
+            reach = np.maximum(reach, least)
         if isinstance(self.data, np.ndarray) and self.method != "image":
             reach[np.isnan(np.fmax.reduce(self.data, axis=0))[columns]] = math.inf
         low, high = self._bounded(mean - reach, columns), self._bounded(mean + reach, columns)

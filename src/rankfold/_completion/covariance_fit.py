@@ -15,7 +15,7 @@ from rankfold._core.convergence import Monitor
 # A relative fall in the held-out loss that is worth another round of work.
 TOLERANCE = 2e-3
 # Multiplications in one EM step, beyond which components are not split again.
-_STEP_WORK = 3e8
+_STEP_WORK = 2e8
 _MOST_COMPONENTS = 16
 _ROWS_A_COMPONENT = 12
 _STEPS_A_SPLIT = 4

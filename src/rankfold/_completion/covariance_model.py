@@ -28,7 +28,9 @@ class CovarianceModel:
     @cached_property
     def rank(self) -> int:
         """The components that stand above the noise in the filled table. The fit has no rank."""
-        return max(choose_rank(self.to_dense(), center=True).rank, 1)
+        # The noise is measured on the lower half of the spectrum, so no more can stand above it.
+        most = self.samples.shape[1] // 2
+        return max(min(choose_rank(self.to_dense(), center=True).rank, most), 1)
 
     def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """An observed cell is predicted from the rest of its row, as if it were a gap."""

@@ -42,7 +42,6 @@ class Undetermined:
 
     cells: Cells
     rank: int
-    factors: np.ndarray | None = None
 
     @property
     def rows(self) -> np.ndarray:
@@ -119,25 +118,13 @@ class Undetermined:
 
     @cached_property
     def _flex(self) -> tuple[np.ndarray, np.ndarray]:
-        """The factors, rows' above columns', and a random change that keeps the core still."""
+        """Random factors, rows' above columns', and a random change that keeps the core still."""
         lines = sum(self.cells.shape)
         job = f"Testing which cells are determined at rank {self.rank}"
         check_memory(24 * lines * self.rank**2, job, "Ask for a lower rank.")
         factors, change = np.random.default_rng(0).standard_normal((2, lines, self.rank))
-        factors = factors if self.factors is None else self.factors
         with own_threads():
             return factors, _still_part(self._links, factors, change)
-
-
-def determined_cells(left: np.ndarray, right: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Mark the cells of `left @ right.T` that the `observed` ones pin down, at those factors."""
-    if observed.all() or not left.shape[1]:
-        return np.ones(observed.shape, bool)
-    cells = Cells.of(np.where(observed, 0.0, np.nan))
-    # Orthogonal factors span the same tangent space, and keep motions near 1.
-    factors = np.concatenate([np.linalg.qr(side)[0] * len(side) ** 0.5 for side in (left, right)])
-    found = Undetermined(cells, left.shape[1], factors)
-    return found.pinned(*np.indices(observed.shape).reshape(2, -1)).reshape(observed.shape)
 
 
 def _still_part(links: csr_array, factors: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -58,11 +58,8 @@ class Fit:
     @property
     def exact(self) -> bool:
         """Whether a factor model passes through the observed cells, and the held-out ones too."""
-        if self.method not in ("bayes", "als"):
-            return False
-        if self.validation.cells:
-            return self.validation.leaves_under(1e-4)
-        return self.model.noise < 1e-4
+        interpolates = self.method in ("bayes", "als") and self.model.noise < 1e-5
+        return interpolates and (not self.validation.cells or self.validation.leaves_under(1e-3))
 
 
 @dataclass(frozen=True, eq=False)

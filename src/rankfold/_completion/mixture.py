@@ -51,7 +51,7 @@ class Mixture:
             scatters -= scatters.mean(axis=2, keepdims=True)
         # Columns that the others explain well get less, so that exact relations survive.
         unexplained = self.weights @ (1 / self.precisions.diagonal(axis1=1, axis2=2))
-        diagonal = shrinkage * (unexplained * (p / unexplained.sum()) + 1e-3) + 1e-10 * masses.sum()
+        diagonal = shrinkage * (unexplained * (p / unexplained.sum()) + 1e-2) + 1e-10 * masses.sum()
         scatters += np.diag(diagonal / count)
         masses += shrinkage / count
         if count > 1:

@@ -41,7 +41,7 @@ class Forecast(NamedTuple):
 
 
 class Model(Protocol):
-    """A fitted model: a frozen dataclass that speaks in positions, and in the units it was given."""
+    """A fitted model: a frozen dataclass that speaks in positions and in the units it was given."""
 
     @property
     def rank(self) -> int: ...

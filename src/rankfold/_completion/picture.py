@@ -8,14 +8,14 @@ from rankfold._completion.dense_model import DenseModel
 from rankfold._completion.model import Forecast
 from rankfold._core.convergence import Monitor
 
-TOLERANCE = 1e-3
+TOLERANCE = 2e-3
 _SHORTEST_SIDE = 16
 # The weight of stretching beside bending, which keeps the fill from overshooting at edges.
-_TENSION = 0.3
+_TENSION = 1.0
 
 
 def looks_like_picture(table: np.ndarray) -> bool:
-    """Whether cells resemble their neighbours, both down and across, far more than distant cells."""
+    """Whether cells are far more like their neighbours, down and across, than like others."""
     if min(table.shape) < _SHORTEST_SIDE:
         return False
     return all(
@@ -34,7 +34,7 @@ def fit_picture(
     Z: np.ndarray, channels: int, held_out: tuple[np.ndarray, np.ndarray], monitor: Monitor
 ) -> tuple[DenseModel, Forecast, bool]:
     """Fill a standardised picture, whose channels lie side by side within each pixel of a row."""
-    shape = len(Z), -1, channels
+    shape, Z = (len(Z), -1, channels), Z.astype(np.float32)
     hidden = Z.copy()
     hidden[held_out] = np.nan
     trial, _ = _smoothest(hidden.reshape(shape), None, monitor)
@@ -57,8 +57,8 @@ def _smoothest(
     filled = np.where(gaps, _coarse_fill(pixels) if start is None else start, pixels)
     residual = -_stiffness(filled) * gaps
     direction, size = residual.copy(), np.vdot(residual, residual)
-    enough = TOLERANCE**2 * gaps.sum()
-    if size <= enough * 1e-6:
+    count = np.count_nonzero(gaps)
+    if not size:
         return filled, True
     for _ in monitor.steps():
         force = _stiffness(direction) * gaps
@@ -66,8 +66,8 @@ def _smoothest(
         filled += length * direction
         residual -= length * force
         previous, size = size, np.vdot(residual, residual)
-        monitor.record(np.sqrt(size / gaps.sum()))
-        if size <= enough:
+        monitor.record(np.sqrt(size / count))
+        if size <= TOLERANCE**2 * count:
             return filled, True
         direction = residual + size / previous * direction
     return filled, False
@@ -82,7 +82,8 @@ def _coarse_fill(pixels: np.ndarray) -> np.ndarray:
     even = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], constant_values=np.nan)
     squares = even.reshape(len(even) // 2, 2, -1, 2, channels)
     counts = (~np.isnan(squares)).sum(axis=(1, 3))
-    half = _coarse_fill(np.nansum(squares, axis=(1, 3)) / np.where(counts, counts, np.nan))
+    means = np.nansum(squares, axis=(1, 3)) / np.where(counts, counts, np.nan)
+    half = _coarse_fill(means.astype(pixels.dtype))
     doubled = half.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
     return np.where(gaps, doubled - _laplacian(doubled) / 8, pixels)
 
@@ -106,7 +107,7 @@ def _variance(filled: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """A fill is doubtful where the known pixels nearby are rough, and where they are few."""
     from scipy.ndimage import gaussian_filter
 
-    support = gaussian_filter(1.0 - gaps, (1.5, 1.5, 0))
+    support = gaussian_filter((~gaps).astype(filled.dtype), (1.5, 1.5, 0))
     rough = gaussian_filter(_laplacian(filled) ** 2 * ~gaps, (1.5, 1.5, 0))
     # With no known pixel in reach, this tends to the variance of the whole picture.
     return (rough / 16 + 1e-5) / (support**2 + 1e-5)

@@ -1,4 +1,4 @@
-"""Users and items by their ids: new users' ratings on the way in, recommendations on the way out."""
+"""Users and items by their ids: new users' ratings coming in, and recommendations going out."""
 
 from __future__ import annotations
 

@@ -111,8 +111,10 @@ class Validation:
         scores = np.abs(self.predicted - self.actual) / self.deviations
         # A level beyond what the cells can show is reached along a Gaussian tail.
         shown = min(level, self.cells / (self.cells + 1))
-        quantile = np.quantile(scores, shown, method="weibull")
-        return float(quantile) * gaussian_multiplier(level) / gaussian_multiplier(shown)
+        # Few cells fix a quantile loosely, so it errs on the wide side by one standard error.
+        safe = min(shown + math.sqrt(shown * (1 - shown) / self.cells), 1)
+        quantile = float(np.quantile(scores, safe))
+        return quantile * gaussian_multiplier(level) / gaussian_multiplier(shown)
 
     def to_dict(self) -> dict[str, Any]:
         names = "cells", "rmse", "mae", "baseline_rmse", "baseline_mae", "standardized", "helps"
@@ -140,10 +142,10 @@ def means_without(cells: Cells, held_out: np.ndarray) -> np.ndarray:
 
 
 def clearly_lower(errors: np.ndarray, rivals: np.ndarray) -> bool:
-    """Whether paired errors have a mean square more than one standard error below their rivals'."""
+    """Whether paired errors have a mean square two standard errors below their rivals'."""
     size = max(errors.max(), rivals.max()) or 1.0
     gains = (rivals / size) ** 2 - (errors / size) ** 2
-    return bool(gains.mean() > gains.std() / math.sqrt(len(gains)))
+    return bool(gains.mean() > 2 * gains.std() / math.sqrt(len(gains)))
 
 
 def deviation_of(forecast: Forecast) -> np.ndarray:
