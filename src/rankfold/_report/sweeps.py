@@ -28,7 +28,6 @@ _AXIS_NAMES = {
     "noise": "Standard deviation of the noise",
     "magnitude": "Size of a corrupted cell's error",
 }
-_DIAGRAMS = 8
 
 
 def curve_picture(result: StressResult) -> Picture:
@@ -36,12 +35,17 @@ def curve_picture(result: StressResult) -> Picture:
     (setting,), figure = result.sweep, charts.new_figure(7.6, 5.0)
     limited = result.planted and result.results["hidden"].any()
     box = (0.105, 0.31, 0.64, 0.6) if limited else (0.105, 0.11, 0.64, 0.8)
-    axes = charts.chart(_title(result), _axis_name(setting), _measure_name(result), figure, box)
+    title = ", ".join(_facts(result))
+    axes = charts.chart(title, _axis_name(setting), _measure_name(result), figure, box)
     for method, style in _styles(result):
         at, low, middle, high = _spread(result, method, result.measure)
         axes.fill_between(at, low, high, color=style["color"], alpha=0.18, linewidth=0)
         axes.plot(at, middle, linewidth=1.8, **style)
-    _scale_errors(axes, "y", result)
+        if limited and result.measure != "relative_error" and result.results["undetermined"].any():
+            style["label"] += ", determined cells only"
+            middle = _spread(result, method, "mse_determined")[2]
+            axes.plot(at, middle, linestyle=":", mfc="white", **style)
+    _scale_errors(axes, "y")
     charts.legend(axes)
     bottom = _undetermined_strip(result, axes) if limited else axes
     values = result.sweep[setting]
@@ -63,7 +67,7 @@ def _undetermined_strip(result: StressResult, above: Axes) -> Axes:
     axes.fill_between(at, 100 * low, 100 * high, color=GREY, alpha=0.3, linewidth=0)
     axes.plot(at, 100 * middle, ".-", color=INK, clip_on=False)
     axes.set_ylim(0, max(1, 110 * high.max()))
-    axes.locator_params("y", nbins=2)
+    axes.locator_params("y", nbins=3, steps=[1, 2, 5, 10])
     if not high.any():
         note = "none: the observed cells determine the whole matrix"
         axes.text(0.5, 0.45, note, ha="center", fontsize=9, transform=axes.transAxes)
@@ -73,7 +77,7 @@ def _undetermined_strip(result: StressResult, above: Axes) -> Axes:
 def pattern_pictures(result: StressResult) -> Iterator[Picture]:
     """The error, and the intervals' coverage where there are any, for each named pattern."""
     axes = _dot_chart(result, result.measure, "Error by pattern", _measure_name(result))
-    _scale_errors(axes, "x", result)
+    _scale_errors(axes, "x")
     yield charts.picture("error", axes, "Marks are medians over trials, and lines their range.")
     if not result.planted and result.results["coverage"].notna().any():
         axes = _dot_chart(result, "coverage", "Coverage of 90% intervals", "Share of cells held")
@@ -106,7 +110,9 @@ def _dot_chart(result: StressResult, score: str, title: str, unit: str) -> Axes:
 
 def phase_pictures(result: StressResult) -> Iterator[Picture]:
     """For each method, the share recovered over two settings; the error if none was recovered."""
-    table, (across, up) = result.table(), result.sweep
+    table = result.table()
+    # Names need the room that only the upright axis has.
+    across, up = sorted(result.sweep, key=lambda name: isinstance(result.sweep[name][0], str))
     exact = result.planted and table["recovered"].any()
     errors = table[result.measure][table[result.measure] > 0]
     score, unit = result.measure, f"Median {MEASURES[result.measure]}"
@@ -115,9 +121,9 @@ def phase_pictures(result: StressResult) -> Iterator[Picture]:
     if exact:
         score, unit, norm = "recovered", "Share of trials recovered", Normalize(0, 1)
         caption = f"A trial is recovered if its relative error is at most {RECOVERED:g}."
-    for number, method in enumerate(result.methods[:_DIAGRAMS], 1):
+    for number, method in enumerate(result.methods, 1):
         grid = table[table["method"] == method].pivot(index=up, columns=across, values=score)
-        title = f"{'Recovery' if exact else 'Error'}: {plot_text(method, 30)}"
+        title = f"{', '.join(_facts(result)[:2])}: {plot_text(method, 16)}"
         axes = charts.chart(title, _axis_name(across), _axis_name(up), box=(0.2, 0.14, 0.6, 0.76))
         palette = colormaps["cividis" if exact else "cividis_r"].with_extremes(bad=PALE)
         edges = _cell_edges(axes.xaxis, grid.columns), _cell_edges(axes.yaxis, grid.index)
@@ -133,12 +139,11 @@ def _cell_edges(axis: Any, values: pd.Index) -> np.ndarray:
     if len(values) > 2 and values.dtype.kind in "if":
         steps = np.diff(values)
         if np.allclose(steps, steps[0], atol=0):
-            axis.set_ticks(values[:: -(-len(values) // 8)])
+            if len(values) <= 8:
+                axis.set_ticks(values)
             return np.append(values - steps[0] / 2, values[-1] + steps[0] / 2)
     at = range(0, len(values), -(-len(values) // 8))
-    axis.set_ticks(
-        at, [as_text(values[i]) for i in at], fontsize=7 if values.dtype.kind == "O" else 9
-    )
+    axis.set_ticks(at, [as_text(values[i]) for i in at])
     return np.arange(len(values) + 1) - 0.5
 
 
@@ -170,15 +175,18 @@ def _spread(result: StressResult, method: str, score: str) -> list[np.ndarray]:
     return [spread.index.to_numpy(), *spread.to_numpy(float).T]
 
 
-def _scale_errors(axes: Axes, which: charts.Which, result: StressResult) -> None:
-    errors = result.results[result.measure]
+def _scale_errors(axes: Axes, which: charts.Which) -> None:
+    errors = pd.Series(
+        np.concatenate([[], *(line.get_data()[which == "y"] for line in axes.lines)])
+    )
     if errors.max() > 20 * errors[errors > 0].min():
         charts.log_scale(axes, which)
     axes.grid(axis=which, color=PALE)
     axes.set_axisbelow(True)
 
 
-def _title(result: StressResult) -> str:
+def _facts(result: StressResult) -> list[str]:
+    """The task, then the main settings that were held fixed."""
     settings = result.settings
     facts = [
         {"complete": "Completion", "separate": "Robust PCA", "fold_in": "Fold-in"}[result.task]
@@ -189,7 +197,7 @@ def _title(result: StressResult) -> str:
         facts.append(f"rank {settings['rank']}")
     shares = ("missing", "corrupted")
     facts += [f"{100 * settings[name]:g}% {name}" for name in shares if settings.get(name)]
-    return ", ".join(facts)
+    return facts
 
 
 def _axis_name(setting: str) -> str:

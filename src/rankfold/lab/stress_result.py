@@ -14,7 +14,7 @@ from rankfold._core.result import Result
 
 # The relative error that counts as recovery, as in Candès, Li, Ma and Wright (2011).
 RECOVERED = 1e-3
-CELL_KINDS = ("hidden, undetermined", "hidden", "missing in the data", "corrupted", "observed")
+CELL_KINDS = ("undetermined", "hidden", "missing in the data", "corrupted", "observed")
 MEASURES = {
     "mse": "mean squared error",
     "mse_missing": "MSE of the hidden cells",
@@ -86,11 +86,12 @@ class StressResult(Result):
         """Who recovered the most or, where nothing was recovered, who came nearest most often."""
         swept = " and ".join(self.sweep)
         if self.planted and table["recovered"].any():
-            runs = self.results.groupby("method", sort=False)["recovered"]
-            tally = ", and ".join(f"{name} {run.sum()} of {len(run)}" for name, run in runs)
+            counts = self.results.groupby("method", sort=False)["recovered"].sum()
+            (first, count), *others = counts.items()
             return [
-                f"Planted matrices recovered to a relative error of {RECOVERED:g}, over a sweep "
-                f"of {swept}: {tally}."
+                f"{first} recovered {count} of {len(self.results) // len(counts)} planted matrices"
+                + "".join(f", {name} {count}" for name, count in others)
+                + f", over a sweep of {swept} (to a relative error of {RECOVERED:g})."
             ]
         errors = table.pivot(index=list(self.sweep), columns="method")[self.measure]
         wins = errors.eq(errors.min(axis=1), axis=0).sum()

@@ -1,0 +1,71 @@
+"""The stress lab.
+
+Running this suite also redraws docs/images/uniformity.png and docs/images/phase.png.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import rankfold as rf
+from benchmarks.measure import Row, timed
+
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+# Candès, Li, Ma and Wright (2011), Figure 1: the share corrupted at the edge, by rank / n.
+PUBLISHED = {0.05: 0.33, 0.1: 0.23, 0.2: 0.10}
+
+
+def default_experiment():
+    """The whole command in a new process, as a user meets it, once its kernels are compiled."""
+    rf.stress_test(sweep={"uniformity": [1, 100]}, trials=1, jobs=1)
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "rankfold", "stress", "--out", out]
+        seconds, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+        result = rf.load(Path(out, "model.npz"))
+    _save(result.plot()["error"], "uniformity.png")
+    auto, nuclear = (result.results.query(f"method == {name!r}") for name in ("auto", "nuclear"))
+    medians = nuclear.groupby("uniformity")["mse"].median()
+    yield Row(
+        "`rankfold stress`, with start-up and report",
+        seconds,
+        f"auto: MSE at most {auto['mse_determined'].max():.0e} on determined cells; nuclear: "
+        f"{medians.iloc[-1]:.0e} when uniform, {medians.iloc[0]:.0e} at the least uniformity",
+    )
+
+
+def candes_boundary(n=400, trials=2):
+    """Exact pursuit on random signs, as in their Figure 1, over rank and the share corrupted."""
+    sweep = {
+        "rank": [round(n * step / 40) for step in range(1, 11)],
+        "corrupted": [step / 40 for step in range(1, 19)],
+    }
+    # They add ±1 to a product of N(0, 1/n) factors, which is ±n on a product of N(0, 1) ones.
+    result = rf.stress_test(
+        task="separate", rows=n, columns=n, magnitude=n, sweep=sweep, trials=trials
+    )
+    ranks, shares = np.round(n * np.array(list(PUBLISHED))), list(PUBLISHED.values())
+    boundary = result.boundary()["exact"]
+
+    figure = result.plot()["phase"]
+    axes = figure.axes[0]
+    axes.plot(ranks, shares, "o", color="#d55e00", mec="white", ms=7, label="Candès et al. (2011)")
+    axes.legend(loc="upper right", fontsize=9, framealpha=1)
+    _save(figure, "phase.png")
+
+    for rank, published in zip(ranks.astype(int), shares, strict=True):
+        runs = result.results.query(f"rank == {rank}")
+        yield Row(
+            f"Edge of recovery, n = {n}, rank {rank} ({len(runs)} solves)",
+            runs["seconds"].sum(),
+            f"{boundary[rank]:.1%} corrupted",
+            "Candès et al., Figure 1",
+            peer_accuracy=f"about {published:.0%}",
+        )
+
+
+def _save(figure, name):
+    IMAGES.mkdir(exist_ok=True)
+    figure.savefig(IMAGES / name, dpi=160)
