@@ -15,7 +15,7 @@ class Ran(NamedTuple):
 
 @pytest.fixture
 def rankfold(tmp_path, monkeypatch, capsys):
-    """Runs one command line. The page is tested elsewhere, and drawing it is most of a small run."""
+    """Runs one command line. The page is tested elsewhere, and is slow to draw."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "rankfold._report.page.write_report", lambda result, path, source: path.touch()

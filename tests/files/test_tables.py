@@ -244,3 +244,17 @@ def test_files_that_cannot_be_tables(read, tmp_path):
     np.save(tmp_path / "pickled.npy", np.array([[{}]]))
     with pytest.raises(rf.InputError, match="pickle"):
         rf.read_table(tmp_path / "pickled.npy")
+
+
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_a_large_file_keeps_what_only_its_end_shows(read, delimiter):
+    head, row = "a,b,c,d\n", "1.5,2,7,0.25\n"
+    text = (head + row * 9000 + "NA,NA,NA,NA\n,,,\n3,4,08,{}\nTotal,1,2,3\n").replace(
+        ",", delimiter
+    )
+    text = text.replace(".", "," if delimiter == ";" else ".")
+    for last in "-5", "(5)":
+        with pytest.warns(rf.DataWarning):
+            table = read(text.format(last), index="c")
+        assert_array_equal(table[-3:], [[1.5, 2, 0.25], [np.nan] * 3, [3, 4, -5]])
+        assert table.index[-3:].tolist() == ["7", "NA", "08"]

@@ -78,7 +78,7 @@ class Input:
         label = None if table.label_place is None else table.others[table.label_place].name
         said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
         said.append(f"columns {_listed(numbers.columns)}" if table.style.header else "no header")
-        if label is not None:
+        if table.label_place is not None:
             named = table.style.header and label != ""
             said.append(f"row labels from column {repr(label) if named else table.label_place + 1}")
         if table.set_aside:

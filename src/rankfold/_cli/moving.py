@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 # What Python, its libraries and a solve on the probes take, in bytes.
 _OVERHEAD = 6e8
-# What the codecs and the work on one frame take, in frames.
-_STREAMING = 120
+# In frames: what the codecs and the work on one frame take, and that with a few components.
+_STREAMING, _LEAST = 120, 160
 _SAMPLED_FRAMES, _PROBES = 100, 2**13
 
 
@@ -77,9 +77,7 @@ def compress(args: Namespace, out: Output) -> Result:
     # A component is an image and a time course in float32, with room to copy them twice.
     most = int(spare // (12 * (cells + clip.count)))
     if args.settings.get("rank", 1) > most:
-        raise InputError(
-            f"--memory {args.memory:g} allows a rank of {most} for this clip. Raise it."
-        )
+        raise InputError(f"The budget allows a rank of {most} for this clip. Raise --memory.")
     columns = _some_cells(clip, min(int(spare // (32 * clip.count)), 2**16))
     fit = streamed_svd(
         lambda: (frame.ravel() for frame in clip),
@@ -106,7 +104,6 @@ def compress(args: Namespace, out: Output) -> Result:
 
 def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
     """The clip, and the bytes of the budget that streaming it leaves."""
-    budget = 1e9 * check_number("--memory", args.memory)
     clip: Clip
     if args.input.is_dir() or is_image(args.input):
         clip = Stills(args.input)
@@ -114,18 +111,19 @@ def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
         from rankfold._files.video import Video
 
         clip = Video(args.input)
-    frames = f"{clip.count:,} frames of {describe_shape(clip.shape)}"
-    least = _OVERHEAD + (_STREAMING + 40) * math.prod(clip.shape)
+    frames, cells = f"{clip.count:,} frames of {describe_shape(clip.shape)}", math.prod(clip.shape)
+    least = math.ceil((_OVERHEAD + _LEAST * cells) / 1e8) / 10
+    budget = max(2, least) if args.memory is None else check_number("--memory", args.memory)
     if least > budget:
-        raise InputError(f"{frames} need --memory {math.ceil(least / 1e8) / 10:g} or more.")
-    check_memory(least - _OVERHEAD, "A clip with frames this large", "Scale it down first.")
-    out.say(f"Read {args.input.name} as {frames}.")
+        raise InputError(f"{frames} need --memory {least:g} or more.")
+    check_memory(_LEAST * cells, "A clip with frames this large", "Scale it down first.")
+    out.say(f"Read {args.input.name} as {frames}, with {budget:g} GB to work in.")
     out.facts["input"] = {
         "file": args.input.name,
         "kind": "clip",
         "shape": (clip.count, *clip.shape),
     }
-    return clip, budget - _OVERHEAD - _STREAMING * math.prod(clip.shape)
+    return clip, 1e9 * budget - _OVERHEAD - _STREAMING * cells
 
 
 def _some_cells(clip: Clip, most: int) -> np.ndarray:

@@ -69,7 +69,7 @@ def _variables(source: Source) -> dict[str, Any]:
 
 def open_archive(file: BinaryIO, name: str) -> Any:
     """Open an .npz file without pickle, if what it unpacks to fits in memory."""
-    archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+    archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
     size = sum(member.file_size for member in archive.zip.infolist())
     check_memory(size, f"Unpacking {name}", "Use a larger machine.")
     return archive

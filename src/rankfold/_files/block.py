@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rankfold._core.errors import InputError, warn
+from rankfold._engine.threads import run
 from rankfold._files.grid import Grid, Style, flatten
 from rankfold._files.header import find_header, has_labels
 from rankfold._files.spelling import (
     EMPTY,
+    MEASURE,
+    NUMBER,
     WORD,
+    Cells,
     Parsed,
     decimal_mark,
     kinds,
@@ -26,19 +31,27 @@ from rankfold._files.spelling import (
 
 _SAMPLE_CELLS = 20_000
 _NOTE = re.compile(r"[*©]|(sources?|notes?)\b.*:", re.IGNORECASE)
+# Leading zeros, or more digits than a float holds: a code, which arithmetic would spoil.
+_CODE = r"^\s*(0\d+|\d{17,})\s*$"
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Block:
-    """The data rows of a grid, and the columns that have a name or a value."""
+    """The data rows of a grid, and the columns that have a name or a value.
+
+    `rows` count from the grid's row `start`, and `places` are the grid's columns. `plainly_text`
+    marks the columns whose first cells already show them to hold words or codes.
+    """
 
     grid: Grid
+    start: int
     rows: np.ndarray
-    cells: pa.Table
     places: list[int]
+    cells: pa.Table
     names: list[str] | None
     decimal: str
+    plainly_text: np.ndarray
 
     @property
     def style(self) -> Style:
@@ -47,83 +60,109 @@ class Block:
     def parse(self, column: int) -> Parsed:
         return parse_numbers(self.cells[column], self.decimal)
 
-    def refuse_strays(self, column: int, parsed: Parsed, other_fix: str = "") -> None:
+    def parse_text(self, skip: Collection[int]) -> dict[int, Parsed]:
+        """Parse, on all cores, the columns that did not come as floats."""
+        types, parsed = self.cells.schema.types, {}
+        text = [i for i, kind in enumerate(types) if kind == pa.string() and i not in skip]
+        run(lambda i: parsed.update({text[i]: self.parse(text[i])}), len(text))
+        return parsed
+
+    def text(self, column: int) -> Cells:
+        """A column's cells as they are spelled."""
+        is_text = self.cells[column].type == pa.string()
+        return self.cells[column] if is_text else self._spelled[self.places[column]]
+
+    def original(self, column: int) -> Any:
+        """A column as the file has it."""
+        if self.grid.typed is None:
+            return unescape(self.text(column)).to_pandas()
+        return [self.grid.typed[self.start + row][self.places[column]] for row in self.rows]
+
+    def refuse_strays(self, column: int, parsed: Parsed, other_fix: str) -> None:
         """Stop at the first cell of a numeric column that is not a number."""
         if parsed.strays.size:
             row = int(parsed.strays[0])
             raise self.error(
                 row,
                 column,
-                f"{self.cells[column][row].as_py()[:40]!r} is not a number like the others "
-                f"(the decimal mark is {self.decimal!r}). Correct it or leave it empty{other_fix}.",
+                f"{self.cells[column][row].as_py()[:40]!r} is not a number like the others (the "
+                f"decimal mark is {self.decimal!r}). Correct it, leave it empty, or {other_fix}.",
             )
 
     def error(self, row: int, column: int, problem: str) -> InputError:
         name = self.names[column] if self.names and self.names[column] else self.places[column] + 1
-        return self.grid.error(int(self.rows[row]), name, problem)
+        return self.grid.error(self.start + int(self.rows[row]), name, problem)
 
-    def original(self, column: int) -> Any:
-        """A column as the file has it."""
-        if self.grid.typed is None:
-            return unescape(self.cells[column]).to_pandas()
-        return [self.grid.typed[row][self.places[column]] for row in self.rows]
-
-    def sample_matches(self, pattern: str) -> np.ndarray:
-        """Which cells of the first rows a regular expression is found in."""
-        sample = _sample(self.cells)
-        return matches(flatten(sample), pattern).reshape(sample.shape, order="F")
+    @cached_property
+    def _spelled(self) -> pa.Table:
+        return self.grid.body(self.start, (), self.decimal).take(self.rows)
 
 
 def find_block(grid: Grid, header: bool | None, decimal: str | None) -> Block:
     """Find the header, if there is one, and the rows of data."""
-    sample = _sample(grid.cells)
+    sample = grid.cells[: max(_SAMPLE_CELLS // grid.cells.num_columns, 24)]
     held = kinds(sample)
     names_row, start = find_header(grid, held, header)
-    rows = _data_rows(grid, start, has_labels(held[start:]))
-    if not rows.size:
+    if not (held[start:] != EMPTY).any():
         raise InputError(f"{grid.name} has no rows of numbers.")
-    unbroken = rows[-1] - rows[0] + 1 == rows.size
-    cells = grid.cells.slice(rows[0], rows.size) if unbroken else grid.cells.take(rows)
-    names = None if names_row is None else grid.row(names_row)
-
-    unnamed = np.flatnonzero(
-        (held[start if names_row is None else names_row :] == EMPTY).all(axis=0)
-    )
-    unused = {place for place in unnamed if matches(cells[int(place)], r"^\s*$").all()}
-    places = [place for place in range(cells.num_columns) if place not in unused]
-    if names is None:
-        places = list(range(places[0], places[-1] + 1))
-    else:
-        names = unescape(pa.array(names)).take(places).to_pylist()
-        names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
+    first_cells = flatten(sample[start:])
     if grid.typed is not None:
         decimal = grid.style.decimal
-    decimal = decimal or decimal_mark(flatten(sample.slice(start)), grid.style.delimiter, grid.name)
-    return Block(grid, rows, cells.select(places), places, names, decimal)
+    decimal = decimal or decimal_mark(first_cells, grid.style.delimiter, grid.name)
+
+    # The first two columns are often ids, whose spelling matters.
+    plain = (held[start:] <= NUMBER).all(axis=0) & (held[start:] == NUMBER).any(axis=0)
+    body = grid.body(start, [int(place) for place in np.flatnonzero(plain) if place > 1], decimal)
+    rows = _data_rows(body, has_labels(held[start:]))
+    cells = body[: rows.size] if rows[-1] + 1 == rows.size else body.take(rows)
+
+    blank = np.flatnonzero((held[start if names_row is None else names_row :] == EMPTY).all(axis=0))
+    unused = {place for place in blank.tolist() if _empty(cells[place]).all()}
+    places, names = [place for place in range(cells.num_columns) if place not in unused], None
+    if names_row is None:
+        places = list(range(places[0], places[-1] + 1))
+    else:
+        names = unescape(pa.array(grid.row(names_row))).take(places).to_pylist()
+        names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
+    text = _plainly_text(first_cells, held[start:])[places]
+    return Block(grid, start, rows, places, cells.select(places), names, decimal, text)
 
 
-def _sample(cells: pa.Table) -> pa.Table:
-    return cells.slice(0, max(_SAMPLE_CELLS // cells.num_columns, 12))
+def _plainly_text(cells: Cells, held: np.ndarray) -> np.ndarray:
+    def where(pattern: str) -> np.ndarray:
+        return matches(cells, pattern).reshape(held.shape, order="F")
+
+    codes = where(_CODE).any(axis=0) & where(r"^[\s\d]*$").all(axis=0)
+    words = ((held == WORD).sum(axis=0) >= 24) & ~np.isin(held, [NUMBER, MEASURE]).any(axis=0)
+    return codes | words
 
 
-def _data_rows(grid: Grid, start: int, labelled: bool) -> np.ndarray:
-    """The rows from `start` on, without empty ones, and without the notes and totals at the end."""
-    body = grid.cells.slice(start)
-    empty = np.arange(body.num_rows)
-    for position, column in enumerate(body.itercolumns()):
-        if empty.size:
-            cells = pc.utf8_trim_whitespace(column.take(empty) if position else column)
-            empty = empty[np.asarray(pc.binary_length(cells)) == 0]
-    rows = np.delete(np.arange(start, grid.cells.num_rows), empty)
-    while rows.size > 1:
-        last = [cell for cell in grid.row(rows[-1]) if cell]
-        word = kinds(pa.table({"cell": last[:1]})).item() == WORD
-        # A label whose cells are all gaps is a row of data, unless an empty row cuts it off.
-        apart = not labelled or rows[-1] - rows[-2] > 1 or _NOTE.match(last[0])
-        if not (_TOTAL.fullmatch(last[0]) or (len(last) == 1 and word and apart)):
+def _data_rows(body: pa.Table, labelled: bool) -> np.ndarray:
+    """The rows that are not empty, without the notes and totals at the end."""
+    empty = np.flatnonzero(_empty(body[0]))
+    for column in body.itercolumns():
+        if not empty.size:
             break
-        warn(f"Left out the last row, {last[0][:40]!r}, as a total or a note.")
+        empty = empty[_empty(column.take(empty))]
+    rows = np.delete(np.arange(body.num_rows), empty)
+    while rows.size > 1 and (remark := _remark(body, rows, labelled)):
+        warn(f"Left out the last row, {remark[:40]!r}, as a total or a note.")
         rows = rows[:-1]
-    if rows.size and (inside := int((empty + start < rows[-1]).sum())):
+    if inside := int((empty < rows[-1]).sum()):
         warn(f"Left out {inside} wholly empty row{'s' * (inside > 1)}.")
     return rows
+
+
+def _remark(body: pa.Table, rows: np.ndarray, labelled: bool) -> str | None:
+    """The text that starts the last row, if that row is a total or a note."""
+    cells = (column[rows[-1]].as_py() for column in body.itercolumns())
+    filled = filter(None, ("" if cell is None else str(cell).strip() for cell in cells))
+    first, alone = next(filled), next(filled, None) is None
+    # A label whose cells are all gaps is a row of data, unless an empty row cuts it off.
+    apart = not labelled or rows[-1] - rows[-2] > 1 or _NOTE.match(first)
+    note = alone and apart and kinds(pa.table({"cell": [first]})).item() == WORD
+    return first if note or _TOTAL.fullmatch(first) else None
+
+
+def _empty(cells: Cells) -> np.ndarray:
+    return matches(cells, r"^\s*$") if cells.type == pa.string() else np.asarray(cells.is_null())

@@ -134,6 +134,7 @@ def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
 
 
 def _index_apart(index: Any) -> tuple[str, dict[str, Any]]:
+    parts: dict[str, Any]
     if isinstance(index, pd.MultiIndex):
         parts = {"levels": [*index.levels], "codes": [*index.codes], "names": [*index.names]}
         return "multi_index", parts

@@ -1,16 +1,17 @@
 """Delimited text, cut into a grid.
 
-The first lines, where titles and odd headers live, go through the `csv` module. The rest of a
+The first lines, where titles and odd headers live, go through the `csv` module. The body of a
 large file goes through Arrow on all cores, unless it too has irregular lines.
 """
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
@@ -21,17 +22,19 @@ import pyarrow.csv
 from rankfold._core.errors import InputError
 from rankfold._files.grid import Grid, Style, text_table
 from rankfold._files.source import Source, reading
+from rankfold._files.spelling import GAP_WORDS
 
 # Given every code page, the detector takes a few accents among numbers for Arabic or Japanese.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-_SAMPLE_BYTES = 2**13
+_SAMPLE_BYTES = 2**11
 _HEAD_BYTES = 2**16
+_HEAD_LINES = 12
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+]?[.,]?\d")
 
 
 class _Record(NamedTuple):
     line: int
-    end: int
+    offset: int
     cells: list[str]
 
 
@@ -45,60 +48,77 @@ def read_delimited(source: Source, encoding: str | None = None) -> Grid:
     if delimiter == " ":
         data = _single_spaces(data)
 
-    records = _records(data, delimiter, name)
-    head: list[_Record] = []
-    for record in records:
-        head.append(record)
-        if record.end > _HEAD_BYTES and len(head) >= 8:
-            break
+    head, large = _head(_records(data, delimiter, name))
     if not head:
         raise InputError(f"{name} is empty.")
     lengths = Counter(len(record.cells) for record in head)
     width = max(lengths, key=lambda length: (length * lengths[length], length))
-    rest = _regular_rest(data, head[-1].end, delimiter, width)
-    if rest is None or len(head[-1].cells) != width:
-        head, rest = [*head, *records], None
-    top = text_table([record.cells for record in _full_rows(head, width, name)])
+    top = list(_full_rows(head, width, name))
+    cells = text_table([record.cells for record in top])
 
-    def line(row: int) -> int:
-        return next(
-            islice(_full_rows(_records(data, delimiter, name), width, name), row, None)
-        ).line
+    def rows(start: int) -> Iterator[_Record]:
+        return islice(_full_rows(_records(data, delimiter, name), width, name), start, None)
+
+    def body(start: int, floats: Sequence[int], decimal: str) -> pa.Table:
+        if not large or start >= len(top):
+            return cells[start:]
+        for attempt in floats, ():
+            with suppress(pa.ArrowInvalid):
+                return _regular_rows(data, top[start].offset, delimiter, width, attempt, decimal)
+        return text_table([record.cells for record in rows(start)])
 
     suffix = ".tsv" if source.suffix == ".tsv" else ".csv"
     style = Style(suffix, "," if delimiter == " " else delimiter, mark=marked)
-    return Grid(name, top if rest is None else pa.concat_tables([top, rest]), line, style)
+    return Grid(name, cells, body, lambda row: next(rows(row)).line, style)
 
 
 def _as_utf8(source: Source, encoding: str | None) -> tuple[bytes, bool]:
     """The text as UTF-8 without NULs, and whether the file was anything but plain UTF-8."""
-    from charset_normalizer import from_bytes
+    data = source.data
+    # Plain ASCII, as most large files are, is UTF-8 as it stands.
+    if encoding is None and (not data.isascii() or b"\0" in data[:2]):
+        from charset_normalizer import from_bytes
 
-    with reading(source.name, "text"):
-        text = source.data.decode(encoding) if encoding else None
-    if text is None:
-        match = from_bytes(source.data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
         if match is None:
             raise InputError(
                 f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding, "
                 "as in --encoding cp1251, or give the file the suffix of its format."
             )
-        text = str(match)
-    data = text.removeprefix("\ufeff").encode()
-    return data.replace(b"\0", b""), len(data) != len(source.data)
+        encoding = None if match.encoding in ("ascii", "utf_8") else match.encoding
+    if encoding is not None:
+        with reading(source.name, "text"):
+            data = data.decode(encoding).encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data.replace(b"\0", b"") if b"\0" in data else data, len(data) != len(source.data)
 
 
 def _delimiter(data: bytes, name: str) -> str:
+    """Ask the detector, which is slow, about a few lines."""
     from clevercsv import Detector
 
-    line_end = re.compile(rb"[\r\n]|\Z").search(data, _SAMPLE_BYTES)
-    sample = data[: line_end.end() if line_end else None].decode()
+    head = data[:_HEAD_BYTES]
+    # Lines far down are clear of any preamble, but among quotes they may be halves of records.
+    start = 0 if b'"' in head else head.rfind(b"\n", 0, max(len(head) - _SAMPLE_BYTES, 0)) + 1
+    sample = data[start : start + _SAMPLE_BYTES]
+    if len(sample) == _SAMPLE_BYTES:
+        sample = sample[: sample.rfind(b"\n") + 1] or sample
     with reading(name, "a table"):
-        dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|", " "])
+        dialect = Detector().detect(sample.decode(errors="ignore"), [",", ";", "\t", "|", " "])
     if dialect is None:
         raise InputError(f"Cannot tell what separates the cells of {name}. Save it as CSV.")
     # One column has no separator, and a tab leaves its decimal commas alone.
     return dialect.delimiter or "\t"
+
+
+def _head(records: Iterator[_Record]) -> tuple[list[_Record], bool]:
+    """The first records, and whether more follow."""
+    head: list[_Record] = []
+    for record in records:
+        if record.offset > _HEAD_BYTES and len(head) >= _HEAD_LINES:
+            return head, True
+        head.append(record)
+    return head, False
 
 
 def _single_spaces(data: bytes) -> bytes:
@@ -109,8 +129,8 @@ def _single_spaces(data: bytes) -> bytes:
 
 
 def _records(data: bytes, delimiter: str, name: str) -> Iterator[_Record]:
-    """Yield each record that is not a blank line, with the offset at which it ends."""
-    end = 0
+    """Yield each record that is not a blank line, with the offset of its first byte."""
+    offset = end = 0
 
     def lines() -> Iterator[str]:
         nonlocal end
@@ -122,31 +142,32 @@ def _records(data: bytes, delimiter: str, name: str) -> Iterator[_Record]:
     try:
         for cells in reader:
             if len(cells) > 1 or "".join(cells).strip():
-                yield _Record(line, end, cells)
-            line = reader.line_num + 1
+                yield _Record(line, offset, cells)
+            line, offset = reader.line_num + 1, end
     except csv.Error as error:
         raise InputError(f"{name}, line {line}: a quote is out of place ({error}).") from None
 
 
-def _regular_rest(data: bytes, start: int, delimiter: str, width: int) -> pa.Table | None:
-    """The records from `start` on, if there are any and all have `width` cells."""
-    quotes = data.count(b'"', start) if data.find(b'"', start) >= 0 else 0
-    if start == len(data) or quotes % 2:
-        return None
-    names = [str(position) for position in range(width)]
-    with suppress(pa.ArrowInvalid):
-        return pyarrow.csv.read_csv(
-            pa.py_buffer(data)[start:],
-            # Each block costs a fixed amount for each column.
-            pyarrow.csv.ReadOptions(
-                column_names=names, block_size=min(2**20 + 2**11 * width, 2**30)
-            ),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quotes > 0),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
-    return None
+def _regular_rows(
+    data: bytes, start: int, delimiter: str, width: int, floats: Sequence[int], decimal: str
+) -> pa.Table:
+    """The records from a byte on. Raises `ArrowInvalid` unless all are as expected."""
+    quoted = data.find(b'"', start) >= 0
+    if quoted and data.count(b'"', start) % 2:
+        raise pa.ArrowInvalid("Arrow would take all that follows an open quote as one cell.")
+    types = {str(place): pa.string() for place in range(width)}
+    types |= {str(place): pa.float64() for place in floats}
+    gaps = ["", "NaN", "None", *GAP_WORDS, *map(str.upper, GAP_WORDS)]
+    # Each block costs a fixed amount for each column.
+    block = min(2**20 + 2**12 * width, 2**30)
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(data)[start:],
+        pyarrow.csv.ReadOptions(column_names=list(types), block_size=block),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
+        pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=gaps, decimal_point=decimal, check_utf8=False
+        ),
+    )
 
 
 def _full_rows(records: Iterable[_Record], width: int, name: str) -> Iterator[_Record]:

@@ -25,13 +25,16 @@ class Style:
 
 @dataclass(frozen=True)
 class Grid:
-    """Every row of full width, titles and header included.
+    """The rows of full width, titles and header included. Of a large file, `cells` has the first.
 
-    `line` gives a row's line in the file. `typed` holds a worksheet's cells before they were text.
+    `body(start, floats, decimal)` gives every row from `start` on, and may give the columns listed
+    in `floats` as floats. `line` gives a row's line in the file. `typed` holds a worksheet's cells
+    before they became text.
     """
 
     name: str
     cells: pa.Table
+    body: Callable[[int, Sequence[int], str], pa.Table]
     line: Callable[[int], int]
     style: Style
     typed: list[list[Any]] | None = None

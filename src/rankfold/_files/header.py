@@ -37,7 +37,7 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     naming &= 2 * filled[:first].sum(axis=1) >= filled[first].sum() + filled[:first, 0]
     if header is not False and naming.any():
         # Group names above the header and units below it repeat themselves; names do not.
-        row = int(max(np.flatnonzero(naming), key=lambda row: len({*grid.row(row)} - {""})))
+        row = max(np.flatnonzero(naming).tolist(), key=lambda row: len({*grid.row(row)} - {""}))
         return row, _below_header(grid, held[:first], row, numeric)
     if header or (header is None and _numbers_are_names(grid, held, first, numeric)):
         return first, first + 1

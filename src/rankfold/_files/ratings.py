@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,7 +50,7 @@ def as_ratings(content: Any, places: list[int]) -> Ratings:
     if not isinstance(content, Block):
         return Ratings(users, items, pd.DataFrame(content).iloc[:, places[2]])
     parsed = content.parse(places[2])
-    content.refuse_strays(places[2], parsed, ", or name the three columns with --columns")
+    content.refuse_strays(places[2], parsed, "name the three columns with --columns")
     return Ratings(users, items, parsed.values)
 
 
@@ -61,7 +60,7 @@ def read_ids(content: Any, place: int) -> Any:
         ids = pd.DataFrame(content).iloc[:, place]
         return ids.astype("int64") if ids.dtype.kind == "f" and (ids % 1 == 0).all() else ids
     # Each distinct id is looked at once, however many ratings it has.
-    coded = pc.dictionary_encode(content.cells[place]).combine_chunks()
+    coded = pc.dictionary_encode(content.text(place)).combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
     if (blank := matches(distinct, "^$")).any():
         row = int(blank[codes].argmax())
@@ -70,4 +69,4 @@ def read_ids(content: Any, place: int) -> Any:
     if matches(distinct, r"^(0|-?[1-9]\d{0,17})(\.0+)?$").all():
         whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
         return pc.cast(whole, pa.int64()).to_numpy()[codes]
-    return np.asarray(unescape(distinct).to_pylist(), dtype=object)[codes]
+    return unescape(distinct).to_numpy(zero_copy_only=False)[codes]

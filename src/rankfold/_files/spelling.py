@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,46 @@ import pyarrow.compute as pc
 from rankfold._core.errors import InputError
 from rankfold._files.grid import flatten
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 # What a cell holds. A measure is a number with a unit, a currency or a per cent sign.
 EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
 
-_GAP_WORDS = (
-    r"na n/a n.a. n.a nan -nan nat null (null) none nil missing <na> \n ? . .. ... - -- --- – — "
-    "#n/a #na #div/0! #value! #num! #ref! #name? #null! #nv"
-)
-_GAPS = pa.array(["", *_GAP_WORDS.split()])
+GAP_WORDS = [
+    r"na",
+    r"n/a",
+    r"n.a.",
+    r"n.a",
+    r"nan",
+    r"-nan",
+    r"nat",
+    r"null",
+    r"(null)",
+    r"none",
+    r"nil",
+    r"missing",
+    r"<na>",
+    r"\n",
+    r"?",
+    r".",
+    r"..",
+    r"...",
+    r"-",
+    r"--",
+    r"---",
+    r"–",
+    r"—",
+    r"#n/a",
+    r"#na",
+    r"#div/0!",
+    r"#value!",
+    r"#num!",
+    r"#ref!",
+    r"#name?",
+    r"#null!",
+    r"#nv",
+]
+_GAPS = pa.array(["", *GAP_WORDS])
 
 _FORMULA = r"'*[\s]*[-+=@]"
 
@@ -30,7 +60,7 @@ _SPACES = r"[ '’\x{a0}\x{202f}\x{2009}]"
 _DIGITS = {
     mark: rf"(?:(?:[1-9]\d{{0,2}}(?:(?:\{group}\d\d)*\{group}\d{{3}})+"
     rf"|[1-9]\d{{0,2}}(?:{_SPACES}\d{{3}})+|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?"
-    for mark, group in [".,", ",."]
+    for mark, group in [(".", ","), (",", ".")]
 }
 _EITHER = f"(?:{_DIGITS['.']}|{_DIGITS[',']})"
 _UNIT = r"[\s\pZ]?(?:%|\p{Sc})|[\s\pZ][\pL°][^\s\d)]*"
@@ -81,6 +111,8 @@ def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
 
 def parse_numbers(cells: Cells, decimal: str) -> Parsed:
     """Read one column, by the cheapest route that fits its spelling."""
+    if cells.type == pa.float64():
+        return Parsed(_floats(cells), np.empty(0, np.intp), True)
     for plain in _plain_spellings(cells, decimal):
         with suppress(pa.ArrowInvalid):
             # A cast that fails still visits every cell, so try a few first.
@@ -95,7 +127,6 @@ def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
             return
         cells = pc.replace_substring(cells, ",", ".")
     yield cells
-    yield pc.if_else(pc.is_in(cells, pa.array(["", "NA"])), None, cells)
     cells = pc.utf8_trim_whitespace(cells)
     yield pc.if_else(_is_gap(cells), None, cells)
 
@@ -160,7 +191,8 @@ def _is_gap(cells: Cells) -> Cells:
 
 
 def _floats(cells: Cells) -> np.ndarray:
-    return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+    floats = cells if cells.type == pa.float64() else pc.cast(cells, pa.float64())
+    return floats.to_numpy(zero_copy_only=False)
 
 
 def _mask(flags: Cells) -> np.ndarray:

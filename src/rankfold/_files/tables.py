@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.matrix import as_matrix, float_type
 from rankfold._core.settings import check_memory
-from rankfold._engine.threads import run
 from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.grid import Style
@@ -24,8 +24,6 @@ _ID_NAME = re.compile(r"(?i:|unnamed: 0|index|rownames|date|(.*[_ .])?id)|.*[a-z
 _ORDER_NAME = re.compile(r"(?i)time|timestamp|datetime|year|month|day|sample|subject|datum")
 _ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 _ANY_DATE = r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?"
-# Leading zeros, or more digits than a float holds: a code, which arithmetic would spoil.
-_CODE = r"^\s*(0\d+|\d{17,})\s*$"
 
 
 @dataclass(frozen=True)
@@ -116,29 +114,27 @@ def as_table(
 
 
 def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
-    count = block.cells.num_columns
+    count, file = block.cells.num_columns, block.grid.name
     names: list[Any] = [*(block.names or range(count))]
-    parsed: list[Any] = [None] * count
-    run(lambda column: parsed.__setitem__(column, block.parse(column)), count)
-    coded = block.sample_matches(_CODE).any(axis=0) & block.sample_matches(r"^[\s\d]*$").all(axis=0)
-    aside = {
-        column for column in range(count) if coded[column] or not parsed[column].mostly_numbers
-    }
-    aside |= {position(names, name, block.grid.name) for name in text}
+    aside = {position(names, name, file) for name in text}
+    aside |= set(np.flatnonzero(block.plainly_text).tolist())
+    parsed = block.parse_text(skip=aside)
+    aside |= {column for column in parsed if not parsed[column].mostly_numbers}
     others = {column: _original(block, column, names[column]) for column in aside}
-    label = _label_place(names, others, parsed[0].values, index, block.grid.name)
+    label = _label_place(names, others, None if 0 in aside else parsed[0].values, index, file)
     if label is not None and label not in others:
         others[label] = _original(block, label, names[label])
 
+    columns = block.cells.columns
+    for column in sorted(parsed.keys() - others):
+        block.refuse_strays(column, parsed[column], "set the column aside with --text or --index")
+        columns[column] = parsed[column].values
     kept = [column for column in range(count) if column not in others]
-    values = np.empty((len(block.rows), len(kept)), order="F")
-    for place, column in enumerate(kept):
-        fix = ", or set the column aside with --text or --index"
-        block.refuse_strays(column, parsed[column], fix)
-        values[:, place] = parsed[column].values
-    labels = None if label is None else _labels(others[label], named=bool(block.names))
-    columns = [names[column] for column in kept] if block.names else None
-    numbers = pd.DataFrame(values, labels, columns, copy=False)
+    # Arrow gathers the columns into one array in a single pass, on all cores.
+    numbers = pa.table({str(column): columns[column] for column in kept}).to_pandas()
+    numbers.columns = [names[column] for column in kept] if block.names else range(len(kept))
+    if label is not None:
+        numbers.index = _labels(others[label], named=bool(block.names))
     return Table(numbers, dict(sorted(others.items())), label, block.style)
 
 
@@ -213,4 +209,4 @@ def _labels(cells: pd.Series, named: bool) -> pd.Index:
 
 
 def _all_match(cells: pd.Series, pattern: str) -> bool:
-    return bool(cells.astype(str).str.fullmatch(pattern).all())
+    return all(part.astype(str).str.fullmatch(pattern).all() for part in (cells[:1], cells))

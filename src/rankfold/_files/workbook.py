@@ -39,7 +39,8 @@ def read_workbook(source: Source, sheet: str | None, decimal: str | None) -> Gri
     words = pa.array([cell for row in rows for cell in row if isinstance(cell, str)], pa.string())
     mark = decimal or decimal_mark(words, ",", name)
     cells = text_table([[_text(cell, mark) for cell in row] for row in rows])
-    return Grid(name, cells, lambda row: row + 1, Style(".xlsx", decimal=mark), rows)
+    style = Style(".xlsx", decimal=mark)
+    return Grid(name, cells, lambda start, *_: cells[start:], lambda row: row + 1, style, rows)
 
 
 def _has_table(sheet: Any) -> bool:
