@@ -25,8 +25,10 @@ _GRACE_NOISE = 0.1
 # A factor under the first share of the largest that pure noise would give has died. One under the
 # second is dying, unless the noise is still falling or a pattern prior holds it up.
 _DEAD, _DYING = 0.07, 0.3
-# A noise variance that is as good as none, and the movement at which polishing ends.
-_EXACT, _POLISHED = 1e-10, 0.02
+# A noise variance that changes by less than this share in a sweep can be judged by.
+_STEADY = 0.05
+# The movement at which polishing ends.
+_POLISHED = 0.02
 
 
 class BayesianFit(Factorisation):
@@ -58,15 +60,16 @@ class BayesianFit(Factorisation):
         self._estimate = self._update(columns, rows)
         self._test_pattern = False
         self.noise = max(self._estimate, NOISE_FLOOR)
+        rise = math.log(self.noise / before)
+        self._choose_width(rise)
         # Slow progress towards an exact fit shows in the noise, more than in the predictions.
-        drift = 4 * abs(math.log(self.noise / before))
-        held_up = any(isinstance(side.prior, PatternPrior) for side in (rows, columns))
-        self._choose_width(_DEAD if held_up or drift > 0.2 else _DYING)
-        return max(self._movement(), drift)
+        return max(self._movement(), 4 * abs(rise))
 
     def reopen(self) -> bool:
         """Offer spare factors again if the noise fell far after the last were pruned."""
-        if self.width >= self._most or not _EXACT < self.noise < self._noise_with_spares / 2:
+        # A faint misfit is more often a trap that the held-out cells will undo than a factor.
+        faint = 1e-8 if len(self._hidden.values) else 1e-10
+        if self.width >= self._most or not faint < self.noise < self._noise_with_spares / 2:
             return False
         self._widen(min(4, min(self.shape) - self.width))
         return True
@@ -102,7 +105,7 @@ class BayesianFit(Factorisation):
         return max(self._movement(), 1.0)
 
     def _sweep_to_polish(self, polish: Polish) -> float:
-        """Never reports that it has settled: an ordinary sweep must find the noise and the doubt."""
+        """Never reports that it has settled: an ordinary sweep must first find the doubt."""
         self._estimate = polish.sweep()
         self.noise = max(self._estimate, NOISE_FLOOR)
         movement = self._movement()
@@ -116,18 +119,20 @@ class BayesianFit(Factorisation):
             side.prior = PatternPrior(side.prior, side.lines, other.lines, self.rng)
         return side.learn(other, self.noise, error)
 
-    def _choose_width(self, least: float) -> None:
-        """Prune the factors that have died, or double them if all stand clear of the noise."""
-        (m, n), width = self.shape, self.width
+    def _choose_width(self, rise: float) -> None:
+        """Prune dead factors, or double them if all stand clear of a noise that rose by `rise`."""
+        (m, n), width, sides = self.shape, self.width, (self.rows, self.columns)
         # The size per cell of the largest factor that pure noise would give.
         edge = math.sqrt(self.noise / self.cell_count) * (math.sqrt(m) + math.sqrt(n))
-        sizes = balance(self.rows, self.columns, least * edge, self._most)
+        held_up = abs(rise) > _STEADY or any(isinstance(side.prior, PatternPrior) for side in sides)
+        sizes = balance(*sides, edge * (_DEAD if held_up else _DYING), self._most)
         if len(sizes) < width or (sizes < edge).any():
             self._noise_with_spares = self.noise
         elif width == self._offered < self._most and width * (m + n - width) < self.cell_count:
-            self._widen(min(width, self._most - width))
+            if rise < _STEADY:
+                self._widen(min(width, self._most - width))
         elif self._may_polish and self.noise < NEARLY_EXACT and (sizes > 10 * edge).all():
-            self._polish, self._may_polish = Polish(self.rows, self.columns), False
+            self._polish, self._may_polish = Polish(*sides), False
 
     def _widen(self, count: int) -> None:
         V = self._residual_directions(count)

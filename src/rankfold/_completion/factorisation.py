@@ -61,7 +61,7 @@ class Factorisation(ABC):
 
     def reveal(self) -> None:
         """Put the held-out cells back."""
-        hidden = self._hidden
+        hidden, self._hidden = self._hidden, self._hidden.take(np.empty(0, np.intp))
         self.rows.reveal(hidden.rows, hidden.values)
         self.columns.reveal(hidden.columns, hidden.values)
 

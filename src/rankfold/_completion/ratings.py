@@ -12,6 +12,7 @@ from rankfold._completion.model import Cells
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import as_matrix
+from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import run
 
@@ -48,8 +49,10 @@ class Ratings:
         """The stored entries of a SciPy sparse matrix, zeros included. Ids are positions."""
         if X.ndim != 2:
             raise InputError(f"X must have two dimensions, but its shape is {X.shape}.")
-        if max(X.shape) >= 2**31:
-            raise InputError(f"X has shape {X.shape}. Pass its entries to Ratings as ids.")
+        way_out = "Pass its rows, columns and entries to rankfold.Ratings, which numbers them anew."
+        if max(X.shape) >= 2**31 - 1:
+            raise InputError(f"X has shape {X.shape}, which is too large. {way_out}")
+        check_memory(64.0 * sum(X.shape), f"A sparse matrix of shape {X.shape}", way_out)
         stored = X.tocoo()
         rows, columns = stored.row.astype(np.int32), stored.col.astype(np.int32)
         ratings = cls.__new__(cls)

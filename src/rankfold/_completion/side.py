@@ -8,7 +8,7 @@ from rankfold._completion.lines import Lines
 from rankfold._completion.prior import Prior, totals
 from rankfold._completion.ridge import solve_lines
 
-# A noise variance, as a share of the mean square, under which a fit is probably on its way to exact.
+# A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
 NEARLY_EXACT = 1e-6
 
 
@@ -88,9 +88,7 @@ class Side:
         estimate = float(error @ self.weight / free.sum())
         # Errors that are tiny or still falling show where the fit is slow, not where the noise is,
         # and weighing by them would slow it further.
-        if estimate < NEARLY_EXACT:
-            self.weight = np.ones_like(self.weight)
-        elif estimate > 0.9 * noise:
+        if estimate > max(0.9 * noise, NEARLY_EXACT):
             self.weight = _weights(error, free, self.counts)
         return estimate
 
