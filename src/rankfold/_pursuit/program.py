@@ -64,6 +64,11 @@ class Program:
         return math.sqrt(min(self.M.shape) / 2) if self.noise == "auto" else math.inf
 
     @property
+    def box(self) -> float:
+        """lam, kept finite: no dual point has a cell above 1, so a wider box changes nothing."""
+        return min(self.lam, 2.0)
+
+    @property
     def wide(self) -> bool:
         return len(self.M) < self.M.shape[1]
 
@@ -71,9 +76,17 @@ class Program:
         """Turn a matrix of M's shape so that it is tall, or turn it back."""
         return matrix.T if self.wide else matrix
 
+    def tall_factors(self, U: np.ndarray, Vt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `tall`, for the two factors of such a matrix."""
+        return (Vt.T, U.T) if self.wide else (U, Vt)
+
+    @cached_property
+    def observed(self) -> int:
+        return self.M.size - int(np.count_nonzero(np.isnan(self.M)))
+
     @cached_property
     def unit(self) -> float:
-        """A power of two near M's largest cell. Squares are taken in this unit, to stay in range."""
+        """A power of two near M's largest cell, in which squares stay in range."""
         high = np.fmax.reduce(self.M, axis=None, initial=0)
         return binary_scale(float(max(high, -np.fmin.reduce(self.M, axis=None, initial=0))))
 

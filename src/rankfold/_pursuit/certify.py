@@ -1,0 +1,145 @@
+"""`certify`: audit any candidate split."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import Matrix, as_matrix, check_matrix
+from rankfold._core.settings import check_number
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import binary_scale, fix_signs
+from rankfold._engine.threads import own_threads
+from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.dual import prove
+from rankfold._pursuit.primal import Cost, price, separate, tally
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, solve
+from rankfold._pursuit.split import Split
+
+
+def certify(
+    X: Any,
+    low_rank: Any,
+    sparse: Any = None,
+    *,
+    noise: float | str = 0,
+    lam: float | None = None,
+    dual: Any = None,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    time_limit: float | None = None,
+    progress: bool | None = None,
+) -> Certificate:
+    """Say how far a split of X, from any source, is from solving principal component pursuit.
+
+    The program is to minimise ||L||_* + lam ||S||_1 over the observed cells. A certificate says
+    that a split solves it, never that the true parts were recovered.
+
+    Parameters
+    ----------
+    X : array or data frame
+        The data. NaN is a missing cell.
+    low_rank, sparse : array or data frame
+        The candidate's L and S. Without `sparse`, the best S for that L is used.
+    noise : float or "auto"
+        The bound on ||X - L - S||_F, or "auto" for the square-root form. The default is 0, as in
+        other libraries: to audit a default `robust_pca`, pass "auto".
+    lam : float, optional
+        By default 1/sqrt(max(m, n)), allowing for missing cells; inf for completion.
+    dual : array or data frame, optional
+        A hint, which is made feasible before it is believed. If it does not close the gap, a
+        better dual point is sought.
+    tol : float
+        The largest relative gap that counts as optimal.
+    max_iter, time_limit, progress
+        Limits on the search for a dual point, and whether to draw its progress.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> X = np.ones((3, 3)); X[1, 1] = 9
+    >>> proof = rf.certify(X, np.ones((3, 3)))
+    >>> round(proof.objective, 6), proof.optimal
+    (7.618802, True)
+    >>> rf.certify(X, X).optimal
+    False
+    """
+    data = check_matrix(X, gaps=True)
+    tol = check_number("tol", tol, high=1)
+    monitor = new_monitor(tol, max_iter, time_limit, progress)
+    program = Program.of(data.values, lam, noise)
+    L = _part(low_rank, "low_rank", data, everywhere=True)
+    S = None if sparse is None else _part(sparse, "sparse", data)
+    Y = np.zeros_like(program.M, np.float64)
+    if dual is not None:
+        Y[...] = _part(dual, "dual", data)
+    with own_threads():
+        split, cost = _assess(program, L, S)
+        lower = 0.0 if dual is None else prove(program, program.tall(Y), tol)
+        certificate, settled = _search(Certificate(program, split, Y, *cost, lower, tol), monitor)
+    return replace(certificate, labels=data.labels, convergence=monitor.finish(settled))
+
+
+def _part(values: Any, name: str, data: Matrix, *, everywhere: bool = False) -> np.ndarray:
+    """Check one of the candidate's matrices. Unless needed `everywhere`, it is 0 at X's gaps."""
+    part = as_matrix(values, name)
+    if part.values.shape != data.values.shape:
+        raise InputError(f"{name} has shape {part.values.shape}, but X has {data.values.shape}.")
+    if _reordered(data.labels.rows, part.labels.rows) or _reordered(
+        data.labels.columns, part.labels.columns
+    ):
+        raise InputError(f"{name} has X's labels in another order: reindex it to match.")
+    cells = part.values if everywhere else np.where(np.isnan(data.values), 0, part.values)
+    if not np.isfinite(cells).all():
+        cell = data.labels.cell(*np.argwhere(~np.isfinite(cells))[0])
+        raise InputError(f"{name} must be finite, but its cell at {cell} is not.")
+    return cells.astype(np.float64, copy=False)
+
+
+def _reordered(ours: Any, theirs: Any) -> bool:
+    """Other labels altogether, such as the positions of a bare frame, say nothing about order."""
+    if ours is None or theirs is None or ours.equals(theirs):
+        return False
+    return bool(ours.isin(theirs).all())
+
+
+def _assess(program: Program, L: np.ndarray, S: np.ndarray | None) -> tuple[Split, Cost]:
+    unit = binary_scale(float(np.abs(L).max()))
+    U, s, Vt = np.linalg.svd(program.tall(L) / unit, full_matrices=False)
+    s *= unit
+    R = np.subtract(program.tall(program.M), program.tall(L), order="C")
+    if S is None:
+        sums, S = separate(program, R), program.tall(R)
+    else:
+        sums = sum_blocks(tally, [R, program.tall(S)], program.unit)
+    # The nuclear norm counts every value; the factors leave out those that are only rounding.
+    rank = np.count_nonzero(s > s[0] * len(s) * np.finfo(np.float64).eps)
+    U, Vt = program.tall_factors(U[:, :rank].copy(), Vt[:rank].copy())
+    fix_signs(U, Vt)
+    split = Split(U, s[:rank], Vt, S.astype(program.M.dtype, copy=False))
+    return split, price(program, float(s.sum()), sums)
+
+
+def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool]:
+    """Raise the lower bound until it closes the gap, or the gap is seen to be the candidate's own.
+
+    The second answer is whether either happened within the monitor's limits.
+    """
+    tol, required, start = candidate.tol, max(DEFAULT_GAP, candidate.tol), None
+    # A poor candidate is a worse start than none, so it serves only beside a good dual point.
+    if candidate.gap < 1e-2:
+        required, start = candidate.gap / 5, (candidate.split, candidate.Y)
+    while candidate.gap > tol and not monitor.limit_reached:
+        rival = solve(candidate.program, monitor, required, tol / 10, start)
+        if rival.lower_bound > candidate.lower_bound:
+            candidate = replace(candidate, Y=rival.Y, lower_bound=rival.lower_bound)
+        beaten = rival.upper_bound < (1 - tol) * candidate.upper_bound
+        if (beaten and rival.gap <= candidate.gap / 2) or rival.gap <= tol / 100:
+            return candidate, True
+        if not rival.optimal:
+            break
+        required, start = max(min(rival.gap, candidate.gap) / 5, tol / 100), (rival.split, rival.Y)
+    return candidate, candidate.gap <= tol

@@ -1,0 +1,118 @@
+"""Dual points: tightening a nearly feasible one, and proving the bound that one gives."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.jit import kernel
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.spectrum import Sketch, multiply
+
+Chain = tuple[np.ndarray, ...]
+
+
+def tighten(program: Program, Y: np.ndarray, sketch: Sketch, s: np.ndarray, Vt: np.ndarray) -> None:
+    """Project the tall Y on the spectral ball and the box in turn, in place.
+
+    One global scale would make Y feasible too, but with a gap up to ten times as wide. The bound
+    falls by L's singular values s times what Y lacks along their vectors Vt, so the first few
+    are stretched before each projection, which brings them back to the ball's very edge.
+    """
+    M, dtype, lam = program.tall(program.M), sketch.V.dtype, program.box
+    s, Vt = s[:4], Vt[: len(s[:4])]
+    stretch = ((Vt.T * (0.01 * s / s.max(initial=0))).astype(dtype), Vt.astype(dtype))
+    T = np.empty((len(Y), sketch.V.shape[1]), dtype) if sketch.keeps_T else None
+    sums = sum_blocks(_measure, [Y, T], stretch, sketch)
+    for left in reversed(range(2)):
+        spectrum = sketch.spectrum(sums)
+        if sketch.keeps_T:
+            sketch = replace(sketch, V=spectrum.Vt.T.astype(dtype, order="C"))
+        shrink = spectrum.multipliers(1.0, dtype)
+        sums = sum_blocks(_project, [M, Y, T], stretch, shrink, lam, sketch if left else None)
+
+
+def prove(program: Program, Y: np.ndarray, *slacks: float) -> float:
+    """Make any tall Y feasible, in place, and return the lower bound that it then proves.
+
+    `slacks` are gaps that would do. A little of one may be given up for a cheaper proof.
+    """
+    M, m, n = program.tall(program.M), *Y.shape
+    gram, inner = sum_blocks(_gather, [M, Y], program.box, program.unit, min_rows=512)
+    squares = float(np.trace(gram))
+    value = float(inner) * program.unit - program.radius * math.sqrt(squares)
+    if value <= 0:
+        Y[...] = 0
+        return 0.0
+    rounding = np.finfo(np.float64).eps * (math.sqrt(m) + n) * max(squares, 1)
+    excess = max(1, math.sqrt(_top_bound(gram, slacks)), math.sqrt(squares) / program.nu)
+    excess *= 1 + float(rounding)
+    sum_blocks(_scale, [Y], 1 / excess)
+    return value / excess
+
+
+def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
+    """An upper bound on the largest eigenvalue. An iteration could give only a lower one."""
+    # A Cholesky factor of cI - gram exists only if c is a bound, and costs a tenth as much.
+    for slack in sorted(set(slacks)) if len(gram) > 200 else ():
+        shifted = -gram
+        shifted.flat[:: len(gram) + 1] += 1 + slack / 2
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(shifted)
+            return 1 + slack / 2
+    return float(np.linalg.eigvalsh(gram)[-1])
+
+
+def _measure(Y: np.ndarray, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
+    Y = Y.astype(sketch.V.dtype, copy=False)
+    return sketch.measure(Y + multiply(Y, stretch), T)
+
+
+def _project(
+    M: np.ndarray,
+    Y: np.ndarray,
+    T: Any,
+    stretch: Chain,
+    shrink: Chain,
+    lam: float,
+    sketch: Sketch | None,
+) -> tuple[np.ndarray, ...] | None:
+    working = Y.astype(shrink[0].dtype, copy=False)
+    move = multiply(working, stretch)
+    move -= multiply(working + move if T is None else T, shrink)
+    if sketch is None:
+        # Scaling rows down cannot raise the spectral norm, as clipping can.
+        Y += move
+        Y *= lam / np.maximum(np.maximum(Y.max(axis=1), -Y.min(axis=1)), lam)[:, np.newaxis]
+        return None
+    # Overshooting makes the alternation converge sooner.
+    move *= 1.4
+    Y += move
+    _box(M, Y, lam, 1.0)
+    return _measure(Y, T, stretch, sketch)
+
+
+def _gather(M: np.ndarray, Y: np.ndarray, lam: float, unit: float) -> tuple[np.ndarray, float]:
+    inner = _box(M, Y, lam, 1 / unit)
+    return Y.T @ Y, inner
+
+
+def _scale(Y: np.ndarray, factor: float) -> None:
+    Y *= factor
+
+
+@kernel
+def _box(M: np.ndarray, Y: np.ndarray, lam: float, scale: float) -> float:
+    """Clip Y to ±lam, and to 0 where M is missing. Return <Y, M> times `scale`."""
+    data, dual = M.reshape(-1), Y.reshape(-1)
+    inner = 0.0
+    for cell in range(data.size):
+        seen = data[cell] == data[cell]
+        y = dual[cell] if dual[cell] < lam else lam
+        y = y if y > -lam else -lam
+        dual[cell] = y if seen else 0.0
+        inner += y * (data[cell] * scale) if seen else 0.0
+    return inner

@@ -1,0 +1,173 @@
+"""The solver's state: W in row blocks, and the passes that advance it and read answers off it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from rankfold._engine.blocks import map_blocks, sum_blocks
+from rankfold._engine.linalg import fix_signs
+from rankfold._pursuit.dual import tighten
+from rankfold._pursuit.primal import Cost, price, separate
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.spectrum import Sketch, choose_sketch, multiply
+from rankfold._pursuit.split import Split
+from rankfold._pursuit.start import Levels
+from rankfold._pursuit.sweep import Step, Sums, advance, sweep_block
+from rankfold._pursuit.tuning import Reading, Tuner
+
+# Below this many cells the calls cost more than the arithmetic, and float32 gains nothing.
+_SMALL = 2**14
+
+
+class Iterate:
+    """W = L + τY for the tall form of a program, in float32 for as long as that resolves it."""
+
+    def __init__(self, program: Program, start: tuple[Split, np.ndarray] | None) -> None:
+        self.program, self.M = program, program.tall(program.M)
+        self.rng = np.random.default_rng(0)
+        self.levels = Levels.of(program, self.rng)
+        self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
+        self.T: Any = None
+        if start is None:
+            sigma, Vt = self.levels.directions(len(self.M))
+        else:
+            U, Vt = program.tall_factors(start[0].U, start[0].Vt)
+            sigma = start[0].s / self.levels.unit + self.tuner.tau
+        tau = self.tuner.tau
+        coarse = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * tau
+        self.W = np.empty(self.M.shape, np.float32 if coarse else np.float64)
+        if start is None:
+            map_blocks(_cold_start, [self.M], self.levels, program.box * tau, out=self.W)
+        else:
+            right = (sigma - tau)[:, np.newaxis] * Vt
+            blocks = [self.M, U, program.tall(start[0].S), program.tall(start[1])]
+            map_blocks(_warm_start, blocks, right, self.levels.unit, tau, out=self.W)
+        # These directions are a guess, so none of them may count as the end of the rank.
+        self._use(choose_sketch(np.maximum(sigma, 2 * tau), Vt, tau, self.W.dtype, self.rng))
+        self._sketch_afresh()
+        self.tuner.share_noise(self.spectrum)
+
+    def advance(self) -> Reading:
+        """Take one step, and return what it showed of the state that it started from."""
+        last, source, tuner = self.spectrum, self._source, self.tuner
+        self._use(choose_sketch(last.sigma, last.Vt, tuner.threshold, self.W.dtype, self.rng))
+        chain = last.multipliers(tuner.threshold, self.W.dtype)
+        totals, sketched = sum_blocks(
+            sweep_block, [self.M, self.W, source, self.T], chain, tuner.step(), self.sketch
+        )
+        self.spectrum = self.sketch.spectrum(sketched)
+        sums = Sums(*totals.tolist())
+        reading = tuner.read(sums, last.shrunk(tuner.threshold))
+        tuner.adapt(reading, self.spectrum)
+        # What rounding W alone would leave of the residual.
+        size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
+        eps = float(np.finfo(self.W.dtype).eps)
+        self.rounded = reading.residual < 12 * eps * size or reading.gap < 5 * eps
+        if self.rounded:
+            self.refine()
+        return reading
+
+    def refine(self) -> None:
+        """Go on in float64."""
+        if self.W.dtype != np.float64:
+            last, self.rounded = self.spectrum, False
+            self.W = map_blocks(np.asarray, [self.W], out=np.empty(self.W.shape))
+            self._use(choose_sketch(last.sigma, last.Vt, self.tuner.threshold, "f8", self.rng))
+            self._sketch_afresh()
+
+    def dual(self) -> tuple[np.ndarray, float]:
+        """A nearly feasible tall dual point, and the objective, in the data's units."""
+        last, tuner, Y = self.spectrum, self.tuner, np.empty(self.M.shape)
+        chain = last.multipliers(tuner.threshold, self.W.dtype)
+        totals = sum_blocks(
+            _read_dual, [self.M, self.W, self._source, Y], chain, tuner.step(), 1 / tuner.tau
+        )
+        V = last.Vt[: len(last.Vt) * self.sketch.keeps_T].T.astype(self.W.dtype, order="C")
+        s = last.shrunk(tuner.threshold)
+        tighten(self.program, Y, Sketch(V, 0, self.sketch.keeps_T), s, last.Vt)
+        reading = tuner.read(Sums(*totals.tolist()), s)
+        return Y, reading.upper * self.levels.unit
+
+    def into_split(self, tol: float) -> tuple[Split, Cost]:
+        """The split, and its cost. W is given up to make room for S."""
+        program, last, unit = self.program, self.spectrum, self.levels.unit
+        s = last.shrunk(self.tuner.threshold)
+        # What is left of a part that is on its way to exactly 0.
+        typical = program.norm / math.sqrt(self.M.size)
+        dust = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
+        rank = np.count_nonzero(s * unit > dust)
+        U = np.empty((len(self.M), rank))
+        gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy())
+        del self.W, self.T
+        # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
+        roots, axes = np.linalg.eigh(gram)
+        roots = np.sqrt(roots)
+        turn, s, back = np.linalg.svd((axes * roots).T * s[:rank])
+        s, Vt = s * unit, back @ last.Vt[:rank]
+        S = np.empty_like(self.M)
+        sum_blocks(_misfit, [self.M, U, S], (axes / roots) @ turn, s[:, np.newaxis] * Vt)
+        sums = separate(program, S, self.tuner.soft * unit, 0.0 if program.radius else dust)
+        U, Vt = program.tall_factors(U, Vt)
+        fix_signs(U, Vt)
+        return Split(U, s, Vt, program.tall(S)), price(program, float(s.sum()), sums)
+
+    @property
+    def _source(self) -> np.ndarray:
+        return self.W if self.T is None else self.T
+
+    def _use(self, sketch: Sketch) -> None:
+        self.sketch = sketch
+        if not sketch.keeps_T:
+            self.T = None
+        elif self.T is None or (self.T.shape[1], self.T.dtype) != (sketch.V.shape[1], self.W.dtype):
+            self.T = np.empty((len(self.W), sketch.V.shape[1]), self.W.dtype)
+
+    def _sketch_afresh(self) -> None:
+        self.spectrum = self.sketch.spectrum(sum_blocks(self.sketch.measure, [self.W, self.T]))
+
+
+def _cold_start(M: np.ndarray, levels: Levels, box: float) -> np.ndarray:
+    L = levels.fit(M)
+    W = L.copy()
+    advance(M, W, L, *Step(1 / levels.unit, 1.0, box, 1.0, 0.0, 1.0))
+    return W
+
+
+def _warm_start(
+    M: np.ndarray,
+    U: np.ndarray,
+    S: np.ndarray,
+    Y: np.ndarray,
+    right: np.ndarray,
+    unit: float,
+    tau: float,
+) -> np.ndarray:
+    return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + tau * Y
+
+
+def _read_dual(
+    M: np.ndarray,
+    W: np.ndarray,
+    source: np.ndarray,
+    Y: np.ndarray,
+    chain: tuple[np.ndarray, ...],
+    step: Step,
+    factor: float,
+) -> np.ndarray:
+    C = multiply(source, chain)
+    sums = advance(M, W.copy(), C, *step)
+    np.multiply(C, np.float64(factor), out=Y)
+    return sums
+
+
+def _left_vectors(source: np.ndarray, U: np.ndarray, left: np.ndarray) -> np.ndarray:
+    np.matmul(source.astype(np.float64, copy=False), left, out=U)
+    return U.T @ U
+
+
+def _misfit(
+    M: np.ndarray, U: np.ndarray, R: np.ndarray, turn: np.ndarray, right: np.ndarray
+) -> None:
+    U[...] = U @ turn
+    np.subtract(M, U @ right, out=R, casting="same_kind")

@@ -1,0 +1,133 @@
+"""The leading singular triplets of a tall matrix that is seen one row block at a time.
+
+A `Sketch` says what to add up over the blocks of W, and turns that sum into a `Spectrum`. The
+Gram sketch is exact. The subspace sketch takes one warm-started power step, which is cheaper
+while the rank is low.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# A Gram matrix resolves singular values down to the largest over this ratio, by item size.
+_GRAM_RANGE = {4: 1e2, 8: 1e4}
+# Below this width the Gram sketch costs too little to be worth replacing.
+_NARROW = 48
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Singular values and right vectors, and the sum of the squares of the values left out.
+
+    The left vectors are `source @ left`, where the source is the sketch's: T if kept, else W.
+    """
+
+    left: np.ndarray
+    sigma: np.ndarray
+    Vt: np.ndarray
+    tail: float
+
+    def shrunk(self, threshold: float) -> np.ndarray:
+        """The singular values that remain after thresholding."""
+        return self.sigma[self.sigma > threshold] - threshold
+
+    def multipliers(self, threshold: float, dtype: Any) -> tuple[np.ndarray, ...]:
+        """The cheapest chain of matrices that takes the source to the thresholded matrix."""
+        s = self.shrunk(threshold)
+        width, rank, n = len(self.left), len(s), self.Vt.shape[1]
+        first, second = self.left[:, :rank] * s, self.Vt[:rank]
+        chain = (first, second) if rank * (width + n) < 0.8 * width * n else (first @ second,)
+        return tuple(matrix.astype(dtype) for matrix in chain)
+
+
+def multiply(block: np.ndarray, chain: tuple[np.ndarray, ...]) -> np.ndarray:
+    for matrix in chain:
+        block = block @ matrix
+    return block
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """With T = W V: T'T, T'W, and either W'W or (where T is kept) just its trace.
+
+    The first `dominant` directions of V are taken out of W first, lest they drown the rest.
+    """
+
+    V: np.ndarray
+    dominant: int
+    keeps_T: bool
+
+    def measure(self, W: np.ndarray, T: Any) -> tuple[np.ndarray, ...]:
+        """One block's summand. Its rows of T are filled in, where T is kept."""
+        T, rest = np.matmul(W, self.V, out=T), W
+        if self.dominant:
+            rest = T[:, : self.dominant] @ self.V[:, : self.dominant].T
+            np.subtract(W, rest, out=rest)
+        squares = np.vecdot(rest, rest).sum(dtype=np.float64) if self.keeps_T else rest.T @ rest
+        return tuple(part.astype(np.float64, copy=False) for part in (T.T @ T, T.T @ rest, squares))
+
+    def spectrum(self, sums: tuple[np.ndarray, ...]) -> Spectrum:
+        inner, cross, squares = sums
+        taken = self.V[:, : self.dominant].T
+        if not self.keeps_T:
+            if self.dominant:
+                half = taken.T @ (cross + inner @ taken / 2)
+                squares = squares + half + half.T
+            sigma, V = _roots(squares)
+            return Spectrum(V / np.where(sigma > 0, sigma, 1), sigma, V.T, 0.0)
+        # With Q = T E orthonormal, the triplets are those of Q Q'W = Q B.
+        E = _whitener(inner, np.finfo(self.V.dtype).eps)
+        B = E.T @ cross
+        tail = max(float(squares - np.vdot(B, B)), 0.0)
+        if self.dominant:
+            B += E.T @ inner[:, : self.dominant] @ taken
+        sigma, rotation = _roots(B @ B.T)
+        if sigma[0] < _GRAM_RANGE[8] * sigma[-1]:
+            Vt = (rotation / sigma).T @ B
+        else:
+            rotation, sigma, Vt = np.linalg.svd(B, full_matrices=False)
+        return Spectrum(E @ rotation, sigma, Vt, tail)
+
+
+def choose_sketch(
+    sigma: np.ndarray, Vt: np.ndarray, threshold: float, dtype: Any, rng: np.random.Generator
+) -> Sketch:
+    """The cheapest sketch that will resolve a matrix like the one with these leading pairs."""
+    n, rank = Vt.shape[1], int(np.count_nonzero(sigma > threshold))
+    dominant = int(np.count_nonzero(sigma > _GRAM_RANGE[np.dtype(dtype).itemsize] * threshold))
+    # NumPy multiplies by a single column without BLAS.
+    dominant = min(2, len(sigma)) if dominant == 1 else dominant
+    # Values just under the threshold slow a power step down, unless it carries them too.
+    near = int(np.count_nonzero(sigma > 0.85 * threshold))
+    width = near + max(8, near // 6)
+    if rank == len(sigma):
+        # The rank may be far higher. n/16 costs less than the certificate's Gram matrix.
+        width = max(2 * rank, 16, n // 16)
+    if (n <= _NARROW or width > n / 2) and sigma.max(initial=0) < _GRAM_RANGE[8] * threshold:
+        return Sketch(Vt[:dominant].T.astype(dtype, order="C"), dominant, keeps_T=False)
+    V = Vt[:width].T
+    if extra := min(width, n) - V.shape[1]:
+        fresh = rng.standard_normal((n, extra)) / np.sqrt(n)
+        V = np.hstack([V, fresh - V @ (V.T @ fresh)])
+    return Sketch(V.astype(dtype, order="C"), dominant, keeps_T=True)
+
+
+def _roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values, largest first, and right vectors of a matrix with this Gram matrix."""
+    values, vectors = np.linalg.eigh(gram)
+    return np.sqrt(np.maximum(values[::-1], 0)), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def _whitener(gram: np.ndarray, eps: float) -> np.ndarray:
+    """E such that T E is orthonormal, but for directions that rounding has lost."""
+    lengths = np.sqrt(np.diagonal(gram))
+    lengths = np.where(lengths > 0, lengths, 1)
+    cosines = gram / lengths / lengths[:, np.newaxis]
+    if np.linalg.norm(cosines - np.eye(len(gram))) < 0.9:
+        return np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, np.newaxis]
+    values, vectors = np.linalg.eigh(cosines)
+    floor = 10 * eps * max(values[-1], 1)
+    return vectors / np.sqrt(np.maximum(values, floor)) / lengths[:, np.newaxis]

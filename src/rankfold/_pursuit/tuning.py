@@ -1,0 +1,137 @@
+"""The step size and its kin, steered by the two halves of the duality gap.
+
+A small threshold τ makes L fit the data; a large one lets L travel and makes the dual feasible.
+Each step reports what either fault would cost in the gap, and τ moves to keep them equal. The
+constants come from a search over unlike matrices, where the iteration count was flat around them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.spectrum import Spectrum
+from rankfold._pursuit.sweep import Step, Sums
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one step shows. Its gaps are estimates, which prove nothing."""
+
+    upper: float  # the objective, in the solver's units
+    gap: float
+    unrest: float  # the gap, on a scale that an offset or a huge spike cannot inflate
+    balance: float  # the part that a larger τ would close, over the part that a smaller one would
+    residual: float  # ||C - P|| / ||C||
+    exact: bool  # whether L fits more cells than its degrees of freedom can explain
+
+
+class Tuner:
+    """Holds τ, θ and the relaxation from one step to the next."""
+
+    def __init__(self, program: Program, unit: float, spread: float, warm: bool) -> None:
+        self.program, self.unit = program, unit
+        self.m, self.n = program.tall(program.M).shape
+        self.radius = program.radius / unit
+        # About the objective of a matrix of pure noise with this spread.
+        self.bulk = spread * math.sqrt(program.observed * self.n)
+        self.tau = self.last_tau = (1 if warm else 10) * self.bulk / self.n
+        self.theta, self.relaxation = 1.0, 1.2
+        self._balance = 1.0
+        self._residuals: list[float] = []
+
+    @property
+    def threshold(self) -> float:
+        """What is taken off the singular values of the current W."""
+        return self.last_tau / self.theta
+
+    @property
+    def soft(self) -> float:
+        """The misfit beyond which a cell goes to S."""
+        lam = self.program.lam
+        return lam * (self.threshold - self.last_tau) if lam <= 1 else math.inf
+
+    def step(self) -> Step:
+        stretch, box = self.tau / self.last_tau, self.program.box * self.tau
+        return Step(1 / self.unit, stretch, box, self.theta, self.soft, self.relaxation)
+
+    def read(self, sums: Sums, s: np.ndarray) -> Reading:
+        """Price the step just taken, whose L had the singular values s."""
+        nuclear_norm, rank = float(s.sum()), len(s)
+        loss, misfit = self._loss_and_misfit(sums)
+        upper = max(nuclear_norm + loss, 1e-300)
+        residual = math.sqrt(sums.residual / sums.dual) if sums.dual else 1.0
+        drift = abs(sums.drift) / self.tau
+        # The drift changes sign now and then, when the residual is the better guide.
+        floor = 0.01 * residual * min(self.bulk, upper)
+        gap = (misfit + drift + floor) / upper + 0.01 * residual
+        # A large offset swells the top value and its drift, though it costs L nothing.
+        pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + float(s[1:].sum()))))
+        # With noise, or with no S, the misfit falls faster than the drift suggests.
+        weight = 0.3 if self.theta < 1 else 1 if self.program.lam <= 1 else 2
+        balance = min(weight * pull / misfit, 30) if misfit else 30
+        exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
+        return Reading(upper, gap, (misfit + pull) / (100 * self.bulk), balance, residual, exact)
+
+    def adapt(self, reading: Reading, spectrum: Spectrum) -> None:
+        """Set the next step's scalars, for a W with this spectrum."""
+        self.last_tau = self.tau
+        self.share_noise(spectrum)
+        self._residuals.append(reading.residual)
+        self._balance = (self._balance + reading.balance) / 2
+        # The changes fade, so that the convergence of a fixed step takes over.
+        self.tau *= max(self._balance ** (0.12 / (1 + len(self._residuals) / 200)), 0.7)
+        self.relaxation = 1.8 - 0.6 * self._spiral() if reading.exact else 1.8
+
+    def share_noise(self, spectrum: Spectrum) -> None:
+        """Set θ for a W with this spectrum.
+
+        The noise term is a function of the dual's singular values, like the spectral ball, so
+        it needs no pass over the cells. At the threshold t = τ/θ, the squared norm of W - L is
+        the least over r of below[r] + r t².
+        """
+        if self.program.noise == 0:
+            return
+        below = spectrum.tail + np.append(np.cumsum(spectrum.sigma[::-1] ** 2)[::-1], 0)
+        ranks, tau = np.arange(len(below)), self.last_tau
+        if not self.radius:
+            # ||P|| <= nu τ
+            room = self.n / 2 - ranks
+            threshold = math.sqrt((below[room > 0] / room[room > 0]).min())
+            self.theta = tau / max(threshold, tau)
+            return
+        # ||N|| = δ. N grows with t, so the values at which it is already too large are the rank.
+        sigma = spectrum.sigma[spectrum.sigma > tau]
+        norms = np.sqrt(below[: len(sigma)] + ranks[: len(sigma)] * sigma**2) * (1 - tau / sigma)
+        rank = int(np.count_nonzero(norms > self.radius))
+        low, high, rest = 1e-12, 1.0, float(below[rank])
+        for _ in range(60):
+            theta = (low + high) / 2
+            too_large = (1 - theta) * math.sqrt(rest + rank * (tau / theta) ** 2) > self.radius
+            low, high = (theta, high) if too_large else (low, theta)
+        self.theta = high
+
+    def _loss_and_misfit(self, sums: Sums) -> tuple[float, float]:
+        """What M - L adds to the objective, and how much of that the dual does not account for."""
+        noise, dual = math.sqrt(sums.noise), math.sqrt(sums.dual) / self.tau
+        loss = self.program.box * sums.l1
+        misfit = max((sums.slack - sums.overlap) / self.tau + dual * noise, 0.0)
+        if self.program.noise == "auto":
+            return loss + self.program.nu * noise, misfit
+        if self.program.lam <= 1:
+            # To first order, what moving the residual to its bound will change in S.
+            return loss + dual * (noise - self.radius), misfit
+        repair = math.sqrt(self.n) * max(noise - self.radius, 0)
+        return repair, misfit + repair
+
+    def _spiral(self) -> float:
+        """From 0, where W drifts and over-relaxing helps, to 1, where it spirals in and that hurts.
+
+        With relaxation a, a step keeps 1 - a(2 - a) sin² of the squared residual, where the angle
+        is the one between the two constraints.
+        """
+        if len(self._residuals) < 4 or not self._residuals[-3]:
+            return 1.0
+        kept, a = self._residuals[-1] / self._residuals[-3], self.relaxation
+        return min(max(((1 - kept) / (a * (2 - a)) - 0.1) / 0.3, 0), 1)

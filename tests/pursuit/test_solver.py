@@ -1,0 +1,225 @@
+"""The convex solver and its certificate, against CVXPY, LAPACK and planted answers."""
+
+import tracemalloc
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import datasets
+
+import rankfold as rf
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.solver import pursue
+
+FORMS = [(None, 0), (None, 0.7), (None, "auto"), (np.inf, 0), (np.inf, 0.7), (np.inf, "auto")]
+
+
+def noisy(rng, shape, rank=2, noise=0.1, spikes=0.08, gaps=0.0):
+    M = rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
+    M += noise * rng.normal(size=shape) + (rng.random(shape) < spikes) * rng.choice([-9, 9], shape)
+    return np.where(rng.random(shape) < gaps, np.nan, M)
+
+
+def planted(n, share, seed=0):
+    rng = np.random.default_rng(seed)
+    L = rng.normal(size=(n, n // 20)) @ rng.normal(size=(n // 20, n)) / n
+    return L, (rng.random((n, n)) < share) * rng.choice([-1.0, 1.0], (n, n))
+
+
+def optimum(M, lam, noise):
+    L, S, seen = cp.Variable(M.shape), cp.Variable(M.shape), ~np.isnan(M)
+    R = cp.multiply(seen, np.nan_to_num(M) - L - S)
+    cost, rules = cp.normNuc(L), []
+    if lam == np.inf:
+        rules.append(S == 0)
+    else:
+        cost += lam * cp.sum(cp.abs(S))
+    if noise == "auto":
+        cost += np.sqrt(min(M.shape) / 2) * cp.norm(R, "fro")
+    else:
+        rules.append(cp.norm(R, "fro") <= noise if noise else R == 0)
+    return cp.Problem(cp.Minimize(cost), rules).solve(solver=cp.CLARABEL)
+
+
+def assert_sound(proof):
+    """Recompute every figure of a certificate the slow, obvious way."""
+    program, Y = proof.program, proof.Y
+    M, gaps = np.nan_to_num(program.M).astype(float), np.isnan(program.M)
+    close = {"rel": 1e-9 if program.M.dtype == float else 1e-5, "abs": 1e-12 * np.abs(M).sum()}
+    assert np.linalg.norm(Y, 2) <= 1
+    assert np.abs(Y).max() <= program.lam
+    assert np.linalg.norm(Y) <= program.nu
+    assert not Y[gaps].any()
+    bound = np.vdot(Y, M) - program.radius * np.linalg.norm(Y)
+    assert proof.lower_bound == pytest.approx(bound, **close)
+    L, S = proof.split.low_rank().astype(float), proof.split.S.astype(float)
+    assert proof.nuclear_norm == pytest.approx(np.linalg.norm(L, "nuc"), **close)
+    assert proof.l1_norm == pytest.approx(np.abs(S).sum(), **close)
+    rest = np.linalg.norm((M - L - S)[~gaps])
+    assert proof.residual_norm == pytest.approx(rest, abs=close["rel"] * np.linalg.norm(M))
+
+
+@pytest.mark.parametrize(("lam", "noise"), FORMS)
+@pytest.mark.parametrize("shape", [(12, 7), (6, 11), (9, 9)])
+def test_every_form_matches_cvxpy(shape, lam, noise):
+    M = noisy(np.random.default_rng(shape[0]), shape, gaps=0.15)
+    proof = pursue(Program.of(M, lam, noise), tol=1e-7)
+    assert proof.optimal
+    assert proof.objective == pytest.approx(optimum(M, proof.program.lam, noise), rel=1e-6)
+    assert_sound(proof)
+
+
+@pytest.mark.filterwarnings("ignore::rankfold.ConvergenceWarning")
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(
+    st.integers(0, 2**32),
+    st.tuples(st.integers(2, 7), st.integers(2, 7)),
+    st.sampled_from([*FORMS, (0.1, 0), (0.9, "auto")]),
+    st.integers(1, 30),
+)
+def test_the_optimum_lies_between_the_bounds_of_any_candidate(seed, shape, form, max_iter):
+    rng = np.random.default_rng(seed)
+    M, lam, noise = noisy(rng, shape, gaps=0.2), *form
+    L, S, Y = rng.normal(size=(3, *shape))
+    S = None if seed % 2 or lam == np.inf else S
+    proof = rf.certify(M, L, S, lam=lam, noise=noise, dual=5 * Y, max_iter=max_iter)
+    best = optimum(M, proof.program.lam, noise)
+    assert proof.lower_bound - 1e-6 <= best <= proof.upper_bound + 1e-6
+    assert_sound(proof)
+
+
+@pytest.mark.parametrize("noise", [0, "auto"])
+@pytest.mark.parametrize("share", [0.05, 0.1])
+def test_planted_parts_are_recovered_exactly(share, noise):
+    L, S = planted(500, share)
+    proof = pursue(Program.of(L + S, None, noise))
+    assert len(proof.split.s) == 25
+    assert np.array_equal(proof.split.S != 0, S != 0)
+    assert np.linalg.norm(proof.split.low_rank() - L) <= 1e-6 * np.linalg.norm(L)
+    assert proof.gap < 1e-7
+    assert_sound(proof)
+
+
+def unlike_matrices():
+    rng = np.random.default_rng(1)
+    return {
+        "photograph": datasets.load_sample_image("flower.jpg")[::4, ::4].mean(axis=2),
+        "counts": rng.poisson(np.exp(noisy(rng, (300, 50), spikes=0) / 2)),
+        "unlike units": datasets.load_wine().data,
+        "offset": noisy(rng, (300, 70)) + 1e9,
+        "heavy tails": noisy(rng, (70, 300), noise=0) + rng.standard_cauchy((70, 300)),
+        "float32": (noisy(rng, (400, 60), gaps=0.1) + 100).astype(np.float32),
+        "mostly zeros": (rng.random((200, 90)) < 0.02) * rng.exponential(size=(200, 90)),
+        "exactly additive": np.add.outer(rng.random(90), rng.random(70)),
+        "identity": np.eye(80),
+        "constant": np.full((50, 60), 3.0),
+    }
+
+
+@pytest.mark.parametrize("noise", [0, "auto"])
+@pytest.mark.parametrize("kind", unlike_matrices())
+def test_the_gap_is_reached_without_help(kind, noise):
+    proof = rf.robust_pca(unlike_matrices()[kind], noise=noise).certificate
+    assert proof.gap <= 1e-4
+    assert proof.convergence.iterations < 500
+    assert_sound(proof)
+
+
+@pytest.mark.parametrize("swamp", ["offset", "spike"])
+def test_a_swamped_objective_does_not_end_the_run_early(swamp):
+    # Either makes the gap small for any split at all.
+    rng = np.random.default_rng(2)
+    L = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 100)) + (swamp == "offset") * 1e7
+    S = (rng.random(L.shape) < 0.03) * 10.0
+    S[5, 5] += (swamp == "spike") * 1e12
+    found = pursue(Program.of(L + S)).split.low_rank()
+    assert np.abs(found - L).max() < 0.05
+
+
+def test_a_limit_gives_the_answer_so_far_with_its_true_gap():
+    M = noisy(np.random.default_rng(3), (120, 80))
+    with pytest.warns(rf.ConvergenceWarning, match="raise max_iter"):
+        early = pursue(Program.of(M), max_iter=5)
+    with pytest.warns(rf.ConvergenceWarning, match="raise time_limit"):
+        hurried = pursue(Program.of(M), time_limit=1e-9)
+    assert (early.convergence.iterations, hurried.convergence.iterations) == (5, 1)
+    assert not early.optimal
+    assert early.lower_bound < pursue(Program.of(M)).objective < early.objective
+    assert_sound(early)
+
+
+def test_a_gap_beyond_rounding_is_reported_as_a_stall():
+    with pytest.warns(rf.ConvergenceWarning, match="loosen tol"):
+        proof = pursue(Program.of(sum(planted(60, 0.05)), None, 0), tol=1e-16)
+    assert proof.convergence.status is rf.Status.STALLED
+    assert proof.gap < 1e-10
+
+
+def test_a_warm_start_saves_iterations():
+    program = Program.of(noisy(np.random.default_rng(4), (90, 200)))
+    cold = pursue(program, tol=1e-5)
+    warm = pursue(program, tol=1e-4, start=cold)
+    assert warm.convergence.iterations < cold.convergence.iterations / 3
+
+
+def test_memory_stays_within_four_times_the_input():
+    M = noisy(np.random.default_rng(5), (40_000, 50), rank=5)
+    rf.robust_pca(M[:2000])
+    tracemalloc.start()
+    rf.robust_pca(M)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 4 * M.nbytes
+
+
+def test_progress_is_drawn_only_on_request(capsys):
+    M = noisy(np.random.default_rng(6), (30, 20))
+    rf.robust_pca(M)
+    assert "Pursuit" not in capsys.readouterr().err
+    rf.robust_pca(M, progress=True)
+    assert "Pursuit" in capsys.readouterr().err
+
+
+class TestCertify:
+    M = np.array([[1, 1, 1], [1, 9, 1], [1, 1, 1]])
+
+    def test_the_optimum_is_proved(self):
+        proof = rf.certify(self.M, np.ones((3, 3)))
+        assert (proof.nuclear_norm, proof.l1_norm) == pytest.approx((3, 8))
+        assert proof.objective == pytest.approx(7.618802, abs=1e-6)
+        assert proof.optimal
+        assert_sound(proof)
+
+    def test_a_worse_split_is_shown_to_be_worse(self):
+        proof = rf.certify(self.M, self.M)
+        assert proof.feasible
+        assert not proof.optimal
+        assert proof.lower_bound == pytest.approx(7.618802, abs=1e-5)
+
+    @pytest.mark.parametrize("dual", [None, np.zeros((3, 3))])
+    def test_a_cheap_but_infeasible_split_is_not_optimal(self, dual):
+        proof = rf.certify(self.M, np.ones((3, 3)), np.zeros((3, 3)), dual=dual)
+        assert proof.residual_norm == pytest.approx(8)
+        assert not proof.feasible
+        assert not proof.optimal
+
+    @pytest.mark.parametrize("noise", [0, 3.0, "auto"])
+    def test_a_good_hint_needs_no_search_and_none_is_needed(self, noise):
+        M = noisy(np.random.default_rng(7), (25, 60), gaps=0.1)
+        fit = rf.robust_pca(M, noise=noise, tol=2e-7)
+        hinted = rf.certify(M, fit.low_rank, fit.sparse, noise=noise, dual=fit.certificate.dual)
+        assert hinted.optimal
+        assert hinted.convergence.iterations == 0
+        assert rf.certify(M, fit.low_rank, noise=noise).optimal
+
+    def test_bad_parts_are_named(self):
+        with pytest.raises(rf.InputError, match="low_rank has shape"):
+            rf.certify(self.M, np.ones((3, 2)))
+        with pytest.raises(rf.InputError, match=r"sparse must be finite.*row 0, column 0"):
+            rf.certify(self.M, self.M, np.full((3, 3), np.nan))
+        frame = pd.DataFrame(self.M, columns=list("abc"))
+        with pytest.raises(rf.InputError, match="another order"):
+            rf.certify(frame, frame[list("cba")])
