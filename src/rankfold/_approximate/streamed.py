@@ -11,6 +11,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import rank_for_error
 from rankfold._approximate.svd import svd
 from rankfold._approximate.thin import thin_svd
+from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import fix_signs
 
@@ -59,6 +60,9 @@ def _regress(
     rows: Iterable[np.ndarray], U: np.ndarray, width: int, center: bool
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """AᵀU for the matrix A of rows less their mean, that mean (or zeros), and ‖A‖²."""
+    check_memory(12 * width * U.shape[1], "The fit", "Ask for a lower rank.")
+    # Centring U has the same effect on the product as centring the rows.
+    U = U - center * U.mean(axis=0, dtype=np.float64)
     factors, sums = np.zeros((width, U.shape[1]), np.float32), np.zeros(width)
     remaining, total = iter(rows), 0.0
     for first in range(0, len(U), BATCH):
@@ -66,7 +70,6 @@ def _regress(
         weights = U[first : first + BATCH]
         total += sum_blocks(_accumulate, [batch.T, factors, sums], weights)
     mean = (sums / len(U) * center).astype(np.float32)
-    # Centred, the columns of U sum to zero, and the mean drops out of the product unaided.
     return factors, mean, max(total - center * (sums @ sums) / len(U), 0)
 
 

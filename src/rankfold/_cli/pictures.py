@@ -18,8 +18,8 @@ def add_options(parser: ArgumentParser, verb: str) -> None:
     if verb == "complete":
         add("--mask", type=Path, metavar="PICTURE", help="white where the picture is damaged")
     else:
-        about = "the memory to stay within, for a clip (default: %(default)s)"
-        add("--memory", type=float, default=2.0, metavar="GB", help=about)
+        about = "the memory to stay within, for a clip (default: 2, or what its frames need)"
+        add("--memory", type=float, metavar="GB", help=about)
 
 
 def run_svd(args: Namespace, out: Output) -> Result:
