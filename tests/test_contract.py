@@ -220,7 +220,7 @@ def test_a_text_column_is_named(entry):
         (np.ones((0, 3)), "empty"),
         (np.ones((3, 3), complex), "complex"),
         ([[1, 2], [3]], "not a matrix"),
-        (np.full((3, 3), np.nan), "missing|no value"),
+        (np.full((3, 3), np.nan), "missing|no value|must be finite"),
     ],
     ids=["flat", "empty", "complex", "ragged", "all missing"],
 )
