@@ -203,7 +203,7 @@ class Decomposition(Result):
         for axis, events in enumerate((found.row_events, found.column_events)):
             if names := self.labels.names(events.positions, axis):
                 what = count(len(names), ("row", "column")[axis])
-                sentences.append(f"Events, left as they are, fill {what}: {listing(names)}.")
+                sentences.append(f"The model breaks in {what}, left as events: {listing(names)}.")
         convex = f"The convex low-rank part has rank {self.rank}."
         return [*sentences, f"{convex} {self.certificate.describe()[0]}"]
 

@@ -74,16 +74,16 @@ def robust_pca(
 
 
 def _warn_if_trivial(certificate: Certificate) -> None:
-    program = certificate.program
-    negligible = certificate.tol * certificate.objective
-    if not negligible or program.lam == np.inf:
+    program, Y = certificate.program, certificate.Y
+    if not certificate.objective or not certificate.optimal or program.lam == np.inf:
         return
-    if certificate.nuclear_norm <= negligible:
+    if certificate.nuclear_norm <= 1e-9 * certificate.objective:
         warn(
             f"At lam={program.lam:.3g} the low-rank part is zero: S is so cheap that it takes "
             "everything. Raise lam, or leave it to the default."
         )
-    elif program.lam * certificate.l1_norm <= negligible:
+    # S is zero wherever the dual point is inside its bounds.
+    elif not certificate.l1_norm or max(Y.max(), -Y.min()) < 0.9 * program.lam:
         warn(
             f"At lam={program.lam:.3g} the sparse part is zero: S is so dear that L takes "
             "everything. Lower lam, or leave it to the default."

@@ -34,7 +34,9 @@ def is_unique(certificate: Certificate) -> bool | None:
         # L = S = 0 is feasible, and nothing else costs nothing.
         return True
     precision = max(_PRECISION, 100 * float(np.finfo(program.M.dtype).eps))
-    exact = certificate.residual_norm <= precision * program.norm
+    # The second bound is for a few huge cells in S, beside which everything else is rounding.
+    allowed = min(precision * program.norm, 1e-3 * certificate.nuclear_norm)
+    exact = certificate.residual_norm <= allowed
     if program.radius or not exact or program.M.size > _MOST_CELLS:
         return None
     U, V = (split.Vt.T, split.U) if program.wide else (split.U, split.Vt.T)
@@ -140,7 +142,7 @@ def _has_flat_segment(point: _Point, Y: np.ndarray) -> bool:
 def _moves(point: _Point, L: np.ndarray, Y: np.ndarray) -> Iterator[np.ndarray]:
     """Unit matrices P Σ Qᵀ, for Y's top singular vectors and symmetric Σ, that S can give up."""
     P, values, Qt = np.linalg.svd(Y, full_matrices=False)
-    first, second = np.triu_indices(np.count_nonzero(values > 1 - 1e-3))
+    first, second = np.triu_indices(int(np.sum(values > 1 - 1e-3)))
     if not 0 < len(first) * Y.size <= _MOST_CELLS or len(first) > 300:
         return
     basis = np.einsum("ik,kj->kij", P[:, first], Qt[second])

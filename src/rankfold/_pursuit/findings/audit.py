@@ -42,8 +42,10 @@ class Audit:
         The ways in which flagged cells pair up, as multiples of chance. Empty if they do not.
     event_rows, event_columns
         The labels of the rows and columns that break the model, worst first.
+    empty_rows, empty_columns
+        The labels of those that have no observed cell.
     ambiguous
-        The components of L that are also sparse.
+        The components of L that are also sparse, and any solid block of flagged cells.
     """
 
     shape: tuple[int, ...]
@@ -71,6 +73,8 @@ class Audit:
     clustering: dict[str, float]
     event_rows: list[Any]
     event_columns: list[Any]
+    empty_rows: list[Any]
+    empty_columns: list[Any]
     ambiguous: list[patterns.Ambiguity]
 
     @classmethod
@@ -84,6 +88,7 @@ class Audit:
         program, labels = certificate.program, certificate.labels
         observed = ~np.isnan(program.M)
         dominant, dominant_share = patterns.dominant_columns(program.M, labels)
+        signs = np.where(findings.scores > 0, np.int8(1), np.int8(-1)) * findings.outliers
         exact = "The convex split is exact, so its low-rank part is taken as it is."
         return cls(
             shape=program.M.shape,
@@ -111,7 +116,10 @@ class Audit:
             clustering=patterns.clustering(findings.outliers, observed),
             event_rows=labels.names(findings.row_events.positions, 0),
             event_columns=labels.names(findings.column_events.positions, 1),
-            ambiguous=patterns.ambiguities(certificate),
+            empty_rows=labels.names(np.flatnonzero(~observed.any(axis=1)), 0),
+            empty_columns=labels.names(np.flatnonzero(~observed.any(axis=0)), 1),
+            ambiguous=patterns.sparse_components(certificate)
+            + patterns.flagged_block(signs, certificate),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -156,6 +164,12 @@ class Audit:
             f"and {scaled.get(self.scale, 'scaled as given')}.",
             f"The program is {form}, with λ = {self.lam:.4g}.",
         ]
+        for noun, names in (("row", self.empty_rows), ("column", self.empty_columns)):
+            if names:
+                sentences.append(
+                    f"Nothing is known of {count(len(names), noun)} ({listing(names)}), so what "
+                    "fills those cells is no estimate."
+                )
         if self.dominant_columns:
             sentences.append(
                 f"Unlike column scales dominate the convex split: {self.dominant_share:.1%} of the "
@@ -169,7 +183,7 @@ class Audit:
             return ["Nothing: the split does not keep the program's constraint."]
         short = "" if self.optimal else ", which is more than was asked for"
         unique = {
-            True: "No other split solves the program.",
+            True: "To working precision, no other split solves the program.",
             False: "Other splits solve the program equally well, so this one is arbitrary in part.",
             None: "Whether another split solves the program as well was not decided.",
         }
@@ -188,9 +202,9 @@ class Audit:
             f"{self.signal_rank}. {self.rank_reason}",
             f"The heaviest row has {self.row_coherence:.1f} times the mean leverage (its "
             f"coherence), and the heaviest column {self.column_coherence:.1f} times.",
-            f"S holds {self.sparse_share:.1%} of the observed cells. Scores of {self.threshold:.1f} "
-            f"or more flag {count(self.outliers, 'cell')}, at a false-discovery rate of "
-            f"{100 * self.false_discovery_rate:g}% against {noise}.",
+            f"S holds {self.sparse_share:.1%} of the observed cells.",
+            f"Scores of {self.threshold:.1f} or more flag {count(self.outliers, 'cell')}, at a "
+            f"false-discovery rate of {100 * self.false_discovery_rate:g}% against {noise}.",
         ]
         if self.heavy_tailed and self.outliers:
             sentences.append(
@@ -216,16 +230,20 @@ class Audit:
 
     def _ambiguous(self) -> list[str]:
         if not self.ambiguous:
-            return ["No component of the low-rank part is also sparse."]
-        sentences = [
-            f"Component {found.component + 1} of the convex low-rank part is also sparse: it sits "
-            f"on about {100 * found.share_of_cells:.2g}% of the cells (rows {listing(found.rows)}; "
-            f"columns {listing(found.columns)}), and would cost {found.cost_ratio:.2g} times as "
-            "much in S."
-            for found in self.ambiguous[: patterns.NAMED]
-        ]
+            return ["No piece was found that is both low-rank and sparse."]
+        sentences = []
+        for found in self.ambiguous[: patterns.NAMED]:
+            piece = "A block of flagged cells is also low-rank"
+            if found.component is not None:
+                piece = f"Component {found.component + 1} of the convex L is also sparse"
+            sentences.append(
+                f"{piece}, so the split is ambiguous there. It sits on about "
+                f"{100 * found.share_of_cells:.2g}% of the cells (rows {listing(found.rows)}; "
+                f"columns {listing(found.columns)}), and costs {found.cost_ratio:.2g} times as "
+                "much in S as in L."
+            )
         if more := len(self.ambiguous[patterns.NAMED :]):
-            sentences.append(f"The same holds for {count(more, 'more component')}.")
+            sentences.append(f"The same holds for {count(more, 'more piece')}.")
         return sentences
 
 

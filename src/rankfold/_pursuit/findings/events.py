@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rankfold._pursuit.findings.levels import log_spread
+from rankfold._pursuit.findings.row_model import RowModel
 
-# An event is this many times the typical row, and this many deviations out among the logarithms.
-_RATIO, _DEVIATIONS = 2.5, 3.0
 # Among fewer rows than this, none is typical.
 _FEWEST = 8
 
 
 @dataclass(frozen=True)
 class Usual:
-    """The typical value of a statistic of rows or columns, and the multiple that is extreme."""
+    """The typical value of a statistic of rows or columns, and the multiple that is extreme.
+
+    An extreme value is both several times the typical one and far out among the logarithms.
+    """
 
     typical: float = 1.0
     limit: float = np.inf
 
     @classmethod
-    def among(cls, values: np.ndarray) -> Usual:
-        values = values[values > 0]
-        if len(values) < _FEWEST:
+    def noise(cls, levels: np.ndarray) -> Usual:
+        if len(levels) < _FEWEST:
             return cls()
-        middle, deviation = log_spread(values)
-        return cls(float(np.exp(middle)), max(_RATIO, float(np.exp(_DEVIATIONS * deviation))))
+        middle, deviation = log_spread(levels)
+        return cls(math.exp(middle), max(2.5, math.exp(min(3 * deviation, 700))))
+
+    @classmethod
+    def size(cls, sizes: np.ndarray) -> Usual:
+        """Noise bounds sizes from below, so their spread is read from the upper side."""
+        if len(sizes) < _FEWEST:
+            return cls()
+        typical, high = np.quantile(sizes, [0.5, 0.9], method="lower")
+        # The upper decile is 1.28 deviations out, so its square is about 2.5.
+        return cls(float(typical), max(3.5, float(min(high / typical, 1e100)) ** 2))
 
     def exceeded_by(self, values: np.ndarray) -> np.ndarray:
         return values > self.typical * self.limit
@@ -40,6 +51,10 @@ class Events:
     positions: np.ndarray
     noise: np.ndarray
     size: np.ndarray
+
+    @classmethod
+    def none(cls) -> Events:
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
 
     @classmethod
     def at(cls, chosen: np.ndarray, noise: np.ndarray, size: np.ndarray) -> Events:
@@ -57,12 +72,14 @@ class RowRule:
     noise: Usual = Usual()
     size: Usual = Usual()
 
-    @classmethod
-    def among(cls, weights: np.ndarray, levels: np.ndarray, width: int) -> RowRule:
+    def learn(self, weights: np.ndarray, levels: np.ndarray) -> RowRule:
         """Learn what is usual from rows' weights on orthonormal components, and noise levels."""
-        bare = cls(np.median(weights, axis=0), width)
-        return cls(
-            bare.middle, width, Usual.among(levels), Usual.among(bare.sizes(weights, levels))
+        if np.median(levels) < 0.5:
+            # The noise is under its floor, as in exact data and rare counts: it is mere rounding.
+            levels = np.maximum(levels, 0.5)
+        rule = replace(self, middle=np.median(weights, axis=0))
+        return replace(
+            rule, noise=Usual.noise(levels), size=Usual.size(rule.sizes(weights, levels))
         )
 
     def sizes(self, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -76,14 +93,16 @@ class RowRule:
         return Events.at(self.breaks(weights, levels), levels / self.noise.typical, size)
 
 
-def column_events(noise: np.ndarray, signal: np.ndarray) -> Events:
+def column_events(model: RowModel) -> Events:
     """Columns whose noise is extreme both as it stands and beside their signal.
 
     The first alone is only another unit, and the second alone only a weak loading.
     """
-    sizes = np.hypot(noise, signal)
-    level, share = Usual.among(noise), Usual.among(noise / sizes)
+    noise = model.noise.columns
+    sizes = noise * np.sqrt(1 + model.deviations**2 @ np.square(model.Vt))
+    level, share = Usual.noise(noise), Usual.noise(noise / sizes)
     # No share can pass 1, so a wide spread of shares must not put the limit out of reach.
-    drowned = noise / sizes > min(share.typical * _RATIO, 0.9)
-    chosen = level.exceeded_by(noise) & drowned
-    return Events.at(chosen, noise / level.typical, sizes / Usual.among(sizes).typical)
+    drowned = noise / sizes > min(share.typical * 2.5, 0.9)
+    # Columns differ more than rows do: they are not samples of one thing.
+    chosen = level.exceeded_by(noise / 2) & drowned
+    return Events.at(chosen, noise / level.typical, sizes / Usual.size(sizes).typical)

@@ -15,9 +15,9 @@ from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.findings.events import Events, RowRule, column_events
-from rankfold._pursuit.findings.levels import log_spread, true_spread
-from rankfold._pursuit.findings.refit import Refit, loadings, novelty, refit
-from rankfold._pursuit.findings.row_model import RowModel
+from rankfold._pursuit.findings.levels import live_rows, log_spread, true_spread
+from rankfold._pursuit.findings.refit import Refit, refit
+from rankfold._pursuit.findings.row_model import Noise, RowModel
 from rankfold._pursuit.findings.threshold import Threshold, find_threshold
 from rankfold._pursuit.preprocessing import Preprocessing
 
@@ -53,24 +53,31 @@ class Findings:
         M = X - preprocessing.center if preprocessing.center_rule else X
         A, B = split.U * split.s, preprocessing.unscale(split.Vt)
         with own_threads():
-            fit, choice = refit(M.T, B.T, A.T) if wide else refit(M, A, B)
-            threshold = find_threshold(fit.scores, rate)
+            fit, choice = refit(*((M.T, B.T, A.T) if wide else (M, A, B)), offsets=not wide)
+            threshold = find_threshold(fit.scores, rate, len(fit.B) if choice else None)
             fit = _transpose(fit) if wide else fit
-            noise = fit.model.noise * math.sqrt(fit.novelty)
-            signal = loadings(fit.A, fit.B, fit.levels)
-            model = RowModel.of(signal, noise, fit.model.floor, fit.model.spread)
-            weights = fit.A @ (fit.B / noise @ model.Vt.T)
+            center = preprocessing.center
+            if preprocessing.center_rule == "median":
+                fit, center = _absorb_offset(fit, center)
+            # A new row varies more about the components than the rows that they were fitted to.
+            novelty = 1 / (1 - min(len(fit.B) / len(X), 0.5))
+            noise = replace(fit.noise, columns=fit.noise.columns * novelty)
+            model = RowModel.of(fit.A, fit.B, fit.levels, noise)
+            weights = fit.A @ (fit.B / noise.columns @ model.Vt.T)
 
-        rule = RowRule.among(weights, fit.measured, len(noise))
-        variation = np.linalg.norm(loadings(weights - rule.middle, model.Vt, fit.levels), axis=0)
-        if choice is None:
-            # An exact split explains every row and column, however large.
-            rule, variation = RowRule(rule.middle, rule.width), np.full(len(noise), 1e6)
-        rows, columns = rule.events(weights, fit.measured), column_events(noise, noise * variation)
+        # An exact split explains every row and column, however large.
+        rule, columns = RowRule(model.mean, X.shape[1]), Events.none()
+        if choice:
+            live = live_rows(M)
+            rule, columns = rule.learn(weights[live], fit.measured[live]), column_events(model)
+            if choice.rank != len(fit.B):
+                reason = f"{choice.reason} The refit settled on rank {len(fit.B)}."
+                choice = replace(choice, rank=len(fit.B), reason=reason)
+        rows = rule.events(weights, fit.measured)
         outliers = (fit.scores >= threshold.score) | (fit.scores <= -threshold.score)
         outliers[rows.positions] = outliers[:, columns.positions] = False
         return cls(
-            preprocessing.center, fit.A, fit.B, choice, fit.scores, outliers,
+            center, fit.A, fit.B, choice, fit.scores, outliers,
             rows, columns, model, rule, threshold,
         )  # fmt: skip
 
@@ -94,7 +101,7 @@ class Findings:
 
     def pca(self, X: np.ndarray, **fields: Any) -> LowRank:
         """The signal in singular form. Its error is measured against the cleaned X."""
-        unit = binary_scale(float(self.model.noise.max()))
+        unit = binary_scale(float(self.model.noise.columns.max()))
 
         def squares(X: np.ndarray, A: np.ndarray, outliers: np.ndarray) -> float:
             errors = np.where(outliers | np.isnan(X), 0, (X - self.center - A @ self.B) / unit)
@@ -119,7 +126,7 @@ class Findings:
     def _split_block(self, rows: np.ndarray, low_rank: np.ndarray, sparse: np.ndarray) -> None:
         model = self.model
         fit = model.fit(rows - self.center)
-        low_rank[...] = self.center + fit.weights @ model.Vt * model.noise
+        low_rank[...] = self.center + fit.weights @ model.Vt * model.noise.columns
         outliers = np.abs(fit.scores) >= self.threshold.score
         outliers[self.rule.breaks(fit.weights, fit.measured)] = False
         outliers[:, self.column_events.positions] = False
@@ -128,14 +135,21 @@ class Findings:
 
 def _transpose(fit: Refit) -> Refit:
     """Turn the refit of a wide matrix back: rows and columns trade their noise levels."""
-    typical = math.exp(log_spread(fit.model.noise)[0])
-    levels, (width, height), rank = fit.model.noise / typical, fit.scores.shape, len(fit.B)
-    floor = np.full(width, np.median(fit.model.floor))
-    spread = true_spread(levels, np.array([width - rank]))
-    model = replace(
-        fit.model, noise=np.maximum(fit.levels * typical, floor), floor=floor, spread=spread
-    )
-    return Refit(
-        fit.B.T / typical, fit.A.T * typical, model, levels, levels, fit.scores.T,
-        novelty(height, rank),
-    )  # fmt: skip
+    width, rank = fit.scores.shape[0], len(fit.B)
+    typical = math.exp(log_spread(fit.noise.columns)[0])
+    levels, floor = fit.noise.columns / typical, np.full(width, np.median(fit.noise.floor))
+    columns = np.maximum(fit.levels * typical, floor)
+    noise = Noise(columns, floor, columns == floor, true_spread(levels, width - rank))
+    A, B = fit.B.T / typical, fit.A.T * typical
+    return Refit(A, B, noise, levels, levels, fit.scores.T)
+
+
+def _absorb_offset(fit: Refit, center: np.ndarray) -> tuple[Refit, np.ndarray]:
+    """Medians miss the signal's plane a little. Move them onto it, if that saves a component."""
+    model, (m, n) = RowModel.of(fit.A, fit.B, fit.levels, fit.noise), fit.scores.shape
+    if not len(model.Vt) or model.deviations[-1] > 1 + math.sqrt(n / m):
+        return fit, center
+    Vt, unit = model.Vt, fit.noise.columns
+    moved = center + model.mean[-1] * Vt[-1] * unit
+    kept = replace(fit, A=fit.A @ (fit.B / unit @ Vt[:-1].T), B=Vt[:-1] * unit)
+    return kept, moved.astype(center.dtype)

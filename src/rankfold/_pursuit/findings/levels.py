@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from rankfold._pursuit.findings.row_fit import SCALE_VARIANCE, robust_scales
+from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scales
 from rankfold._pursuit.preprocessing import column_deviations, column_quantiles
 
 
-def precision(X: np.ndarray) -> np.ndarray:
-    """For each column, a size under which an error may come from rounding or from the solver."""
-    medians = column_quantiles(X, 0.5).astype(float)
+def precision(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the error that rounding or the solver may leave, and if most cells tie."""
+    medians = column_quantiles(X, 0.5)
+    flat = 2 * np.equal(X, medians).sum(axis=0) > (X == X).sum(axis=0)
     deviations = column_deviations(X, medians).astype(float)
     sizes = np.abs(medians) + 2 * deviations
     least = 1e-6 * np.where(deviations > 0, deviations, sizes) + 4 * np.finfo(X.dtype).eps * sizes
-    return np.where(least > 0, least, least[least > 0].min(initial=least.max() or 1e-6))
+    return np.where(least > 0, least, least[least > 0].min(initial=least.max() or 1e-6)), flat
 
 
 def resolution(X: np.ndarray) -> np.ndarray:
@@ -29,6 +30,13 @@ def resolution(X: np.ndarray) -> np.ndarray:
     return np.where((distinct >= 8) & (tied >= distinct), smallest, whole) / 2
 
 
+def live_rows(X: np.ndarray) -> np.ndarray:
+    """Mark the rows that are not blank. Holidays or padding would pass for a lack of noise."""
+    live = np.logical_or.reduce((X > 0) | (X < 0), axis=1)
+    # Where hardly any row is left, the blanks are the signal.
+    return live if live.sum() >= max(8, len(X) // 10) else np.ones(len(X), bool)
+
+
 def row_levels(errors: np.ndarray) -> np.ndarray:
     """The robust deviation of each row of errors that are of the order of 1."""
     levels = np.empty(len(errors))
@@ -38,12 +46,12 @@ def row_levels(errors: np.ndarray) -> np.ndarray:
 
 def log_spread(levels: np.ndarray) -> tuple[float, float]:
     """The median and the robust deviation of the logarithms of some levels."""
-    logs = np.log(np.maximum(levels, 1e-300))[:, np.newaxis]
+    logs = np.log(levels)[:, np.newaxis]
     middle = column_quantiles(logs, 0.5)
     return float(middle[0]), 1.4826 * float(column_quantiles(np.abs(logs - middle), 0.5)[0])
 
 
-def true_spread(levels: np.ndarray, freedom: np.ndarray) -> float:
+def true_spread(levels: np.ndarray, freedom: np.ndarray | int) -> float:
     """The variance of the logarithms of measured levels, less what measuring them adds."""
     sampling = SCALE_VARIANCE / max(float(np.median(freedom)), 1)
     return max(log_spread(levels)[1] ** 2 - sampling, 0.05**2)
@@ -54,6 +62,6 @@ def moderate(levels: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     sampling = SCALE_VARIANCE / np.maximum(freedom, 0.5)
     pull = (log_spread(levels)[0] - np.log(levels)) * sampling
     pull /= sampling + true_spread(levels, freedom)
-    # One odd column among like ones must keep its own level.
-    limit = 2 * np.sqrt(sampling)
-    return levels * np.exp(np.clip(pull, -limit, limit))
+    # One odd column among like ones must keep its own level. Chance errs further on the low side.
+    deviation = np.sqrt(sampling)
+    return levels * np.exp(np.clip(pull, -2 * deviation, 5 * deviation))

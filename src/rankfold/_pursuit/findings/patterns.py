@@ -18,13 +18,13 @@ NAMED = 5
 
 @dataclass(frozen=True)
 class Ambiguity:
-    """A component of L that sits on few cells, so that S could hold it too.
+    """A piece that is both low-rank and sparse, so that either part could hold it.
 
-    `cost_ratio` is what it would cost in S over what it costs in L. `rows` and `columns` name
-    its heaviest.
+    `component` counts from 0 in the convex L, and is None for a block of flagged cells.
+    `cost_ratio` is its cost in S over its cost in L. `rows` and `columns` name its heaviest.
     """
 
-    component: int
+    component: int | None
     share_of_cells: float
     cost_ratio: float
     rows: list[Any]
@@ -50,7 +50,7 @@ def clustering(flags: np.ndarray, observed: np.ndarray) -> dict[str, float]:
         _pairs(flags).items(), _pairs(observed).values(), strict=True
     ):
         if pairs > 1.25 * chance * possible and pdtrc(pairs - 1, chance * possible) < 1e-4:
-            found[way] = pairs / (chance * possible)
+            found[way] = float(pairs / (chance * possible))
     return found
 
 
@@ -64,14 +64,14 @@ def _pairs(cells: np.ndarray) -> dict[str, float]:
     }
 
 
-def ambiguities(certificate: Certificate) -> list[Ambiguity]:
+def sparse_components(certificate: Certificate) -> list[Ambiguity]:
     """The components of L that are sparse as well as low-rank."""
     split, program, labels = certificate.split, certificate.program, certificate.labels
     # The 1-norm of u vᵀ: the square root of its number of cells, were they all of one size.
     norms = np.abs(split.U).sum(axis=0) * np.abs(split.Vt).sum(axis=1)
     shares = norms**2 / program.M.size
     # A Gaussian component has a share of 0.4, and one that fills a single column 0.64 / n.
-    sparse = shares <= max(0.05, 0.5 / max(min(program.M.shape), 3))
+    sparse = shares <= max(0.1, 0.5 / max(min(program.M.shape), 3))
     real = split.s > certificate.tol * certificate.objective
     return [
         Ambiguity(
@@ -85,9 +85,30 @@ def ambiguities(certificate: Certificate) -> list[Ambiguity]:
     ]
 
 
+def flagged_block(signs: np.ndarray, certificate: Certificate) -> list[Ambiguity]:
+    """The leading component of the flagged cells' signs, if it is a solid block."""
+    (m, n), labels = signs.shape, certificate.labels
+    rows, columns = np.nonzero(signs)
+    if not len(rows):
+        return []
+    values, v = signs[rows, columns], np.random.default_rng(0).standard_normal((n,))
+    for _ in range(12):
+        u = np.bincount(rows, values * v[columns], m)
+        v = np.bincount(columns, values * u[rows], n)
+        v /= np.abs(v).max()
+    rows, columns = (np.flatnonzero(np.abs(w) >= 0.5 * np.abs(w).max()) for w in (u, v))
+    cells = len(rows) * len(columns)
+    agreement = np.sign(u[rows]) @ signs[np.ix_(rows, columns)] @ np.sign(v[columns])
+    if min(len(rows), len(columns)) < 3 or cells < 16 or agreement < 0.8 * cells:
+        return []
+    cost_ratio = certificate.program.lam * cells**0.5
+    names = _heaviest(u**2, labels, 0), _heaviest(v**2, labels, 1)
+    return [Ambiguity(None, cells / signs.size, cost_ratio, *names)]
+
+
 def dominant_columns(M: np.ndarray, labels: Labels) -> tuple[list[Any], float]:
     """The widest columns and their share of the variance, if they drown the rest; else none."""
-    sample = M[sample_rows(*M.shape)]
+    sample = M[sample_rows(M)]
     deviations = column_deviations(sample, column_quantiles(sample, 0.5)).astype(float)
     if len(M) < 8 or not deviations.any():
         return [], 0.0

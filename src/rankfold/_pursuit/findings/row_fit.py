@@ -4,117 +4,139 @@ A row is fitted, the cells that stand furthest out are set aside, and it is fitt
 what is left looks like noise. No row reads another, so its answer cannot depend on its batch.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rankfold._engine.jit import kernel
+from rankfold._pursuit.findings.regression import Regression, keep, predict, regress
+from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scale, within
 
 # A cell this many noise deviations from the fit is left out of it.
 CUT = 3.3
-# The variance of the logarithm of `robust_scale`, times the degrees of freedom.
-SCALE_VARIANCE = 0.65
+# In a short row a few outliers can side with one another. It then gets this many fresh starts.
+_SHORT, _RESTARTS = 64, 32
 
 
-@kernel
-def robust_scale(values: np.ndarray) -> float:
-    """The deviation about zero of values whose noise is near 1, ignoring NaN and up to half."""
-    half = 0.0
-    for value in values:
-        half += 0.5 * (value == value)
-    # Bracketing the median by counting is several times faster than selecting it.
-    scale = 1.0
-    while _within(values, scale)[0] < half and scale < 1e150:
-        scale *= 2
-    while scale > 1e-9 and _within(values, scale / 2)[0] >= half:
-        scale /= 2
-    for _ in range(3):
-        count, squares = _within(values, 3 * scale)
-        # Cutting a Gaussian at three deviations leaves this share of its variance.
-        scale = max(np.sqrt(squares / (0.9733 * max(count, 1.0))), 1e-9)
-    return scale
+class Operands(NamedTuple):
+    """A `RowModel` as the kernel reads it, in noise deviations.
 
+    `prior` is each weight's precision, and `odds` is h / (1 − h) for each column's leverage h.
+    `mute` is NaN for a flat column, and otherwise 0.
+    """
 
-@kernel
-def _within(values: np.ndarray, limit: float) -> tuple[float, float]:
-    count = squares = 0.0
-    for j in range(len(values)):
-        inside = abs(values[j]) <= limit
-        count += 1.0 if inside else 0.0
-        squares += values[j] * values[j] if inside else 0.0
-    return count, squares
-
-
-@kernel
-def robust_scales(rows: np.ndarray, out: np.ndarray) -> None:
-    """Write `robust_scale` of each row to `out`."""
-    for i in range(len(rows)):
-        out[i] = robust_scale(rows[i])
+    Vt: np.ndarray
+    prior: np.ndarray
+    odds: np.ndarray
+    floor: np.ndarray
+    mute: np.ndarray
+    spread: float
 
 
 @kernel
 def fit_rows(
-    X: np.ndarray,
-    Vt: np.ndarray,
-    prior: np.ndarray,
-    odds: np.ndarray,
-    floor: np.ndarray,
-    spread: float,
-    novelty: float,
-    weights: np.ndarray,
-    scores: np.ndarray,
-    scales: np.ndarray,
+    X: np.ndarray, model: Operands, share: float, scores: np.ndarray, scales: np.ndarray
 ) -> None:
-    """Fit each row of X, given in noise deviations, as `weights @ Vt`.
+    """Fit each row of X, and write the fit into its gaps and over the cells that stand out.
 
-    Vt has orthonormal rows, `prior` is the precision of each weight, and `odds` is h / (1 − h)
-    for each column's leverage h. `spread` is the variance of the logarithm of the rows' noise
-    levels, and no cell's level is put under `floor`. `scales` gets each row's level as measured,
-    and as used. A cell's score is its error when left out of the fit, over that error's deviation.
+    `scales` gets each row's noise level as measured, and as used. A cell's score is its error
+    when left out of the fit, over that error's deviation.
     """
-    (r, n), m = Vt.shape, len(X)
-    gram, factor, column = np.empty((r, r)), np.empty((r, r)), np.empty(r)
-    errors, kept = np.empty(n), np.empty(n, np.bool_)
-    for i in range(m):
+    r, n = model.Vt.shape
+    fit = Regression(
+        model.Vt, np.empty(n, np.bool_), np.empty((r, r)), np.empty((r, r)),
+        np.empty(r), np.empty(n), np.empty(r),
+    )  # fmt: skip
+    work = np.empty((2, n))
+    for i in range(len(X)):
         x, z = X[i], scores[i]
+        # Start 0 keeps every cell. It is taken again last, if no other leaves an ordinary row.
+        for start in range(_RESTARTS + 2):
+            last = start > _RESTARTS
+            measured, level, freedom = _eliminate(x, 0 if last else start, model, fit, z, work)
+            if last or n > _SHORT or measured < (1.5 if start else 3) * level:
+                break
+        # A wider window gives a steadier level, now that it cannot hide an outlier from the fit.
+        count, squares = within(work[0], 4.5 * max(measured, level))
+        level = _moderate(max(np.sqrt(squares / max(count, 1.0)), measured), freedom, model.spread)
+        # In a row that is wrong throughout, no single cell stands out.
+        level = max(level, measured - 1.5 * level)
+        # A row pulls the components towards its kept cells, and so away from the others.
+        pull = 0.0
         for a in range(r):
-            for b in range(r):
-                gram[a, b] = 1 + prior[a] if a == b else 0.0
+            pull += share * model.prior[a] * fit.weights[a] ** 2
         for j in range(n):
-            kept[j], z[j] = True, 0 * x[j]
-        count = observed = n - _keep(z, np.inf, Vt, kept, gram, column)[1]
-        level, settled, raw, scale = np.inf, 0, 1.0, 1.0
-        for _ in range(64):
-            _cholesky(gram, factor)
-            _regress(x, kept, Vt, factor, weights[i], errors)
-            freedom = max(count - r, 0.5)
-            thinning = max(n - r, 1) / freedom
-            for j in range(n):
-                inflation = np.sqrt(1 + odds[j] * thinning)
-                z[j] = errors[j] * inflation if kept[j] else errors[j] / inflation
-            raw = robust_scale(z) if observed > r else 1.0
-            # Few cells say little about a row's noise, so it is drawn towards the typical row's.
-            scale = max(raw, np.exp(-3 * np.sqrt(spread))) ** (
-                spread / (spread + SCALE_VARIANCE / freedom)
-            )
-            for j in range(n):
-                z[j] /= max(scale, floor[j])
-            cut = _next_cut(z, kept, level / scale, (observed + r + 1) // 2)
-            level = cut * scale
-            settled += cut <= CUT
-            if settled > 4:
-                break
-            changed, dropped = _keep(z, cut, Vt, kept, gram, column)
-            count = n - dropped
-            if not changed:
-                break
-        # A row that is wrong throughout has no single cell that stands out.
-        scale = max(scale, raw / 2)
+            if not fit.kept[j]:
+                x[j], variance = predict(fit, j)
+                z[j] = fit.errors[j] * (1 - min(pull, 0.6)) / np.sqrt(1 + variance)
+            z[j] /= max(level, model.floor[j])
+        scales[0, i], scales[1, i] = measured, level
+
+
+@kernel
+def _eliminate(
+    x: np.ndarray, start: int, model: Operands, fit: Regression, z: np.ndarray, work: np.ndarray
+) -> tuple[float, float, float]:
+    """Set cells aside until the rest agree. Return the two noise levels and degrees of freedom.
+
+    `z` gets the cells' errors when left out, and `work[0]` those of the columns that are not flat.
+    """
+    (r, n), kept, errors = model.Vt.shape, fit.kept, fit.errors
+    odds, floor, mute, heard, judged = model.odds, model.floor, model.mute, work[0], work[1]
+    observed, count = _begin(x, start, model.prior, fit, z)
+    # A fit to fewer cells than this could agree with them by chance.
+    fewest = min((observed + r + 1) // 2, max(observed // 2, 3 * r), observed)
+    previous, stalls = np.inf, 0
+    while True:
+        regress(fit, x)
+        freedom = max(count - r, 0.5)
+        # Exact leverages would cost r times as much: scale those of a whole row instead.
+        thinning = max(n - r, 1) / freedom
         for j in range(n):
-            if kept[j]:
-                variance = 1 / (1 + odds[j] * thinning)
-            else:
-                variance = novelty * (1 + _leverage(Vt, j, factor, column))
-            z[j] = errors[j] / (np.sqrt(variance) * max(scale, floor[j]))
-        scales[0, i], scales[1, i] = raw, scale
+            inflation = np.sqrt(1 + odds[j] * thinning)
+            z[j] = errors[j] * inflation if kept[j] else errors[j] / inflation
+            heard[j] = z[j] + mute[j]
+        measured = robust_scale(heard) if observed > r else 1.0
+        level = _moderate(measured, freedom, model.spread)
+        for j in range(n):
+            judged[j] = z[j] / max(level, floor[j])
+        cut = _next_cut(judged, kept, previous / level, fewest)
+        stalls += not CUT * level < cut * level < 0.99 * previous
+        if stalls > 4:
+            return measured, level, freedom
+        changed, count = keep(fit, judged, cut)
+        if not changed:
+            return measured, level, freedom
+        previous = cut * level
+
+
+@kernel
+def _begin(
+    x: np.ndarray, start: int, prior: np.ndarray, fit: Regression, draws: np.ndarray
+) -> tuple[int, int]:
+    """Keep every observed cell, or for a later start about r + 2 of them. Count both."""
+    r, n = fit.Vt.shape
+    for a in range(r):
+        for b in range(r):
+            fit.gram[a, b] = 1 + prior[a] if a == b else 0.0
+    for j in range(n):
+        fit.kept[j] = True
+    observed = keep(fit, x, np.inf)[1]
+    if start == 0:
+        return observed, observed
+    # A fixed sequence, so that the same row always gets the same starts.
+    state = 7919 * start
+    for j in range(n):
+        state = state * 48271 % 2147483647
+        draws[j] = state / 2147483647 + 0 * x[j]
+    return observed, keep(fit, draws, (r + 2) / max(observed, 1))[1]
+
+
+@kernel
+def _moderate(level: float, freedom: float, spread: float) -> float:
+    """Few cells say little about a row's noise, so draw it towards the typical row's."""
+    trust = spread / (spread + SCALE_VARIANCE / freedom)
+    return np.exp(trust * max(np.log(level), -3 * np.sqrt(spread)))
 
 
 @kernel
@@ -127,83 +149,6 @@ def _next_cut(z: np.ndarray, kept: np.ndarray, previous: float, fewest: int) -> 
         squares += size * size
         count += kept[j]
     cut = max(CUT, min(previous, 0.7 * largest, 2.5 * np.sqrt(squares / max(count, 1.0))))
-    while cut < largest and _within(z, cut)[0] < fewest:
+    while cut < 1e150 and within(z, cut)[0] < fewest:
         cut *= 1.2
     return cut
-
-
-@kernel
-def _keep(
-    z: np.ndarray, cut: float, Vt: np.ndarray, kept: np.ndarray, gram: np.ndarray, v: np.ndarray
-) -> tuple[bool, int]:
-    """Keep the cells within the cut, and update `gram`. Return any change, and how many are out."""
-    changed, dropped = False, 0
-    for j in range(len(z)):
-        keep = abs(z[j]) <= cut
-        dropped += not keep
-        if keep != kept[j]:
-            changed, kept[j] = True, keep
-            for a in range(len(v)):
-                v[a] = Vt[a, j]
-            for a in range(len(v)):
-                signed = v[a] if keep else -v[a]
-                for b in range(a + 1):
-                    gram[a, b] += signed * v[b]
-    return changed, dropped
-
-
-@kernel
-def _cholesky(gram: np.ndarray, factor: np.ndarray) -> None:
-    for a in range(len(gram)):
-        for b in range(a + 1):
-            rest = gram[a, b]
-            for c in range(b):
-                rest -= factor[a, c] * factor[b, c]
-            # Where a row's cells cannot see a component, only rounding is left of its pivot.
-            factor[a, b] = rest / factor[b, b] if b < a else np.sqrt(max(rest, 1e-14))
-
-
-@kernel
-def _forward(factor: np.ndarray, v: np.ndarray) -> None:
-    for a in range(len(v)):
-        rest = v[a]
-        for b in range(a):
-            rest -= factor[a, b] * v[b]
-        v[a] = rest / factor[a, a]
-
-
-@kernel
-def _leverage(Vt: np.ndarray, j: int, factor: np.ndarray, v: np.ndarray) -> float:
-    for a in range(len(v)):
-        v[a] = Vt[a, j]
-    _forward(factor, v)
-    return _within(v, np.inf)[1]
-
-
-@kernel
-def _regress(
-    x: np.ndarray,
-    kept: np.ndarray,
-    Vt: np.ndarray,
-    factor: np.ndarray,
-    weights: np.ndarray,
-    errors: np.ndarray,
-) -> None:
-    """Solve the normal equations of the kept cells, and write every cell's error."""
-    r, n = Vt.shape
-    for j in range(n):
-        errors[j] = x[j] if kept[j] else 0.0
-    for a in range(r):
-        total = 0.0
-        for j in range(n):
-            total += Vt[a, j] * errors[j]
-        weights[a] = total
-    _forward(factor, weights)
-    for j in range(n):
-        errors[j] = x[j]
-    for a in range(r - 1, -1, -1):
-        weight = weights[a] = weights[a] / factor[a, a]
-        for b in range(a):
-            weights[b] -= factor[a, b] * weight
-        for j in range(n):
-            errors[j] -= weight * Vt[a, j]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._pursuit.findings.row_fit import CUT, fit_rows
+from rankfold._pursuit.findings.row_fit import Operands, fit_rows
 
 # Squares of anything larger could overflow, and nothing is lost: such a cell is an outlier.
 _LARGEST = 1e100
@@ -30,57 +30,69 @@ class RowFit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class RowModel:
-    """row = noise * (w @ Vt + level * e), with e standard normal.
+class Noise:
+    """A cell's noise has deviation `columns[j]` times its row's level, and at least `floor[j]`.
 
-    Attributes
-    ----------
-    Vt, strengths
-        Orthonormal rows, and the root mean square of each weight w.
-    noise, floor
-        Each column's noise deviation, and the least that a cell's can be.
-    spread
-        The variance, from row to row, of the logarithm of `level`.
+    `spread` is the variance of the logarithms of the rows' levels. `flat` marks the columns in
+    which most cells tie: they say nothing of a row's level.
+    """
+
+    columns: np.ndarray
+    floor: np.ndarray
+    flat: np.ndarray
+    spread: float = 0.0
+
+    def standardise(self, rows: np.ndarray) -> np.ndarray:
+        """A fresh float64 copy of the rows, in their columns' deviations."""
+        with np.errstate(over="ignore"):
+            cells = np.divide(rows, self.columns, dtype=np.float64, order="C")
+        return cells.clip(-_LARGEST, _LARGEST, out=cells)
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """In noise deviations, row = w @ Vt + noise, where Vt has orthonormal rows.
+
+    The weights w are uncorrelated, with this `mean` and these `deviations`.
     """
 
     Vt: np.ndarray
-    strengths: np.ndarray
-    noise: np.ndarray
-    floor: np.ndarray
-    spread: float
+    mean: np.ndarray
+    deviations: np.ndarray
+    noise: Noise
 
     @classmethod
-    def of(
-        cls, loadings: np.ndarray, noise: np.ndarray, floor: np.ndarray, spread: float
-    ) -> RowModel:
-        """The model whose signal is white noise times `loadings`, given in the data's units."""
-        V, strengths, _ = np.linalg.svd((loadings / noise).T, full_matrices=False)
-        return cls(np.ascontiguousarray(V.T), strengths, noise, floor, float(spread))
+    def of(cls, A: np.ndarray, B: np.ndarray, levels: np.ndarray, noise: Noise) -> RowModel:
+        """The model of the rows of A @ B. Those whose noise level is above 1 count for less."""
+        V, T = np.linalg.qr((B / noise.columns).T)
+        rows = np.column_stack([np.ones(len(A)), A @ T.T]) / np.maximum(levels, 1)[:, np.newaxis]
+        # The first row of this triangle holds the mean, and the others the spread about it.
+        triangle = np.asarray(np.linalg.qr(rows, mode="r"))
+        R = np.vstack([triangle[:, 1:] / triangle[0, 0], np.zeros((1, len(B)))])
+        _, strengths, axes = np.linalg.svd(R, full_matrices=False)
+        # A component weaker than the noise is rounding.
+        axes = axes[strengths > 1]
+        _, deviations, turn = np.linalg.svd(R[1:] @ axes.T, full_matrices=False)
+        axes = turn @ axes
+        return cls(axes @ V.T, axes @ R[0], deviations, noise)
 
     @cached_property
-    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
-        # A component's strength includes one unit of noise.
-        prior = 1 / np.maximum(self.strengths**2 - 1, 1)
+    def _operands(self) -> Operands:
+        # A weight's variance includes one unit of noise.
+        prior = 1 / np.maximum(self.deviations**2 - 1, 1)
         leverage = (1 / (1 + prior)) @ np.square(self.Vt)
         odds = leverage / np.maximum(1 - leverage, 1e-12)
-        return self.Vt, prior, odds, self.floor / self.noise, self.spread
+        floor, mute = self.noise.floor / self.noise.columns, np.where(self.noise.flat, np.nan, 0)
+        return Operands(self.Vt, prior, odds, floor, mute, float(self.noise.spread))
 
-    def fit(self, rows: np.ndarray, novelty: float = 1.0) -> RowFit:
+    def fit(self, rows: np.ndarray, share: float = 0.0) -> RowFit:
         """Fit each row, robustly and on its own.
 
-        Where the model was learnt from these rows, `novelty` is how much more a cell that was
-        left out varies about it than one that was not.
+        `share` is 1 / m for any of the m rows from which the model was learnt, and 0 for new rows.
         """
-        cells = standardise(rows, self.noise)
-        weights, scales = np.empty((len(rows), len(self.Vt))), np.empty((2, len(rows)))
-        scores = np.empty_like(cells)
-        fit_rows(cells, *self._operands, novelty, weights, scores, scales)
-        filled = np.where(np.abs(scores) <= CUT, cells, weights @ self.Vt)
-        return RowFit(filled, filled @ self.Vt.T, scores, scales[0], scales[1])
-
-
-def standardise(rows: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """A fresh float64 copy of the rows, in noise deviations."""
-    with np.errstate(over="ignore"):
-        cells = np.divide(rows, noise, dtype=np.float64, order="C")
-    return cells.clip(-_LARGEST, _LARGEST, out=cells)
+        cells, mean = self.noise.standardise(rows), self.mean @ self.Vt
+        scores, scales = np.empty_like(cells), np.empty((2, len(rows)))
+        cells -= mean
+        fit_rows(cells, self._operands, share, scores, scales)
+        cells += mean
+        return RowFit(cells, cells @ self.Vt.T, scores, scales[0], scales[1])

@@ -114,7 +114,7 @@ def _events(findings: Findings) -> set[tuple[int, int]]:
 
 def _change(A: np.ndarray, B: np.ndarray, C: np.ndarray, D: np.ndarray) -> float:
     """‖AB − CD‖ over the larger of the two norms, without forming either product."""
-    R, k = np.linalg.qr(np.hstack([A, C]), mode="r"), len(B)
+    R, k = np.asarray(np.linalg.qr(np.hstack([A, C]), mode="r")), len(B)
     before, after = R[:, :k] @ B, R[:, k:] @ D
     unit = max(np.abs(before).max(initial=0), np.abs(after).max(initial=0))
     if not unit:

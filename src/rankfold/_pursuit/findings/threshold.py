@@ -32,12 +32,19 @@ class Threshold:
         return bool(self.tails == _TAILS[-1])
 
 
-def find_threshold(scores: np.ndarray, rate: float) -> Threshold:
-    """Fit the null to the bulk of the scores, and apply Benjamini and Hochberg's rule."""
+def find_threshold(scores: np.ndarray, rate: float, rank: int | None) -> Threshold:
+    """Fit the null to the bulk of the scores, and apply Benjamini and Hochberg's rule.
+
+    `rank` is that of the fit from which the noise was measured; None if there is no noise.
+    """
     from scipy.special import stdtr
 
     counts = sum_blocks(_histogram, [scores])
-    tails, width = _fit_null(counts[:_FITTED_BINS])
+    tails, width = _fit_null(counts)
+    if rank is not None:
+        # In a small matrix the noise levels are themselves uncertain, which widens the tails.
+        freedom = (counts.sum() - rank * (sum(scores.shape) - rank)) // 5
+        tails = min(tails, max(float(freedom), 1.0)) if freedom < _TAILS[1] else tails
     edges = _STEP * np.arange(_BINS + 1)
     expected = 2 * stdtr(tails, -edges / width) * counts.sum()
     # Counting at least one lets a new row be judged where no fitted cell was flagged.
@@ -53,15 +60,16 @@ def _histogram(scores: np.ndarray) -> np.ndarray:
 
 def _fit_null(counts: np.ndarray) -> tuple[float, float]:
     """The likeliest t distribution, beside a flat share of outliers. It is never below N(0, 1)."""
-    middles = _STEP * (np.arange(len(counts)) + 0.5)
-    widths, flat = np.linspace(0.8, 1.3, 21), np.array([0, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08])
+    bulk = counts[:_FITTED_BINS]
+    # Outliers are taken to be no denser within the bulk than they are seen to be well beyond it.
+    beyond = counts[2 * _FITTED_BINS : 3 * _FITTED_BINS].sum()
+    shares = np.linspace(0, beyond / max(bulk.sum() + beyond, 1), 5)
+    middles, widths = _STEP * (np.arange(len(bulk)) + 0.5), np.linspace(0.8, 1.3, 21)
     freedom = np.minimum(_TAILS, 1e6)[:, np.newaxis, np.newaxis]
     density = (1 + (middles / widths[:, np.newaxis]) ** 2 / freedom) ** (-(freedom + 1) / 2)
     density /= density.sum(axis=-1, keepdims=True)
-    likelihood = np.max(
-        [np.log((1 - p) * density + p / len(counts)) @ counts for p in flat], axis=0
-    )
+    fits = np.max([np.log((1 - p) * density + p / len(bulk)) @ bulk for p in shares], axis=0)
     # The Gaussian stands unless the scores clearly refute it.
-    likelihood[0] += 3
-    tail, width = np.unravel_index(likelihood.argmax(), likelihood.shape)
+    fits[0] += 3
+    tail, width = np.unravel_index(fits.argmax(), fits.shape)
     return float(_TAILS[tail]), max(float(widths[width]), 1.0)

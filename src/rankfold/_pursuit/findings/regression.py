@@ -1,0 +1,95 @@
+"""Ridge regression of one row on orthonormal components, as cells come and go."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rankfold._engine.jit import kernel
+
+
+class Regression(NamedTuple):
+    """The state of one regression. `gram` and its Cholesky `factor` are lower triangles."""
+
+    Vt: np.ndarray
+    kept: np.ndarray
+    gram: np.ndarray
+    factor: np.ndarray
+    weights: np.ndarray
+    errors: np.ndarray
+    column: np.ndarray
+
+
+@kernel
+def keep(fit: Regression, z: np.ndarray, cut: float) -> tuple[bool, int]:
+    """Keep just the cells where |z| is within the cut. Return any change, and their count."""
+    Vt, kept, gram, v = fit.Vt, fit.kept, fit.gram, fit.column
+    changed, count = False, 0
+    for j in range(len(z)):
+        inside = abs(z[j]) <= cut
+        count += inside
+        if inside != kept[j]:
+            changed, kept[j] = True, inside
+            for a in range(len(v)):
+                v[a] = Vt[a, j]
+            for a in range(len(v)):
+                signed = v[a] if inside else -v[a]
+                for b in range(a + 1):
+                    gram[a, b] += signed * v[b]
+    return changed, count
+
+
+@kernel
+def regress(fit: Regression, x: np.ndarray) -> None:
+    """Solve the normal equations of the kept cells, and write every cell's error."""
+    Vt, kept, factor, weights, errors = fit.Vt, fit.kept, fit.factor, fit.weights, fit.errors
+    r, n = Vt.shape
+    for j in range(n):
+        errors[j] = x[j] if kept[j] else 0.0
+    for a in range(r):
+        total = 0.0
+        for j in range(n):
+            total += Vt[a, j] * errors[j]
+        weights[a] = total
+    _cholesky(fit.gram, factor)
+    _forward(factor, weights)
+    for j in range(n):
+        errors[j] = x[j]
+    for a in range(r - 1, -1, -1):
+        weight = weights[a] = weights[a] / factor[a, a]
+        for b in range(a):
+            weights[b] -= factor[a, b] * weight
+        for j in range(n):
+            errors[j] -= weight * Vt[a, j]
+
+
+@kernel
+def predict(fit: Regression, j: int) -> tuple[float, float]:
+    """The fitted value of a cell that is not kept, and the variance of that value."""
+    v, value, variance = fit.column, 0.0, 0.0
+    for a in range(len(v)):
+        v[a] = fit.Vt[a, j]
+        value += fit.weights[a] * v[a]
+    _forward(fit.factor, v)
+    for a in range(len(v)):
+        variance += v[a] * v[a]
+    return value, variance
+
+
+@kernel
+def _cholesky(gram: np.ndarray, factor: np.ndarray) -> None:
+    for a in range(len(gram)):
+        for b in range(a + 1):
+            rest = gram[a, b]
+            for c in range(b):
+                rest -= factor[a, c] * factor[b, c]
+            # Where a row's cells cannot see a component, only rounding is left of its pivot.
+            factor[a, b] = rest / factor[b, b] if b < a else np.sqrt(max(rest, 1e-14))
+
+
+@kernel
+def _forward(factor: np.ndarray, v: np.ndarray) -> None:
+    for a in range(len(v)):
+        rest = v[a]
+        for b in range(a):
+            rest -= factor[a, b] * v[b]
+        v[a] = rest / factor[a, a]
