@@ -38,12 +38,12 @@ def split_pictures(
 
 def tables(certificate: Certificate) -> Iterator[Table]:
     figures = {
-        "Nuclear norm of the low-rank part": certificate.nuclear_norm,
-        "1-norm of the sparse part": certificate.l1_norm,
-        "Frobenius norm of the residual": certificate.residual_norm,
+        "Nuclear norm": certificate.nuclear_norm,
+        "Sparse 1-norm": certificate.l1_norm,
+        "Residual norm": certificate.residual_norm,
         "Objective": certificate.objective,
-        "Upper bound on the optimum": certificate.upper_bound,
-        "Lower bound on the optimum": certificate.lower_bound,
+        "Upper bound": certificate.upper_bound,
+        "Lower bound": certificate.lower_bound,
         "Relative gap": certificate.gap,
     }
     yield Table(
@@ -60,7 +60,7 @@ def claims(certificate: Certificate) -> Claims:
     if not certificate.feasible:
         proved.append("This split is not feasible: its residual is larger than is allowed.")
     elif certificate.optimal:
-        proved.append(f"This split is feasible, and within {certificate.gap:.1e} of the optimum.")
+        proved.append(f"This split is feasible, and optimal to a relative {certificate.gap:.1e}.")
     else:
         proved.append("This split is feasible.")
         unshown.append(f"That it is optimal: the gap is {certificate.gap:.1e}.")

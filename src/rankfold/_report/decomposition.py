@@ -27,6 +27,7 @@ def _outlier_picture(result: Decomposition) -> Picture:
     kinds = matrices.shrink(flagged, (0, 0))
     colours = {"not flagged": "#ffffff", "flagged": charts.RED}
     axes = matrices.kinds_chart("Outlier map", kinds, result.shape, result.labels, colours)
+    matrices.ring_spikes(axes, kinds > 0, result.shape)
     caption = (
         f"The {np.count_nonzero(flagged):,} cells too large to be noise, at a false-discovery "
         f"rate of {100 * result.false_discovery_rate:g}%.{matrices.shrink_note(result.shape)}"

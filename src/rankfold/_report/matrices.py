@@ -60,9 +60,11 @@ class Shading:
         else:
             unit, label = np.where(unit > 0, unit, typical), "Deviations from the column's median"
         cells = ((sample.data - offset) / unit)[~sample.mask]
-        low, lower, upper, high = np.quantile(cells if cells.size else [0], [0, 0.25, 0.75, 1])
+        cells = cells if cells.size else np.zeros(1)
+        lower, upper = np.quantile(cells, [0.25, 0.75])
         reach = 2.5 * (upper - lower) or np.inf
-        return cls(offset, unit, max(low, lower - reach), min(high, upper + reach), label)
+        bulk = cells[(cells >= lower - reach) & (cells <= upper + reach)]
+        return cls(offset, unit, bulk.min(), bulk.max(), label)
 
 
 def matrix_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading) -> Axes:
@@ -112,7 +114,16 @@ def spike_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading
     limit = max(limit, floor)
     label = "Value" if np.isscalar(shading.unit) else "Value, scaled by column"
     signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED)
-    return pixel_chart(title, pixels, values.shape, labels, signed)
+    axes = pixel_chart(title, pixels, values.shape, labels, signed)
+    ring_spikes(axes, np.abs(pixels) > limit / 10, values.shape)
+    return axes
+
+
+def ring_spikes(axes: Axes, spikes: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Circle the pixels that are True, where they are few and too small to catch the eye."""
+    if spikes.size > 100**2 and np.count_nonzero(spikes) <= 100:
+        down, across = ((np.argwhere(spikes) + 0.5) * shape / spikes.shape - 0.5).T
+        axes.plot(across, down, "o", ms=6, mfc="none", mec=GREY, scalex=False, scaley=False)
 
 
 def shrink(

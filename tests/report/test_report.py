@@ -1,0 +1,162 @@
+"""Every kind of result makes a small, offline page on which users' labels stay text."""
+
+import base64
+import io
+import re
+import shutil
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from markupsafe import escape
+
+import rankfold as rf
+from rankfold._report import matrices
+from rankfold._report.page import write_report
+
+LABELS = ["$\\bad{$ 日本", "<script>alert(1)</script>", "a&b\x01", "x" * 500, "_under", "$5"]
+KINDS = ["svd", "table", "ratings", "rpca", "certificate", "covariance", "curve", "phase", "own"]
+
+
+def make(kind):
+    X = rf.lab.low_rank_matrix((60, 6), 2, factors="normal", noise=0.05)
+    X[7, 1] += 30
+    frame = pd.DataFrame(X, pd.date_range("2020-01-01", periods=60), LABELS)
+    gappy = frame.mask(rf.lab.uniform_mask(X.shape, 0.15))
+    rows, columns = np.nonzero(gappy.notna())
+    lab = {"trials": 1, "jobs": 1, "methods": {LABELS[0]: "mean", LABELS[1]: lambda X: 1 / 0}}
+    return {
+        "svd": lambda: rf.svd(frame, 3),
+        "table": lambda: rf.complete(gappy),
+        "ratings": lambda: rf.complete(rf.Ratings(rows, frame.columns[columns], X[rows, columns])),
+        "rpca": lambda: rf.robust_pca(frame),
+        "certificate": lambda: rf.certify(frame, frame),
+        "covariance": lambda: rf.robust_covariance(frame),
+        "curve": lambda: rf.stress_test(rows=20, columns=20, **lab),
+        "phase": lambda: rf.stress_test(sweep={"rows": [9, 12], "rank": [1, 2, 3]}, **lab),
+        "own": lambda: rf.stress_test(gappy, **lab),
+    }[kind]()
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder, made = tmp_path_factory.mktemp("reports"), {}
+    for kind in KINDS:
+        result, path = make(kind), folder / f"{kind}.html"
+        write_report(result, path, {"File": LABELS[1]})
+        made[kind] = result, path
+    return made
+
+
+def drawn_text(page):
+    drawings = re.findall(r'src="data:image/svg\+xml;base64,([^"]+)"', page)
+    return [text for svg in drawings for text in ElementTree.XML(base64.b64decode(svg)).itertext()]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_page_leads_with_the_finding_and_keeps_labels_as_text(reports, kind):
+    result, path = reports[kind]
+    page = path.read_text(encoding="utf-8")
+    order = [escape(result.describe()[0]), "<img", "<h3>Not shown", "<h2>Settings"]
+    places = [page.index(part) for part in order]
+    assert places == sorted(places)
+    assert "<script" not in page
+    assert escape(LABELS[1]) in page
+    if kind != "ratings":
+        assert any("$\\bad{$ 日本" in text for text in drawn_text(page))
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_in_a_browser_no_request_no_error_and_no_sideways_scroll(reports):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        requests, complaints = [], []
+        tab.on("request", lambda request: requests.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            tab.on(event, lambda complaint: complaints.append(complaint))
+        for kind, (_, path) in reports.items():
+            tab.goto(path.as_uri())
+            assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+            for width in (1280, 360):
+                tab.set_viewport_size({"width": width, "height": 800})
+                assert tab.evaluate("document.documentElement.scrollWidth") <= width, kind
+    assert requests == [path.as_uri() for _, path in reports.values()]
+    assert not complaints
+
+
+def test_the_planted_cell_heads_the_findings(reports):
+    for kind in ("rpca", "covariance"):
+        findings = reports[kind][1].read_text(encoding="utf-8").split("<h2>Findings")[1]
+        assert re.search("<td>(.*?)</td>", findings)[1] == "2020-01-08"
+
+
+def test_only_an_optimal_split_is_reported_as_one(reports, tmp_path):
+    assert "That it is optimal" in reports["certificate"][1].read_text(encoding="utf-8")
+    M = np.ones((3, 3))
+    M[1, 1] = 9
+    rf.certify(M, np.ones((3, 3))).report(tmp_path / "page.html")
+    proved, unshown = (tmp_path / "page.html").read_text(encoding="utf-8").split("<h3>Not shown")
+    assert "only one answer" in proved
+    assert "That it is optimal" not in unshown
+
+
+def test_a_run_that_stopped_short_says_so_first(tmp_path):
+    with pytest.warns(rf.ConvergenceWarning):
+        result = rf.robust_pca(np.random.default_rng(0).normal(size=(30, 20)), max_iter=2)
+    result.report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert page.index("raise max_iter") < page.index('<p class="headline"')
+
+
+def test_the_scree_plot_shows_the_cut():
+    result = rf.svd(rf.lab.low_rank_matrix((80, 50), 3, factors="normal", noise=0.1))
+    figure = result.plot()["spectrum"]
+    lines = {line.get_label(): line.get_ydata() for line in figure.axes[0].lines}
+    assert len(lines["kept"]) == 3
+    assert min(lines["kept"]) > lines["cut"][0] > max(lines["left out"])
+    figure.savefig(io.BytesIO(), format="png")
+
+
+@pytest.mark.parametrize("shape", [(20011, 7), (3, 20011), (701, 503)])
+def test_single_spikes_survive_shrinking(shape):
+    values = np.random.default_rng(0).uniform(-1, 1, shape)
+    values[0, 0], values[1, 1], values[-1, -1] = np.nan, -50, 70
+    pixels = matrices.shrink(values, (-2, 2))
+    assert max(pixels.shape) <= matrices.SIDE
+    assert sorted(pixels[np.abs(pixels) > 1]) == [-50, 70]
+    assert pixels[-1, -1] == 70
+
+
+def test_large_inputs_make_small_pages_and_ratings_stay_sparse(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    users, items = np.divmod(random.choice(10**10, 4000, replace=False), 10**5)
+    ratings = rf.complete(rf.Ratings(users, items, random.integers(1, 6, 4000)), 2)
+    monkeypatch.delattr(rf.Completion, "filled")
+    monkeypatch.delattr(rf.LowRank, "to_dense")
+    X = random.normal(size=(60000, 3))
+    for result in (ratings, rf.svd(X, 2), rf.robust_covariance(X)):
+        result.report(tmp_path / "page.html")
+        assert (tmp_path / "page.html").stat().st_size < 1.5e6
+
+
+@pytest.mark.filterwarnings("ignore::rankfold.DataWarning")
+@pytest.mark.parametrize("solve", ["svd", "complete", "robust_pca"])
+@pytest.mark.parametrize(
+    "X", [np.zeros((4, 3)), [[1.0, 2, 3]], 1e150 * np.vander(range(5), 3)], ids=["0", "row", "huge"]
+)
+def test_degenerate_matrices_have_reports(solve, X, tmp_path):
+    getattr(rf, solve)(X).report(tmp_path / "page.html")
+    assert "Spectrum" in drawn_text((tmp_path / "page.html").read_text(encoding="utf-8"))
+
+
+def test_a_report_leaves_pyplot_and_other_solvers_unloaded(tmp_path):
+    script = (
+        "import sys, rankfold; rankfold.svd([[1, 2], [3, 5]], 1).report(sys.argv[1]);"
+        "assert not {'matplotlib.pyplot', 'sklearn', 'rankfold._completion'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "page.html"], check=True)
