@@ -121,3 +121,12 @@ def test_streaming_is_nearly_optimal_and_reports_its_true_error(center, settings
     assert fit.rank == best.rank
     assert fit.error == pytest.approx(actual, rel=1e-3)
     assert actual < 1.02 * best.error
+
+
+@pytest.mark.parametrize("settings", [{"error": 1e-3}, {}])
+def test_streaming_says_when_memory_cuts_the_rank(settings):
+    X = table(noise=0).T
+    with pytest.warns(rf.DataWarning, match="holds the rank to 2"):
+        fit = streamed_svd(lambda: X, X.shape, np.arange(100), 2, **settings)
+    assert fit.rank == 2
+    assert fit.error == pytest.approx(np.linalg.norm(X - fit.to_dense()) / np.linalg.norm(X), 1e-4)

@@ -9,12 +9,11 @@ import numpy as np
 from rankfold._approximate.dense import Dense
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.operator import Operator
-from rankfold._approximate.rank_choice import WIDEST, RankChoice, choose_rank, rank_for_error
+from rankfold._approximate.rank_choice import EXACT, WIDEST, RankChoice, choose_rank, rank_for_error
 from rankfold._approximate.request import Request
 from rankfold._approximate.stages import Search
 from rankfold._core.convergence import Monitor
 from rankfold._core.errors import InputError
-from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, float_type
 from rankfold._core.settings import check_memory
 from rankfold._engine.linalg import binary_scale, fix_signs
@@ -110,10 +109,13 @@ def _solve(
     if goal:
         choice = rank_for_error(s * A.scale, beyond * A.scale, goal)
         rank = choice.rank
+        if converged and request.error is None:
+            choice = replace(choice, reason=EXACT.format(rank))
     error = math.hypot(beyond, *s[rank:]) / (math.hypot(beyond, *s) or 1.0)
     left, right = (right, left) if A.transposed else (left, right)
     U, Vt = np.ascontiguousarray(left[:, :rank], kind), np.ascontiguousarray(right.T[:rank], kind)
     fix_signs(U, Vt)
     s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
     run = monitor.finish(converged)
-    return LowRank(U, s, Vt, center, error, Labels(), run, choice, found.estimated)
+    fit = LowRank(U, s, Vt, center, error, convergence=run, choice=choice)
+    return replace(fit, error_is_estimate=found.estimated, settings=request.record())

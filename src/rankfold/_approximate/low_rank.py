@@ -38,6 +38,8 @@ class LowRank(Result):
         matrix whose error is too small to find by subtraction.
     filled_cells
         How many gaps were filled first. The other figures describe the filled matrix.
+    settings
+        What `svd` was asked for.
     """
 
     U: np.ndarray
@@ -50,6 +52,7 @@ class LowRank(Result):
     choice: RankChoice | None = None
     error_is_estimate: bool = False
     filled_cells: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_factors(
@@ -168,6 +171,7 @@ class LowRank(Result):
             "centered": bool(self.center.any()),
             "singular_values": self.s.tolist(),
             "explained_variance_ratio": self.explained_variance_ratio.tolist(),
+            "settings": self.settings,
         }
 
     def _fill(self, values: np.ndarray, shrink: bool) -> np.ndarray:

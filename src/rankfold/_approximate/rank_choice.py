@@ -17,6 +17,7 @@ from rankfold._engine.linalg import binary_scale
 _FEWEST_VALUES = 5
 # The chooser needs a whole spectrum, which is slow to find beyond this short side.
 WIDEST = 1500
+EXACT = "The matrix has rank {} exactly: its other singular values are rounding."
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,7 @@ def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
         choice = _above_noise(_equalise(Y, s[:exact], Vt[:exact]), exact)
         if choice.rank or exact >= most:
             return choice
-    reason = f"The matrix has rank {exact} exactly: its other singular values are rounding."
+    reason = EXACT.format(exact)
     if exact >= most:
         reason = "The matrix is too small to tell signal from noise, so every component is kept."
     return RankChoice(exact, reason, s * scale, floor * scale)

@@ -31,3 +31,14 @@ class Request:
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, ends="(]")
         self.tol = check_number("tol", self.tol, 0, 1)
+
+    def record(self) -> dict[str, Any]:
+        """The settings that shape the answer, as plain data. A generator has no such form."""
+        seed = self.rng if isinstance(self.rng, int) else None
+        return {
+            "rank": self.rank,
+            "error": self.error,
+            "center": self.center,
+            "tol": self.tol,
+            "rng": seed,
+        }

@@ -13,8 +13,7 @@ from rankfold._engine.jit import kernel
 LANES = 16
 
 
-@intrinsic
-def _add_row(context: Any, target: Any, i: Any, factor: Any, source: Any, j: Any) -> Any:
+def _define_add_row(context: Any, target: Any, i: Any, factor: Any, source: Any, j: Any) -> Any:
     """target[i] += factor * source[j], for C-ordered panels, as one vector operation.
 
     Written as a loop, a row this short stays scalar or pays an overlap check for each cell.
@@ -34,6 +33,9 @@ def _add_row(context: Any, target: Any, i: Any, factor: Any, source: Any, j: Any
         builder.store(builder.fadd(builder.load(address(0), align=4), scaled), address(0), align=4)
 
     return types.void(target, types.intp, target.dtype, source, types.intp), generate
+
+
+_add_row: Any = intrinsic(_define_add_row)
 
 
 @kernel

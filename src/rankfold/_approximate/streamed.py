@@ -11,6 +11,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import rank_for_error
 from rankfold._approximate.svd import svd
 from rankfold._approximate.thin import thin_svd
+from rankfold._core.errors import warn
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import fix_signs
@@ -46,14 +47,17 @@ def streamed_svd(
     V, s, Wt = thin_svd(factors, condition=100)
     beyond = np.sqrt(max(total - s.astype(float) @ s, 0))
     choice = rank_for_error(s, beyond, error) if error else first.choice
-    if choice and not error and choice.rank > most:
-        choice = replace(choice, rank=most, reason=f"{choice.reason} Memory allowed {most}.")
+    if choice and first.rank > most and choice.rank >= most:
+        warn(f"The budget of memory holds the rank to {most}, where about {first.rank} was needed.")
+        choice = replace(choice, rank=most, reason="It is the highest rank that memory allowed.")
     rank = choice.rank if choice else len(s)
     U, Vt = (U @ Wt.T[:, :rank]).astype(np.float32), V.T[:rank]
     fix_signs(U, Vt)
     left = np.hypot(beyond, np.linalg.norm(s[rank:])) / (np.sqrt(total) or 1)
-    s = s[:rank].astype(np.float32)
-    return replace(first, U=U, s=s, Vt=Vt, center=mean, error=float(left), choice=choice)
+    s, asked = s[:rank].astype(np.float32), first.settings | {"error": error}
+    return replace(
+        first, U=U, s=s, Vt=Vt, center=mean, error=float(left), choice=choice, settings=asked
+    )
 
 
 def _regress(
@@ -70,7 +74,7 @@ def _regress(
         weights = U[first : first + BATCH]
         total += sum_blocks(_accumulate, [batch.T, factors, sums], weights)
     mean = (sums / len(U) * center).astype(np.float32)
-    return factors, mean, max(total - center * (sums @ sums) / len(U), 0)
+    return factors, mean, max(total - center * float(sums @ sums) / len(U), 0)
 
 
 def _accumulate(

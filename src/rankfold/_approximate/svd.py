@@ -107,7 +107,7 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     U, s, Vt = U[:, :rank].astype(X.dtype), s[:rank].astype(X.dtype), Vt[:rank].astype(X.dtype)
     fix_signs(U, Vt)
     run = Convergence(seconds=perf_counter() - started)
-    return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice)
+    return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice, settings=request.record())
 
 
 def _with_gaps(matrix: Matrix, request: Request) -> LowRank:
