@@ -69,3 +69,21 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(2), pd.Index([7, 3]), pd.MultiIndex.from_arrays([["a", "a"], [1, 2]])]
+)
+def test_parquet_keeps_its_index(tmp_path, index):
+    frame = pd.DataFrame({"x": [0.5, 1.5], "note": ["p", "q"], "y": [2.0, np.nan]}, index)
+    frame.to_parquet(tmp_path / "in.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(rewrite(tmp_path / "in.parquet")), frame)
+
+
+def test_a_workbook_keeps_the_types_of_its_other_cells(tmp_path):
+    days = pd.to_datetime(["2024-01-02", "2024-02-01"])
+    frame = pd.DataFrame({"id": [7, 3], "x": [0.5, 1.5], "day": days, "done": [True, False]})
+    frame.to_excel(tmp_path / "in.xlsx", index=False)
+    pd.testing.assert_frame_equal(pd.read_excel(rewrite(tmp_path / "in.xlsx")), frame)
+    with pytest.warns(rf.DataWarning, match="'day', 'done'"):
+        assert rf.read_table(tmp_path / "in.xlsx").index.tolist() == [7, 3]

@@ -208,6 +208,7 @@ def test_matrix_formats(tmp_path):
     np.savetxt(tmp_path / "c.txt", X, header="three columns")
     scipy.io.savemat(tmp_path / "d.mat", {"X": X, "n": 3, "note": "words"})
     scipy.io.mmwrite(tmp_path / "e.mtx", X)
+    np.savetxt(tmp_path / "ascii.mat", X)
     scipy.io.mmwrite(tmp_path / "f.mtx", scipy.sparse.coo_array(X))
     scipy.sparse.save_npz(tmp_path / "g.npz", scipy.sparse.csr_array(X))
     with warnings.catch_warnings(action="error"):
@@ -232,7 +233,7 @@ def test_octave_text(read):
 @pytest.mark.parametrize("suffix", ["npy", "npz", "mat", "mtx", "xlsx", "parquet", "csv.gz"])
 def test_a_damaged_file_is_an_input_error(read, suffix):
     with pytest.raises(rf.InputError, match="Cannot read"):
-        read(b"PK\3\4 not what it says" * 20, f"table.{suffix}")
+        read(b"PK\3\4\0 not what it says" * 20, f"table.{suffix}")
 
 
 def test_files_that_cannot_be_tables(read, tmp_path):

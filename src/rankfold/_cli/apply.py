@@ -65,7 +65,7 @@ def _matched(model: Any, given: Input) -> tuple[Table, Any, Callable[[Any], Any]
     if not wanted or not isinstance(found[0], str):
         table = given.table()
         return table, table.numbers.to_numpy(), np.asarray
-    table = given.table(text=[name for name in found if name not in set(wanted)])
+    table = given.table(set(wanted))
     columns = table.numbers.columns.astype(str)
     if absent := [name for name in wanted if name not in columns]:
         raise InputError(

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
     from rankfold._core.result import Result
 
+_MOST_LISTED = 2_000_000
+
 
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
@@ -55,7 +57,10 @@ def run(args: Namespace, out: Output) -> Result | None:
     table = given.table()
     result = complete(table.numbers, **args.settings)
     out.write_like("filled", table, result.filled)
-    out.write_list("gaps", result.gap_table(), table.style)
+    if out.facts["input"]["gaps"] <= _MOST_LISTED:
+        out.write_list("gaps", result.gap_table(), table.style)
+    else:
+        out.conclusions.append("The gaps are too many for gaps.csv: ask model.npz for intervals.")
     return result
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rankfold._core.result import Result
     from rankfold._files.tables import Table
 
+_WIDEST = 2000
+
 
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
@@ -41,13 +43,14 @@ def run(args: Namespace, out: Output) -> Result:
     table = Input.open(args, out).table()
     result = robust_covariance(table.numbers, **args.settings)
     write_distances(out, table, result.distances, result.outliers, support=result.support)
-    for name, frame in (
-        ("location", result.location.to_frame("location")),
-        ("covariance", result.covariance),
-    ):
-        out.write_list(
-            name, frame.rename_axis("column").reset_index(allow_duplicates=True), table.style
-        )
+    tables = {"location": result.location.to_frame("location")}
+    if result.shape[1] <= _WIDEST:
+        tables["covariance"] = result.covariance
+    else:
+        out.conclusions.append("The covariance is too large for a CSV file: model.npz holds it.")
+    for name, frame in tables.items():
+        named = frame.rename_axis("column").reset_index(allow_duplicates=True)
+        out.write_list(name, named, table.style)
     return result
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -70,10 +70,14 @@ class Input:
             )
         return False
 
-    def table(self, text: Iterable[str] = ()) -> Table:
-        table = as_table(
-            self.content, self.source, index=self.args.index, text=[*self.args.text, *text]
-        )
+    def table(self, wanted: Collection[str] | None = None) -> Table:
+        """The file as a table; of the columns `wanted` alone, if they are given."""
+        index, text = self.args.index, list(self.args.text)
+        if wanted is not None:
+            names = triplets.column_names(self.content)
+            text += [place for place, name in enumerate(names, 1) if name not in wanted]
+            index = False if index is None and names[0] in wanted else index
+        table = as_table(self.content, self.source, index=index, text=text)
         numbers, gaps = table.numbers, int(np.isnan(table.numbers.to_numpy()).sum())
         label = None if table.label_place is None else table.others[table.label_place].name
         said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]

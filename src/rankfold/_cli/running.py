@@ -22,14 +22,22 @@ def execute(args: Namespace) -> int:
         out.protect(args.input)
     try:
         out.open()
-        _interruptibly(lambda: _work(args, out))
+        if args.verb == "stress":
+            # It waits on other processes, which joblib ends tidily if it sees Ctrl-C itself.
+            _work(args, out)
+        else:
+            _interruptibly(lambda: _work(args, out))
         out.publish()
     except (InputError, OSError, MemoryError) as error:
         out.discard()
         show(f"rankfold {args.verb}: error: {str(error) or 'Out of memory.'}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        _abandon(out)
+        out.discard()
+        show("\nInterrupted.", sys.stderr)
+        if args.verb != "stress":
+            os._exit(INTERRUPTED)  # An ordinary exit would wait for the threads that still compute.
+        return INTERRUPTED
     except BaseException:
         out.discard()
         raise
@@ -61,14 +69,3 @@ def _interruptibly(work: Callable[[], None]) -> None:
         worker.join(0.1)
     if errors:
         raise errors[0]
-
-
-def _abandon(out: Output) -> None:
-    """Leave at once: an ordinary exit would wait for the threads that are still computing."""
-    import multiprocessing
-
-    for child in multiprocessing.active_children():
-        child.terminate()
-    out.discard()
-    show("\nInterrupted.", sys.stderr)
-    os._exit(INTERRUPTED)

@@ -17,7 +17,10 @@ _OCTAVE = re.compile(rb"(?:[#%].*\s*){0,5}?[#%] name: .*\s*[#%] type: ")
 
 
 def holds_arrays(source: Source) -> bool:
-    return source.suffix in _FORMATS or bool(_OCTAVE.match(source.data))
+    if _OCTAVE.match(source.data):
+        return True
+    # `save -ascii` writes plain rows of numbers, under the name .mat too.
+    return b"\0" in source.data[:128] if source.suffix == ".mat" else source.suffix in _FORMATS
 
 
 def read_array(source: Source, variable: str | None) -> Any:

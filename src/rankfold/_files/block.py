@@ -70,12 +70,13 @@ class Block:
     def text(self, column: int) -> Cells:
         """A column's cells as they are spelled."""
         is_text = self.cells[column].type == pa.string()
-        return self.cells[column] if is_text else self._spelled[self.places[column]]
+        cells = self.cells[column] if is_text else self._spelled[self.places[column]]
+        return _unescaped(self.grid, cells)
 
     def original(self, column: int) -> Any:
         """A column as the file has it."""
         if self.grid.typed is None:
-            return unescape(self.text(column)).to_pandas()
+            return self.text(column).to_pandas()
         return [self.grid.typed[self.start + row][self.places[column]] for row in self.rows]
 
     def refuse_strays(self, column: int, parsed: Parsed, other_fix: str) -> None:
@@ -122,10 +123,15 @@ def find_block(grid: Grid, header: bool | None, decimal: str | None) -> Block:
     if names_row is None:
         places = list(range(places[0], places[-1] + 1))
     else:
-        names = unescape(pa.array(grid.row(names_row))).take(places).to_pylist()
+        names = _unescaped(grid, pa.array(grid.row(names_row))).take(places).to_pylist()
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes it
     text = _plainly_text(first_cells, held[start:])[places]
     return Block(grid, start, rows, places, cells.select(places), names, decimal, text)
+
+
+def _unescaped(grid: Grid, cells: Cells) -> Cells:
+    """A worksheet needs no apostrophe to keep text from being a formula, so has none to remove."""
+    return unescape(cells) if grid.typed is None else cells
 
 
 def _plainly_text(cells: Cells, held: np.ndarray) -> np.ndarray:

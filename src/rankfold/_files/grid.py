@@ -21,6 +21,8 @@ class Style:
     header: bool = True
     # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
     mark: bool = False
+    # The names of the index that pandas stored in a Parquet file, whose columns come first.
+    index: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)

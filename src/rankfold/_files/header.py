@@ -94,18 +94,17 @@ def _numbers_are_names(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarr
     far = ordered and len(values) > 3 and outside.all()
     rounder = ordered and whole and (below != below.round()).mean() > 0.5
     counting = cells[:: len(values)].to_pylist() == [str(i) for i in range(len(places))]
-    years = ordered and whole and ((names >= 1800) & (names <= 2200)).all()
+    years = ordered and whole and (abs(names - 2000) <= 200).all()
+    years = years and np.median(abs(below - 2000)) > 200
     corner = _corner_signs(grid, held, row) * (whole or ordered)
     labelled = has_labels(held[row:]) and whole and ordered
     from_one = labelled and len(places) > 2 and names[0] == 1 and (steps == 1).all()
-    if corner + sum(map(bool, [far, rounder, counting, years, labelled, from_one])) >= 2:
+    # Data that counts this far from 0 goes on counting in the next row.
+    long_count = counting and len(places) > 3 and values[1, 0] != len(places)
+    signs = [far, rounder, counting, long_count, years, labelled, from_one]
+    if corner + sum(map(bool, signs)) >= 2:
         return True
-    if (
-        far
-        or years
-        or (counting and len(places) > 2)
-        or ((rounder or labelled) and len(places) > 4)
-    ):
+    if far or years or counting or ((rounder or labelled) and len(places) > 4):
         problem = "this row's numbers may be names or data. Say which: --header or --no-header."
         raise grid.error(row, places[0] + 1, problem)
     return False

@@ -26,7 +26,11 @@ def write_table(frame: pd.DataFrame, path: Path, style: Style) -> None:
 
         savemat(path, {path.stem: frame.to_numpy()})
     elif path.suffix == ".parquet":
-        frame.to_parquet(path, index=False)
+        if style.index:
+            frame = frame.set_index([*frame.columns[: len(style.index)]]).rename_axis(
+                [*style.index]
+            )
+        frame.to_parquet(path)
     elif path.suffix == ".xlsx":
         write_workbook(frame, path, style.header)
     else:

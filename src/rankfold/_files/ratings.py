@@ -14,7 +14,7 @@ from rankfold._completion.ratings import Ratings
 from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.source import Source
-from rankfold._files.spelling import matches, unescape
+from rankfold._files.spelling import matches
 from rankfold._files.triplets import find_places
 
 
@@ -69,4 +69,4 @@ def read_ids(content: Any, place: int) -> Any:
     if matches(distinct, r"^(0|-?[1-9]\d{0,17})(\.0+)?$").all():
         whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
         return pc.cast(whole, pa.int64()).to_numpy()[codes]
-    return unescape(distinct).to_numpy(zero_copy_only=False)[codes]
+    return distinct.to_numpy(zero_copy_only=False)[codes]

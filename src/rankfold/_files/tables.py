@@ -19,6 +19,7 @@ from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.grid import Style
 from rankfold._files.source import Source
+from rankfold._files.spelling import Cells
 
 _ID_NAME = re.compile(r"(?i:|unnamed: 0|index|rownames|date|(.*[_ .])?id)|.*[a-z]I[dD]")
 _ORDER_NAME = re.compile(r"(?i)time|timestamp|datetime|year|month|day|sample|subject|datum")
@@ -38,7 +39,8 @@ class Table:
     @property
     def set_aside(self) -> list[Any]:
         """The names of the columns that are neither numbers nor labels."""
-        return [text.name for place, text in self.others.items() if place != self.label_place]
+        labels = {self.label_place, *range(len(self.style.index))}
+        return [text.name for place, text in self.others.items() if place not in labels]
 
     def like(self, values: Any) -> pd.DataFrame:
         """The file's columns in the file's order, with these values in place of its numbers."""
@@ -134,7 +136,9 @@ def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
     numbers = pa.table({str(column): columns[column] for column in kept}).to_pandas()
     numbers.columns = [names[column] for column in kept] if block.names else range(len(kept))
     if label is not None:
-        numbers.index = _labels(others[label], named=bool(block.names))
+        numbers.index = _labels(block.text(label)).rename(
+            names[label] or None if block.names else None
+        )
     return Table(numbers, dict(sorted(others.items())), label, block.style)
 
 
@@ -142,22 +146,23 @@ def _original(block: Block, column: int, name: Any) -> pd.Series:
     return pd.Series(block.original(column), name=name)
 
 
-def _from_frame(frame: pd.DataFrame, file: str, index: Any, text: Collection[str | int]) -> Table:
-    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
-        frame, index = frame.reset_index(allow_duplicates=True), 1 if index is None else index
-    frame, names = frame.reset_index(drop=True), list(frame.columns)
-    columns = [column for _, column in frame.items()]
+def _from_frame(stored: pd.DataFrame, file: str, index: Any, text: Collection[str | int]) -> Table:
+    unlabelled = stored.index.equals(pd.RangeIndex(len(stored))) and stored.index.name is None
+    levels = () if unlabelled else tuple(stored.index.names)
+    frame = stored.reset_index(drop=unlabelled, allow_duplicates=True)
+    names, columns = list(frame.columns), [column for _, column in frame.items()]
     aside = {place for place, column in enumerate(columns) if not _holds_numbers(column)}
-    aside |= {position(names, name, file) for name in text}
+    aside |= {*range(len(levels)), *(position(names, name, file) for name in text)}
     others = {place: columns[place] for place in aside}
     label = _label_place(names, others, columns[0], index, file) if columns else None
     if label is not None:
         others[label] = columns[label]
     numbers = frame.iloc[:, [place for place in range(len(names)) if place not in others]]
     if not numbers.empty:
-        labels = None if label is None else pd.Index(others[label])
-        numbers = pd.DataFrame(as_matrix(numbers).values, labels, numbers.columns, copy=False)
-    return Table(numbers, dict(sorted(others.items())), label, Style(".parquet"))
+        numbers = pd.DataFrame(as_matrix(numbers).values, columns=numbers.columns, copy=False)
+    if label is not None:
+        numbers.index = stored.index if label < len(levels) else pd.Index(others[label])
+    return Table(numbers, dict(sorted(others.items())), label, Style(".parquet", index=levels))
 
 
 def _holds_numbers(column: pd.Series) -> bool:
@@ -196,10 +201,10 @@ def _label_place(
     return next((place for place in sorted(text) if _all_match(text[place][:99], _ANY_DATE)), None)
 
 
-def _labels(cells: pd.Series, named: bool) -> pd.Index:
+def _labels(cells: Cells) -> pd.Index:
     """Whole numbers and ISO dates become such. 01/02/2024 stays text: it has two readings."""
-    text = cells.astype(str).str.strip()
-    labels = pd.Index(text).rename(cells.name if named and cells.name else None)
+    text = cells.to_pandas().str.strip()
+    labels = pd.Index(text)
     if _all_match(text, r"0|-?[1-9]\d{0,17}"):
         return labels.astype("int64")
     if _all_match(text, _ISO_DATE):
