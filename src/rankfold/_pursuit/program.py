@@ -47,9 +47,11 @@ class Program:
             "Fit on a sample of the rows, and fold in the rest.",
         )
         M = np.array(M, order="F" if len(M) < M.shape[1] else "C")
+        observed = M.size - np.count_nonzero(np.isnan(M))
+        if not observed:
+            raise InputError("Every cell is missing, so there is nothing to fit.")
         if lam is None:
             # 1/sqrt(max(m, n)), with the long side counted in observed cells.
-            observed = M.size - np.count_nonzero(np.isnan(M))
             lam = math.sqrt(min(M.shape) / max(observed, min(M.shape)))
         return cls(M, lam, noise)
 

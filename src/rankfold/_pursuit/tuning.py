@@ -123,7 +123,7 @@ class Tuner:
             # To first order, what moving the residual to its bound will change in S.
             return loss + dual * (noise - self.radius), misfit
         repair = math.sqrt(self.n) * max(noise - self.radius, 0)
-        return repair, misfit + repair
+        return repair, misfit + repair + dual * max(self.radius - noise, 0)
 
     def _spiral(self) -> float:
         """From 0, where W drifts and over-relaxing helps, to 1, where it spirals in and that hurts.

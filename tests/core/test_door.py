@@ -1,0 +1,59 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rankfold as rf
+from rankfold._core.labels import Labels
+from rankfold._core.matrix import check_matrix, check_new_rows
+from rankfold._core.settings import check_count, check_memory, check_number
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        ([1, 2], "two dimensions"),
+        (np.empty((0, 3)), "empty"),
+        ([[1, 2], [3]], "not a matrix"),
+        ([["a"]], "text"),
+        (np.ones((2, 2), complex), "complex"),
+        (pd.DataFrame({"when": pd.date_range("2020", periods=2)}), "'when'"),
+        (pd.DataFrame({"x": [1, np.inf]}, index=["p", "q"]), "row q, column x"),
+    ],
+)
+def test_bad_input_is_named(X, cause):
+    with pytest.raises(rf.InputError, match=cause):
+        check_matrix(X, gaps=True)
+
+
+def test_a_masked_cell_is_missing_whatever_it_hides():
+    X = np.ma.masked_invalid([[1, np.inf]])
+    assert np.array_equal(check_matrix(X, gaps=True).values, [[1, np.nan]], equal_nan=True)
+
+
+def test_new_rows_are_matched_by_name():
+    fitted = Labels(None, pd.Index(["a", "b"]), "pandas")
+    rows = check_new_rows(pd.DataFrame({"b": [2], "a": [1]}), fitted, 2, gaps=False)
+    assert rows.values.tolist() == [[1, 2]]
+    with pytest.raises(rf.InputError, match="'b'"):
+        check_new_rows(pd.DataFrame({"a": [1]}), fitted, 2, gaps=False)
+
+
+@pytest.mark.parametrize("value", [True, np.nan, -1, "3", None])
+def test_bad_settings_are_refused(value):
+    for check in (check_count, check_number):
+        with pytest.raises(rf.InputError, match="knob must be"):
+            check("knob", value)
+
+
+def test_a_job_beyond_memory_is_refused_with_its_size():
+    with pytest.raises(rf.InputError, match=r"1,000,000\.0 GB.*Use less"):
+        check_memory(1e15, "The job", "Use less.")
+
+
+def test_every_public_name_resolves_and_importing_loads_none():
+    assert all(getattr(rf, name) is not None for name in rf.__all__)
+    code = "import sys, rankfold; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
