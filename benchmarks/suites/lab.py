@@ -40,7 +40,7 @@ def candes_boundary(n=400, trials=2):
     """Exact pursuit on random signs, as in their Figure 1, over rank and the share corrupted."""
     sweep = {
         "rank": [round(n * step / 40) for step in range(1, 11)],
-        "corrupted": [step / 40 for step in range(1, 19)],
+        "corrupted": [step / 40 for step in range(1, 21)],
     }
     # They add ±1 to a product of N(0, 1/n) factors, which is ±n on a product of N(0, 1) ones.
     result = rf.stress_test(
