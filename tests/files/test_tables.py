@@ -259,3 +259,8 @@ def test_a_large_file_keeps_what_only_its_end_shows(read, delimiter):
             table = read(text.format(last), index="c")
         assert_array_equal(table[-3:], [[1.5, 2, 0.25], [np.nan] * 3, [3, 4, -5]])
         assert table.index[-3:].tolist() == ["7", "NA", "08"]
+
+
+def test_a_long_preamble_does_not_hide_the_separator(read):
+    table = read("One more line of the log\n" * 150 + "\nname;a;b\n" + '"Doe; J";1,5;2\n' * 900)
+    assert (table.shape, table.index[0], table.iloc[0].tolist()) == ((900, 2), "Doe; J", [1.5, 2])

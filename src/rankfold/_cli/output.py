@@ -10,7 +10,6 @@ import shutil
 import sys
 import textwrap
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -74,11 +73,12 @@ class Output:
 
     def write_list(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write any other table as CSV, with the input's separator and decimal mark."""
+        from rankfold._files.grid import Style
         from rankfold._files.outputs import write_table
 
         delimiter = style.delimiter if style.suffix == ".csv" else ","
         decimal = "." if delimiter == "," else style.decimal
-        style = replace(style, delimiter=delimiter, decimal=decimal, header=True)
+        style = Style(delimiter=delimiter, decimal=decimal, mark=style.mark)
         write_table(frame, self.path(f"{name}.csv"), style)
 
     def write_report(self, result: Result) -> None:

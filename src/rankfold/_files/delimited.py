@@ -29,6 +29,7 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _SAMPLE_BYTES = 2**11
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 12
+_WHOLE_RECORDS = re.compile(rb'^(?:(?:[^"\n]|"[^"]*")*+\n)*+')
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+]?[.,]?\d")
 
 
@@ -97,9 +98,9 @@ def _delimiter(data: bytes, name: str) -> str:
     """Ask the detector, which is slow, about a few lines."""
     from clevercsv import Detector
 
-    head = data[:_HEAD_BYTES]
-    # Lines far down are clear of any preamble, but among quotes they may be halves of records.
-    start = 0 if b'"' in head else head.rfind(b"\n", 0, max(len(head) - _SAMPLE_BYTES, 0)) + 1
+    # The middle of the head is clear of preambles and footnotes.
+    middle = max(min(len(data), _HEAD_BYTES) - _SAMPLE_BYTES, 0) // 2
+    start = len(_WHOLE_RECORDS.findall(data, 0, middle)[0])
     sample = data[start : start + _SAMPLE_BYTES]
     if len(sample) == _SAMPLE_BYTES:
         sample = sample[: sample.rfind(b"\n") + 1] or sample
