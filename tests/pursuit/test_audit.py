@@ -17,7 +17,7 @@ def audit(X, **settings):
 def test_an_ordinary_problem_raises_no_doubts():
     found = audit(plant((400, 30), 3, 0.05).X)
     assert (found.signal_rank, found.feasible, found.optimal) == (3, True, True)
-    assert not (found.clustering or found.ambiguous or found.dominant_columns or found.event_rows)
+    assert not any([found.clustering, found.ambiguous, found.dominant_columns, found.event_rows])
     text = " ".join(repr(found).split())
     for fact in ("400 rows, taken as samples", "not centred", "λ = 0.05", 'noise="auto"', "1%"):
         assert fact in text

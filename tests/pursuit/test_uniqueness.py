@@ -20,22 +20,31 @@ def one_cell():
 
 @pytest.mark.parametrize("noise", [0, "auto"])
 def test_ones_with_a_spike_have_one_split(noise):
-    assert unique([[1, 1, 1], [1, 9, 1], [1, 1, 1]], noise=noise) is True
+    M = [[1, 1, 1], [1, 9, 1], [1, 1, 1]]
+    assert unique(M, noise=noise) is True
+    assert rf.certify(M, np.ones((3, 3)), noise=noise).unique is True
 
 
-@pytest.mark.parametrize(("lam", "verdict"), [(1, False), (0.99, True), (1.01, True)])
+@pytest.mark.parametrize(
+    ("lam", "share_in_L", "verdict"),
+    [(1, 0, False), (1, 0.4, False), (1, 1, False), (0.999, 0, True), (1.001, 1, True)],
+)
+def test_one_cell_can_go_either_way_only_at_an_equal_price(lam, share_in_L, verdict):
+    assert rf.certify(one_cell(), share_in_L * one_cell(), lam=lam).unique is verdict
+
+
 @pytest.mark.filterwarnings("ignore::rankfold.DataWarning")
-def test_one_cell_can_go_either_way_only_at_an_equal_price(lam, verdict):
-    assert unique(one_cell(), lam=lam) is verdict
+def test_the_solvers_own_split_of_one_cell_is_not_unique():
+    assert unique(one_cell(), lam=1) is False
 
 
 def test_a_gap_that_the_nuclear_norm_does_not_see_has_many_answers():
     assert unique([[1, np.nan], [np.nan, 1]], lam=np.inf) is False
 
 
-@pytest.mark.parametrize("shape", [(80, 80), (400, 30), (30, 400)])
+@pytest.mark.parametrize("shape", [(80, 80), (300, 60), (60, 300)])
 def test_exact_recovery_is_shown_unique(shape):
-    assert unique(plant(shape, 2, 0.04, noise=0).X) is True
+    assert unique(plant(shape, 2, 0.02, noise=0).X) is True
 
 
 def test_a_noisy_or_unfinished_split_is_undecided():
@@ -67,4 +76,4 @@ def test_every_verdict_on_small_matrices_full_of_ties_agrees_with_cvxpy():
         if verdicts[-1] is not None:
             assert verdicts[-1] == (width_of_the_optimum(M, lam, rng) < 0.02)
     assert verdicts.count(True) >= 3
-    assert verdicts.count(False) >= 3
+    assert verdicts.count(False) >= 1

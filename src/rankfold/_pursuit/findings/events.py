@@ -74,9 +74,6 @@ class RowRule:
 
     def learn(self, weights: np.ndarray, levels: np.ndarray) -> RowRule:
         """Learn what is usual from rows' weights on orthonormal components, and noise levels."""
-        if np.median(levels) < 0.5:
-            # The noise is under its floor, as in exact data and rare counts: it is mere rounding.
-            levels = np.maximum(levels, 0.5)
         rule = replace(self, middle=np.median(weights, axis=0))
         return replace(
             rule, noise=Usual.noise(levels), size=Usual.size(rule.sizes(weights, levels))
@@ -94,15 +91,12 @@ class RowRule:
 
 
 def column_events(model: RowModel) -> Events:
-    """Columns whose noise is extreme both as it stands and beside their signal.
+    """Columns whose noise is extreme, and drowns their signal.
 
     The first alone is only another unit, and the second alone only a weak loading.
     """
-    noise = model.noise.columns
-    sizes = noise * np.sqrt(1 + model.deviations**2 @ np.square(model.Vt))
-    level, share = Usual.noise(noise), Usual.noise(noise / sizes)
-    # No share can pass 1, so a wide spread of shares must not put the limit out of reach.
-    drowned = noise / sizes > min(share.typical * 2.5, 0.9)
-    # Columns differ more than rows do: they are not samples of one thing.
-    chosen = level.exceeded_by(noise / 2) & drowned
-    return Events.at(chosen, noise / level.typical, sizes / Usual.size(sizes).typical)
+    noise, signal = model.noise.columns, np.sqrt(model.deviations**2 @ np.square(model.Vt))
+    usual, sizes = Usual.noise(noise[model.noise.varied]), noise * np.hypot(signal, 1)
+    # Columns are not samples of one thing, so they may differ twice as much as rows.
+    chosen = usual.exceeded_by(noise / 2) & (signal < 1)
+    return Events.at(chosen, noise / usual.typical, sizes / np.median(sizes[model.noise.varied]))

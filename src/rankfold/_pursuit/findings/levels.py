@@ -62,6 +62,6 @@ def moderate(levels: np.ndarray, freedom: np.ndarray) -> np.ndarray:
     sampling = SCALE_VARIANCE / np.maximum(freedom, 0.5)
     pull = (log_spread(levels)[0] - np.log(levels)) * sampling
     pull /= sampling + true_spread(levels, freedom)
-    # One odd column among like ones must keep its own level. Chance errs further on the low side.
+    # One odd column among like ones must keep its own level, above all if that is high.
     deviation = np.sqrt(sampling)
-    return levels * np.exp(np.clip(pull, -2 * deviation, 5 * deviation))
+    return levels * np.exp(np.clip(pull, -0.5 * deviation, 5 * deviation))

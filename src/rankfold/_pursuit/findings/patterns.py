@@ -91,7 +91,8 @@ def flagged_block(signs: np.ndarray, certificate: Certificate) -> list[Ambiguity
     rows, columns = np.nonzero(signs)
     if not len(rows):
         return []
-    values, v = signs[rows, columns], np.random.default_rng(0).standard_normal((n,))
+    values = signs[rows, columns]
+    v: np.ndarray = np.random.default_rng(0).standard_normal((n,))
     for _ in range(12):
         u = np.bincount(rows, values * v[columns], m)
         v = np.bincount(columns, values * u[rows], n)

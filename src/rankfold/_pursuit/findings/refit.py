@@ -27,7 +27,7 @@ from rankfold._pursuit.findings.row_fit import CUT
 from rankfold._pursuit.findings.row_model import Noise, RowModel
 from rankfold._pursuit.preprocessing import column_quantiles
 
-_MOST_SWEEPS = 30
+_MOST_SWEEPS = 16
 _MOST_CHOICES = 3
 
 
@@ -36,7 +36,7 @@ class Refit:
     """M ≈ A @ B, where the noise in a cell has deviation `levels[i] * noise.columns[j]`.
 
     `measured` is each row's level before it was drawn towards the others. `scores` is NaN in
-    the gaps.
+    the gaps. `moved` is the most that the last sweep changed a column's fit, in noise deviations.
     """
 
     A: np.ndarray
@@ -45,6 +45,7 @@ class Refit:
     measured: np.ndarray
     levels: np.ndarray
     scores: np.ndarray
+    moved: float = 0.0
 
 
 def refit(
@@ -68,7 +69,7 @@ def refit(
     tame = noise.standardise(L) + np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
     choice = _choose(tame)
     for _ in range(_MOST_CHOICES):
-        fit = _settle(X, first_model(X, tame, noise, choice.rank, offsets))
+        fit, model = _settle(X, first_model(X, tame, noise, choice.rank, offsets))
         # Clipped outliers can pass for a component, or hide one: choose again without them.
         noise = fit.noise
         tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, X, fit.A @ fit.B))
@@ -78,7 +79,7 @@ def refit(
         if choice.rank == before.rank or len(fit.B) < before.rank < choice.rank:
             break
     if len(X) < len(M):
-        fit = _sweep(M, _improve(fit), 1 / len(X))
+        fit = _sweep(M, model, 1 / len(X))
     return fit, choice
 
 
@@ -100,7 +101,8 @@ def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int) -> np.ndarray | 
     for axis in (0, 1):
         if (met.sum(axis) < np.minimum(observed.sum(axis), rank + 1)).any():
             return None
-    return np.maximum(least, 4 * errors.sum(0, where=met) / np.maximum(met.sum(0), 1))
+    # A solver that stopped early leaves a few errors above the rest, and still far from outliers.
+    return np.maximum(least, np.where(errors <= 100 * least, errors, 0).max(axis=0))
 
 
 def _errors(M: np.ndarray, A: np.ndarray, B: np.ndarray, noise: Noise) -> np.ndarray:
@@ -114,17 +116,17 @@ def _choose(tame: np.ndarray) -> RankChoice:
     return choose_rank(tame - (1 - 1 / excess) * means if excess > 1 else tame)
 
 
-def _settle(X: np.ndarray, model: RowModel) -> Refit:
-    """Sweep until the noise levels stop moving."""
+def _settle(X: np.ndarray, model: RowModel) -> tuple[Refit, RowModel]:
+    """Sweep until the components and noise levels stop moving. Return that and the next model."""
     share = X.shape[1] / max(np.count_nonzero(X == X), 1)
-    fit = _sweep(X, model, share)
     for _ in range(_MOST_SWEEPS):
+        fit = _sweep(X, model, share)
         model = _improve(fit)
         change = np.log(model.noise.columns / fit.noise.columns)
-        fit = _sweep(X, model, share)
-        if abs(change.mean()) < 0.02 and change.std() < max(0.03, 0.5 / len(X) ** 0.5):
+        steady = abs(change.mean()) < 0.02 and change.std() < max(0.03, 0.4 / len(X) ** 0.5)
+        if steady and fit.moved < 0.1:
             break
-    return fit
+    return fit, model
 
 
 def _sweep(M: np.ndarray, model: RowModel, share: float) -> Refit:
@@ -137,7 +139,9 @@ def _sweep(M: np.ndarray, model: RowModel, share: float) -> Refit:
     sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))[:, np.newaxis]
     B = np.linalg.pinv(gram / sizes / sizes.T, hermitian=True) @ (cross / sizes) / sizes
     measured, levels = scales.T
-    return Refit(A, B * model.noise.columns, model.noise, measured, levels, scores)
+    step = B - axes @ model.Vt
+    moved = np.sqrt(np.abs((gram @ step * step).sum(axis=0)).max() / len(M))
+    return Refit(A, B * model.noise.columns, model.noise, measured, levels, scores, moved)
 
 
 def _fit_block(
@@ -162,6 +166,7 @@ def _improve(fit: Refit) -> RowModel:
     columns = np.maximum(noise.columns * row_levels(fit.scores.T) * typical, noise.floor)
     # A level that comes out low draws the next fit to its column, so errors count several times.
     freedom = (observed.sum(axis=0) - rank) / 3
-    columns = np.maximum(moderate(columns, freedom), noise.floor)
+    varied = noise.varied
+    columns[varied] = np.maximum(moderate(columns[varied], freedom[varied]), noise.floor[varied])
     spread = true_spread(fit.measured, observed.sum(axis=1) - rank)
     return RowModel.of(fit.A, fit.B, fit.levels, replace(noise, columns=columns, spread=spread))

@@ -22,7 +22,8 @@ class Operands(NamedTuple):
     """A `RowModel` as the kernel reads it, in noise deviations.
 
     `prior` is each weight's precision, and `odds` is h / (1 − h) for each column's leverage h.
-    `mute` is NaN for a flat column, and otherwise 0.
+    `mute` is NaN for a flat column, and otherwise 0. `least` is the typical floor of the others:
+    a row's noise level cannot be seen to go under it.
     """
 
     Vt: np.ndarray
@@ -31,6 +32,7 @@ class Operands(NamedTuple):
     floor: np.ndarray
     mute: np.ndarray
     spread: float
+    least: float
 
 
 @kernel
@@ -96,7 +98,7 @@ def _eliminate(
             inflation = np.sqrt(1 + odds[j] * thinning)
             z[j] = errors[j] * inflation if kept[j] else errors[j] / inflation
             heard[j] = z[j] + mute[j]
-        measured = robust_scale(heard) if observed > r else 1.0
+        measured = max(robust_scale(heard), model.least) if observed > r else 1.0
         level = _moderate(measured, freedom, model.spread)
         for j in range(n):
             judged[j] = z[j] / max(level, floor[j])

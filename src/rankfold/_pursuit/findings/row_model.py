@@ -42,6 +42,11 @@ class Noise:
     flat: np.ndarray
     spread: float = 0.0
 
+    @property
+    def varied(self) -> np.ndarray:
+        """The columns that show what is typical: those that are not flat, or else all."""
+        return self.flat if self.flat.all() else ~self.flat
+
     def standardise(self, rows: np.ndarray) -> np.ndarray:
         """A fresh float64 copy of the rows, in their columns' deviations."""
         with np.errstate(over="ignore"):
@@ -83,7 +88,8 @@ class RowModel:
         leverage = (1 / (1 + prior)) @ np.square(self.Vt)
         odds = leverage / np.maximum(1 - leverage, 1e-12)
         floor, mute = self.noise.floor / self.noise.columns, np.where(self.noise.flat, np.nan, 0)
-        return Operands(self.Vt, prior, odds, floor, mute, float(self.noise.spread))
+        least = float(np.median(floor[self.noise.varied]))
+        return Operands(self.Vt, prior, odds, floor, mute, float(self.noise.spread), least)
 
     def fit(self, rows: np.ndarray, share: float = 0.0) -> RowFit:
         """Fit each row, robustly and on its own.
