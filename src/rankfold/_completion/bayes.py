@@ -38,6 +38,7 @@ class BayesianFit(Factorisation):
         """Begin with the mean as one factor, and the residual's leading directions as the rest."""
         self.rank, self._test_pattern = rank, pattern
         self._polish: Polish | None = None
+        self._noise_reopened = math.inf
         self._most = rank or min(*self.shape, _LARGEST_RANK)
         values = self.rows.lines.values
         sample = values[:: 1 + len(values) // 2**16]
@@ -69,8 +70,10 @@ class BayesianFit(Factorisation):
         """Offer spare factors again if the noise fell far after the last were pruned."""
         # A faint misfit is more often a trap that the held-out cells will undo than a factor.
         faint = 1e-8 if len(self._hidden.values) else 1e-10
-        if self.width >= self._most or not faint < self.noise < self._noise_with_spares / 2:
+        tried = min(self._noise_with_spares, self._noise_reopened)
+        if self.width >= self._most or not faint < self.noise < tried / 2:
             return False
+        self._noise_reopened = self.noise
         self._widen(min(4, min(self.shape) - self.width))
         return True
 

@@ -39,8 +39,6 @@ class Factorisation(ABC):
         values[held_out] = np.nan
         self.rows = Side(cells.rows, cells.columns, values, self.shape[0])
         self.columns = Side(cells.columns, cells.rows, values, self.shape[1])
-        np.subtract.at(self.rows.counts, self._hidden.rows, 1)
-        np.subtract.at(self.columns.counts, self._hidden.columns, 1)
         picks = np.arange(0, self.cell_count, 1 + self.cell_count // _WATCHED_CELLS)
         picks = picks[~np.isnan(values[picks])]
         self._watched = cells.rows[picks], cells.columns[picks]
@@ -71,7 +69,8 @@ class Factorisation(ABC):
         before = self._predictions
         self._predictions = np.vecdot(self.rows.mean[rows], self.columns.mean[columns])
         change = self._predictions - before
-        return float(np.sqrt(change @ change / len(change) / self.noise))
+        noise = self.noise * self.rows.noisiness() * self.columns.noisiness()
+        return float(np.sqrt(change @ change / len(change) / noise))
 
     def _residual_directions(self, count: int) -> np.ndarray:
         """Column factors of unit mean square that span the largest part of the residual."""
@@ -97,7 +96,7 @@ class Factorisation(ABC):
     def _model(self, new_row: RowRidge, noise: float, rank: int) -> FactorModel:
         sides = []
         for side in self.rows, self.columns:
-            average = float(side.counts @ (1 / side.weight) / side.counts.sum())
+            average = side.noisiness()
             noisiness = np.where(side.counts > 0, 1 / side.weight / average, 1)
             sides.append(Posterior(side.mean, side.variance, noisiness))
             noise *= average

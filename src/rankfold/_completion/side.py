@@ -24,6 +24,8 @@ class Side:
         dtype = values.dtype
         self.lines = Lines.group(keys, others, values, length + 1)
         self.counts = np.diff(self.lines.starts).astype(dtype)
+        self._hidden = np.flatnonzero(np.isnan(self.lines.values))
+        self.counts -= np.diff(self._hidden.searchsorted(self.lines.starts))
         self.mean = self.variance = np.zeros((length + 1, 0), dtype)
         self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
         self.blur = np.zeros(0, dtype)
@@ -31,7 +33,7 @@ class Side:
 
     def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
         """Put the hidden cells back, given in the order in which they were first passed."""
-        self.lines.values[np.isnan(self.lines.values)] = values[np.argsort(keys, kind="stable")]
+        self.lines.values[self._hidden] = values[np.argsort(keys, kind="stable")]
         self.counts = np.diff(self.lines.starts).astype(self.counts.dtype)
 
     def widen(self, mean: np.ndarray, center: float, spread: float) -> None:
@@ -45,6 +47,10 @@ class Side:
     def rotate(self, R: np.ndarray) -> None:
         self.mean, self.variance, self.blur = self.mean @ R, self.variance @ R**2, self.blur @ R**2
         self.prior.rotate(R)
+
+    def noisiness(self) -> float:
+        """The reciprocal of the weight, averaged over the cells."""
+        return float(self.counts @ (1 / self.weight) / self.counts.sum())
 
     def regressors(self) -> np.ndarray:
         """This side as the ridge kernel reads it."""
@@ -85,7 +91,9 @@ class Side:
         self.blur = by_factor / by_factor.sum() * self.counts.sum() / energy
 
         free = np.maximum(self.counts - by_line, 1e-3 * self.counts)
-        estimate = float(error @ self.weight / free.sum())
+        # MacKay's estimate, mixed with a little of EM's for where almost nothing is left free.
+        spare = 0.1 * by_line.sum()
+        estimate = float((error @ self.weight + noise * spare) / (free.sum() + spare))
         # Errors that are tiny or still falling show where the fit is slow, not where the noise is,
         # and weighing by them would slow it further.
         if estimate > max(0.9 * noise, NEARLY_EXACT):
@@ -99,7 +107,8 @@ def _weights(error: np.ndarray, free: np.ndarray, counts: np.ndarray) -> np.ndar
     chance = 2 * free.sum()
     unevenness = (((error - free) ** 2).sum() - chance) / (free @ free + chance)
     strength = 4 + 2 / max(unevenness, 1e-6)
-    weight = np.minimum((strength + free) / (strength + error), 100)
+    # Unbounded, a line that happens to be fitted exactly would draw the factors ever closer to it.
+    weight = np.minimum((strength + free) / (strength + error), 10)
     return (weight * (counts.sum() / (counts @ weight))).astype(counts.dtype)
 
 
