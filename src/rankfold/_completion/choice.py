@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from rankfold._approximate.svd import svd
 from rankfold._completion.covariance_fit import row_work
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.picture import looks_like_picture
@@ -13,7 +16,6 @@ from rankfold._completion.validation import clearly_lower
 _AFFORDABLE = 1500
 # With this many rows a column, a full covariance is estimated about as well as a few factors.
 _AMPLE = 10
-# A smooth table with more components than this is a photograph, which no few factors can match.
 _FEW_FACTORS = 20
 
 
@@ -25,7 +27,7 @@ def choose(problem: TableProblem) -> Fit:
     affordable = row_work(short, missing) <= _AFFORDABLE * short
     thin = long < _AMPLE * short or missing > 0.5 or not affordable
     pictures = [problem.picture(1, problem.standard.scale)] if looks_like_picture(table) else []
-    if pictures and pictures[0].model.rank > _FEW_FACTORS:
+    if pictures and _is_photograph(pictures[0], problem):
         return pictures[0]
     fits = [problem.scaled_factors()] if thin else []
     if affordable and not (fits and fits[0].exact):
@@ -33,7 +35,16 @@ def choose(problem: TableProblem) -> Fit:
     # Errors this small may be what EM has yet to remove from a table of exactly low rank.
     if not thin and (not fits[0].validation.cells or fits[0].validation.leaves_under(0.1)):
         fits.append(problem.scaled_factors())
+    if not fits[0].validation.cells and len(problem.cells.values) >= short + long:
+        # On a handful of cells any prior outweighs the data, even where one factor fits them all.
+        plain = replace(problem.request, method="als", rank=1, penalty=0.0)
+        fits.append(replace(problem, request=plain).scaled_factors())
     fits += pictures
+    return _best(fits)
+
+
+def _best(fits: list[Fit]) -> Fit:
+    """A later fit must clearly beat an earlier one."""
     best = fits[0]
     for rival in fits[1:]:
         best, loser = (rival, best) if _beats(rival, best) else (best, rival)
@@ -41,11 +52,22 @@ def choose(problem: TableProblem) -> Fit:
     return best
 
 
+def _is_photograph(picture: Fit, problem: TableProblem) -> bool:
+    """Whether neighbours beat a few factors, even when those have seen the held-out cells."""
+    if min(problem.table.shape) < 2 * _FEW_FACTORS or not picture.validation.cells:
+        return False
+    held_out = problem.cells.take(problem.folds[0])
+    smooth = svd(picture.model.to_dense(), _FEW_FACTORS, tol=1e-2).to_dense()
+    guesses = picture.units.to_data(smooth[held_out.rows, held_out.columns], held_out.columns)
+    errors = np.abs(guesses - held_out.values) / picture.validation.spreads
+    return clearly_lower(picture.validation.errors, errors)
+
+
 def _beats(rival: Fit, holder: Fit) -> bool:
     """Compare on the first fold of held-out cells, which every model has predicted."""
     shared = min(rival.validation.cells, holder.validation.cells)
-    if rival.exact or not shared:
-        return rival.exact
+    if holder.exact or rival.exact or not shared:
+        return rival.exact and not holder.exact
     errors, to_beat = rival.validation.errors[:shared], holder.validation.errors[:shared]
     # A few undetermined cells can fill a mean square, and hide that the rest are all but exact.
     return bool(np.median(errors) < np.median(to_beat) / 100) or clearly_lower(errors, to_beat)

@@ -50,6 +50,7 @@ def complete(
         with a certificate) and "image" (from neighbouring pixels).
     penalty
         For "als": the ridge penalty on each factor, per observed cell of its row or column.
+        It is in the ratings' units, or a table's column deviations. The default is 0.05 deviations.
     max_iter, time_limit, progress
         A cap on each model's iterations, a cap on the seconds, and whether to draw a bar.
     rng
@@ -66,6 +67,13 @@ def complete(
     """
     check_choice("method", method, METHODS)
     request = _check_request(method, rank, penalty, max_iter, time_limit, progress, rng)
+    seed = rng if isinstance(rng, int) else None
+    settings = {"method": method, "rank": request.rank, "penalty": request.penalty, "rng": seed}
+    return replace(_complete(X, request), settings=settings)
+
+
+def _complete(X: Any, request: Request) -> Completion:
+    method, rank = request.method, request.rank
     if hasattr(X, "tocsr"):
         X = Ratings.from_sparse(X)
     if isinstance(X, Ratings):
@@ -91,7 +99,8 @@ def _check_request(
     if method == "als":
         if rank is None:
             raise InputError('method="als" needs a rank. Give one, or let "bayes" find it.')
-        penalty = check_number("penalty", 0.05 if penalty is None else penalty, ends="[)")
+        if penalty is not None:
+            penalty = check_number("penalty", penalty, ends="[)")
     elif penalty is not None:
         raise InputError(f'Only method="als" takes a penalty: "{method}" needs none.')
     if max_iter is not None:
@@ -102,7 +111,7 @@ def _check_request(
         generator = np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise InputError(f"rng must be a seed or a NumPy generator, not {rng!r}.") from None
-    return Request(rank, penalty, max_iter, time_limit, progress, generator)
+    return Request(method, rank, penalty, max_iter, time_limit, progress, generator)
 
 
 def _check_table(matrix: Matrix, method: str, request: Request) -> None:
@@ -173,6 +182,4 @@ def _finish(
 ) -> Completion:
     run = replace(fit.monitor.finish(fit.converged), seconds=request.seconds)
     kept = None if fit.exact else bounds
-    return Completion(
-        data, labels, fit.method, fit.model, fit.units, run, fit.validation, kept, request.penalty
-    )
+    return Completion(data, labels, fit.method, fit.model, fit.units, run, fit.validation, kept)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -62,9 +62,9 @@ class Completion(Result):
     convergence: Convergence
     held_out: Validation | None = None
     bounds: np.ndarray | None = None
-    penalty: float | None = None
     certificate: Certificate | None = None
     channels: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -89,7 +89,7 @@ class Completion(Result):
         """The observed cells, sorted by row."""
         return self.data if isinstance(self.data, Cells) else Cells.of(self.data)
 
-    @property
+    @cached_property
     def filled(self) -> Any:
         """The input with its gaps filled and its observed cells unchanged. It is always dense."""
         values = self._dense.copy()
@@ -146,7 +146,7 @@ class Completion(Result):
         import pandas as pd
 
         self._check_dense(100, "A line for every missing cell")
-        rows, columns = np.nonzero(np.isnan(self.data if self.is_table else self.cells.to_table()))  # type: ignore[arg-type]
+        rows, columns = np.nonzero(np.isnan(self.cells.to_table()))
         names = self.labels.names(rows, 0), self.labels.names(columns, 1)
         found = *names, *self._interval(rows, columns, level), self._determined(rows, columns)
         headings = "row", "column", "value", "low", "high", "determined"
@@ -192,6 +192,17 @@ class Completion(Result):
     @cached_property
     def _items(self) -> users.Items:
         return users.Items.of(self.labels, self.shape[1])
+
+    @cached_property
+    def _empty_columns(self) -> np.ndarray:
+        return np.bincount(self.cells.columns, minlength=self.shape[1]) == 0
+
+    @cached_property
+    def _column_laws(self) -> ColumnUnits:
+        """What is known of a cell from its column alone."""
+        if isinstance(self.data, Cells):
+            return ColumnUnits.shared(self.data)
+        return ColumnUnits.standard(self.data)
 
     def _check_dense(self, bytes_a_cell: int, job: str) -> None:
         way_out = "Ask for the cells that you need with predict, interval or recommend."
@@ -249,16 +260,13 @@ class Completion(Result):
             free = ~self._determined(rows, columns) if held_out else np.ones(len(rows), bool)
             least = self._ignorance(mean, columns, level) * np.where(free, 1, _SOLVED_TO)
             reach = np.maximum(reach, least)
-        if isinstance(self.data, np.ndarray) and self.method != "image":
-            reach[np.isnan(np.fmax.reduce(self.data, axis=0))[columns]] = math.inf
+        if self.is_table and self.method != "image":
+            reach[self._empty_columns[columns]] = math.inf
         low, high = self._bounded(mean - reach, columns), self._bounded(mean + reach, columns)
         return self._bounded(mean, columns), low, high
 
     def _ignorance(self, mean: np.ndarray, columns: np.ndarray, level: float) -> np.ndarray:
         """How far from `mean` an interval must reach to hold the one that column means give."""
-        if isinstance(self.data, np.ndarray):
-            usual = ColumnUnits.standard(self.data)
-        else:
-            usual = ColumnUnits.shared(self.data)
+        usual = self._column_laws
         reach = gaussian_multiplier(level) * usual.scale[columns]
         return reach + np.abs(mean - usual.center[columns])

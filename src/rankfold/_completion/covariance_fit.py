@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _STEP_WORK = 2e8
 _MOST_COMPONENTS = 16
 _ROWS_A_COMPONENT = 12
 _STEPS_A_SPLIT = 4
+_MOST_STEPS_A_STAGE = 12
 _BLEND_ROUNDS = 12
 
 Places = tuple[np.ndarray, np.ndarray]
@@ -43,6 +45,33 @@ class _Folds:
     actual: np.ndarray
     wide: bool
     monitor: Monitor
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        """The share of each column that a fold shows."""
+        return 1 - np.isnan(self.tables[0]).mean(axis=0)
+
+    @cached_property
+    def importance(self) -> np.ndarray:
+        """A held-out cell stands for the gaps of its column, of which there may be many or none."""
+        odds = (1.05 - self.observed) / (0.05 + self.observed)
+        return odds[np.concatenate([columns for _, columns in self.cells])]
+
+    def loss(self, errors: np.ndarray, among: slice = slice(None)) -> np.ndarray:
+        """The weighted sum of squares, growing only linearly past three column deviations."""
+        sizes = np.abs(errors)
+        capped = np.minimum(sizes, 3.0)
+        return (capped * (2 * sizes - capped)) @ self.importance[among]
+
+    def blend(self, errors: np.ndarray, among: slice = slice(None)) -> np.ndarray:
+        """Share a few equal votes among the rows of `errors`, each where it lowers the loss most."""
+        errors = errors[:, among]
+        votes, total = np.zeros(len(errors)), np.zeros(errors.shape[1])
+        for cast in range(1, _BLEND_ROUNDS + 1 if len(errors) > 1 else 2):
+            best = np.argmin(self.loss((total + errors) / cast, among))
+            votes[best] += 1
+            total += errors[best]
+        return votes / votes.sum()
 
     def expect(self, mixtures: list[Mixture], shrinkage: float) -> _Stage:
         """The E-step in every fold, which also predicts the held-out cells."""
@@ -88,11 +117,10 @@ def fit_covariance(
         table[hidden] = math.nan
     folds = _Folds(tables, cells, np.concatenate([sample[fold] for fold in cells]), wide, monitor)
 
-    missing = float(np.isnan(tables[0]).mean())
-    stages = _split_while_it_gains(folds, _anneal(folds, missing), missing)
+    stages = _split_while_it_gains(folds, _anneal(folds))
     converged = not monitor.limit_reached
     errors = np.array([stage.errors for stage in stages])
-    shares = _blend(errors)
+    shares = folds.blend(errors)
     mixtures = [
         mixture.refit(mixture.condition(sample, learn=True)[2], stage.shrinkage, wide)
         for stage, share in zip(stages, shares, strict=True)
@@ -100,7 +128,7 @@ def fit_covariance(
         for mixture in stage.mixtures
     ]
     weights = np.repeat(shares[shares > 0] / len(tables), len(tables))
-    forecast = _cross_blend(errors, np.array([stage.variances for stage in stages]), folds.actual)
+    forecast = _cross_blend(folds, errors, np.array([stage.variances for stage in stages]))
     noise = math.sqrt(np.mean((shares @ errors) ** 2)) if errors.size else 1.0
     return CovarianceModel(samples, wide, tuple(mixtures), weights, noise), forecast, converged
 
@@ -120,66 +148,50 @@ def _sample_rows(
     return samples[kept], [(kept.searchsorted(rows), columns) for rows, columns in held_out]
 
 
-def _anneal(folds: _Folds, missing: float) -> _Stage:
+def _anneal(folds: _Folds) -> _Stage:
     """Fit one component under ever less shrinkage, and keep the best on the held-out cells."""
     rows, width = folds.tables[0].shape
-    # EM slows as pairs of columns are seen together less often.
-    steps = min(round(1 / max(1 - missing, 0.1) ** 2) + 1, 12) if missing > 0.35 else 2
+    # EM moves a column's regression at the rate at which it is seen together with the others.
+    rarest = folds.observed.min(where=folds.observed > 0, initial=1)
+    steps = min(max(round(1 / (rarest * folds.observed.mean())), 2), _MOST_STEPS_A_STAGE)
     stage = folds.expect([Mixture.standard(width)] * len(folds.tables), math.inf)
     if not len(folds.actual):
         return folds.advance(stage, 1.0, 10 * steps)
     best, least, misses, shrinkage = stage, math.inf, 0, float(rows)
     while misses < 2 and shrinkage > 1e-8 * rows and not folds.monitor.limit_reached:
         stage = folds.advance(stage, shrinkage, steps)
-        loss = _loss(stage.errors)
+        loss = float(folds.loss(stage.errors))
         misses = 0 if loss < least * (1 - TOLERANCE) else misses + 1
+        folds.monitor.record(abs(1 - loss / least) if least else 0)
         if loss < least:
             best, least = stage, loss
-        folds.monitor.record(math.sqrt(least))
         shrinkage /= 4
     return best if least < math.inf else replace(best, shrinkage=shrinkage)
 
 
-def _split_while_it_gains(folds: _Folds, first: _Stage, missing: float) -> list[_Stage]:
+def _split_while_it_gains(folds: _Folds, first: _Stage) -> list[_Stage]:
     """Fit 1, 2, 4, ... components, until the latest adds nothing to a blend of them all."""
     rows, width = folds.tables[0].shape
-    affordable = _STEP_WORK / (rows * row_work(width, missing))
+    affordable = _STEP_WORK / (rows * row_work(width, 1 - folds.observed.mean()))
     most = min(_MOST_COMPONENTS, 2 * width, rows / _ROWS_A_COMPONENT, affordable)
-    stages, least = [first], _loss(first.errors)
+    stages, least = [first], float(folds.loss(first.errors))
     while 2 ** len(stages) <= most and least > 0 and not folds.monitor.limit_reached:
         halves = [mixture.split(folds.wide) for mixture in stages[-1].mixtures]
         start = folds.expect(halves, first.shrinkage)
         stages.append(folds.advance(start, first.shrinkage, _STEPS_A_SPLIT))
         errors = np.array([stage.errors for stage in stages])
-        previous, least = least, _loss(_blend(errors) @ errors)
-        folds.monitor.record(math.sqrt(least))
+        previous, least = least, float(folds.loss(folds.blend(errors) @ errors))
+        folds.monitor.record(abs(1 - least / previous))
         if least > previous * (1 - TOLERANCE):
             break
     return stages
 
 
-def _loss(errors: np.ndarray) -> np.ndarray:
-    """The mean square along the last axis, growing only linearly past three column deviations."""
-    sizes = np.abs(errors)
-    capped = np.minimum(sizes, 3.0)
-    return (capped * (2 * sizes - capped)).sum(axis=-1) / max(errors.shape[-1], 1)
-
-
-def _blend(errors: np.ndarray) -> np.ndarray:
-    """Share a few equal votes among the rows of `errors`, each where it lowers the loss most."""
-    votes, total = np.zeros(len(errors)), np.zeros(errors.shape[1])
-    for cast in range(1, _BLEND_ROUNDS + 1 if len(errors) > 1 else 2):
-        best = np.argmin(_loss((total + errors) / cast))
-        votes[best] += 1
-        total += errors[best]
-    return votes / votes.sum()
-
-
-def _cross_blend(errors: np.ndarray, variances: np.ndarray, actual: np.ndarray) -> Forecast:
+def _cross_blend(folds: _Folds, errors: np.ndarray, variances: np.ndarray) -> Forecast:
     """Forecast each half of the held-out cells with shares that were chosen on the other."""
-    forecast = Forecast(actual.copy(), np.empty(len(actual)))
+    forecast = Forecast(folds.actual.copy(), np.empty(len(folds.actual)))
     for half in (0, 1):
-        shares = _blend(errors[:, 1 - half :: 2])
+        shares = folds.blend(errors, slice(1 - half, None, 2))
         forecast.mean[half::2] += shares @ errors[:, half::2]
         forecast.variance[half::2] = shares @ variances[:, half::2]
     return forecast

@@ -45,9 +45,8 @@ def figures(fit: Completion) -> dict[str, Any]:
         "rank": fit.rank,
         "noise": fit.noise,
         "validation": fit.validation and fit.validation.to_dict(),
+        "settings": fit.settings,
     }
-    if fit.penalty is not None:
-        found["penalty"] = fit.penalty
     if fit.certificate is not None:
         found["certificate"] = fit.certificate.summary()
     if fit.method != "image":
@@ -67,7 +66,7 @@ def _open_questions(fit: Completion) -> list[str]:
     """Name what the observed cells leave undetermined."""
     found, lines = fit.undetermined, []
     nouns = ("Rows", "Columns") if fit.is_table else ("Users", "Items")
-    empty = np.flatnonzero(np.bincount(fit.cells.columns, minlength=fit.shape[1]) == 0)
+    empty = np.flatnonzero(fit._empty_columns)
     if len(empty):
         lines.append(f"{nouns[1]} with no value, which are unknowable: {_names(fit, empty, 1)}.")
     for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):

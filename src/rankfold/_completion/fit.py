@@ -10,17 +10,22 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion import covariance_fit, picture
+from rankfold._completion.determined import Undetermined
 from rankfold._completion.factor_fit import fit_factors, new_monitor
 from rankfold._completion.model import Cells, Forecast, Model
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.convergence import Monitor
 
+_USUAL_PENALTY = 0.05
+_EXACT = 1e-4
+
 
 @dataclass(frozen=True)
 class Request:
     """The checked settings of one call."""
 
+    method: str
     rank: int | None
     penalty: float | None
     max_iter: int | None
@@ -54,12 +59,7 @@ class Fit:
     validation: Validation
     monitor: Monitor
     converged: bool
-
-    @property
-    def exact(self) -> bool:
-        """Whether a factor model passes through the observed cells, and the held-out ones too."""
-        interpolates = self.method in ("bayes", "als") and self.model.noise < 1e-5
-        return interpolates and (not self.validation.cells or self.validation.leaves_under(1e-3))
+    exact: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,18 +81,34 @@ class Problem:
         else:
             scaled = units.to_model(cells.values, cells.columns)
             cells = Cells(cells.rows, cells.columns, scaled, cells.shape)
+        method, penalty = "als" if request.method == "als" else "bayes", request.penalty
+        if method == "als" and penalty is None:
+            penalty = _USUAL_PENALTY * (ColumnUnits.shared(cells).scale[0] if ratings else 1)
         monitor = new_monitor(**request.limits)
         settings: dict[str, Any] = {
             "rank": request.rank,
-            "penalty": request.penalty,
+            "penalty": penalty,
             "pattern": ratings,
         }
         model, forecast, converged = fit_factors(
             cells, self.folds[0], monitor, request.rng, **settings
         )
-        method = "bayes" if request.penalty is None else "als"
         validation = self.score(self.folds[0], forecast, units, spreads)
-        return Fit(method, model, units, validation, monitor, converged)
+        exact = self._is_exact(model, validation, cells)
+        return Fit(method, model, units, validation, monitor, converged, exact)
+
+    def _is_exact(self, model: Model, validation: Validation, scaled: Cells) -> bool:
+        """Whether the factors hit the held-out cells, bar those that the others left open."""
+        if not validation.cells:
+            return model.noise <= _EXACT * np.abs(scaled.values).max()
+        if not validation.leaves_under(_EXACT):
+            return False
+        missed = self.cells.take(self.folds[0][validation.errors > validation.baseline_rmse / 100])
+        if not len(missed.values):
+            return True
+        shown = self.cells.take(np.delete(np.arange(len(scaled.values)), self.folds[0]))
+        pinned = Undetermined(shown, max(model.rank, 1)).pinned(missed.rows, missed.columns)
+        return bool(pinned.sum() <= validation.cells / 200)
 
     def score(
         self,
@@ -129,7 +145,7 @@ class TableProblem(Problem):
     def covariance(self) -> Fit:
         units = self.standard
         held_out = [(self.cells.rows[fold], self.cells.columns[fold]) for fold in self.folds]
-        monitor = self.request.monitor("held-out error", 0.0)
+        monitor = self.request.monitor("change in held-out error", covariance_fit.TOLERANCE)
         model, forecast, converged = covariance_fit.fit_covariance(
             units.to_model(self.table), held_out, monitor, self.request.rng
         )

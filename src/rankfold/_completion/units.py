@@ -49,15 +49,18 @@ class ColumnUnits:
 
     @classmethod
     def shared(cls, cells: Cells) -> ColumnUnits:
-        """One mean and one deviation for all the columns."""
-        whole = cls.standard(cells.values[:, np.newaxis])
+        """One mean and one deviation for all the columns, from a sample if cells are many."""
+        whole = cls.standard(cells.values[:: len(cells.values) // 2**16 + 1, np.newaxis])
         return cls.uniform(cells.shape[1], whole.center[0], whole.scale[0])
 
     def keeping_rank(self, counts: np.ndarray) -> ColumnUnits:
         """Scale without centring, because taking off observed means raises an exact rank."""
         few = counts < _FEW_CELLS
         huge = ~few & (np.abs(self.center) > _HUGE_OFFSET * self.scale)
-        scale = np.where(few, np.hypot(self.center, self.scale), self.scale)
+        # Such a column is given the size that the others have once they are scaled.
+        sizes, usual = np.hypot(self.center, self.scale), ~few & ~huge
+        size = np.median(sizes[usual] / self.scale[usual]) if usual.any() else 1.0
+        scale = np.where(few, sizes / size, self.scale)
         return ColumnUnits(np.where(huge, self.center, 0.0), scale)
 
     def to_model(self, values: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:

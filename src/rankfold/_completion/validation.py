@@ -11,6 +11,7 @@ import numpy as np
 
 from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.units import ColumnUnits
+from rankfold._engine.blocks import sum_blocks
 
 _FEWEST_CELLS = 20
 _MOST_HELD_OUT = 5000
@@ -135,10 +136,14 @@ def means_without(cells: Cells, held_out: np.ndarray) -> np.ndarray:
     if not len(held_out):
         return np.empty(0)
     width, columns, values = cells.shape[1], cells.columns[held_out], cells.values[held_out]
-    totals = np.bincount(cells.columns, cells.values, width)
-    others = np.bincount(cells.columns, minlength=width)[columns] - 1
+    sums = sum_blocks(_column_sums, [cells.columns, cells.values], width, min_rows=8 * width)
+    totals, others = sums[0], sums[1][columns] - 1
     overall = (totals.sum() - values) / (len(cells.values) - 1)
     return np.where(others > 0, (totals[columns] - values) / np.maximum(others, 1), overall)
+
+
+def _column_sums(columns: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    return np.bincount(columns, values, width), np.bincount(columns, minlength=width)
 
 
 def clearly_lower(errors: np.ndarray, rivals: np.ndarray) -> bool:

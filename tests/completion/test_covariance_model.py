@@ -1,0 +1,95 @@
+"""The mixture's kernel against the textbook formulas, and the model on real tables."""
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_t
+from sklearn import datasets
+from sklearn.impute import KNNImputer
+
+import rankfold as rf
+from rankfold._completion.mixture import _FREEDOM, Mixture
+
+
+def slow_conditional(mixture, row):
+    """Condition each Student law through the inverse of the observed block."""
+    seen = ~np.isnan(row)
+    shares, means, variances = [], [], []
+    for weight, mean, P in zip(mixture.weights, mixture.means, mixture.precisions, strict=True):
+        S = np.linalg.inv(P)
+        known, cross, offset = S[np.ix_(seen, seen)], S[np.ix_(~seen, seen)], (row - mean)[seen]
+        slope, distance = cross @ np.linalg.inv(known), offset @ np.linalg.solve(known, offset)
+        shares.append(weight * multivariate_t(mean[seen], known, df=_FREEDOM).pdf(row[seen]))
+        means.append(mean[~seen] + slope @ offset)
+        stretch = (_FREEDOM + distance) / (_FREEDOM + seen.sum() - 2)
+        variances.append(stretch * np.diag(S[np.ix_(~seen, ~seen)] - slope @ cross.T))
+    shares, means = np.array(shares) / sum(shares), np.array(means)
+    return shares @ means, shares @ (variances + means**2) - (shares @ means) ** 2
+
+
+@pytest.mark.parametrize(("components", "tolerance"), [(1, 1e-10), (3, 1e-2)])
+def test_the_kernel_gives_the_conditional_mean_and_variance(components, tolerance):
+    rng = np.random.default_rng(components)
+    roots = rng.standard_normal((components, 7, 14)) / 4
+    weights = rng.dirichlet(np.full(components, 9))
+    mixture = Mixture(weights, rng.standard_normal((components, 7)) / 2, roots @ roots.mT)
+    X = rng.standard_normal((30, 7))
+    X[:, 1:][rng.random((30, 6)) < 0.5] = np.nan
+    filled, variances, _ = mixture.condition(X)
+    for row, found, spread in zip(X, filled, variances, strict=True):
+        mean, variance = slow_conditional(mixture, row)
+        np.testing.assert_allclose(found[np.isnan(row)], mean, atol=tolerance)
+        np.testing.assert_allclose(spread[np.isnan(row)], variance, rtol=tolerance)
+
+
+def test_em_finds_a_planted_covariance():
+    rng = np.random.default_rng(0)
+    S = 0.8 ** np.abs(np.subtract.outer(range(5), range(5)))
+    X = multivariate_t(np.arange(5) / 5, S, df=_FREEDOM, seed=rng).rvs(20_000)
+    X[rng.random(X.shape) < 0.3] = np.nan
+    mixture = Mixture.standard(5)
+    for _ in range(20):
+        mixture = mixture.refit(mixture.condition(X, learn=True)[2], 1.0, free_level=False)
+    np.testing.assert_allclose(np.linalg.inv(mixture.precisions[0]), S, atol=0.04)
+    np.testing.assert_allclose(mixture.means[0], np.arange(5) / 5, atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["wine", "breast_cancer", "digits", "diabetes"])
+def test_real_tables_are_filled_better_than_by_neighbours_and_within_their_intervals(name):
+    X = getattr(datasets, f"load_{name}")().data
+    X = X[:, X.std(axis=0) > 0]
+    hidden = np.random.default_rng(0).random(X.shape) < 0.2
+    fit = rf.complete(np.where(hidden, np.nan, X))
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    neighbours = KNNImputer(n_neighbors=8).fit_transform(np.where(hidden, np.nan, Z))
+    assert np.linalg.norm((fit.filled - X) / X.std(axis=0)) < np.linalg.norm(neighbours - Z)
+    low, high = fit.interval(*np.nonzero(hidden))
+    assert 0.86 < np.mean((low <= X[hidden]) & (X[hidden] <= high)) < 0.94
+
+
+def test_a_wide_table_is_filled_nearly_as_well_as_by_its_true_covariance():
+    rng = np.random.default_rng(0)
+    S = 0.8 ** np.abs(np.subtract.outer(range(20), range(20)))
+    X = rng.multivariate_normal(np.zeros(20), S, 1500)[:, rng.permutation(20)].T
+    X += 100 * rng.random(1500)
+    hidden = rng.random(X.shape) < 0.1
+    fit = rf.complete(np.where(hidden, np.nan, X))
+    # Given both of its neighbours in the chain, a cell has deviation 0.47.
+    assert np.std((fit.filled - X)[hidden]) < 0.58
+    assert fit.validation.rmse == pytest.approx(np.std(((fit.filled - X) / X.std(0))[hidden]), 0.2)
+    twin = np.where(rng.random(1500) < 0.5, np.nan, X[0])
+    assert np.std(fit.fold_in(twin) - X[0]) < 0.3
+
+
+def test_a_tall_table_is_fitted_on_a_sample_that_keeps_a_rare_column():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60_000, 1)) + 0.2 * rng.standard_normal((60_000, 3))
+    gappy = X.copy()
+    gappy[300:, 2] = np.nan
+    assert np.std((rf.complete(gappy).filled - X)[300:, 2]) < 0.35
+
+
+def test_an_observed_cell_is_predicted_as_if_it_were_a_gap():
+    X = datasets.load_iris().data
+    fit, row = rf.complete(X), X[7].copy()
+    row[2] = np.nan
+    assert fit.predict(7, 2) == pytest.approx(fit.fold_in(row)[2])
