@@ -128,6 +128,21 @@ def test_noise_that_is_not_gaussian_is_not_flagged(draw):
     assert fit(X).outliers.mean() <= 2e-4
 
 
+@pytest.mark.parametrize("known", [1, 4, 12, 40])
+def test_a_column_that_starts_late_is_not_flagged_for_it(known):
+    X = plant((4000, 20), 3, 0).X
+    X[:-known, 5] = np.nan
+    result = fit(X)
+    assert not result.outliers[:, 5].any()
+    assert result.event_table().empty
+
+
+def test_a_column_that_is_mostly_gaps_is_filled_from_the_cells_it_has():
+    X, signal, _ = plant((4000, 20), 3, 0.02)
+    X[:-200, 5] = np.nan
+    assert np.std((fit(X).cleaned - signal)[:-200, 5]) < NOISE
+
+
 def test_blank_rows_and_columns_do_not_pass_for_a_lack_of_noise():
     X, _, bad = plant((150, 20), 2, 0.05)
     result = fit(np.pad(X, ((0, 200), (0, 25))))

@@ -98,5 +98,5 @@ def column_events(model: RowModel) -> Events:
     noise, signal = model.noise.columns, np.sqrt(model.deviations**2 @ np.square(model.Vt))
     usual, sizes = Usual.noise(noise[model.noise.varied]), noise * np.hypot(signal, 1)
     # Columns are not samples of one thing, so they may differ twice as much as rows.
-    chosen = usual.exceeded_by(noise / 2) & (signal < 1)
+    chosen = usual.exceeded_by(noise / 2) & (signal < 1) & ~model.noise.flat
     return Events.at(chosen, noise / usual.typical, sizes / np.median(sizes[model.noise.varied]))

@@ -16,8 +16,9 @@ from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.findings.events import Events, RowRule, column_events
 from rankfold._pursuit.findings.levels import live_rows, log_spread, true_spread
-from rankfold._pursuit.findings.refit import Refit, refit
+from rankfold._pursuit.findings.refit import refit
 from rankfold._pursuit.findings.row_model import Noise, RowModel
+from rankfold._pursuit.findings.sweep import Refit
 from rankfold._pursuit.findings.threshold import Threshold, find_threshold
 from rankfold._pursuit.preprocessing import Preprocessing
 

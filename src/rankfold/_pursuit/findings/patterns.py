@@ -96,7 +96,7 @@ def flagged_block(signs: np.ndarray, certificate: Certificate) -> list[Ambiguity
     for _ in range(12):
         u = np.bincount(rows, values * v[columns], m)
         v = np.bincount(columns, values * u[rows], n)
-        v /= np.abs(v).max()
+        v = v / np.abs(v).max()
     rows, columns = (np.flatnonzero(np.abs(w) >= 0.5 * np.abs(w).max()) for w in (u, v))
     cells = len(rows) * len(columns)
     agreement = np.sign(u[rows]) @ signs[np.ix_(rows, columns)] @ np.sign(v[columns])

@@ -7,12 +7,12 @@ here takes a tall matrix, whose short rows are the hard side to fit.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rankfold._approximate.rank_choice import RankChoice, choose_rank
-from rankfold._engine.blocks import map_blocks, sum_blocks
+from rankfold._engine.blocks import map_blocks
 from rankfold._pursuit.findings.first_model import first_model
 from rankfold._pursuit.findings.levels import (
     live_rows,
@@ -25,27 +25,11 @@ from rankfold._pursuit.findings.levels import (
 )
 from rankfold._pursuit.findings.row_fit import CUT
 from rankfold._pursuit.findings.row_model import Noise, RowModel
+from rankfold._pursuit.findings.sweep import Refit, sweep
 from rankfold._pursuit.preprocessing import column_quantiles
 
 _MOST_SWEEPS = 16
 _MOST_CHOICES = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Refit:
-    """M ≈ A @ B, where the noise in a cell has deviation `levels[i] * noise.columns[j]`.
-
-    `measured` is each row's level before it was drawn towards the others. `scores` is NaN in
-    the gaps. `moved` is the most that the last sweep changed a column's fit, in noise deviations.
-    """
-
-    A: np.ndarray
-    B: np.ndarray
-    noise: Noise
-    measured: np.ndarray
-    levels: np.ndarray
-    scores: np.ndarray
-    moved: float = 0.0
 
 
 def refit(
@@ -65,7 +49,10 @@ def refit(
         return Refit(A, B, noise, np.ones(len(M)), np.ones(len(M)), scores), None
 
     floor = np.maximum(least, resolution(few))
-    noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat)
+    # A column with a handful of cells cannot show its noise, so none of them is to be flagged.
+    thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
+    floor[thin] = np.fmax(floor[thin], np.fmax.reduce(np.abs(M[:, thin]), axis=0))
+    noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat | thin)
     tame = noise.standardise(L) + np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
     choice = _choose(tame)
     for _ in range(_MOST_CHOICES):
@@ -79,7 +66,7 @@ def refit(
         if choice.rank == before.rank or len(fit.B) < before.rank < choice.rank:
             break
     if len(X) < len(M):
-        fit = _sweep(M, model, 1 / len(X))
+        fit = sweep(M, model, 1 / len(X))
     return fit, choice
 
 
@@ -120,43 +107,13 @@ def _settle(X: np.ndarray, model: RowModel) -> tuple[Refit, RowModel]:
     """Sweep until the components and noise levels stop moving. Return that and the next model."""
     share = X.shape[1] / max(np.count_nonzero(X == X), 1)
     for _ in range(_MOST_SWEEPS):
-        fit = _sweep(X, model, share)
+        fit = sweep(X, model, share)
         model = _improve(fit)
         change = np.log(model.noise.columns / fit.noise.columns)
         steady = abs(change.mean()) < 0.02 and change.std() < max(0.03, 0.4 / len(X) ** 0.5)
         if steady and fit.moved < 0.1:
             break
     return fit, model
-
-
-def _sweep(M: np.ndarray, model: RowModel, share: float) -> Refit:
-    """Fit every row to the model, and then the components to the rows."""
-    A, scores, scales = np.empty((len(M), len(model.Vt))), np.empty(M.shape), np.empty((len(M), 2))
-    # Components may differ in size by many digits. Uncorrelated axes, each scaled by its own
-    # size, keep that out of the solve.
-    axes = np.linalg.svd(np.vstack([model.mean, np.diag(model.deviations)]))[2]
-    gram, cross = sum_blocks(_fit_block, [M, A, scores, scales], model, axes, share)
-    sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))[:, np.newaxis]
-    B = np.linalg.pinv(gram / sizes / sizes.T, hermitian=True) @ (cross / sizes) / sizes
-    measured, levels = scales.T
-    step = B - axes @ model.Vt
-    moved = np.sqrt(np.abs((gram @ step * step).sum(axis=0)).max() / len(M))
-    return Refit(A, B * model.noise.columns, model.noise, measured, levels, scores, moved)
-
-
-def _fit_block(
-    M: np.ndarray,
-    A: np.ndarray,
-    scores: np.ndarray,
-    scales: np.ndarray,
-    model: RowModel,
-    axes: np.ndarray,
-    share: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    filled, weights, scores[...], scales[:, 0], scales[:, 1] = model.fit(M, share)
-    A[...] = weights @ axes.T
-    weighted = A / np.square(np.maximum(scales[:, 1:], 1))
-    return weighted.T @ A, weighted.T @ filled
 
 
 def _improve(fit: Refit) -> RowModel:

@@ -34,7 +34,7 @@ class Noise:
     """A cell's noise has deviation `columns[j]` times its row's level, and at least `floor[j]`.
 
     `spread` is the variance of the logarithms of the rows' levels. `flat` marks the columns in
-    which most cells tie: they say nothing of a row's level.
+    which most cells tie, or hardly any is known: they say nothing of a row's level.
     """
 
     columns: np.ndarray
