@@ -18,7 +18,7 @@ class AlternatingFit(Factorisation):
 
     def start(self, rank: int, penalty: float) -> AlternatingFit:
         self.rank, self._penalty = rank, penalty / self.scale + NOISE_FLOOR
-        V = self._residual_directions(rank)
+        V = self._directions(rank)
         self.rows.widen(np.zeros((self.shape[0] + 1, rank), V.dtype), 0, 1)
         self.columns.widen(V, 0, 1)
         return self

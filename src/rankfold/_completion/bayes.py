@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from rankfold._completion.factor_model import FactorModel, RowRidge
-from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation
+from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation, pattern_times
 from rankfold._completion.pattern import PatternPrior, pattern_matters
 from rankfold._completion.polish import Polish
 from rankfold._completion.side import NEARLY_EXACT, Side, balance
@@ -48,7 +48,13 @@ class BayesianFit(Factorisation):
         self.rows.widen(np.full((self.shape[0] + 1, 1), mean, values.dtype), mean, share)
         ones = np.ones((self.shape[1] + 1, 1), values.dtype)
         self.columns.widen(ones, 1, share / max(mean**2, share))
-        self._widen(min(rank + 4 if rank else _FIRST_WIDTH, min(self.shape) + 1) - 1)
+        count = min(rank + 3 if rank else _FIRST_WIDTH - 1, *self.shape)
+        V = self._directions(count)
+        # With few cells a parameter, the pattern can show factors that the values alone cannot.
+        if pattern and self.cell_count < 4 * count * sum(self.shape):
+            # Its leading direction is the mean again.
+            V[:, count - count // 2 :] = self._directions(count // 2 + 1, pattern_times)[:, 1:]
+        self._widen(V)
         return self
 
     def sweep(self) -> float:
@@ -74,7 +80,7 @@ class BayesianFit(Factorisation):
         if self.width >= self._most or not faint < self.noise < tried / 2:
             return False
         self._noise_reopened = self.noise
-        self._widen(min(4, min(self.shape) - self.width))
+        self._widen(self._directions(min(4, min(self.shape) - self.width)))
         return True
 
     def reveal(self) -> None:
@@ -133,12 +139,12 @@ class BayesianFit(Factorisation):
             self._noise_with_spares = self.noise
         elif width == self._offered < self._most and width * (m + n - width) < self.cell_count:
             if rise < _STEADY:
-                self._widen(min(width, self._most - width))
+                self._widen(self._directions(min(width, self._most - width)))
         elif self._may_polish and self.noise < NEARLY_EXACT and (sizes > 10 * edge).all():
             self._polish, self._may_polish = Polish(*sides), False
 
-    def _widen(self, count: int) -> None:
-        V = self._residual_directions(count)
+    def _widen(self, V: np.ndarray) -> None:
+        count = V.shape[1]
         self.rows.widen(np.zeros((self.shape[0] + 1, count), V.dtype), 0, self.noise / count)
         self.columns.widen(V, 0, 1)
         self._noise_with_spares, self._offered = self.noise, self.width

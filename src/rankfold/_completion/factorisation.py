@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,17 @@ from rankfold._core.settings import check_memory
 NOISE_FLOOR = 1e-12
 _WATCHED_CELLS = 2048
 _POWER_STEPS = 2
+
+# Multiplies X by a matrix that has the first side's lines as its rows.
+Product = Callable[[Side, Side, np.ndarray], np.ndarray]
+
+
+def residual_times(side: Side, other: Side, X: np.ndarray) -> np.ndarray:
+    return side.lines.residual_times(side.mean, other.mean, X)
+
+
+def pattern_times(side: Side, other: Side, X: np.ndarray) -> np.ndarray:
+    return side.lines.sums(X)
 
 
 class Factorisation(ABC):
@@ -72,8 +84,8 @@ class Factorisation(ABC):
         noise = self.noise * self.rows.noisiness() * self.columns.noisiness()
         return float(np.sqrt(change @ change / len(change) / noise))
 
-    def _residual_directions(self, count: int) -> np.ndarray:
-        """Column factors of unit mean square that span the largest part of the residual."""
+    def _directions(self, count: int, times: Product = residual_times) -> np.ndarray:
+        """Column factors of unit mean square, near a matrix's leading singular vectors."""
         rows, columns = self.rows, self.columns
         check_memory(
             100.0 * sum(self.shape) * (rows.mean.shape[1] + count),
@@ -88,8 +100,8 @@ class Factorisation(ABC):
         root = np.sqrt(column_weight)
         V = root * self.rng.standard_normal((len(root), count), root.dtype)
         for _ in range(_POWER_STEPS):
-            U = row_weight * rows.lines.residual_times(rows.mean, columns.mean, V)
-            V = root * columns.lines.residual_times(columns.mean, rows.mean, U)
+            U = row_weight * times(rows, columns, V)
+            V = root * times(columns, rows, U)
             V = root * np.linalg.qr(V)[0]
         return V / np.sqrt(columns.counts @ V**2 / self.cell_count + NOISE_FLOOR * root.min() ** 2)
 

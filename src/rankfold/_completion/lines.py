@@ -70,7 +70,7 @@ class Lines:
 
     def sums(self, X: np.ndarray) -> np.ndarray:
         """For each line, add up the rows of X that it crosses."""
-        out = np.zeros((len(self), X.shape[1]), X.dtype)
+        X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
         self.each_span(lambda starts, span: _sum(starts, self.others, self.values, X, out[span]))
         return out
 

@@ -30,7 +30,7 @@ def pattern_matters(gradient: np.ndarray, counts: np.ndarray, crossing: Lines) -
     """
     pull = (gradient - totals(gradient) / np.count_nonzero(counts)) * (counts > 0)[:, np.newaxis]
     ratios = squares(crossing.sums(_norms(counts) * pull)) / (squares(pull) + _TINY)
-    return bool(ratios.sum() > 1.2 * len(ratios))
+    return bool(ratios.sum() > 1.2 * len(ratios) or (ratios > 2).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -93,12 +94,23 @@ def _ids(index: Any, positions: np.ndarray) -> np.ndarray:
     return positions.copy() if index is None else index.to_numpy()[positions]
 
 
+def _check_sequence(given: Any, name: str) -> None:
+    unfit = isinstance(given, str | bytes | Set | Mapping) or not hasattr(given, "__len__")
+    if unfit or getattr(given, "ndim", 1) != 1:
+        raise InputError(f"{name} must be one sequence, with an entry for each rating.")
+
+
 def _numbers(values: Any) -> np.ndarray:
-    if np.ndim(values) != 1:
-        raise InputError(f"values must be one sequence, but its shape is {np.shape(values)}.")
+    _check_sequence(values, "values")
     if not len(values):
         raise InputError("There are no ratings.")
-    column = values.to_frame() if hasattr(values, "to_frame") else np.asanyarray(values)[:, None]
+    if hasattr(values, "to_frame"):
+        column = values.to_frame()
+    else:
+        try:
+            column = np.asanyarray(values).reshape(len(values), 1)
+        except ValueError:
+            raise InputError("values must hold one number for each rating.") from None
     return as_matrix(column, "values").values[:, 0]
 
 
@@ -106,8 +118,7 @@ def _code(ids: Any, name: str, length: int) -> tuple[np.ndarray, Any]:
     """Number the ids, and return each one's number with the index of distinct ids."""
     import pandas as pd
 
-    if not pd.api.types.is_list_like(ids, allow_sets=False) or getattr(ids, "ndim", 1) != 1:
-        raise InputError(f"{name} must be one sequence of ids.")
+    _check_sequence(ids, name)
     try:
         ids = ids.to_numpy() if hasattr(ids, "to_arrow") else ids
         codes, distinct = pd.Index(ids, copy=False, tupleize_cols=False).factorize()

@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+
+import rankfold as rf
+
+
+def triplets(ratings):
+    return sorted(zip(ratings.users, ratings.items, ratings.values, strict=True), key=repr)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["b", "a", "b"],
+        [10**18, -3, 10**18],
+        [2**70, 2**70 + 1, 2**70],
+        [("x", 1), ("y",), ("x", 1)],
+        [1, "1", 1],
+        [frozenset("a"), b"a", frozenset("a")],
+        list(pd.to_datetime(["2020-01-02", "2020-01-01", "2020-01-02"])),
+    ],
+    ids=lambda ids: type(ids[1]).__name__,
+)
+def test_ids_may_be_of_any_hashable_kind(ids):
+    ratings = rf.Ratings(ids, [0, 0, 1], [1, 2, 3])
+    assert ratings.shape == (2, 2)
+    assert list(ratings.labels.rows) == ids[:2]
+    assert ratings.values.tolist() == [1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "kind", [list, tuple, np.array, pd.Series, pd.Index, pd.Categorical, pd.array, pl.Series]
+)
+def test_any_kind_of_sequence_will_do(kind):
+    ratings = rf.Ratings(kind(["u", "v", "u"]), kind([5, 5, 7]), kind([1, 2, 3]))
+    assert triplets(ratings) == [("u", 5, 1), ("u", 7, 3), ("v", 5, 2)]
+
+
+@pytest.mark.parametrize("count", [50, 600_000])
+def test_the_last_of_repeated_ratings_counts(count):
+    rng = np.random.default_rng(count)
+    given = pd.DataFrame(rng.integers(count**0.5, size=(count, 2)), columns=["user", "item"])
+    given["value"] = rng.random(count)
+    expected = given.drop_duplicates(["user", "item"], keep="last")
+    with pytest.warns(rf.DataWarning, match=f"last .* {count - len(expected):,}"):
+        ratings = rf.Ratings(given.user, given.item, given.value)
+    found = np.column_stack([ratings.users, ratings.items, ratings.values])
+    assert np.array_equal(found[found[:, 2].argsort()], expected.sort_values("value"))
+
+
+def test_a_missing_rating_is_left_out_and_hides_no_earlier_one():
+    with pytest.warns(rf.DataWarning, match="1 missing .* user 'a' and item 'x'"):
+        ratings = rf.Ratings("a b a".split(), "x x x".split(), [4, 5, np.nan])
+    assert triplets(ratings) == [("a", "x", 4), ("b", "x", 5)]
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_a_sparse_matrix_keeps_its_zeros_and_its_shape(layout):
+    X = sparse.coo_array(([0.0, 2.0], ([2, 0], [1, 3])), shape=(4, 5)).asformat(layout)
+    ratings = rf.Ratings.from_sparse(X)
+    assert ratings.shape == (4, 5)
+    assert triplets(ratings) == [(0, 3, 2), (2, 1, 0)]
+
+
+def test_repeats_in_a_sparse_matrix_are_not_summed():
+    with pytest.warns(rf.DataWarning, match="more than once"):
+        ratings = rf.Ratings.from_sparse(sparse.coo_array(([3.0, 4.0], ([0, 0], [1, 1]))))
+    assert ratings.values.tolist() == [4]
+
+
+def test_ratings_share_no_memory_with_the_input_and_keep_single_precision():
+    ids, values = np.arange(3, dtype=np.int32), np.ones(3, np.float32)
+    ratings = rf.Ratings(ids, ids, values)
+    ids[:], values[:] = 9, 9
+    assert triplets(ratings) == [(0, 0, 1), (1, 1, 1), (2, 2, 1)]
+    assert ratings.values.dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    ("users", "items", "values", "message"),
+    [
+        ([1, 2], [1], [1, 2], "1 items for 2 values"),
+        ([], [], [], "no ratings"),
+        ([1], [1], [np.nan], "every value is NaN"),
+        (["a"], [7], [np.inf], "user 'a' and item 7 is infinite"),
+        ([1, None], [1, 2], [1, 2], "position 1 of users is missing"),
+        ([[1], [2]], [1, 2], [1, 2], "hashable"),
+        ("ab", [1, 2], [1, 2], "one sequence"),
+        ([1], [1], ["good"], "text"),
+        ([1], [1], np.ones((1, 1)), "one sequence"),
+        ([1, 2], [1, 2], [[1], [1, 2]], "one number"),
+    ],
+)
+def test_bad_input_is_named(users, items, values, message):
+    with pytest.raises(rf.InputError, match=message):
+        rf.Ratings(users, items, values)
+
+
+def test_a_sparse_matrix_with_an_absurd_shape_is_refused():
+    with pytest.raises(rf.InputError, match="too large"):
+        rf.Ratings.from_sparse(sparse.coo_array(([1.0], ([0], [0])), shape=(2**40, 3)))
