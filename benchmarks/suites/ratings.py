@@ -44,7 +44,7 @@ def ten_million():
 
 
 def als_sweep():
-    """A run of four sweeps less a run of one, which cancels the setting up."""
+    """A run of four sweeps less a shorter one, which cancels the setting up."""
     train, test = _planted(*LARGE)
     ratings = rf.Ratings(*train)
 
@@ -52,14 +52,14 @@ def als_sweep():
         with warnings.catch_warnings(action="ignore", category=rf.ConvergenceWarning):
             return rf.complete(ratings, 32, method="als", penalty=0.05, max_iter=sweeps)
 
-    (short, first), (long, fit) = timed(lambda: als(1)), timed(lambda: als(4))
-    # A run that is cut short still makes one uncounted sweep over its held-out cells.
-    sweeps = fit.convergence.iterations - first.convergence.iterations - fit.convergence.converged
+    # A run that is cut short makes one more sweep, once its held-out cells are back.
+    (short, _), (long, fit) = timed(lambda: als(1)), timed(lambda: als(3))
+    assert not fit.convergence.converged
     peer_short, _ = timed_peer(lambda: _cmfrec(*train, sweeps=1))
     peer_long, model = timed_peer(lambda: _cmfrec(*train, sweeps=4))
     yield Row(
         "One ALS sweep, 32 factors",
-        (long - short) / sweeps,
+        (long - short) / 2,
         _rmse(fit.predict(*test[:2]), train, test),
         "cmfrec",
         (peer_long - peer_short) / 3,
@@ -172,6 +172,6 @@ def _myfm(users, items, values, sweeps=200):
             for index, side, F in zip(ids, names, features, strict=True)
         ]
 
-    model = myfm.MyFMRegressor(rank=10)
+    model = myfm.MyFMRegressor(rank=20)
     model.fit(None, values, blocks(users, items), n_iter=sweeps, group_shapes=[m, n, n, m])
     return lambda *names: model.predict(None, blocks(*names))

@@ -53,7 +53,7 @@ def test_the_last_of_repeated_ratings_counts(count):
 
 def test_a_missing_rating_is_left_out_and_hides_no_earlier_one():
     with pytest.warns(rf.DataWarning, match="1 missing .* user 'a' and item 'x'"):
-        ratings = rf.Ratings("a b a".split(), "x x x".split(), [4, 5, np.nan])
+        ratings = rf.Ratings(["a", "b", "a"], ["x", "x", "x"], [4, 5, np.nan])
     assert triplets(ratings) == [("a", "x", 4), ("b", "x", 5)]
 
 

@@ -124,7 +124,7 @@ class BayesianFit(Factorisation):
 
     def _update(self, side: Side, other: Side) -> float:
         error = side.solve(other, self.noise)
-        if self._test_pattern and pattern_matters(side.gradient(), side.counts, other.lines):
+        if self._test_pattern and pattern_matters(side, other):
             side.prior = PatternPrior(side.prior, side.lines, other.lines, self.rng)
         return side.learn(other, self.noise, error)
 

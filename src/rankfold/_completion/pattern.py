@@ -18,19 +18,24 @@ import numpy as np
 
 from rankfold._completion.lines import Lines
 from rankfold._completion.prior import Prior, bounded, squares, totals
+from rankfold._completion.side import Side
 
 _STEPS = 2
 _TINY = 1e-30
 
 
-def pattern_matters(gradient: np.ndarray, counts: np.ndarray, crossing: Lines) -> bool:
+def pattern_matters(side: Side, other: Side) -> bool:
     """A score test: do lines that cross the same lines pull their prior the same way?
 
-    The pattern's rows have unit length, so with no such link each ratio below is about 1.
+    The pattern's rows have unit length, so with no such link each factor's ratio is about 1. It
+    counts by the variance that the factor explains, because factors that fit noise stray higher.
     """
-    pull = (gradient - totals(gradient) / np.count_nonzero(counts)) * (counts > 0)[:, np.newaxis]
-    ratios = squares(crossing.sums(_norms(counts) * pull)) / (squares(pull) + _TINY)
-    return bool(ratios.sum() > 1.2 * len(ratios) or (ratios > 2).any())
+    gradient, seen = side.gradient(), side.counts > 0
+    pull = (gradient - totals(gradient) / int(seen.sum())) * seen[:, np.newaxis]
+    ratios = squares(other.lines.sums(_norms(side.counts) * pull)) / (squares(pull) + _TINY)
+    deviations = side.mean - side.counts @ side.mean / side.counts.sum()
+    explained = (side.counts @ deviations**2) * (other.counts @ other.mean**2).astype(float)
+    return bool(explained @ ratios > 1.2 * explained.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +47,11 @@ class PatternEffect:
     count_range: tuple[float, float]
 
     def of(self, lines: Lines, counts: np.ndarray) -> np.ndarray:
-        # The trend in the count is not followed beyond the counts that it was learned from.
-        low, high = self.count_range
-        logs = np.log(np.minimum(np.maximum(counts, low), high))[:, np.newaxis]
-        trend = self.coefficients[0] + logs * self.coefficients[1]
-        return (counts > 0)[:, np.newaxis] * trend + _norms(counts) * lines.sums(self.weights)
+        """A line with fewer cells than any in the fit is taken as topped up with average ones."""
+        (low, high), counts = self.count_range, counts[:, np.newaxis]
+        topped_up = np.maximum(counts, low)
+        trend = self.coefficients[0] + np.log(np.minimum(topped_up, high)) * self.coefficients[1]
+        return counts / topped_up * trend + lines.sums(self.weights) / np.sqrt(topped_up)
 
 
 class PatternPrior(Prior):
@@ -85,7 +90,7 @@ class PatternPrior(Prior):
         self._rescale(pulls[:rank] / (pulls[rank:] + _TINY), curvature)
         self.reach = self.reach * bounded(weight_pulls[:rank] / (weight_pulls[rank:] + _TINY))
         self.center, seen = center[:, :rank].copy(), counts > 0
-        self.center[~seen] = seen.astype(center.dtype) @ self.center / np.count_nonzero(seen)
+        self.center[~seen] = self.center[seen].mean(axis=0)
         return center[:, rank:] ** 2 * seen[:, np.newaxis]
 
     def effect(self, counts: np.ndarray) -> PatternEffect:

@@ -37,7 +37,7 @@ def solve_lines(
     The middle term is what doubt about V adds to the expected error, and counts as error.
     The inverse is left at zero unless `invert`.
     """
-    out = Solved(np.empty_like(center), np.zeros_like(center), np.empty(len(center)))
+    out = Solved(np.empty_like(center), np.zeros(center.shape, center.dtype), np.empty(len(center)))
 
     def solve(starts: np.ndarray, span: slice) -> None:
         prior, found = (center[span], penalty[span]), (part[span] for part in out)
