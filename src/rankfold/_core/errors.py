@@ -1,6 +1,6 @@
 """The errors and warnings that users see."""
 
-import inspect
+import sys
 import warnings
 
 
@@ -18,7 +18,7 @@ class DataWarning(UserWarning):
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn, pointing at the first caller outside the package."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("rankfold."):
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("rankfold."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

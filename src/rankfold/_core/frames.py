@@ -13,7 +13,9 @@ from rankfold._core.labels import Labels
 def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
     """Return the values and labels of a frame or a pandas Series; None for anything else."""
     if isinstance(X, pd.Series):
-        return _floats(X.to_frame())[:, 0], Labels(None, X.index, "pandas")
+        # A live feed's rows are plain floats, and making a frame would cost more than the work.
+        values = X.to_numpy() if X.dtype == np.float64 else _floats(X.to_frame())[:, 0]
+        return values, Labels(None, X.index, "pandas")
     if isinstance(X, pd.DataFrame):
         return _floats(X), Labels(X.index, X.columns, "pandas")
     frame = nw.from_native(X, eager_only=True, pass_through=True)

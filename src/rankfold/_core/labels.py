@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import export
 from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Labels:
     def wrap(self, values: np.ndarray) -> Any:
         """Return a matrix as the kind of object that the user gave us."""
         if self.library is None:
-            return values
+            return export(values)
         if self.library == "pandas":
             import pandas as pd
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import each_block, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 
@@ -16,23 +17,22 @@ from rankfold._core.labels import Labels
 class Matrix:
     """A two-dimensional float32 or float64 matrix, NaN where a cell is missing.
 
-    `values` may be the user's own memory, in any layout: read it, never write to it.
+    `values` may be the user's own memory, in any layout: read it, never write to it. For
+    the solvers that admit them, it may be a memory map or `Elsewhere`.
     """
 
-    values: np.ndarray
-    labels: Labels
+    values: Any
+    labels: Labels = field(default_factory=Labels)
     single_row: bool = False
 
     @cached_property
     def has_gaps(self) -> bool:
-        return bool(np.isnan(self.values.max()))
+        return bool(np.isnan(each_block(self.values, lambda block: block.max())).any())
 
     @cached_property
     def magnitude(self) -> float:
         """The largest absolute value; 0 if every cell is missing."""
-        high = np.fmax.reduce(self.values, axis=None, initial=0)
-        low = np.fmin.reduce(self.values, axis=None, initial=0)
-        return float(max(high, -low))
+        return max(each_block(self.values, largest_cell))
 
     def check_cells(self, *, gaps: bool) -> Matrix:
         """Refuse an infinity, and a missing cell unless `gaps` allows it."""
@@ -55,7 +55,15 @@ class Matrix:
         return self.labels.wrap(values)
 
     def _first(self, test: np.ufunc) -> str:
-        return self.labels.cell(*np.argwhere(test(self.values))[0])
+        rows = np.concatenate(each_block(self.values, lambda block: test(block).sum(axis=1)))
+        first = np.flatnonzero(rows)[:1]
+        return self.labels.cell(first[0], int(test(fetch(self.values, first)).argmax()))
+
+
+def largest_cell(block: Any) -> float:
+    """The largest absolute value, ignoring NaN."""
+    high = np.fmax.reduce(block, axis=None, initial=0)
+    return max(float(high), -float(np.fmin.reduce(block, axis=None, initial=0)))
 
 
 def check_matrix(X: Any, *, gaps: bool, name: str = "X") -> Matrix:
@@ -69,13 +77,17 @@ def as_matrix(X: Any, name: str = "X") -> Matrix:
     For a solver whose own first pass shows a NaN or an infinity: it then calls `check_cells`.
     """
     values, labels = _numbers(X, name)
-    if values.ndim != 2:
-        raise InputError(
-            f"{name} must have two dimensions (rows are samples), but its shape is {values.shape}."
-        )
-    if values.size == 0:
-        raise InputError(f"{name} is empty: its shape is {values.shape}.")
+    check_shape(values.shape, name)
     return Matrix(values, labels)
+
+
+def check_shape(shape: tuple[int, ...], name: str = "X") -> None:
+    if len(shape) != 2:
+        raise InputError(
+            f"{name} must have two dimensions (rows are samples), but its shape is {shape}."
+        )
+    if 0 in shape:
+        raise InputError(f"{name} is empty: its shape is {shape}.")
 
 
 def check_new_rows(rows: Any, fitted: Labels, width: int, *, gaps: bool) -> Matrix:

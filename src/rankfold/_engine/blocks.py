@@ -5,6 +5,9 @@ same step serves wherever the blocks live. Blocks depend on the shape alone and 
 added in block order, so the answer does not depend on the number of threads.
 """
 
+import math
+import os
+import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -12,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._engine.threads import run
+from rankfold._core.elsewhere import Elsewhere
+from rankfold._engine.threads import own_threads, run
 
 # A few blocks of this many cells stay in a core's cache between the operations of a step.
 _BLOCK_CELLS = 2**16
@@ -28,33 +32,70 @@ def row_blocks(shape: tuple[int, ...], min_rows: int = 128) -> list[slice]:
 
 
 def sum_blocks(
-    step: Callable[..., Any], matrices: Sequence[Any], *operands: Any, min_rows: int = 128
+    step: Callable[..., Any],
+    matrices: Sequence[Any],
+    *operands: Any,
+    writes: Sequence[Any] = (),
+    min_rows: int = 128,
 ) -> Any:
-    """Add up `step(*blocks, *operands)`: a number, a fresh array, None, or a tuple of those.
+    """Add up `step(*blocks, *operands)`: a number, a new array or list, None, or a tuple of them.
 
-    A step may write to its blocks of a matrix that the solver owns. A matrix that is None is
-    passed on as None. Raise `min_rows` where the summand or an operand is as large as a block.
+    A step may write to its blocks of a matrix that the solver owns; if they can be on a cluster,
+    `writes` must list that matrix. A matrix that is None is passed on as None. Raise `min_rows`
+    where the summand or an operand is as large as a block.
     """
+    for matrix in matrices:
+        if isinstance(matrix, Elsewhere):
+            return matrix.sum_blocks(step, matrices, operands, writes, min_rows)
     blocks = row_blocks(matrices[0].shape, min_rows)
+    matrices = [np.asarray(m) if isinstance(m, np.memmap) else m for m in matrices]
+    if len(blocks) == 1:
+        with own_threads():
+            return step(*matrices, *operands)
     total = _OrderedSum()
     run(lambda i: total.add(i, step(*_cut(matrices, blocks[i]), *operands)), len(blocks))
     return total.value
 
 
 def map_blocks(
-    step: Callable[..., np.ndarray],
-    matrices: Sequence[Any],
-    *operands: Any,
-    out: np.ndarray,
-    min_rows: int = 128,
-) -> np.ndarray:
+    step: Callable[..., Any], matrices: Sequence[Any], *operands: Any, out: Any, min_rows: int = 128
+) -> Any:
     """Stack `step(*blocks, *operands)`, one row of `out` for each row of the matrices."""
 
     def store(*blocks: Any) -> None:
         blocks[-1][...] = step(*blocks[:-1], *operands)
 
-    sum_blocks(store, [*matrices, out], min_rows=min_rows)
+    sum_blocks(store, [*matrices, out], writes=[out], min_rows=min_rows)
     return out
+
+
+def allocate(like: Any, width: int | None = None, dtype: Any = np.float64) -> Any:
+    """An unwritten matrix with the rows of another, and in its place. By default it is as wide."""
+    shape = like.shape if width is None else (len(like), width)
+    if isinstance(like, Elsewhere):
+        return like.allocate(shape, np.dtype(dtype))
+    return on_disk(shape, dtype) if is_mapped(like) else np.empty(shape, dtype)
+
+
+def copy_blocks(matrix: Any, dtype: Any) -> Any:
+    """A copy in the same place, with contiguous rows."""
+    return map_blocks(lambda block: block, [matrix], out=allocate(matrix, dtype=dtype))
+
+
+def is_mapped(matrix: Any) -> bool:
+    # A copy of a memory map keeps its type, but has no mode.
+    return isinstance(matrix, np.memmap) and matrix.mode is not None
+
+
+def on_disk(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A memory map of a temporary file, which goes when the array does."""
+    with tempfile.TemporaryFile(prefix="rankfold-") as file:
+        size = max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
+        # Without its space reserved, a full disk would kill the process in mid-write.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def _cut(matrices: Sequence[Any], rows: slice) -> list[Any]:
@@ -74,14 +115,14 @@ class _OrderedSum:
         with self._lock:
             self._early[index] = summand
             while self._next in self._early:
-                self.value = _add(self.value, self._early.pop(self._next))
+                self.value = add_summands(self.value, self._early.pop(self._next))
                 self._next += 1
 
 
-def _add(total: Any, summand: Any) -> Any:
+def add_summands(total: Any, summand: Any) -> Any:
     if total is None:
         return summand
     if isinstance(total, tuple):
-        return tuple(map(_add, total, summand))
+        return tuple(map(add_summands, total, summand))
     total += summand
     return total

@@ -10,12 +10,15 @@ from numba.core import event
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Named one by one, because plain fastmath assumes that there is no NaN.
-_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "error_model": "numpy",
+}
 
 
 def kernel(function: F) -> F:
     """Compile a serial loop that releases the GIL, to be run on the engine's threads."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:

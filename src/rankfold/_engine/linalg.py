@@ -10,11 +10,15 @@ def binary_scale(magnitude: float) -> float:
     return math.ldexp(1.0, math.frexp(magnitude)[1] - 1) if magnitude > 0 else 1.0
 
 
+def peak_signs(Vt: np.ndarray) -> np.ndarray:
+    """The sign of each row's peak: the first entry near it, so that rounding decides no tie."""
+    sizes = np.abs(Vt)
+    peaks = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
+    return np.copysign(1, Vt[np.arange(len(Vt)), peaks])
+
+
 def fix_signs(U: np.ndarray, Vt: np.ndarray) -> None:
     """Flip pairs of singular vectors in place, so that each row of Vt peaks above zero."""
-    sizes = np.abs(Vt)
-    # The first entry near the peak, so that rounding cannot decide a tie.
-    peaks = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
-    signs = np.copysign(1, Vt[np.arange(len(Vt)), peaks])
+    signs = peak_signs(Vt)
     U *= signs
     Vt *= signs[:, np.newaxis]

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
@@ -41,7 +39,7 @@ class Certificate(Result):
 
     program: Program
     split: Split
-    Y: np.ndarray
+    Y: Any
     l1_norm: float
     residual_norm: float
     objective: float
@@ -103,8 +101,7 @@ class Certificate(Result):
         )  # fmt: skip
         return {
             "shape": list(self.program.M.shape),
-            "lam": self.program.lam,
-            "noise": self.program.noise,
+            "settings": {"lam": self.program.lam, "noise": self.program.noise, "tol": self.tol},
             **{name: getattr(self, name) for name in names},
         }
 

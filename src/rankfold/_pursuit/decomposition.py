@@ -210,7 +210,7 @@ class Decomposition(Result):
     def _figures(self) -> dict[str, Any]:
         audit, certificate = self.audit.to_dict(), self.certificate.summary()
         settings = ("center", "scale", "lam", "noise", "false_discovery_rate")
-        proof = certificate.keys() - {"result", "convergence", "shape", *settings}
+        proof = certificate.keys() - {"result", "convergence", "shape", "settings"}
         return {
             **{name: audit[name] for name in ("shape", "rank", "signal_rank", "outliers")},
             "settings": {name: audit[name] for name in settings},

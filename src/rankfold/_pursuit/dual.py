@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._engine.blocks import sum_blocks
-from rankfold._engine.jit import kernel
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.cells import cellwise, clip, where
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectrum import Sketch, multiply
-
-Chain = tuple[np.ndarray, ...]
+from rankfold._pursuit.spectrum import Chain, Sketch, multiply
 
 
-def tighten(program: Program, Y: np.ndarray, sketch: Sketch, s: np.ndarray, Vt: np.ndarray) -> None:
+def tighten(program: Program, Y: Any, sketch: Sketch, s: np.ndarray, Vt: np.ndarray) -> None:
     """Project the tall Y on the spectral ball and the box in turn, in place.
 
     One global scale would make Y feasible too, but with a gap up to ten times as wide. The bound
@@ -25,32 +23,34 @@ def tighten(program: Program, Y: np.ndarray, sketch: Sketch, s: np.ndarray, Vt: 
     M, dtype, lam = program.tall(program.M), sketch.V.dtype, program.box
     s, Vt = s[:4], Vt[: len(s[:4])]
     stretch = ((Vt.T * (0.01 * s / s.max(initial=0))).astype(dtype), Vt.astype(dtype))
-    T = np.empty((len(Y), sketch.V.shape[1]), dtype) if sketch.keeps_T else None
-    sums = sum_blocks(_measure, [Y, T], stretch, sketch)
+    T = allocate(Y, sketch.V.shape[1], dtype) if sketch.keeps_T else None
+    sums = sum_blocks(_measure, [Y, T], stretch, sketch, writes=[T])
     for left in reversed(range(2)):
         spectrum = sketch.spectrum(sums)
         if sketch.keeps_T:
             sketch = replace(sketch, V=spectrum.Vt.T.astype(dtype, order="C"))
         shrink = spectrum.multipliers(1.0, dtype)
-        sums = sum_blocks(_project, [M, Y, T], stretch, shrink, lam, sketch if left else None)
+        sums = sum_blocks(
+            _project, [M, Y, T], stretch, shrink, lam, sketch if left else None, writes=[Y, T]
+        )
 
 
-def prove(program: Program, Y: np.ndarray, *slacks: float) -> float:
+def prove(program: Program, Y: Any, *slacks: float) -> float:
     """Make any tall Y feasible, in place, and return the lower bound that it then proves.
 
     `slacks` are gaps that would do. A little of one may be given up for a cheaper proof.
     """
-    M, m, n = program.tall(program.M), *Y.shape
-    gram, inner = sum_blocks(_gather, [M, Y], program.box, program.unit, min_rows=512)
+    M, (m, n) = program.tall(program.M), Y.shape
+    gram, inner = sum_blocks(_gather, [M, Y], program.box, program.unit, writes=[Y], min_rows=512)
     squares = float(np.trace(gram))
     value = float(inner) * program.unit - program.radius * math.sqrt(squares)
     if value <= 0:
-        Y[...] = 0
+        map_blocks(np.multiply, [Y], 0.0, out=Y)
         return 0.0
     rounding = np.finfo(np.float64).eps * (math.sqrt(m) + n) * max(squares, 1)
     excess = max(1, math.sqrt(_top_bound(gram, slacks)), math.sqrt(squares) / program.nu)
     excess *= 1 + float(rounding)
-    sum_blocks(_scale, [Y], 1 / excess)
+    map_blocks(np.multiply, [Y], 1 / excess, out=Y)
     return value / excess
 
 
@@ -66,14 +66,14 @@ def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
     return float(np.linalg.eigvalsh(gram)[-1])
 
 
-def _measure(Y: np.ndarray, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
+def _measure(Y: Any, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
     Y = Y.astype(sketch.V.dtype, copy=False)
     return sketch.measure(Y + multiply(Y, stretch), T)
 
 
 def _project(
-    M: np.ndarray,
-    Y: np.ndarray,
+    M: Any,
+    Y: Any,
     T: Any,
     stretch: Chain,
     shrink: Chain,
@@ -91,28 +91,20 @@ def _project(
     # Overshooting makes the alternation converge sooner.
     move *= 1.4
     Y += move
-    _box(M, Y, lam, 1.0)
+    into_box(Y, M, (lam, 0.0))
     return _measure(Y, T, stretch, sketch)
 
 
-def _gather(M: np.ndarray, Y: np.ndarray, lam: float, unit: float) -> tuple[np.ndarray, float]:
-    inner = _box(M, Y, lam, 1 / unit)
+def _gather(M: Any, Y: Any, lam: float, unit: float) -> tuple[Any, float]:
+    (inner,) = into_box(Y, M, (lam, 1 / unit))
     return Y.T @ Y, inner
 
 
-def _scale(Y: np.ndarray, factor: float) -> None:
-    Y *= factor
+def _into_box(scalars: tuple[float, float], Y: Any, M: Any) -> tuple[Any, tuple[Any]]:
+    """Clip Y to ±lam, and to 0 where M is missing. The term is <Y, M>, scaled."""
+    (lam, scale), seen = scalars, M == M
+    Y = where(seen, clip(Y, lam), 0.0)
+    return Y, (where(seen, Y * (M * scale), 0.0),)
 
 
-@kernel
-def _box(M: np.ndarray, Y: np.ndarray, lam: float, scale: float) -> float:
-    """Clip Y to ±lam, and to 0 where M is missing. Return <Y, M> times `scale`."""
-    data, dual = M.reshape(-1), Y.reshape(-1)
-    inner = 0.0
-    for cell in range(data.size):
-        seen = data[cell] == data[cell]
-        y = dual[cell] if dual[cell] < lam else lam
-        y = y if y > -lam else -lam
-        dual[cell] = y if seen else 0.0
-        inner += y * (data[cell] * scale) if seen else 0.0
-    return inner
+into_box = cellwise(_into_box)

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._engine.blocks import map_blocks, sum_blocks
-from rankfold._engine.linalg import fix_signs
+from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
+from rankfold._engine.linalg import peak_signs
 from rankfold._pursuit.dual import tighten
 from rankfold._pursuit.primal import Cost, price, separate
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectrum import Sketch, choose_sketch, multiply
+from rankfold._pursuit.spectrum import Chain, Sketch, Spectrum, choose_sketch, multiply
 from rankfold._pursuit.split import Split
 from rankfold._pursuit.start import Levels
-from rankfold._pursuit.sweep import Step, Sums, advance, sweep_block
+from rankfold._pursuit.sweep import Step, Sums, advance, read_box, sweep_block
 from rankfold._pursuit.tuning import Reading, Tuner
 
 # Below this many cells the calls cost more than the arithmetic, and float32 gains nothing.
@@ -29,6 +29,7 @@ class Iterate:
         self.levels = Levels.of(program, self.rng)
         self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
         self.T: Any = None
+        self.spectrum: Spectrum
         if start is None:
             sigma, Vt = self.levels.directions(len(self.M))
         else:
@@ -36,7 +37,7 @@ class Iterate:
             sigma = start[0].s / self.levels.unit + self.tuner.tau
         tau = self.tuner.tau
         coarse = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * tau
-        self.W = np.empty(self.M.shape, np.float32 if coarse else np.float64)
+        self.W = allocate(self.M, dtype=np.float32 if coarse else np.float64)
         if start is None:
             map_blocks(_cold_start, [self.M], self.levels, program.box * tau, out=self.W)
         else:
@@ -54,7 +55,12 @@ class Iterate:
         self._use(choose_sketch(last.sigma, last.Vt, tuner.threshold, self.W.dtype, self.rng))
         chain = last.multipliers(tuner.threshold, self.W.dtype)
         totals, sketched = sum_blocks(
-            sweep_block, [self.M, self.W, source, self.T], chain, tuner.step(), self.sketch
+            sweep_block,
+            [self.M, self.W, source, self.T],
+            chain,
+            tuner.step(),
+            self.sketch,
+            writes=[self.W, self.T],
         )
         self.spectrum = self.sketch.spectrum(sketched)
         sums = Sums(*totals.tolist())
@@ -72,16 +78,21 @@ class Iterate:
         """Go on in float64."""
         if self.W.dtype != np.float64:
             last, self.rounded = self.spectrum, False
-            self.W = map_blocks(np.asarray, [self.W], out=np.empty(self.W.shape))
+            self.W = copy_blocks(self.W, np.float64)
             self._use(choose_sketch(last.sigma, last.Vt, self.tuner.threshold, "f8", self.rng))
             self._sketch_afresh()
 
-    def dual(self) -> tuple[np.ndarray, float]:
+    def dual(self) -> tuple[Any, float]:
         """A nearly feasible tall dual point, and the objective, in the data's units."""
-        last, tuner, Y = self.spectrum, self.tuner, np.empty(self.M.shape)
+        last, tuner, Y = self.spectrum, self.tuner, allocate(self.M)
         chain = last.multipliers(tuner.threshold, self.W.dtype)
         totals = sum_blocks(
-            _read_dual, [self.M, self.W, self._source, Y], chain, tuner.step(), 1 / tuner.tau
+            _read_dual,
+            [self.M, self.W, self._source, Y],
+            chain,
+            tuner.step(),
+            1 / tuner.tau,
+            writes=[Y],
         )
         V = last.Vt[: len(last.Vt) * self.sketch.keeps_T].T.astype(self.W.dtype, order="C")
         s = last.shrunk(tuner.threshold)
@@ -96,20 +107,21 @@ class Iterate:
         # What is left of a part that is on its way to exactly 0.
         typical = program.norm / math.sqrt(self.M.size)
         dust = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
-        rank = np.count_nonzero(s * unit > dust)
-        U = np.empty((len(self.M), rank))
-        gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy())
+        rank = int(np.count_nonzero(s * unit > dust))
+        U = allocate(self.M, rank)
+        gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy(), writes=[U])
         del self.W, self.T
         # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
         roots, axes = np.linalg.eigh(gram)
         roots = np.sqrt(roots)
         turn, s, back = np.linalg.svd((axes * roots).T * s[:rank])
         s, Vt = s * unit, back @ last.Vt[:rank]
-        S = np.empty_like(self.M)
-        sum_blocks(_misfit, [self.M, U, S], (axes / roots) @ turn, s[:, np.newaxis] * Vt)
+        signs = peak_signs(Vt)
+        Vt, turn = signs[:, np.newaxis] * Vt, (axes / roots) @ turn * signs
+        S = allocate(self.M, dtype=self.M.dtype)
+        sum_blocks(_misfit, [self.M, U, S], turn, s[:, np.newaxis] * Vt, writes=[U, S])
         sums = separate(program, S, self.tuner.soft * unit, 0.0 if program.radius else dust)
         U, Vt = program.tall_factors(U, Vt)
-        fix_signs(U, Vt)
         return Split(U, s, Vt, program.tall(S)), price(program, float(s.sum()), sums)
 
     @property
@@ -121,24 +133,25 @@ class Iterate:
         if not sketch.keeps_T:
             self.T = None
         elif self.T is None or (self.T.shape[1], self.T.dtype) != (sketch.V.shape[1], self.W.dtype):
-            self.T = np.empty((len(self.W), sketch.V.shape[1]), self.W.dtype)
+            self.T = allocate(self.W, sketch.V.shape[1], self.W.dtype)
 
     def _sketch_afresh(self) -> None:
-        self.spectrum = self.sketch.spectrum(sum_blocks(self.sketch.measure, [self.W, self.T]))
+        sums = sum_blocks(self.sketch.measure, [self.W, self.T], writes=[self.T])
+        self.spectrum = self.sketch.spectrum(sums)
 
 
-def _cold_start(M: np.ndarray, levels: Levels, box: float) -> np.ndarray:
+def _cold_start(M: Any, levels: Levels, box: float) -> np.ndarray:
     L = levels.fit(M)
     W = L.copy()
-    advance(M, W, L, *Step(1 / levels.unit, 1.0, box, 1.0, 0.0, 1.0))
+    advance(W, M, L, Step(1 / levels.unit, 1.0, box, 1.0, 0.0, 1.0))
     return W
 
 
 def _warm_start(
-    M: np.ndarray,
-    U: np.ndarray,
-    S: np.ndarray,
-    Y: np.ndarray,
+    M: Any,
+    U: Any,
+    S: Any,
+    Y: Any,
     right: np.ndarray,
     unit: float,
     tau: float,
@@ -147,27 +160,25 @@ def _warm_start(
 
 
 def _read_dual(
-    M: np.ndarray,
-    W: np.ndarray,
-    source: np.ndarray,
-    Y: np.ndarray,
-    chain: tuple[np.ndarray, ...],
+    M: Any,
+    W: Any,
+    source: Any,
+    Y: Any,
+    chain: Chain,
     step: Step,
     factor: float,
 ) -> np.ndarray:
     C = multiply(source, chain)
-    sums = advance(M, W.copy(), C, *step)
+    sums = read_box(C, M, W, step)
     np.multiply(C, np.float64(factor), out=Y)
     return sums
 
 
-def _left_vectors(source: np.ndarray, U: np.ndarray, left: np.ndarray) -> np.ndarray:
+def _left_vectors(source: Any, U: Any, left: np.ndarray) -> np.ndarray:
     np.matmul(source.astype(np.float64, copy=False), left, out=U)
     return U.T @ U
 
 
-def _misfit(
-    M: np.ndarray, U: np.ndarray, R: np.ndarray, turn: np.ndarray, right: np.ndarray
-) -> None:
+def _misfit(M: Any, U: Any, R: Any, turn: np.ndarray, right: np.ndarray) -> None:
     U[...] = U @ turn
     np.subtract(M, U @ right, out=R, casting="same_kind")

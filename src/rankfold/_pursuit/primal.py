@@ -1,12 +1,12 @@
 """Primal points: the best S for a given L, and what a split costs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
-from rankfold._engine.jit import kernel
+from rankfold._engine.cells import cellwise, clip, where
 from rankfold._pursuit.program import Program
 
 
@@ -19,13 +19,13 @@ class Cost(NamedTuple):
     upper_bound: float
 
 
-def separate(program: Program, R: np.ndarray, guess: float = 0.0, dust: float = 0.0) -> np.ndarray:
+def separate(program: Program, R: Any, guess: float = 0.0, dust: float = 0.0) -> np.ndarray:
     """Turn the tall R = M - L into the best S, in place, and return the sums that `price` needs.
 
     `guess` is near the noise threshold. Cells of R up to `dust` are left out of S.
     """
     soft = _noise_threshold(program, R, guess / program.unit)
-    return sum_blocks(_shrink, [R], program.unit, soft, dust / program.unit)
+    return sum_blocks(shrink, [R], (program.unit, soft, dust / program.unit), writes=[R])
 
 
 def tally(R: np.ndarray, S: np.ndarray, unit: float) -> np.ndarray:
@@ -49,7 +49,7 @@ def price(program: Program, nuclear_norm: float, sums: np.ndarray) -> Cost:
     return Cost(l1_norm, residual, objective, objective)
 
 
-def _noise_threshold(program: Program, R: np.ndarray, guess: float) -> float:
+def _noise_threshold(program: Program, R: Any, guess: float) -> float:
     """The t for which clip(R, ±t) is the best residual, in the program's unit.
 
     With u = t², it solves sum(min(R², u)) = δ², or = (nu / lam)² u in the square-root form.
@@ -64,7 +64,7 @@ def _noise_threshold(program: Program, R: np.ndarray, guess: float) -> float:
         slope = (program.nu / program.lam) ** 2
     u = guess**2 if guess or target else math.inf
     for _ in range(50):
-        inside, outside = sum_blocks(_census, [R], 1 / program.unit, u)
+        inside, outside = sum_blocks(census, [R], (1 / program.unit, u)).tolist()
         if target and not outside and inside <= target:
             return math.inf
         last = u
@@ -78,27 +78,19 @@ def _noise_threshold(program: Program, R: np.ndarray, guess: float) -> float:
     return math.sqrt(u)
 
 
-@kernel
-def _census(R: np.ndarray, scale: float, u: float) -> tuple[float, float]:
-    """The sum of the squares up to u, and the count of those above it."""
-    inside = outside = 0.0
-    for value in R.reshape(-1):
-        square = (value * scale) ** 2
-        inside += square if square <= u else 0.0
-        outside += 1.0 if square > u else 0.0
-    return inside, outside
+def _census(scalars: tuple[float, float], R: Any) -> tuple[Any, tuple[Any, Any]]:
+    """The terms are the squares up to u, and the count of those above it."""
+    scale, u = scalars
+    square = (R * scale) * (R * scale)
+    return R, (where(square <= u, square, 0.0), where(square > u, 1.0, 0.0))
 
 
-@kernel
-def _shrink(R: np.ndarray, unit: float, soft: float, dust: float) -> np.ndarray:
-    cells, scale = R.reshape(-1), 1 / unit
-    l1 = rest_l1 = rest_squares = 0.0
-    for cell in range(cells.size):
-        value = cells[cell] * scale if cells[cell] == cells[cell] else 0.0
-        size = abs(value)
-        rest = soft if size > max(soft, dust) else size
-        cells[cell] = math.copysign(size - rest, value) * unit if size > rest else 0.0
-        l1 += size - rest
-        rest_l1 += rest
-        rest_squares += rest * rest
-    return np.array([l1, rest_l1, rest_squares])
+def _shrink(scalars: tuple[float, float, float], R: Any) -> tuple[Any, tuple[Any, Any, Any]]:
+    unit, soft, dust = scalars
+    R = where(R == R, R / unit, 0.0)
+    rest = where(abs(R) > dust, clip(R, soft), R)
+    return (R - rest) * unit, (abs(R - rest), abs(rest), rest * rest)
+
+
+census = cellwise(_census, writes=False)
+shrink = cellwise(_shrink)

@@ -13,27 +13,33 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
+from rankfold._core.matrix import largest_cell
 from rankfold._core.settings import check_memory, check_number
-from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.blocks import copy_blocks, is_mapped, sum_blocks
 from rankfold._engine.linalg import binary_scale
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """One instance of the program. NaN marks the missing cells of M."""
+    """One instance of the program. NaN marks the missing cells of M.
 
-    M: np.ndarray
+    `observed` counts the other cells, and `norm` is their Frobenius norm.
+    """
+
+    M: Any
     lam: float
     noise: float | str
+    observed: int
+    norm: float
 
     @classmethod
-    def of(cls, M: np.ndarray, lam: Any = None, noise: Any = "auto") -> Program:
+    def of(cls, M: Any, lam: Any = None, noise: Any = "auto") -> Program:
         """Check the settings, and copy M so that its long side is cut into contiguous blocks."""
         if not isinstance(noise, str):
             noise = check_number("noise", noise, ends="[)")
@@ -41,19 +47,24 @@ class Program:
             raise InputError(f'noise must be "auto" or a number of at least 0, not {noise!r}.')
         if lam is not None:
             lam = check_number("lam", lam, ends="(]")
-        check_memory(
-            M.size * (2 * M.itemsize + 12),
-            f"Pursuit on a {M.shape[0]:,}×{M.shape[1]:,} matrix",
-            "Fit on a sample of the rows, and fold in the rest.",
-        )
-        M = np.array(M, order="F" if len(M) < M.shape[1] else "C")
-        observed = M.size - np.count_nonzero(np.isnan(M))
+        if not (is_mapped(M) or isinstance(M, Elsewhere)):
+            check_memory(
+                M.size * (2 * M.itemsize + 12),
+                f"Pursuit on a {M.shape[0]:,}×{M.shape[1]:,} matrix",
+                "Save it as .npy and pass np.load(path, mmap_mode='r'), to work from the disk.",
+            )
+        wide = len(M) < M.shape[1]
+        M = M.T if wide else M
+        # A copy shields the result from later edits. A file or a cluster's chunks need none.
+        if not (M.immutable if isinstance(M, Elsewhere) else is_mapped(M) and M.flags.c_contiguous):
+            M = copy_blocks(M, M.dtype)
+        norms, observed = sum_blocks(_norm_and_count, [M])
         if not observed:
             raise InputError("Every cell is missing, so there is nothing to fit.")
         if lam is None:
             # 1/sqrt(max(m, n)), with the long side counted in observed cells.
-            lam = math.sqrt(min(M.shape) / max(observed, min(M.shape)))
-        return cls(M, lam, noise)
+            lam = math.sqrt(M.shape[1] / max(observed, M.shape[1]))
+        return cls(M.T if wide else M, lam, noise, int(observed), math.hypot(*norms))
 
     @property
     def radius(self) -> float:
@@ -67,36 +78,32 @@ class Program:
 
     @property
     def box(self) -> float:
-        """lam, kept finite: no dual point has a cell above 1, so a wider box changes nothing."""
-        return min(self.lam, 2.0)
+        """lam, kept finite. No dual point has a cell above 1, so past that it is as if infinite."""
+        return self.lam if self.lam <= 1 else 1e12
 
     @property
     def wide(self) -> bool:
         return len(self.M) < self.M.shape[1]
 
-    def tall(self, matrix: np.ndarray) -> np.ndarray:
+    def tall(self, matrix: Any) -> Any:
         """Turn a matrix of M's shape so that it is tall, or turn it back."""
         return matrix.T if self.wide else matrix
 
-    def tall_factors(self, U: np.ndarray, Vt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def tall_factors(self, U: Any, Vt: Any) -> tuple[Any, Any]:
         """As `tall`, for the two factors of such a matrix."""
         return (Vt.T, U.T) if self.wide else (U, Vt)
 
-    @cached_property
-    def observed(self) -> int:
-        return self.M.size - int(np.count_nonzero(np.isnan(self.M)))
-
-    @cached_property
+    @property
     def unit(self) -> float:
-        """A power of two near M's largest cell, in which squares stay in range."""
-        high = np.fmax.reduce(self.M, axis=None, initial=0)
-        return binary_scale(float(max(high, -np.fmin.reduce(self.M, axis=None, initial=0))))
-
-    @cached_property
-    def norm(self) -> float:
-        """The Frobenius norm of the observed cells."""
-        return self.unit * math.sqrt(sum_blocks(_squares, [self.tall(self.M)], 1 / self.unit))
+        """A power of two near M's norm, in which squares stay in range."""
+        return binary_scale(self.norm)
 
 
-def _squares(M: np.ndarray, scale: float) -> float:
-    return float(np.nansum(np.square(M * scale, dtype=np.float64)))
+@np.errstate(over="ignore")
+def _norm_and_count(M: Any) -> tuple[list[float], float]:
+    M = M.astype(np.float64, copy=False)
+    if 1e-200 < (squares := float(np.vdot(M, M))) < math.inf:
+        return [math.sqrt(squares)], M.size
+    seen, unit = M == M, binary_scale(largest_cell(M))
+    M = np.where(seen, M / unit, 0)
+    return [unit * math.sqrt(np.vdot(M, M))], float(seen.sum())

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.errors import InputError, warn
+from rankfold._core.errors import warn
 from rankfold._core.matrix import check_matrix
 from rankfold._core.settings import check_number
 from rankfold._pursuit.certificate import Certificate
@@ -59,8 +59,6 @@ def robust_pca(
     """
     matrix = check_matrix(X, gaps=True)
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
-    if matrix.magnitude == 0 and np.isnan(matrix.values).all():
-        raise InputError("Every cell of X is missing, so there is nothing to split.")
     preprocessing = Preprocessing.of(matrix, center, scale)
     program = Program.of(preprocessing.apply(matrix.values), lam, noise)
     certificate = pursue(

@@ -7,6 +7,7 @@ import numpy as np
 from rankfold._core.convergence import Monitor
 from rankfold._core.labels import Labels
 from rankfold._core.settings import check_number
+from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate, relative_gap
 from rankfold._pursuit.dual import prove
@@ -34,7 +35,8 @@ def pursue(
     required = DEFAULT_GAP if tol is None else check_number("tol", tol, high=1)
     monitor = new_monitor(required, max_iter, time_limit, progress)
     hoped = _HOPED_GAP if tol is None else required
-    answer = solve(program, monitor, required, hoped, start and (start.split, start.Y))
+    warm = None if start is None else (start.split, start.Y)
+    answer = solve(program, monitor, required, hoped, warm)
     return replace(answer, labels=labels or Labels(), convergence=monitor.finish(answer.optimal))
 
 
@@ -93,7 +95,12 @@ def _run(
 
 def _nothing_to_split(program: Program, tol: float) -> Certificate:
     """L = S = 0 is feasible."""
-    M = program.M
-    split = Split(np.empty((len(M), 0)), np.empty(0), np.empty((0, M.shape[1])), np.zeros_like(M))
+    M = program.tall(program.M)
+    U, S, Y = (
+        map_blocks(lambda _: 0.0, [M], out=allocate(M, width, dtype))
+        for width, dtype in ((0, np.float64), (None, M.dtype), (None, np.float64))
+    )
+    U, Vt = program.tall_factors(U, np.empty((0, M.shape[1])))
+    split = Split(U, np.empty(0), Vt, program.tall(S))
     cost = Cost(0.0, program.norm, 0.0, 0.0)
-    return Certificate(program, split, np.zeros_like(M, np.float64), *cost, 0.0, tol)
+    return Certificate(program, split, program.tall(Y), *cost, 0.0, tol)

@@ -17,6 +17,9 @@ _GRAM_RANGE = {4: 1e2, 8: 1e4}
 # Below this width the Gram sketch costs too little to be worth replacing.
 _NARROW = 48
 
+# Matrices to multiply by in turn.
+Chain = tuple[np.ndarray, ...]
+
 
 @dataclass(frozen=True)
 class Spectrum:
@@ -34,7 +37,7 @@ class Spectrum:
         """The singular values that remain after thresholding."""
         return self.sigma[self.sigma > threshold] - threshold
 
-    def multipliers(self, threshold: float, dtype: Any) -> tuple[np.ndarray, ...]:
+    def multipliers(self, threshold: float, dtype: Any) -> Chain:
         """The cheapest chain of matrices that takes the source to the thresholded matrix."""
         s = self.shrunk(threshold)
         width, rank, n = len(self.left), len(s), self.Vt.shape[1]
@@ -43,7 +46,7 @@ class Spectrum:
         return tuple(matrix.astype(dtype) for matrix in chain)
 
 
-def multiply(block: np.ndarray, chain: tuple[np.ndarray, ...]) -> np.ndarray:
+def multiply(block: Any, chain: Chain) -> Any:
     for matrix in chain:
         block = block @ matrix
     return block
@@ -62,7 +65,7 @@ class Sketch:
 
     def measure(self, W: np.ndarray, T: Any) -> tuple[np.ndarray, ...]:
         """One block's summand. Its rows of T are filled in, where T is kept."""
-        T, rest = np.matmul(W, self.V, out=T), W
+        T, rest = W @ self.V if T is None else np.matmul(W, self.V, out=T), W
         if self.dominant:
             rest = T[:, : self.dominant] @ self.V[:, : self.dominant].T
             np.subtract(W, rest, out=rest)

@@ -5,9 +5,12 @@ a small sample find it without being drawn to the spikes.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.program import Program
 
@@ -22,11 +25,12 @@ class Levels:
     columns: np.ndarray
     spread: float
     probes: np.ndarray
+    live_columns: np.ndarray | None  # those with an observed cell, where there are gaps
 
     @classmethod
     def of(cls, program: Program, rng: np.random.Generator) -> "Levels":
         M = program.tall(program.M)
-        sample = M[_pick(len(M), _SAMPLE_ROWS, rng)].astype(np.float64) / program.unit
+        sample = fetch(M, _pick(len(M), _SAMPLE_ROWS, rng)).astype(np.float64) / program.unit
         columns = _medians(sample.T, _medians(sample.reshape(1, -1), 0.0)[0])
         deviations = sample - columns
         deviations = np.abs(deviations - _medians(deviations, 0.0)[:, np.newaxis])
@@ -38,12 +42,19 @@ class Levels:
         spread = max(spread, 1e-30)
         unit = binary_scale(spread)
         probes = _pick(M.shape[1], _SAMPLE_COLUMNS, rng)
-        return cls(unit * program.unit, columns / unit, float(spread / unit), probes)
+        live = None
+        if program.observed < M.size:
+            live = sum_blocks(lambda block: (block == block).sum(axis=0), [M]) > 0
+        return cls(unit * program.unit, columns / unit, float(spread / unit), probes, live)
 
-    def fit(self, M: np.ndarray) -> np.ndarray:
+    def fit(self, M: Any) -> Any:
         """A block of the first guess at L: each column's level plus each row's."""
         rows = _medians(M[:, self.probes] / np.float64(self.unit) - self.columns[self.probes], 0.0)
-        return self.columns + rows[:, np.newaxis]
+        L = self.columns + rows[:, np.newaxis]
+        if self.live_columns is None:
+            return L
+        # An empty row or column ends at 0, which may be far from any level.
+        return np.where(((M == M).sum(axis=1) > 0)[:, np.newaxis] & self.live_columns, L, 0.0)
 
     def directions(self, m: int) -> tuple[np.ndarray, np.ndarray]:
         """About the singular values and right vectors of that guess."""
@@ -56,10 +67,9 @@ def _pick(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
     return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))
 
 
-def _medians(values: np.ndarray, default: float) -> np.ndarray:
+def _medians(values: Any, default: float) -> Any:
     """Each row's median, ignoring NaN; several times faster than np.nanmedian on short rows."""
-    ordered = np.sort(values, axis=1)
-    counts = np.count_nonzero(ordered == ordered, axis=1)
-    rows = np.arange(len(values))
-    middle = (ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2
+    seen = values == values
+    ordered, counts = np.sort(np.where(seen, values, np.inf), axis=1), seen.sum(axis=1)
+    middle = np.take_along_axis(ordered, (counts // 2)[:, np.newaxis], axis=1)[:, 0]
     return np.where(counts > 0, middle, default)

@@ -5,12 +5,12 @@ and P = θ(W - L), which is τ times a point of the spectral ball. Clipping give
 times a point of the dual's box. W moves by C - P, so it rests where the two agree.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
-from rankfold._pursuit.spectrum import Sketch, multiply
+from rankfold._engine.cells import cellwise, clip, formula, where
+from rankfold._pursuit.spectrum import Chain, Sketch, multiply
 
 
 class Step(NamedTuple):
@@ -38,59 +38,38 @@ class Sums(NamedTuple):
 
 
 def sweep_block(
-    M: np.ndarray,
-    W: np.ndarray,
-    source: np.ndarray,
-    T: np.ndarray,
-    chain: tuple[np.ndarray, ...],
-    step: Step,
-    sketch: Sketch,
-) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    M: Any, W: Any, source: Any, T: Any, chain: Chain, step: Step, sketch: Sketch
+) -> tuple[np.ndarray, tuple[Any, ...]]:
     """Advance W in place, and sketch the result."""
-    return advance(M, W, multiply(source, chain), *step), sketch.measure(W, T)
+    return advance(W, M, multiply(source, chain), step), sketch.measure(W, T)
 
 
-@kernel
-def advance(
-    M: np.ndarray,
-    W: np.ndarray,
-    L: np.ndarray,
-    scale: float,
-    stretch: float,
-    box: float,
-    theta: float,
-    soft: float,
-    relaxation: float,
-) -> np.ndarray:
-    """Advance W, overwrite L with C, and return the `Sums`."""
-    data, state, fit = M.reshape(-1), W.reshape(-1), L.reshape(-1)
-    l1 = slack = noise = overlap = dual = free = residual = drift = 0.0
-    for cell in range(data.size):
-        low = np.float64(fit[cell])
-        rest = state[cell] - low
-        p, shift = stretch * theta * rest, (1 - theta) * rest
-        misfit = data[cell] * scale - low
-        seen = misfit == misfit
-        misfit = misfit if seen else 0.0
-        z = misfit - shift + p if seen else 0.0
-        c = _clip(z, box)
-        state[cell] = low + (shift + p + relaxation * (c - p))
-        fit[cell] = c
-        small = _clip(misfit, soft)
-        spike = misfit - small
-        l1 += abs(spike)
-        # Kept apart from l1, since the difference of two sums would drown under one huge spike.
-        slack += spike * ((box if spike > 0 else -box) - c)
-        noise += small * small
-        overlap += c * small
-        dual += c * c
-        free += 1.0 if seen & (c == z) else 0.0
-        residual += (c - p) * (c - p)
-        drift += (c - p) * (low + shift)
-    return np.array([l1, slack, noise, overlap, dual, free, residual, drift])
+@formula
+def _reflect(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, ...]:
+    """One cell's P and C, its noise as the spectrum sees it, and the terms of the `Sums`."""
+    rest = W - L
+    P, shift = step.stretch * step.theta * rest, (1 - step.theta) * rest
+    seen = M == M
+    misfit = where(seen, M * step.scale - L, 0.0)
+    Z = where(seen, misfit - shift + P, 0.0)
+    C, N = clip(Z, step.box), clip(misfit, step.soft)
+    S, move = misfit - N, C - P
+    # Summed apart from |S|, since the difference of two sums would drown under one huge spike.
+    slack = S * (where(S > 0, step.box, -step.box) - C)
+    free = where(seen & (C == Z), 1.0, 0.0)
+    return P, C, shift, (abs(S), slack, N * N, C * N, C * C, free, move * move, move * (L + shift))
 
 
-@kernel
-def _clip(value: float, limit: float) -> float:
-    value = value if value < limit else limit
-    return value if value > -limit else -limit
+def _advance(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, tuple[Any, ...]]:
+    P, C, shift, terms = _reflect(step, W, M, L)
+    return L + (shift + P + step.relaxation * (C - P)), terms
+
+
+def _read_box(step: Step, L: Any, M: Any, W: Any) -> tuple[Any, tuple[Any, ...]]:
+    _, C, _, terms = _reflect(step, W, M, L)
+    return C, terms
+
+
+advance = cellwise(_advance)
+# Takes no step, and overwrites L with C.
+read_box = cellwise(_read_box)

@@ -1,0 +1,147 @@
+"""Arrays of any library that follows the array API, such as PyTorch's and CuPy's on a GPU.
+
+`OnDevice` answers the NumPy calls that the steps make, so a step is written once, for NumPy.
+Small NumPy operands go to the device as they meet it, and only summands come back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_cupy_array, is_torch_array
+
+from rankfold._core.elsewhere import Elsewhere
+from rankfold._engine.blocks import add_summands
+
+# Large enough to hide the launch of a kernel; small enough for a step's temporaries to fit.
+_BLOCK_CELLS = 2**24
+_KINDS = ("float32", "float64", "bool", "int64")
+_RENAMED = {"absolute": "abs", "invert": "bitwise_invert"}
+
+
+class OnDevice(Elsewhere):
+    def __init__(self, array: Any) -> None:
+        self.array, self.xp = array, array_namespace(array)
+        self.shape = tuple(array.shape)
+        self.dtype = next(np.dtype(k) for k in _KINDS if array.dtype == getattr(self.xp, k))
+
+    @classmethod
+    def admit(cls, X: Any) -> OnDevice:
+        """The user's array, in float32 or float64, and cut off from any gradient."""
+        xp = array_namespace(X)
+        X = X.detach() if is_torch_array(X) else X
+        if xp.isdtype(X.dtype, "complex floating"):
+            raise TypeError("it holds complex values")
+        return cls(X if X.dtype == xp.float32 else xp.astype(X, xp.float64, copy=False))
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> OnDevice:
+        return OnDevice(self.xp.empty(shape, dtype=self._kind(dtype), device=device(self.array)))
+
+    def sum_blocks(
+        self,
+        step: Callable[..., Any],
+        matrices: Sequence[Any],
+        operands: tuple[Any, ...] = (),
+        writes: Sequence[Any] = (),
+        min_rows: int = 128,
+    ) -> Any:
+        def summand(rows: slice) -> Any:
+            blocks = [None if m is None else self._adopt(m[rows]) for m in matrices]
+            return _fetched(step(*blocks, *operands))
+
+        size = max(_BLOCK_CELLS * len(self) // max(self.size, 1), min_rows)
+        cuts = (slice(first, min(first + size, len(self))) for first in range(0, len(self), size))
+        return reduce(add_summands, map(summand, cuts), None)
+
+    def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
+        array = self.array if rows is None else self[rows].array
+        if is_cupy_array(array):
+            return array.get()
+        return np.array(np.from_dlpack(array.cpu() if is_torch_array(array) else array))
+
+    def export(self) -> Any:
+        return self.array
+
+    def beside(self, values: np.ndarray) -> Any:
+        return self._native(values)
+
+    @property
+    def T(self) -> OnDevice:
+        return OnDevice(self.array.T)
+
+    def astype(self, dtype: Any, copy: bool = True) -> OnDevice:
+        return OnDevice(self.xp.astype(self.array, self._kind(dtype), copy=copy))
+
+    def copy(self) -> OnDevice:
+        return self.astype(self.dtype)
+
+    def sum(self, axis: int | None = None, dtype: Any = None) -> OnDevice:
+        cells = self.astype(dtype or (np.int64 if self.dtype == bool else self.dtype), copy=False)
+        return OnDevice(self.xp.sum(cells.array, axis=axis))
+
+    def max(self, axis: int | None = None) -> OnDevice:
+        return OnDevice(self.xp.max(self.array, axis=axis))
+
+    def min(self, axis: int | None = None) -> OnDevice:
+        return OnDevice(self.xp.min(self.array, axis=axis))
+
+    def __float__(self) -> float:
+        return float(self.array)
+
+    def __getitem__(self, index: Any) -> OnDevice:
+        index = index if isinstance(index, tuple) else (index,)
+        if isinstance(index[-1], np.ndarray):
+            return OnDevice(self.xp.take(self.array, self._native(index[-1]), axis=len(index) - 1))
+        return OnDevice(self.array[index if len(index) >= self.ndim else (*index, ...)])
+
+    def __setitem__(self, everything: Any, values: Any) -> None:
+        self.array[everything] = self._native(values, self.dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "reduce" and ufunc in (np.fmax, np.fmin):
+            cells = np.where(self == self, self, options["initial"])
+            return cells.max() if ufunc is np.fmax else cells.min()
+        function = getattr(self.xp, _RENAMED.get(ufunc.__name__, ufunc.__name__))
+        result = OnDevice(function(*self._alike(inputs, options.get("dtype"))))
+        if "out" not in options:
+            return result
+        options["out"][0][...] = result
+        return options["out"][0]
+
+    def __array_function__(self, function: Any, _: Any, inputs: Any, options: Any) -> Any:
+        if function is np.vdot:
+            return (inputs[0] * inputs[1]).sum()
+        if function is np.empty_like:
+            return self.allocate(self.shape, inputs[1])
+        if function is np.where:
+            return OnDevice(self.xp.where(inputs[0].array, *self._alike(inputs[1:])))
+        if function in (np.sort, np.take_along_axis):
+            return OnDevice(
+                getattr(self.xp, function.__name__)(*map(self._native, inputs), **options)
+            )
+        return NotImplemented
+
+    def _kind(self, dtype: Any) -> Any:
+        return getattr(self.xp, np.dtype(dtype).name)
+
+    def _adopt(self, values: Any) -> OnDevice:
+        return values if isinstance(values, OnDevice) else OnDevice(self._native(values))
+
+    def _native(self, values: Any, dtype: Any = None) -> Any:
+        if isinstance(values, OnDevice):
+            return values.astype(dtype or values.dtype, copy=False).array
+        return self.xp.asarray(np.array(values, dtype), device=device(self.array))
+
+    def _alike(self, inputs: Sequence[Any], dtype: Any = None) -> list[Any]:
+        """On the device, in the one type that NumPy would promote them to."""
+        dtype = dtype or np.result_type(*(getattr(value, "dtype", value) for value in inputs))
+        return [self._native(value, dtype) for value in inputs]
+
+
+def _fetched(summand: Any) -> Any:
+    if isinstance(summand, tuple | list):
+        return type(summand)(map(_fetched, summand))
+    return summand.fetch()[()] if isinstance(summand, OnDevice) else summand
