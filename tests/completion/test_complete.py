@@ -145,7 +145,7 @@ def test_intervals_hold_their_level_under_heavy_tails(method, level):
 
 
 def test_a_survey_stays_on_its_scale():
-    X, gappy = planted((300, 10))
+    _, gappy = planted((300, 10))
     fit = rf.complete(np.clip(np.round(2 * gappy + 3), 1, 5))
     low, high = fit.interval(*np.nonzero(np.isnan(gappy)))
     assert (fit.filled.min(), fit.filled.max(), low.min(), high.max()) == (1, 5, 1, 5)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -23,10 +23,12 @@ from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
 from rankfold._core.settings import check_count, check_memory, check_number
+from rankfold._engine.blocks import map_blocks
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from rankfold._completion.factor_model import FactorModel
     from rankfold._pursuit.certificate import Certificate
 
 # The share of a column's spread to which a solver pins down a cell of an exact fit.
@@ -104,7 +106,7 @@ class Completion(Result):
         if self.certificate is not None:
             from rankfold._completion.nuclear import validate_nuclear
 
-            found = validate_nuclear(self.certificate.program.M)
+            found = validate_nuclear(self.certificate.program.M, self.units)
         return found if found and found.cells else None
 
     @cached_property
@@ -118,7 +120,7 @@ class Completion(Result):
         rank = min(max(self.rank, 1), *self.shape)
         if self.is_table:
             return svd(self.labels.wrap(self._dense), rank, center=True)
-        A, B = self.model.factors()  # type: ignore[attr-defined]
+        A, B = self._factor_model.factors()
         residual = self.noise * math.sqrt(math.prod(self.shape))
         return LowRank.from_factors(
             A, B.T, residual=residual, rank=rank, recenter=True, labels=self.labels
@@ -189,6 +191,11 @@ class Completion(Result):
         self._check_dense(24, "The filled matrix")
         return self._overlay(self.model.to_dense(), self.cells)
 
+    @property
+    def _factor_model(self) -> FactorModel:
+        """The only model that ratings are fitted with."""
+        return cast("FactorModel", self.model)
+
     @cached_property
     def _items(self) -> users.Items:
         return users.Items.of(self.labels, self.shape[1])
@@ -215,7 +222,8 @@ class Completion(Result):
 
     def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
         """Put a model's means in the data's units and precision, under the observed cells."""
-        filled = self._bounded(self.units.to_data(means)).astype(cells.values.dtype, copy=False)
+        filled = np.empty(means.shape, cells.values.dtype)
+        map_blocks(lambda block: self._bounded(self.units.to_data(block)), [means], out=filled)
         filled[cells.rows, cells.columns] = cells.values
         return filled
 

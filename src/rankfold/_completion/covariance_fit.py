@@ -64,7 +64,7 @@ class _Folds:
         return (capped * (2 * sizes - capped)) @ self.importance[among]
 
     def blend(self, errors: np.ndarray, among: slice = slice(None)) -> np.ndarray:
-        """Share a few equal votes among the rows of `errors`, each where it lowers the loss most."""
+        """Cast a few equal votes for rows of `errors`, each where it lowers the loss most."""
         errors = errors[:, among]
         votes, total = np.zeros(len(errors)), np.zeros(errors.shape[1])
         for cast in range(1, _BLEND_ROUNDS + 1 if len(errors) > 1 else 2):

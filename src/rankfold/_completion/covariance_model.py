@@ -12,7 +12,7 @@ from rankfold._approximate.fold_in import fit_scores
 from rankfold._approximate.rank_choice import choose_rank
 from rankfold._completion.mixture import Mixture
 from rankfold._completion.model import Cells, Forecast
-from rankfold._engine.blocks import map_blocks
+from rankfold._engine.blocks import map_blocks, sum_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +69,12 @@ class CovarianceModel:
 
     def _condition(self, X: np.ndarray) -> Forecast:
         total = Forecast(np.zeros(X.shape), np.zeros(X.shape))
-        for weight, mixture in zip(self.weights, self.mixtures, strict=True):
-            for whole, part in zip(total, mixture.condition(X), strict=False):
-                part *= weight
-                whole += part
+        sum_blocks(self._add_up, [X, *total])
         return total
+
+    def _add_up(self, X: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
+        filled, spread = np.empty((2, *X.shape))
+        for weight, mixture in zip(self.weights, self.mixtures, strict=True):
+            mixture.condition_block(X, filled, spread)
+            mean += weight * filled
+            variance += weight * spread

@@ -45,7 +45,7 @@ class Request:
         return {"max_iter": self.max_iter, "time_limit": left, "progress": self.progress}
 
     def monitor(self, measure: str, tolerance: float) -> Monitor:
-        limits = self.limits | {"max_iter": self.max_iter or 2000}
+        limits: dict[str, Any] = self.limits | {"max_iter": self.max_iter or 2000}
         return Monitor("Completion", measure, tolerance, **limits)
 
 

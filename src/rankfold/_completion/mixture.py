@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,11 +31,23 @@ class Mixture:
     def condition(self, X: np.ndarray, learn: bool = False) -> tuple[np.ndarray, ...]:
         """Return X filled, the variance of each fill, and with `learn` the moments for `refit`."""
         filled, variances = np.empty(X.shape), np.empty(X.shape)
-        log_heights = np.log(self.weights)
-        if len(log_heights) > 1:
-            log_heights += np.linalg.slogdet(self.precisions)[1] / 2
-        operands = self, log_heights, learn
-        return filled, variances, sum_blocks(_condition, [X, filled, variances], *operands)
+        return filled, variances, sum_blocks(self.condition_block, [X, filled, variances], learn)
+
+    def condition_block(
+        self, X: np.ndarray, filled: np.ndarray, variances: np.ndarray, learn: bool = False
+    ) -> np.ndarray:
+        count, p = self.means.shape
+        moments = np.zeros((count if learn else 0, p + 2, p + 1))
+        laws = self.means, self.precisions, self._log_heights, _FREEDOM
+        condition_rows(X, *laws, filled, variances, moments)
+        return moments
+
+    @cached_property
+    def _log_heights(self) -> np.ndarray:
+        """Each component's log density at its centre, up to a shared constant."""
+        if len(self.weights) == 1:
+            return np.zeros(1)
+        return np.log(self.weights) + np.linalg.slogdet(self.precisions)[1] / 2
 
     def refit(self, moments: np.ndarray, shrinkage: float, free_level: bool) -> Mixture:
         """The M-step, with `shrinkage` pseudo-rows whose columns are unrelated.
@@ -72,18 +85,3 @@ class Mixture:
             np.concatenate([self.means + step, self.means - step]),
             np.tile((precisions + precisions.mT) / 2, (2, 1, 1)),
         )
-
-
-def _condition(
-    X: np.ndarray,
-    filled: np.ndarray,
-    variances: np.ndarray,
-    mixture: Mixture,
-    log_heights: np.ndarray,
-    learn: bool,
-) -> np.ndarray:
-    count, p = mixture.means.shape
-    moments = np.zeros((count if learn else 0, p + 2, p + 1))
-    laws = mixture.means, mixture.precisions, log_heights, _FREEDOM
-    condition_rows(X, *laws, filled, variances, moments)
-    return moments

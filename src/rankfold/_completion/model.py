@@ -54,10 +54,7 @@ class Model(Protocol):
         """Predict paired cells."""
 
     def to_dense(self) -> np.ndarray:
-        """The mean of every cell, as a fresh array."""
+        """The mean of every cell, as a fresh array. Observed cells may be left as they are."""
 
     def fold_in(self, rows: Cells) -> np.ndarray:
         """The mean of every cell of new rows, each from its own observed cells alone."""
-
-    def factors(self) -> tuple[np.ndarray, np.ndarray]:
-        """A and B such that A @ B.T is the low-rank part of the mean, offsets included."""

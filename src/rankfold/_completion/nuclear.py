@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion.dense_model import DenseModel
-from rankfold._completion.model import Cells
+from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.labels import Labels
@@ -27,12 +27,14 @@ def solve_nuclear(
     return model, ColumnUnits.uniform(table.shape[1], scale=unit), certificate
 
 
-def validate_nuclear(table: np.ndarray) -> Validation:
+def validate_nuclear(table: np.ndarray, units: ColumnUnits) -> Validation:
     """Solve again without some of the cells, and predict those."""
     cells = Cells.of(table)
     fold = draw_folds(len(cells.values), np.random.default_rng(0))[0]
     held_out, rest = cells.take(fold), table.copy()
     rest[held_out.rows, held_out.columns] = math.nan
-    model, units, _ = solve_nuclear(rest, Labels())
-    forecast = model.forecast(held_out.rows, held_out.columns)
+    model, own, _ = solve_nuclear(rest, Labels())
+    # The largest cell sets a solve's unit, and it may be among those held out.
+    mean = units.to_model(own.to_data(model.mean))[held_out.rows, held_out.columns]
+    forecast = Forecast(mean, np.ones(len(mean)))
     return Validation.of(held_out, forecast, units, means_without(cells, fold))

@@ -96,7 +96,7 @@ def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndar
 def recommend_to_new(fit: Completion, rated: Mapping[Any, float], n: int) -> dict[Any, float]:
     columns, values = fit._items.read(rated)
     if not fit.is_table:
-        return _by_id(fit, *top_for_new(fit.model, columns, values, n))  # type: ignore[arg-type]
+        return _by_id(fit, *top_for_new(fit._factor_model, columns, values, n))
     scores = fit._fill_new(_one_row(columns, values, fit.shape[1]))
     scores[0, columns] = math.nan
     return _by_id(fit, *(part[0] for part in _best(scores, n)))
@@ -127,7 +127,7 @@ def recommend_to_all(fit: Completion, n: int) -> pd.DataFrame:
 
 def _top(fit: Completion, users: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(fit.data, Cells):
-        return top_items(fit.model, fit.data, users, n)  # type: ignore[arg-type]
+        return top_items(fit._factor_model, fit.data, users, n)
     return _best(np.where(np.isnan(fit.data[users]), fit._dense[users], math.nan), n)
 
 
