@@ -16,7 +16,10 @@ from rankfold._completion.validation import clearly_lower
 _AFFORDABLE = 1500
 # With this many rows a column, a full covariance is estimated about as well as a few factors.
 _AMPLE = 10
+# A table of neighbouring cells is a photograph if this many factors cannot match its neighbours.
 _FEW_FACTORS = 20
+# On fewer held-out cells than this, a narrow win is likely to be luck.
+_TELLING = 400
 
 
 def choose(problem: TableProblem) -> Fit:
@@ -44,7 +47,7 @@ def choose(problem: TableProblem) -> Fit:
 
 
 def _best(fits: list[Fit]) -> Fit:
-    """A later fit must clearly beat an earlier one."""
+    """The earlier fit keeps its place in a close contest."""
     best = fits[0]
     for rival in fits[1:]:
         best, loser = (rival, best) if _beats(rival, best) else (best, rival)
@@ -70,4 +73,8 @@ def _beats(rival: Fit, holder: Fit) -> bool:
         return rival.exact and not holder.exact
     errors, to_beat = rival.validation.errors[:shared], holder.validation.errors[:shared]
     # A few undetermined cells can fill a mean square, and hide that the rest are all but exact.
-    return bool(np.median(errors) < np.median(to_beat) / 100) or clearly_lower(errors, to_beat)
+    if np.median(errors) < np.median(to_beat) / 100:
+        return True
+    if shared >= _TELLING:
+        return bool(errors @ errors < to_beat @ to_beat)
+    return clearly_lower(errors, to_beat)
