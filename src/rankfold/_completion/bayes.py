@@ -22,10 +22,10 @@ _LARGEST_RANK = 256
 # that, thin data settles on too low a rank and calls the rest noise.
 _GRACE_SWEEPS = 2
 _GRACE_NOISE = 0.1
-# A factor under the first share of the largest that pure noise would give has died. One under the
-# second is dying, unless the noise is still falling or a pattern prior holds it up.
-_DEAD, _DYING = 0.07, 0.3
-# A noise variance that changes by less than this share in a sweep can be judged by.
+# A factor under the first share of the largest that pure noise would give has died. In a settled
+# fit, one under the second has less evidence than no factor, unless a pattern prior holds it up.
+_DEAD, _DYING = 0.07, 0.5
+# A noise variance that rises by more than this share in a sweep is still an underestimate.
 _STEADY = 0.05
 # The movement at which polishing ends.
 _POLISHED = 0.02
@@ -73,7 +73,10 @@ class BayesianFit(Factorisation):
         return max(self._movement(), 4 * abs(rise))
 
     def reopen(self) -> bool:
-        """Offer spare factors again if the noise fell far after the last were pruned."""
+        """Drop dying factors. Offer new ones if the noise has fallen far since any were spare."""
+        sides = self.rows, self.columns
+        if not (self.rank or any(isinstance(side.prior, PatternPrior) for side in sides)):
+            balance(*sides, _DYING * self._edge(), self._most)
         # A faint misfit is more often a trap that the held-out cells will undo than a factor.
         faint = 1e-8 if len(self._hidden.values) else 1e-10
         tried = min(self._noise_with_spares, self._noise_reopened)
@@ -131,10 +134,8 @@ class BayesianFit(Factorisation):
     def _choose_width(self, rise: float) -> None:
         """Prune dead factors, or double them if all stand clear of a noise that rose by `rise`."""
         (m, n), width, sides = self.shape, self.width, (self.rows, self.columns)
-        # The size per cell of the largest factor that pure noise would give.
-        edge = math.sqrt(self.noise / self.cell_count) * (math.sqrt(m) + math.sqrt(n))
-        held_up = abs(rise) > _STEADY or any(isinstance(side.prior, PatternPrior) for side in sides)
-        sizes = balance(*sides, edge * (_DEAD if held_up else _DYING), self._most)
+        edge = self._edge()
+        sizes = balance(*sides, _DEAD * edge, self._most)
         if len(sizes) < width or (sizes < edge).any():
             self._noise_with_spares = self.noise
         elif width == self._offered < self._most and width * (m + n - width) < self.cell_count:
@@ -142,6 +143,10 @@ class BayesianFit(Factorisation):
                 self._widen(self._directions(min(width, self._most - width)))
         elif self._may_polish and self.noise < NEARLY_EXACT and (sizes > 10 * edge).all():
             self._polish, self._may_polish = Polish(*sides), False
+
+    def _edge(self) -> float:
+        """The size per cell of the largest factor that pure noise would give."""
+        return math.sqrt(self.noise / self.cell_count) * sum(map(math.sqrt, self.shape))
 
     def _widen(self, V: np.ndarray) -> None:
         count = V.shape[1]

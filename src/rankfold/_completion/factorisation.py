@@ -66,7 +66,7 @@ class Factorisation(ABC):
         """The fit as it stands."""
 
     def reopen(self) -> bool:
-        """Called on a settled fit: make any change that is worth more sweeps, and say if so."""
+        """Called on a settled fit: make any last change, and say if it is worth more sweeps."""
         return False
 
     def reveal(self) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rankfold._completion.model import Cells, Model
+from rankfold._completion.factor_model import FactorModel
+from rankfold._completion.model import Cells
 from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import run
@@ -14,7 +15,7 @@ _BLOCK_CELLS = 2**18
 
 
 def top_items(
-    model: Model, rated: Cells, users: np.ndarray, n: int
+    model: FactorModel, rated: Cells, users: np.ndarray, n: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each user's `n` best items, and their scores. `rated`, sorted by row, is left out.
 
@@ -40,7 +41,7 @@ def top_items(
 
 
 def top_for_new(
-    model: Model, columns: np.ndarray, values: np.ndarray, n: int
+    model: FactorModel, columns: np.ndarray, values: np.ndarray, n: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `top_items`, for one user who is known only by these ratings."""
     columns, width = np.asarray(columns, np.int32), len(model.factors()[1])
