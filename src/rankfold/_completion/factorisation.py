@@ -13,7 +13,7 @@ from rankfold._completion.side import Side
 from rankfold._core.settings import check_memory
 
 # The noise variance is held above this share of the mean square, which keeps every ridge solvable.
-NOISE_FLOOR = 1e-12
+NOISE_FLOOR = 1e-13
 _WATCHED_CELLS = 2048
 _POWER_STEPS = 2
 
