@@ -86,7 +86,7 @@ def test_a_label_that_needs_pickle_is_refused_and_leaves_no_file(tmp_path):
 
 def test_numpy_alone_reads_the_file_and_shared_arrays_are_stored_once(path):
     result = rf.svd(X, 2)
-    dataclasses.replace(result, center=result.s[:]).save(path)
+    dataclasses.replace(result, origin=result.s[:]).save(path)
     with np.load(path, allow_pickle=False) as archive:
         assert json.loads(archive["header"].item())["result"]["kind"] == "low_rank"
         assert_array_equal(archive["result.s"], result.s)

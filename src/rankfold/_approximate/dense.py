@@ -1,9 +1,12 @@
 """A dense matrix as an operator. Every pass over it is a step on row blocks."""
 
+from typing import Any
+
 import numpy as np
 
 from rankfold._approximate.operator import Stored
-from rankfold._engine.blocks import map_blocks, sum_blocks
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.places import in_memory
 
 # Enough rows that packing the thin operand, and adding the summand, cost little beside a product.
 _ROWS = 256
@@ -15,20 +18,23 @@ class Dense(Stored):
     `repeated` keeps a float32 copy for `quick_normal`, made during a pass that is needed anyway.
     """
 
-    def __init__(self, X: np.ndarray, center: bool, repeated: bool) -> None:
+    def __init__(self, X: Any, center: bool, repeated: bool) -> None:
         super().__init__(X.shape)
-        copy = np.empty_like(X, np.float32) if repeated and (center or X.itemsize > 4) else None
+        copy = None
+        if repeated and (center or X.itemsize > 4):
+            # In memory the copy keeps X's layout, whichever that is.
+            copy = np.empty_like(X, np.float32) if in_memory(X) else allocate(X, dtype=np.float32)
         if center:
             self._find_center(X, copy)
         else:
-            self.total = sum_blocks(_survey, [X, None, copy], False, min_rows=16)[0]
-        self.values = self._turn(X)
+            self.total = _survey(X, None, copy, with_sums=False)[0]
+        self.rows, self.values = X, self._turn(X)
         self._single = self.values if copy is None else self._turn(copy)
         self._centers = self._turn(np.broadcast_to(self.center, X.shape)) if center else None
 
     @np.errstate(all="ignore")
     def _find_center(self, X: np.ndarray, copy: np.ndarray | None) -> None:
-        squares, sums = sum_blocks(_survey, [X, None, None], True, min_rows=16)
+        squares, sums = _survey(X, None, None, with_sums=True)
         self.center = sums / len(X)
         self.offset = sums @ self.center
         self.total = squares - self.offset
@@ -37,7 +43,7 @@ class Dense(Stored):
         self.mean = self.center if modest else None
         if copy is not None or not modest:
             shifts = np.broadcast_to(self.center, X.shape)
-            squares, sums = sum_blocks(_survey, [X, shifts, copy], True, min_rows=16)
+            squares, sums = _survey(X, shifts, copy, with_sums=True)
             self.center = self.center + sums / len(X)
             self.total = max(squares - sums @ sums / len(X), 0.0)
 
@@ -48,7 +54,7 @@ class Dense(Stored):
         return [self.values, self._centers if self.mean is None else None]
 
     def _times(self, V: np.ndarray) -> np.ndarray:
-        out = np.empty((self.shape[0], V.shape[1]))
+        out = allocate(self.values, V.shape[1])
         return map_blocks(_product, self._shifted(), V, out=out, min_rows=_ROWS)
 
     def _transposed_times(self, U: np.ndarray) -> np.ndarray:
@@ -74,8 +80,14 @@ def _shift(block: np.ndarray, shift: np.ndarray | None) -> np.ndarray:
     return block if shift is None else block - shift
 
 
+def _survey(X: Any, shifts: np.ndarray | None, copy: Any, with_sums: bool) -> Any:
+    # Several rows share out the cost of a summand, unless one is long enough to strain memory.
+    rows = 16 if X.shape[1] < 2**20 else 1
+    return sum_blocks(_survey_block, [X, shifts, copy], with_sums, writes=[copy], min_rows=rows)
+
+
 @np.errstate(all="ignore")
-def _survey(
+def _survey_block(
     block: np.ndarray, shift: np.ndarray | None, copy: np.ndarray | None, with_sums: bool
 ) -> tuple[float, np.ndarray | None]:
     """The sum of squares and the column sums."""

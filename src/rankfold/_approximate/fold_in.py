@@ -8,6 +8,17 @@ from rankfold._engine.blocks import map_blocks
 _ROUNDING = 1e-14
 
 
+def fill_rows(
+    rows: np.ndarray, mean: np.ndarray, basis: np.ndarray, noise: float | None
+) -> np.ndarray:
+    """A copy of the rows, with `mean + w @ basis` in their gaps."""
+    filled, gaps = rows.copy(), np.isnan(rows)
+    partial = gaps.any(axis=1)
+    guess = mean + fit_scores(rows[partial] - mean, basis, noise) @ basis
+    filled[gaps] = guess[gaps[partial]]
+    return filled
+
+
 def fit_scores(rows: np.ndarray, basis: np.ndarray, noise: float | None) -> np.ndarray:
     """Find each row's w in `row ≈ w @ basis` from its cells that are not NaN.
 

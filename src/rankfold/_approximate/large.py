@@ -13,10 +13,13 @@ from rankfold._approximate.rank_choice import EXACT, WIDEST, RankChoice, choose_
 from rankfold._approximate.request import Request
 from rankfold._approximate.stages import Search
 from rankfold._core.convergence import Monitor
+from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import Matrix, float_type
 from rankfold._core.settings import check_memory
-from rankfold._engine.linalg import binary_scale, fix_signs
+from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._engine.linalg import binary_scale, peak_signs
+from rankfold._engine.places import in_memory, sum_whole
 from rankfold._engine.threads import own_threads
 
 # Steps cost little each and a flat spectrum needs many, so the default limit is only a backstop.
@@ -26,7 +29,7 @@ _MAX_ITER = 2000
 def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
     """None if a cell is not finite."""
     X, kind = matrix.values, matrix.values.dtype.type
-    monitor, rng = _begin(X.shape, request)
+    monitor, rng = _begin(X.shape, request, in_memory(X))
     through_gram = _gram_is_cheaper(X.shape, request.rank)
     with own_threads():
         A = Dense(X, request.center, repeated=not through_gram)
@@ -35,7 +38,7 @@ def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
             if matrix.has_gaps or matrix.magnitude == np.inf:
                 return None
             scale = binary_scale(matrix.magnitude)
-            A = Dense(X / scale, request.center, repeated=not through_gram)
+            A = Dense(_divided(X, scale), request.center, repeated=not through_gram)
             A.scale = scale
     choice = None
     if request.rank is None and request.error is None and min(X.shape) <= WIDEST:
@@ -63,8 +66,14 @@ def of_operator(X: Any, request: Request) -> LowRank:
     return _solve(A, float_type(X.dtype), request, None, False, monitor, rng)
 
 
-def _begin(shape: tuple[int, ...], request: Request) -> tuple[Monitor, np.random.Generator]:
-    size = 24 * sum(shape) * (request.rank or 1)
+def _divided(X: Any, scale: float) -> Any:
+    return map_blocks(np.divide, [X], scale, out=allocate(X, dtype=X.dtype))
+
+
+def _begin(
+    shape: tuple[int, ...], request: Request, holds_rows: bool = True
+) -> tuple[Monitor, np.random.Generator]:
+    size = (24 * sum(shape) if holds_rows else 8 * shape[1]) * (request.rank or 1)
     check_memory(size, f"An SVD of a {shape[0]:,} × {shape[1]:,} matrix", "Ask for a lower rank.")
     monitor = Monitor(
         "svd",
@@ -113,9 +122,23 @@ def _solve(
             choice = replace(choice, reason=EXACT.format(rank))
     error = math.hypot(beyond, *s[rank:]) / (math.hypot(beyond, *s) or 1.0)
     left, right = (right, left) if A.transposed else (left, right)
-    U, Vt = np.ascontiguousarray(left[:, :rank], kind), np.ascontiguousarray(right.T[:rank], kind)
-    fix_signs(U, Vt)
+    Vt = np.ascontiguousarray(fetch(right).T[:rank], kind)
+    signs = peak_signs(Vt).astype(kind)
+    Vt *= signs[:, np.newaxis]
+    U = _leading(left, signs, A.rows)
     s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
     run = monitor.finish(converged)
     fit = LowRank(U, s, Vt, center, error, convergence=run, choice=choice)
     return replace(fit, error_is_estimate=found.estimated, settings=request.record())
+
+
+def _leading(U: Any, signs: np.ndarray, rows: Any) -> Any:
+    """U's first columns times their signs, in the precision of those and in the place of `rows`."""
+
+    def store(block: Any, out: Any) -> None:
+        np.multiply(block[:, : len(signs)], signs, out=out)
+
+    fits = U.shape[1] == len(signs) and U.dtype == signs.dtype and in_memory(U) == in_memory(rows)
+    out = U if fits else allocate(rows, len(signs), signs.dtype)
+    sum_whole(store, [U, out], writes=[out])
+    return out

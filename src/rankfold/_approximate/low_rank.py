@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.fold_in import fit_scores
+from rankfold._approximate.fold_in import fill_rows
 from rankfold._approximate.rank_choice import RankChoice
+from rankfold._approximate.thin import column_means, shifted, thin_qr
 from rankfold._core.convergence import Convergence
+from rankfold._core.elsewhere import beside, export, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
-from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory
-from rankfold._engine.linalg import fix_signs
+from rankfold._engine.blocks import allocate
+from rankfold._engine.linalg import peak_signs
+from rankfold._engine.places import admit_rows, in_memory, sum_whole
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +30,7 @@ class LowRank(Result):
     ----------
     U, s, Vt
         Arrays: orthonormal columns, falling values, and orthonormal rows that peak above zero.
+        U lives where the input did: in memory, on disk or on a cluster. A device holds all three.
     center
         What was taken off each column first; zeros if nothing was.
     error
@@ -40,12 +44,14 @@ class LowRank(Result):
         How many gaps were filled first. The other figures describe the filled matrix.
     settings
         What `svd` was asked for.
+    left, values, right, origin
+        U, s, Vt and the centre as they are stored: the last three are always NumPy's.
     """
 
-    U: np.ndarray
-    s: np.ndarray
-    Vt: np.ndarray
-    center: np.ndarray
+    left: Any
+    values: np.ndarray
+    right: np.ndarray
+    origin: np.ndarray
     error: float
     labels: Labels = field(default_factory=Labels)
     convergence: Convergence = field(default_factory=Convergence)
@@ -57,7 +63,7 @@ class LowRank(Result):
     @classmethod
     def from_factors(
         cls,
-        A: np.ndarray,
+        A: Any,
         B: np.ndarray,
         *,
         center: np.ndarray | None = None,
@@ -66,42 +72,61 @@ class LowRank(Result):
         recenter: bool = False,
         **fields: Any,
     ) -> LowRank:
-        """Put `center + A @ B` in singular form, without forming it.
+        """Put `center + A @ B` in singular form, without forming it. A may be in any place.
 
         `residual` is the Frobenius norm of the part of the data that the factors leave out.
         `rank` keeps only the leading components; `recenter` first moves the column means of
         `A @ B` into the centre. `fields` are `labels`, `convergence` and `choice`.
         """
-        kind = np.result_type(A, B)
+        kind = np.result_type(A.dtype, B)
         center = np.zeros(B.shape[1], kind) if center is None else center
         if recenter:
-            mean = A.mean(axis=0, dtype=np.float64).astype(kind)
-            A, center = A - mean, center + mean @ B
-        (left, R), (right, T) = np.linalg.qr(A), np.linalg.qr(B.T)
+            mean = column_means(A).astype(kind)
+            A, center = shifted(A, mean), center + mean @ B
+        (left, R), (right, T) = thin_qr(A), np.linalg.qr(B.T)
         P, s, Qt = np.linalg.svd(R @ T.T, full_matrices=False)
-        U, Vt = left @ P[:, :rank], Qt[:rank] @ right.T
-        fix_signs(U, Vt)
+        Vt = (Qt[:rank] @ right.T).astype(kind, copy=False)
+        signs = peak_signs(Vt).astype(kind)
+        U = _product(left, P[:, :rank] * signs, kind)
         total = math.hypot(residual, *s)
         error = math.hypot(residual, *s[len(Vt) :]) / total if total else 0.0
-        return cls(U, s[:rank], Vt, center, error, **fields)
+        return cls(U, s[:rank].astype(kind), Vt * signs[:, np.newaxis], center, error, **fields)
+
+    @property
+    def U(self) -> Any:
+        return export(self.left)
+
+    @property
+    def s(self) -> Any:
+        return beside(self.left, self.values)
+
+    @property
+    def Vt(self) -> Any:
+        return beside(self.left, self.right)
+
+    @property
+    def center(self) -> Any:
+        return beside(self.left, self.origin)
 
     @property
     def rank(self) -> int:
-        return len(self.s)
+        return len(self.values)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.U), self.Vt.shape[1]
+        return len(self.left), self.right.shape[1]
 
     @property
     def explained_variance_ratio(self) -> np.ndarray:
         """Each component's share of ‖X − center‖²."""
-        return (self.s / (math.hypot(*self.s) or 1.0)) ** 2 * (1 - self.error**2)
+        return (self.values / (math.hypot(*self.values) or 1.0)) ** 2 * (1 - self.error**2)
 
     @property
     def scores(self) -> Any:
         """U diag(s), with the rows' labels: what `project` gives for the fitted rows."""
-        return replace(self.labels, columns=None).wrap(self.U * self.s)
+        scores = allocate(self.left, dtype=self.values.dtype)
+        sum_whole(_stretch, [scores, self.left], self.values, writes=[scores])
+        return replace(self.labels, columns=None).wrap(scores)
 
     @property
     def components(self) -> Any:
@@ -109,24 +134,25 @@ class LowRank(Result):
         return replace(self.labels, rows=None).wrap(self.Vt)
 
     def to_dense(self) -> Any:
-        """The approximation itself, in the input's shape and units."""
-        size = math.prod(self.shape) * self.s.itemsize
-        check_memory(size, "The dense approximation", "Work with U, s and Vt instead.")
-        dense = (self.U * self.s) @ self.Vt
-        dense += self.center
-        return self.labels.wrap(dense)
+        """The approximation itself, in the input's shape, units and place."""
+        if in_memory(self.left):
+            size = math.prod(self.shape) * self.values.itemsize
+            check_memory(size, "The dense approximation", "Work with U, s and Vt instead.")
+        loadings = self.values[:, np.newaxis] * self.right
+        return self.labels.wrap(_product(self.left, loadings, loadings.dtype, self.origin))
 
     def project(self, rows: Any) -> Any:
-        """The scores of new rows: (rows − center) Vtᵀ, with any gaps folded in first."""
+        """The scores of new rows, in their place: (rows − center) Vtᵀ, with any gaps folded in."""
         if hasattr(rows, "tocsr"):
             from rankfold._approximate.sparse import check_sparse
 
             if rows.shape[-1] != self.shape[1]:
                 raise InputError(f"The rows must have {self.shape[1]} columns, as the model has.")
-            return check_sparse(rows) @ self.Vt.T - self.center @ self.Vt.T
-        new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
+            return check_sparse(rows) @ self.right.T - self.origin @ self.right.T
+        new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         values = self._fill(new.values, shrink=True) if new.has_gaps else new.values
-        scores = (values - self.center) @ self.Vt.T
+        scores = allocate(values, self.rank, np.result_type(values.dtype, self.right))
+        sum_whole(_score, [values, scores], self.origin, self.right, writes=[scores])
         return replace(new, labels=replace(new.labels, columns=None)).wrap(scores)
 
     def fold_in(self, rows: Any, shrink: bool = True) -> Any:
@@ -141,12 +167,12 @@ class LowRank(Result):
         >>> fit.fold_in([2, 4, np.nan], shrink=False).round(6)
         array([2.      , 4.      , 4.641329])
         """
-        new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
+        new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         return new.wrap(self._fill(new.values, shrink))
 
     def describe(self) -> list[str]:
         m, n = self.shape
-        whole = "variance" if self.center.any() else "sum of squares"
+        whole = "variance" if self.origin.any() else "sum of squares"
         about = "an estimated" if self.error_is_estimate else "a"
         found = (
             f"Rank {self.rank} holds {1 - self.error**2:.2%} of the {whole} of this {m:,} × {n:,} "
@@ -168,29 +194,53 @@ class LowRank(Result):
             "error": self.error,
             "error_is_estimate": self.error_is_estimate,
             "filled_cells": self.filled_cells,
-            "centered": bool(self.center.any()),
-            "singular_values": self.s.tolist(),
+            "centered": bool(self.origin.any()),
+            "singular_values": self.values.tolist(),
             "explained_variance_ratio": self.explained_variance_ratio.tolist(),
             "settings": self.settings,
         }
 
-    def _fill(self, values: np.ndarray, shrink: bool) -> np.ndarray:
-        filled, gaps = values.copy(), np.isnan(values)
-        partial = gaps.any(axis=1)
-        mean, basis, noise = self._prior() if shrink else (self.center, self.Vt[self.s > 0], None)
-        guess = mean + fit_scores(values[partial] - mean, basis, noise) @ basis
-        filled[gaps] = guess[gaps[partial]]
+    def _fill(self, rows: Any, shrink: bool) -> Any:
+        model = self._prior() if shrink else (self.origin, self.right[self.values > 0], None)
+        filled = allocate(rows, dtype=rows.dtype)
+        sum_whole(_fill, [rows, filled], *model, writes=[filled])
         return filled
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Model a row as mean + w @ basis + noise, with w standard normal, from the fitted rows."""
         (m, n), k = self.shape, self.rank
-        loadings = self.s[:, np.newaxis] * self.Vt.astype(np.float64)
-        average = self.U.mean(axis=0, dtype=np.float64)
+        loadings = self.values[:, np.newaxis] * self.right.astype(np.float64)
+        average = column_means(self.left)
         # The rows of U have covariance I/m − aaᵀ for their average a, whose own uncertainty adds
         # aaᵀ/m. This is the square root of the sum.
         lean = math.sqrt(m - 1) * average
         root = np.eye(k) - np.outer(lean, lean) / (1 + math.sqrt(max(1 - lean @ lean, 0)))
-        residual = math.hypot(*self.s) * self.error / math.sqrt(max(1 - self.error**2, 1e-16))
+        residual = math.hypot(*self.values) * self.error / math.sqrt(max(1 - self.error**2, 1e-16))
         noise = residual / math.sqrt(max((m - k) * (n - k), 1))
-        return self.center + average @ loadings, root @ loadings / math.sqrt(m), noise
+        return self.origin + average @ loadings, root @ loadings / math.sqrt(m), noise
+
+
+def _product(A: Any, B: np.ndarray, kind: Any, offset: np.ndarray | None = None) -> Any:
+    """A @ B + offset, in A's place."""
+
+    def multiply(out: Any, block: Any) -> None:
+        np.matmul(block, B, out=out)
+        if offset is not None:
+            out += offset
+
+    product = allocate(A, B.shape[1], kind)
+    sum_whole(multiply, [product, A], writes=[product])
+    return product
+
+
+def _stretch(out: Any, U: Any, s: np.ndarray) -> None:
+    np.multiply(U, s, out=out)
+
+
+def _score(rows: Any, out: Any, center: np.ndarray, Vt: np.ndarray) -> None:
+    np.matmul(rows - center, Vt.T, out=out)
+
+
+def _fill(rows: Any, out: Any, *model: Any) -> None:
+    # Each row has a small system of its own, which is solved in this process.
+    out[...] = fill_rows(fetch(rows), *model)

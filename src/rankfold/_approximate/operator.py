@@ -1,10 +1,11 @@
 """A matrix as the iterative routes see it: tall, centred, of moderate size, known by products."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.thin import project_off
+from rankfold._approximate.thin import column_means, project_off, shifted
 
 # Random vectors behind an estimated norm, which is then good to a tenth or better.
 PROBES = 64
@@ -15,6 +16,7 @@ class Operator(ABC):
 
     `total` is ‖A‖². `offset` is the same for what centring took off, which sets the rounding.
     `mean` is the part of the centre that `_times` has not taken off.
+    `rows` is some matrix with X's rows, in X's place.
     """
 
     total: float
@@ -27,6 +29,7 @@ class Operator(ABC):
         self.transposed = shape[0] < shape[1]
         self.shape = max(shape), min(shape)
         self.center = np.zeros(shape[1])
+        self.rows: Any = np.empty((shape[0], 0))
 
     @abstractmethod
     def _times(self, V: np.ndarray) -> np.ndarray: ...
@@ -49,7 +52,7 @@ class Operator(ABC):
         if self.mean is None:
             return self._transposed_times(U)
         if not self.transposed:
-            return self._transposed_times(U - U.mean(axis=0))
+            return self._transposed_times(shifted(U, column_means(U)))
         product = self._transposed_times(U)
         return product - product.mean(axis=0)
 

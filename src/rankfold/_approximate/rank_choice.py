@@ -8,15 +8,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from rankfold._approximate.thin import column_means, thin_qr
+from rankfold._core.elsewhere import each_block, fetch
+from rankfold._engine.blocks import allocate
 from rankfold._engine.linalg import binary_scale
+from rankfold._engine.places import in_memory, sum_whole
 
 # Fewer singular values than this say nothing about the shape of the noise.
 _FEWEST_VALUES = 5
 # The chooser needs a whole spectrum, which is slow to find beyond this short side.
 WIDEST = 1500
+# A block should outweigh the Gram matrix that it yields.
+_ROWS = 2 * WIDEST
 EXACT = "The matrix has rank {} exactly: its other singular values are rounding."
 
 
@@ -35,27 +42,26 @@ class RankChoice:
     equalised: bool = False
 
 
-def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
+def choose_rank(X: Any, *, center: bool = False) -> RankChoice:
     """Choose the rank of the signal in a dense matrix without gaps; `center` takes means off."""
-    scale = binary_scale(float(max(X.max(), -X.min())))
-    Y = np.divide(X, scale, dtype=np.float64)
-    rounding = np.linalg.norm(Y) * np.finfo(X.dtype).eps
+    scale = binary_scale(max(each_block(X, lambda b: max(float(b.max()), -float(b.min())))))
+    Y = allocate(X)
+    rounding = math.sqrt(sum_whole(_rescale, [X, Y], scale, writes=[Y])) * np.finfo(X.dtype).eps
     if center:
-        Y -= Y[0].copy()
-        Y -= Y.mean(axis=0)
-    rows, columns = Y.any(axis=1), Y.any(axis=0)
-    if not (rows.all() and columns.all()):
-        Y = Y[np.ix_(rows, columns)]
-    if Y.size == 0:
+        Y -= fetch(Y, np.arange(1))
+        Y -= column_means(Y)
+    # Rows and columns of zeros say nothing, so the sides are counted without them.
+    rows, live = sum_whole(lambda block: (block.any(axis=1).sum(), block.any(axis=0)), [Y])
+    if not rows:
         return RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0)
-    most = min(len(Y) - center, Y.shape[1])
+    most, (short, long) = int(min(rows - center, live.sum())), sorted([rows, live.sum()])
     Y = Y if len(Y) >= Y.shape[1] else Y.T
     s, Vt = _right_svd(Y, most)
-    floor = 2 * rounding + 8 * np.sqrt(len(Y)) * np.finfo(float).eps * s[0]
+    s, floor = s[:short], 2 * rounding + 8 * np.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     # A few dependent columns, such as a total, do not make the rest of a table free of noise.
     if exact >= _FEWEST_VALUES and exact > 0.9 * most:
-        choice = _above_noise(_equalise(Y, s[:exact], Vt[:exact]), exact)
+        choice = _above_noise(_equalised_gram(Y, s[:exact], Vt[:exact]), exact, long)
         if choice.rank or exact >= most:
             return choice
     reason = EXACT.format(exact)
@@ -64,33 +70,41 @@ def choose_rank(X: np.ndarray, *, center: bool = False) -> RankChoice:
     return RankChoice(exact, reason, s * scale, floor * scale)
 
 
-def _right_svd(Y: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _rescale(X: Any, out: Any, scale: float) -> float:
+    np.divide(X, scale, out=out, dtype=np.float64)
+    return float(np.vdot(out, out))
+
+
+def _right_svd(Y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The singular values and right vectors of a tall matrix, the first `count` accurately."""
-    values, vectors = np.linalg.eigh(Y.T @ Y)
+    values, vectors = np.linalg.eigh(sum_whole(lambda b: b.T @ b, [Y], min_rows=_ROWS))
     if values[-count] > 1e-11 * values[-1]:
         return np.sqrt(values[: -count - 1 : -1]), vectors.T[: -count - 1 : -1]
-    return np.linalg.svd(np.linalg.qr(Y, mode="r"))[1:]
+    return np.linalg.svd(np.linalg.qr(Y, mode="r") if in_memory(Y) else thin_qr(Y)[1])[1:]
 
 
-def _equalise(Y: np.ndarray, s: np.ndarray, Vt: np.ndarray) -> np.ndarray:
-    """Scale the rows and columns of Y, in place, to a common noise level."""
+def _equalised_gram(Y: Any, s: np.ndarray, Vt: np.ndarray) -> np.ndarray:
+    """The Gram matrix of Y, with its rows and columns scaled to a common noise level."""
     damping = 1 / (s**2 + np.median(s) ** 2)
-    row_leverage = np.square(Y @ Vt.T) @ damping
-    column_leverage = (s**2 * damping) @ np.square(Vt)
-    Y *= _weights(row_leverage)[:, np.newaxis]
-    Y *= _weights(column_leverage)
-    return Y
+    columns = _weights((s**2 * damping) @ np.square(Vt))
+    gram = sum_whole(_weighted_gram, [Y], Vt, damping, min_rows=_ROWS)
+    return gram * np.outer(columns, columns)
 
 
-def _weights(leverage: np.ndarray) -> np.ndarray:
+def _weighted_gram(rows: Any, Vt: np.ndarray, damping: np.ndarray) -> Any:
+    rows = rows * _weights(np.square(rows @ Vt.T) @ damping)[:, np.newaxis]
+    return rows.T @ rows
+
+
+def _weights(leverage: Any) -> Any:
     """A ridge leverage h means a noise variance in proportion to h / (1 − h)."""
     return np.sqrt(np.maximum(1 - leverage, 1e-15) / np.maximum(leverage, 1e-30))
 
 
-def _above_noise(Y: np.ndarray, count: int) -> RankChoice:
-    spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(Y.T @ Y)[: -count - 1 : -1], 0))
+def _above_noise(gram: np.ndarray, count: int, rows: int) -> RankChoice:
+    spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[: -count - 1 : -1], 0))
     spectrum /= np.median(spectrum)
-    threshold, loose_rank = _settled_threshold(spectrum, len(Y))
+    threshold, loose_rank = _settled_threshold(spectrum, rows)
     rank = int(np.sum(spectrum > threshold))
     found = {0: "no component stands", 1: "one component stands"}.get(
         rank, f"{rank} components stand"

@@ -1,12 +1,15 @@
 """The automatic rank of an operator too large to read whole, from a smaller matrix like it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from rankfold._approximate.operator import PROBES, Operator
 from rankfold._approximate.rank_choice import WIDEST, RankChoice, choose_rank
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import sum_blocks
 
 _CELLS = 2**23
 
@@ -18,10 +21,13 @@ def choose_by_sketch(A: Operator, kind: type[np.floating], rng: np.random.Genera
     """
     if not A.total:
         return choose_rank(np.zeros((1, 1)))
-    right = _grouping(A.shape[1], WIDEST, rng)
-    left = _grouping(A.shape[0], _CELLS // right.shape[0], rng)
-    firsts = range(0, right.shape[0], PROBES)
-    sketch = np.hstack([left @ A.times(right[j : j + PROBES].toarray().T) for j in firsts])
+    (m, n), height = A.shape, min(_CELLS // min(A.shape[1], WIDEST), A.shape[0])
+    right = _grouping(*_draw(n, WIDEST, rng), min(n, WIDEST))
+    left, parts = _draw(m, height, rng), []
+    for first in range(0, right.shape[0], PROBES):
+        product = A.times(right[first : first + PROBES].toarray().T)
+        parts.append(sum_blocks(_group_rows, [product, *left], height, min_rows=16 * height))
+    sketch = np.hstack(parts)
     choice = choose_rank(sketch.astype(kind, copy=False))
     if not choice.equalised:
         spectrum, threshold = choice.spectrum * A.scale, choice.threshold * A.scale
@@ -32,6 +38,13 @@ def choose_by_sketch(A: Operator, kind: type[np.floating], rng: np.random.Genera
     return replace(choice, reason=f"{choice.reason} {caveat.format(*sketch.shape)}")
 
 
-def _grouping(length: int, most: int, rng: np.random.Generator) -> csr_array:
-    groups = rng.permutation(length) % most
-    return csr_array((rng.choice([-1.0, 1.0], length), (groups, np.arange(length))))
+def _draw(length: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return rng.permutation(length) % most, rng.choice([-1.0, 1.0], length)
+
+
+def _grouping(groups: np.ndarray, signs: np.ndarray, count: int) -> csr_array:
+    return csr_array((signs, (groups, np.arange(len(groups)))), (count, len(groups)))
+
+
+def _group_rows(block: Any, groups: Any, signs: Any, count: int) -> np.ndarray:
+    return _grouping(fetch(groups), fetch(signs), count) @ fetch(block)

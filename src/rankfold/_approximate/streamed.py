@@ -56,8 +56,9 @@ def streamed_svd(
     left = np.hypot(beyond, np.linalg.norm(s[rank:])) / (np.sqrt(total) or 1)
     s, asked = s[:rank].astype(np.float32), first.settings | {"error": error}
     return replace(
-        first, U=U, s=s, Vt=Vt, center=mean, error=float(left), choice=choice, settings=asked
-    )
+        first, left=U, values=s, right=Vt, origin=mean, error=float(left), choice=choice,
+        settings=asked,
+    )  # fmt: skip
 
 
 def _regress(

@@ -15,8 +15,9 @@ from rankfold._approximate.rank_choice import choose_rank, rank_for_error
 from rankfold._approximate.request import Request
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
-from rankfold._core.matrix import Matrix, as_matrix
+from rankfold._core.matrix import Matrix
 from rankfold._engine.linalg import fix_signs
+from rankfold._engine.places import admit, in_memory
 
 # LAPACK takes a few milliseconds for this many multiplications, and nothing is quicker to start.
 _SMALL = 2**22
@@ -40,7 +41,9 @@ def svd(
     ----------
     X
         An array, a data frame, a SciPy sparse matrix (absent cells are zeros) or a
-        LinearOperator. Gaps in a dense table are first filled by `rankfold.complete`.
+        LinearOperator. Gaps in a dense table are first filled by `rankfold.complete`. A memory
+        map, a tall Dask array, or a PyTorch or CuPy array is worked on where it is, and the
+        large results stay there. Those must have no gaps.
     rank, error
         The number of components, or the relative error that the fewest possible must meet.
         With neither, the components that stand clear of the noise are kept.
@@ -65,15 +68,16 @@ def svd(
         from rankfold._approximate.large import of_operator
 
         return of_operator(X, request)
-    matrix = as_matrix(X)
+    matrix = admit(X)
     request.check(matrix.values.shape)
-    if matrix.values.size * min(matrix.values.shape) <= _SMALL:
+    local = in_memory(matrix.values)
+    if local and matrix.values.size * min(matrix.values.shape) <= _SMALL:
         result = _by_lapack(matrix, request)
     else:
         from rankfold._approximate.large import of_dense
 
         result = of_dense(matrix, request)
-    return result or _with_gaps(matrix.check_cells(gaps=True), request)
+    return result or _with_gaps(matrix.check_cells(gaps=local), request)
 
 
 def _is_sparse_or_operator(X: Any) -> bool:

@@ -1,11 +1,20 @@
 """Products and factorisations of matrices with many rows and few columns."""
 
+from typing import Any
+
 import numpy as np
 
-from rankfold._engine.blocks import map_blocks, sum_blocks
+from rankfold._core.elsewhere import each_block
+from rankfold._core.matrix import largest_cell
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.linalg import binary_scale
+from rankfold._engine.places import in_memory, sum_whole
 
 # Thin blocks need this many rows to be worth a thread's while.
 _ROWS = 2048
+_EPSILON = float(np.finfo(np.float64).eps)
+# A round of `thin_qr` gains seven digits, so four are enough for any matrix.
+_ROUNDS = 8
 
 
 def inner(A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -15,7 +24,7 @@ def inner(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 
 def combine(A: np.ndarray, weights: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """A @ weights, in A's precision. `out` may be A."""
-    out = np.empty((len(A), weights.shape[1]), A.dtype) if out is None else out
+    out = allocate(A, weights.shape[1], A.dtype) if out is None else out
     return map_blocks(np.matmul, [A], weights.astype(A.dtype), out=out, min_rows=_ROWS)
 
 
@@ -26,8 +35,17 @@ def project_off(A: np.ndarray, basis: np.ndarray) -> np.ndarray:
         block -= known @ weights
 
     weights = inner(basis, A)
-    sum_blocks(subtract, [basis, A], weights, min_rows=_ROWS)
+    sum_blocks(subtract, [basis, A], weights, writes=[A], min_rows=_ROWS)
     return weights
+
+
+def column_means(A: Any) -> np.ndarray:
+    return sum_whole(lambda block: block.sum(axis=0, dtype=np.float64), [A]) / len(A)
+
+
+def shifted(A: Any, row: np.ndarray) -> Any:
+    """A − row, in A's place."""
+    return A - row if in_memory(A) else map_blocks(np.subtract, [A], row, out=allocate(A))
 
 
 def thin_svd(A: np.ndarray, condition: float = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -43,4 +61,38 @@ def thin_svd(A: np.ndarray, condition: float = 10) -> tuple[np.ndarray, np.ndarr
         if values[0] * condition > values[-1]:
             P, s, Vt = np.linalg.svd((vectors * np.sqrt(values)).T * lengths)
             return combine(A, vectors / np.outer(lengths, np.sqrt(values)) @ P, out=A), s, Vt
-    return np.linalg.svd(A, full_matrices=False)
+    if in_memory(A):
+        return np.linalg.svd(A, full_matrices=False)
+    Q, R = thin_qr(A)
+    P, s, Vt = np.linalg.svd(R)
+    return combine(Q, P, out=Q), s, Vt
+
+
+def thin_qr(A: Any) -> tuple[Any, np.ndarray]:
+    """A = QR, with Q orthonormal and in A's place. R is triangular only where LAPACK can reach A.
+
+    Elsewhere Q is whitened by its own Gram matrix until that is the identity (Stathopoulos and Wu).
+    """
+    if in_memory(A):
+        return np.linalg.qr(A)
+    width, scale = A.shape[1], binary_scale(max(each_block(A, largest_cell)) if A.size else 0)
+    Q, R = map_blocks(np.divide, [A], np.float64(scale), out=allocate(A)), np.eye(width)
+    for seed in range(_ROUNDS if width else 0):
+        gram = inner(Q, Q)
+        shares = np.sqrt(gram.diagonal()) * np.linalg.norm(R, axis=1)
+        # A column that holds only rounding may never part from the others, so it starts afresh.
+        if (lost := shares <= _EPSILON * shares.max()).any():
+            map_blocks(_redraw, [Q], lost, seed, out=Q, min_rows=max(_ROWS, 2 * width))
+            gram, R[lost] = inner(Q, Q), 0
+        lengths = np.sqrt(gram.diagonal())
+        values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        roots = np.sqrt(np.maximum(values, _EPSILON * values[-1]))
+        combine(Q, vectors / np.outer(lengths, roots), out=Q)
+        R = (vectors * roots).T * lengths @ R
+        if 10 * values[0] > values[-1]:
+            break
+    return Q, R * scale
+
+
+def _redraw(block: Any, columns: np.ndarray, seed: int) -> Any:
+    return block * ~columns + np.random.default_rng(seed).standard_normal(block.shape) * columns

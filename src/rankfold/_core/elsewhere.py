@@ -60,6 +60,10 @@ class Elsewhere(NDArrayOperatorsMixin, ABC):
     def export(self) -> Any:
         """This matrix as the kind of array that the user gave us."""
 
+    def on_host(self) -> Any:
+        """This matrix where a compiled kernel can read its blocks."""
+        return self
+
     def beside(self, values: np.ndarray) -> Any:
         """A small result, as a user who gave us this matrix would want it."""
         return values
@@ -77,6 +81,16 @@ def fetch(values: Any, rows: np.ndarray | None = None) -> np.ndarray:
     if isinstance(values, Elsewhere):
         return values.fetch(rows)
     return values if rows is None else values[rows]
+
+
+def on_host(values: Any) -> Any:
+    """Any matrix where a compiled kernel can read its blocks: a device's is copied off it."""
+    return values.on_host() if isinstance(values, Elsewhere) else values
+
+
+def beside(matrix: Any, values: np.ndarray) -> Any:
+    """A small result that goes with a matrix: on its device, if it is on one."""
+    return matrix.beside(values) if isinstance(matrix, Elsewhere) else values
 
 
 def export(values: Any) -> Any:

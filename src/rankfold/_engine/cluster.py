@@ -20,7 +20,6 @@ from dask import delayed
 from distributed import Client, Future
 
 from rankfold._core.elsewhere import Elsewhere
-from rankfold._core.errors import InputError
 from rankfold._core.matrix import float_type
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import add_summands, copy_blocks, map_blocks, sum_blocks
@@ -55,13 +54,10 @@ class OnCluster(Elsewhere):
     @classmethod
     def admit(cls, X: da.Array, client: Client) -> OnCluster:
         """Load the chunks on the workers. They keep the user's graph, and so can be recovered."""
-        if X.shape[0] < X.shape[1]:
-            raise InputError(
-                f"A Dask array must be at least as tall as it is wide, but its shape is {X.shape}. "
-                "Pass its transpose."
-            )
         Checkpoint(client).check_shared()
-        X, dtype = X.rechunk({1: -1}), float_type(X.dtype)
+        # A chunk with fewer rows than columns is smaller than the Gram matrix that it sends back.
+        rows = X.chunks[0] if max(X.chunks[0]) >= X.shape[1] else X.shape[1]
+        X, dtype = X.rechunk((rows, -1)), float_type(X.dtype)
         parts = [part for part, size in zip(X.to_delayed()[:, 0], X.chunks[0], strict=True) if size]
         matrix = cls(client, tuple(filter(None, X.chunks[0])), X.shape, dtype)
         matrix._chunks = _Chunks(client.compute([delayed(_load)(p, dtype) for p in parts]), 0)

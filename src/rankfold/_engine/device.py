@@ -6,6 +6,7 @@ Small NumPy operands go to the device as they meet it, and only summands come ba
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -14,6 +15,8 @@ import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_array, is_torch_array
 
 from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.errors import InputError
+from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import add_summands
 
 # Large enough to hide the launch of a kernel; small enough for a step's temporaries to fit.
@@ -33,6 +36,10 @@ class OnDevice(Elsewhere):
         """The user's array, in float32 or float64, and cut off from any gradient."""
         xp = array_namespace(X)
         X = X.detach() if is_torch_array(X) else X
+        if is_torch_array(X) and X.layout != xp.strided:
+            raise InputError("X is a sparse tensor. Pass a dense one, or a SciPy sparse matrix.")
+        if is_torch_array(X) and X.is_mps:
+            raise InputError("Apple's GPUs have no float64, which the solvers need. Pass X.cpu().")
         if xp.isdtype(X.dtype, "complex floating"):
             raise TypeError("it holds complex values")
         return cls(X if X.dtype == xp.float32 else xp.astype(X, xp.float64, copy=False))
@@ -52,15 +59,21 @@ class OnDevice(Elsewhere):
             blocks = [None if m is None else self._adopt(m[rows]) for m in matrices]
             return _fetched(step(*blocks, *operands))
 
-        size = max(_BLOCK_CELLS * len(self) // max(self.size, 1), min_rows)
+        cells = max(m.size for m in matrices if m is not None)
+        size = max(_BLOCK_CELLS * len(self) // max(cells, 1), min_rows)
         cuts = (slice(first, min(first + size, len(self))) for first in range(0, len(self), size))
         return reduce(add_summands, map(summand, cuts), None)
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
         array = self.array if rows is None else self[rows].array
+        size = self.itemsize * math.prod(array.shape)
+        check_memory(2 * size, "A copy from the device", "Keep to what the device holds.")
         if is_cupy_array(array):
             return array.get()
         return np.array(np.from_dlpack(array.cpu() if is_torch_array(array) else array))
+
+    def on_host(self) -> np.ndarray:
+        return self.fetch()
 
     def export(self) -> Any:
         return self.array
@@ -81,6 +94,12 @@ class OnDevice(Elsewhere):
     def sum(self, axis: int | None = None, dtype: Any = None) -> OnDevice:
         cells = self.astype(dtype or (np.int64 if self.dtype == bool else self.dtype), copy=False)
         return OnDevice(self.xp.sum(cells.array, axis=axis))
+
+    def any(self, axis: int | None = None) -> OnDevice:
+        return OnDevice(self.xp.any(self.array, axis=axis))
+
+    def ravel(self, order: str) -> OnDevice:
+        return OnDevice(self.xp.reshape(self.array, (-1,)))
 
     def max(self, axis: int | None = None) -> OnDevice:
         return OnDevice(self.xp.max(self.array, axis=axis))
@@ -133,7 +152,11 @@ class OnDevice(Elsewhere):
     def _native(self, values: Any, dtype: Any = None) -> Any:
         if isinstance(values, OnDevice):
             return values.astype(dtype or values.dtype, copy=False).array
-        return self.xp.asarray(np.array(values, dtype), device=device(self.array))
+        values = np.asarray(values)
+        # A row or a column that is repeated, as a centre is, crosses to the device once.
+        once = values[tuple(slice(None if step else 1) for step in values.strides)]
+        sent = self.xp.asarray(np.array(once, dtype), device=device(self.array))
+        return sent if once.shape == values.shape else self.xp.broadcast_to(sent, values.shape)
 
     def _alike(self, inputs: Sequence[Any], dtype: Any = None) -> list[Any]:
         """On the device, in the one type that NumPy would promote them to."""

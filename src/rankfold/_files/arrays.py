@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import io
 import re
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
+from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory
 from rankfold._files.source import Source, reading
 
 _FORMATS = {".npy": "NumPy", ".npz": "NumPy", ".mat": "MATLAB", ".mtx": "Matrix Market"}
+_PIECE_BYTES = 2**26
 _OCTAVE = re.compile(rb"(?:[#%].*\s*){0,5}?[#%] name: .*\s*[#%] type: ")
 
 
@@ -76,6 +78,18 @@ def open_archive(file: BinaryIO, name: str) -> Any:
     size = sum(member.file_size for member in archive.zip.infolist())
     check_memory(size, f"Unpacking {name}", "Use a larger machine.")
     return archive
+
+
+def write_array(file: IO[bytes], array: Any) -> None:
+    """Write an array from any place as .npy, holding only a piece of it at a time."""
+    if not isinstance(array, Elsewhere):
+        np.lib.format.write_array(file, array, allow_pickle=False)
+        return
+    header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    step = max(_PIECE_BYTES * len(array) // max(array.size * array.itemsize, 1), 1)
+    for first in range(0, len(array), step):
+        file.write(array.fetch(np.arange(first, min(first + step, len(array)))).tobytes())
 
 
 def _octave_variables(text: str) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
 
 # The names on the left are in saved files, and stay as they are when a class moves.
@@ -66,11 +67,11 @@ class Encoder:
     """Walks a result. Every node but a plain scalar or a list is `{"kind": ..., ...}`."""
 
     def __init__(self) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
-        self._names: dict[tuple, str] = {}
+        self.arrays: dict[str, Any] = {}
+        self._names: dict[Any, str] = {}
 
     def encode(self, value: Any, path: str) -> Any:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | Elsewhere):
             return self._array(value, path)
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = pd.Index([value])[0]
@@ -91,11 +92,12 @@ class Encoder:
         encoded = {name: self.encode(part, f"{path}.{name}") for name, part in parts.items()}
         return {"kind": kind, "parts": encoded}
 
-    def _array(self, array: np.ndarray, path: str) -> dict[str, Any]:
+    def _array(self, array: Any, path: str) -> dict[str, Any]:
         if array.dtype.kind in "OT":
             return self._node("objects", path, items=array.ravel().tolist(), shape=[*array.shape])
         # Fields that share memory share one stored array, named after the first of them.
-        memory = array.ctypes.data, array.shape, array.strides, array.dtype
+        start = id(array) if isinstance(array, Elsewhere) else (array.ctypes.data, array.strides)
+        memory = start, array.shape, array.dtype
         name = self._names.setdefault(memory, path)
         self.arrays.setdefault(name, array)
         return {"kind": "array", "name": name}

@@ -14,7 +14,7 @@ import numpy as np
 import rankfold
 from rankfold._core.errors import InputError
 from rankfold._core.result import Result
-from rankfold._files.arrays import open_archive
+from rankfold._files.arrays import open_archive, write_array
 from rankfold._files.atomic import atomic_path
 from rankfold._files.codec import Encoder, decode
 from rankfold._files.source import reading
@@ -65,9 +65,9 @@ def load(path: str | PathLike[str]) -> Any:
         return result
 
 
-def _store(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+def _store(archive: zipfile.ZipFile, name: str, array: Any) -> None:
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-        np.lib.format.write_array(member, array, allow_pickle=False)
+        write_array(member, array)
 
 
 def _checksum(tree: Any, archive: zipfile.ZipFile) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
+from rankfold._core.elsewhere import each_block, fetch
 from rankfold._report import charts, matrices
 from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
 from rankfold._report.text import label_text
@@ -19,7 +20,7 @@ def pictures(fit: LowRank) -> Iterator[Picture]:
     if fit.rank:
         yield _error_picture(fit)
     rows, columns = (charts.spread_over(side, matrices.SIDE) for side in fit.shape)
-    pixels = (fit.U[rows] * fit.s) @ fit.Vt[:, columns] + fit.center[columns]
+    pixels = (fetch(fit.left, rows) * fit.values) @ fit.right[:, columns] + fit.origin[columns]
     shading = matrices.Shading.of(pixels)
     pixels = (pixels - shading.offset) / shading.unit
     axes = matrices.pixel_chart("Approximation", pixels, fit.shape, fit.labels, shading)
@@ -32,7 +33,7 @@ def pictures(fit: LowRank) -> Iterator[Picture]:
 def scree_picture(fit: LowRank) -> Picture:
     """The spectrum, with the cut where the rank was chosen from it."""
     if (choice := fit.choice) is None:
-        axes = charts.spectrum_chart(fit.s, fit.rank)
+        axes = charts.spectrum_chart(fit.values, fit.rank)
         return charts.picture("spectrum", axes, "The singular values of the fitted components.")
     unit = "Equalised singular value / median" if choice.equalised else "Singular value"
     axes = charts.spectrum_chart(choice.spectrum, fit.rank, cut=choice.threshold, unit=unit)
@@ -59,12 +60,19 @@ def _scores_picture(fit: LowRank) -> Picture:
     axes = charts.chart(
         "Scores", f"Component 1 ({shares[0]:.1%})", f"Component 2 ({shares[1]:.1%})"
     )
-    extremes = [*fit.U[:, :2].argmin(axis=0), *fit.U[:, :2].argmax(axis=0)]
-    rows = np.union1d(charts.spread_over(len(fit.U), charts.POINTS), extremes)
-    scores = fit.U[rows, :2] * fit.s[:2]
+    count, sample = fit.shape[0], charts.spread_over(fit.shape[0], charts.POINTS)
+    extremes = _extremes(np.vstack(each_block(fit.left, lambda U: _extremes(fetch(U[:, :2])))))
+    points = fetch(fit.left, sample)[:, :2]
+    scores = (points if len(sample) == count else np.vstack([points, extremes])) * fit.values[:2]
     axes.plot(*scores.T, "o", color=charts.BLUE, ms=3.5, mew=0, alpha=0.6)
-    which = "Each row" if len(rows) == len(fit.U) else f"{len(rows):,} of the rows"
+    which = (
+        "Each row" if len(sample) == count else f"{len(sample):,} of the rows, and the extremes,"
+    )
     return charts.picture("scores", axes, f"{which} on the first two components.")
+
+
+def _extremes(points: np.ndarray) -> np.ndarray:
+    return points[[*points.argmin(axis=0), *points.argmax(axis=0)]]
 
 
 def tables(fit: LowRank) -> Iterator[Table]:
@@ -75,14 +83,20 @@ def tables(fit: LowRank) -> Iterator[Table]:
         "after it, and the columns that weigh most in it.",
         ("Component", "Singular value", "Share, %", "Error left", "Heaviest columns (loading)"),
         [
-            (i + 1, fit.s[i], round(100 * float(shares[i]), 2), errors[i + 1], _heaviest(fit, i))
+            (
+                i + 1,
+                fit.values[i],
+                round(100 * float(shares[i]), 2),
+                errors[i + 1],
+                _heaviest(fit, i),
+            )
             for i in range(min(fit.rank, TOP))
         ],
     )
 
 
 def _heaviest(fit: LowRank, component: int) -> str:
-    loadings = fit.Vt[component]
+    loadings = fit.right[component]
     top = np.argsort(-np.abs(loadings))[:3]
     named = zip(fit.labels.names(top, 1), loadings[top], strict=True)
     return ", ".join(f"{label_text(name, 30)} ({loading:+.2f})" for name, loading in named)
