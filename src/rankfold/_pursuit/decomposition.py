@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,15 +10,18 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
+from rankfold._core.elsewhere import beside, on_host
 from rankfold._core.labels import Labels
-from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
+from rankfold._core.settings import check_count
+from rankfold._engine.places import admit_rows
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.findings.audit import Audit
 from rankfold._pursuit.findings.findings import Findings
 from rankfold._pursuit.findings.sensitivity import Sensitivity
 from rankfold._pursuit.findings.wording import count, listing
 from rankfold._pursuit.preprocessing import Preprocessing
+from rankfold._pursuit.tiles import map_tiles
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,26 +44,32 @@ class Decomposition(Result):
 
     Attributes
     ----------
-    certificate
-        The evidence that the split solves the program, in the units after `preprocessing`.
-    original
-        The input, where it differs from the matrix that was solved. Read `data`.
+    solved
+        The solver's answer, holding the input in place of the matrix that `preprocessing` made
+        of it, so that only one of the two is kept. Read `certificate` and `data`.
     """
 
-    certificate: Certificate
+    solved: Certificate
     preprocessing: Preprocessing
-    original: np.ndarray | None
     false_discovery_rate: float
     convergence: Convergence
 
-    @property
-    def labels(self) -> Labels:
-        return self.certificate.labels
+    @cached_property
+    def certificate(self) -> Certificate:
+        """The evidence that the split solves the program, in the units after `preprocessing`."""
+        if not self.preprocessing.changes_data:
+            return self.solved
+        program = replace(self.solved.program, M=self.preprocessing.apply(self.data))
+        return replace(self.solved, program=program)
 
     @property
-    def data(self) -> np.ndarray:
-        """The input as an array, NaN where missing."""
-        return self.certificate.program.M if self.original is None else self.original
+    def labels(self) -> Labels:
+        return self.solved.labels
+
+    @property
+    def data(self) -> Any:
+        """The input without its labels, NaN where missing."""
+        return self.solved.program.M
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,28 +78,28 @@ class Decomposition(Result):
     @property
     def rank(self) -> int:
         """The rank of the convex low-rank part. The signal's is `pca.rank`."""
-        return len(self.certificate.split.s)
+        return len(self.solved.split.s)
 
     @cached_property
     def low_rank(self) -> Any:
         """The convex L, with the centre added back. It has no gaps."""
-        L = self.preprocessing.unscale(self.certificate.split.low_rank())
-        if self.preprocessing.center_rule:
-            L += self.preprocessing.center
-        return self.labels.wrap(L)
+        return self.labels.wrap(self._low_rank)
 
     @cached_property
     def sparse(self) -> Any:
         """The convex S, 0 in the gaps."""
-        return self.labels.wrap(self.certificate.split.S * self.preprocessing.scale)
+        return self.labels.wrap(self._sparse)
 
     @cached_property
     def residual(self) -> Any:
         """X − low_rank − sparse, NaN in the gaps."""
-        split = self.certificate.split
-        R = self.certificate.program.M - split.S
-        R -= split.low_rank()
-        return self.labels.wrap(self.preprocessing.unscale(R))
+        split, s = self.solved.split, self.solved.split.s
+
+        def rest(X: Any, S: Any, U: Any, Vt: Any, center: Any, scale: Any) -> Any:
+            return X - center - (S + U * s @ Vt) * scale
+
+        columns = split.Vt, *self.preprocessing.as_rows
+        return self.labels.wrap(map_tiles(rest, [self.data, split.S], [split.U], columns))
 
     @cached_property
     def pca(self) -> LowRank:
@@ -103,10 +112,7 @@ class Decomposition(Result):
 
         A cell's noise is its column's level times its row's.
         """
-        largest = np.finfo(self.data.dtype).max
-        scores = self._findings.scores.clip(-largest, largest).astype(self.data.dtype, copy=False)
-        scores[np.isnan(scores)] = 0
-        return self.labels.wrap(scores)
+        return self._hand_back(self._findings.finite_scores())
 
     @property
     def threshold(self) -> float:
@@ -116,33 +122,34 @@ class Decomposition(Result):
     @cached_property
     def outliers(self) -> Any:
         """True for the cells that are too large to be noise and are not part of an event."""
-        return self.labels.wrap(self._findings.outliers.copy())
+        return self._hand_back(self._findings.outliers())
 
     @cached_property
     def cleaned(self) -> Any:
         """The input, with the signal in place of its outliers and gaps and nothing else changed."""
-        return self.labels.wrap(self._findings.cleaned(self.data))
+        return self._hand_back(self._findings.cleaned())
 
     @cached_property
     def audit(self) -> Audit:
         """What was proved, what was only observed, and where the model breaks."""
-        return Audit.of(self.certificate, self.preprocessing, self._findings, self.pca)
+        return Audit.of(self.solved, self.preprocessing, self._findings, self.pca)
 
-    def outlier_table(self) -> pd.DataFrame:
-        """The flagged cells, worst first: row, column, value, expected and score."""
+    def outlier_table(self, top: int | None = None) -> pd.DataFrame:
+        """The flagged cells, worst first: row, column, value, expected and score.
+
+        The table is in this process's memory. `top` keeps only that many of the worst.
+        """
         import pandas as pd
 
-        found = self._findings
-        rows, columns = np.nonzero(found.outliers)
-        order = np.argsort(-np.abs(found.scores[rows, columns]), kind="stable")
-        rows, columns = rows[order], columns[order]
+        top = None if top is None else check_count("top", top)
+        rows, columns, values, expected, scores = self._findings.worst(top)
         return pd.DataFrame(
             {
                 "row": self.labels.names(rows, 0),
                 "column": self.labels.names(columns, 1),
-                "value": self.data[rows, columns],
-                "expected": found.expected(rows, columns).astype(self.data.dtype),
-                "score": found.scores[rows, columns],
+                "value": values,
+                "expected": expected,
+                "score": scores,
             }
         )
 
@@ -175,9 +182,9 @@ class Decomposition(Result):
         >>> low_rank.round(3), sparse.round(3)
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
-        new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
-        low_rank, sparse = self._findings.split(new.values)
-        return RowSplit(new.wrap(low_rank), new.wrap(sparse))
+        new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
+        low_rank, sparse = self._findings.split(on_host(new.values))
+        return RowSplit(*(new.wrap(beside(new.values, part)) for part in (low_rank, sparse)))
 
     def sensitivity(
         self,
@@ -188,13 +195,13 @@ class Decomposition(Result):
     ) -> Sensitivity:
         """Solve again at λ/2 and at 2λ, starting from this answer, and see which findings hold."""
         return Sensitivity.of(
-            self.data, self.certificate, self.preprocessing, self._findings,
+            self.certificate, self.preprocessing, self._findings, self._hand_back,
             max_iter=max_iter, time_limit=time_limit, progress=progress,
         )  # fmt: skip
 
     def describe(self) -> list[str]:
         found, (m, n) = self._findings, self.shape
-        flagged = int(np.count_nonzero(found.outliers))
+        flagged = found.flagged
         sentences = [
             f"This {m:,} × {n:,} matrix has a signal of rank {found.rank} and "
             f"{count(flagged, 'outlying cell')} ({flagged / (m * n):.2%}), at a false-discovery "
@@ -205,10 +212,10 @@ class Decomposition(Result):
                 what = count(len(names), ("row", "column")[axis])
                 sentences.append(f"The model breaks in {what}, left as events: {listing(names)}.")
         convex = f"The convex low-rank part has rank {self.rank}."
-        return [*sentences, f"{convex} {self.certificate.describe()[0]}"]
+        return [*sentences, f"{convex} {self.solved.describe()[0]}"]
 
     def _figures(self) -> dict[str, Any]:
-        audit, certificate = self.audit.to_dict(), self.certificate.summary()
+        audit, certificate = self.audit.to_dict(), self.solved.summary()
         settings = ("center", "scale", "lam", "noise", "false_discovery_rate")
         proof = certificate.keys() - {"result", "convergence", "shape", "settings"}
         return {
@@ -220,6 +227,23 @@ class Decomposition(Result):
 
     @cached_property
     def _findings(self) -> Findings:
-        return Findings.of(
-            self.data, self.certificate, self.preprocessing, self.false_discovery_rate
-        )
+        X = on_host(self.data)
+        return Findings.of(X, self.solved, self.preprocessing, self.false_discovery_rate)
+
+    @cached_property
+    def _low_rank(self) -> Any:
+        split, s = self.solved.split, self.solved.split.s
+
+        def product(_: Any, U: Any, Vt: Any, center: Any, scale: Any) -> Any:
+            return center + U * s @ (Vt * scale)
+
+        columns = split.Vt, *self.preprocessing.as_rows
+        return map_tiles(product, [split.S], [split.U], columns)
+
+    @cached_property
+    def _sparse(self) -> Any:
+        return map_tiles(np.multiply, [self.solved.split.S], (), self.preprocessing.as_rows[1:])
+
+    def _hand_back(self, values: Any) -> Any:
+        """What was found on a host copy of a device's matrix goes back to the device."""
+        return self.labels.wrap(beside(self.data, values))

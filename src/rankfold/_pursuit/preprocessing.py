@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import Matrix, check_new_rows
 from rankfold._core.settings import check_choice
+from rankfold._engine.blocks import sum_blocks
+from rankfold._pursuit.tiles import map_tiles, sample_positions
 
 # These turn a median and a mean absolute deviation into a Gaussian standard deviation.
 _MEDIAN_TO_DEVIATION = 1.482602218505602
@@ -32,7 +35,7 @@ class Preprocessing:
         width = X.values.shape[1]
         offsets, units = np.zeros(width), np.ones(width)
         if center_rule == "median" or scale_rule == "mad":
-            medians = column_quantiles(X.values, 0.5)
+            medians, deviations = sampled_spreads(X.values)
         if center_rule:
             offsets = _given("center", center, X) if center_rule == "given" else medians
         if scale_rule == "given":
@@ -41,8 +44,7 @@ class Preprocessing:
                 column = X.labels.names([units.argmin()], 1)[0]
                 raise InputError(f"scale must be above 0, and is not for column {column}.")
         elif scale_rule:
-            units = column_deviations(X.values, medians)
-            units = np.where(units > 0, units, np.where(medians != 0, np.abs(medians), 1))
+            units = np.where(deviations > 0, deviations, np.where(medians != 0, abs(medians), 1))
         kind = X.values.dtype
         return cls(offsets.astype(kind), units.astype(kind), center_rule, scale_rule)
 
@@ -50,13 +52,28 @@ class Preprocessing:
     def changes_data(self) -> bool:
         return bool(self.center_rule or self.scale_rule)
 
-    def apply(self, X: np.ndarray) -> np.ndarray:
-        """What the solver sees."""
-        return (X - self.center) / self.scale if self.changes_data else X
+    @property
+    def as_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the scale, each 1 × n."""
+        return self.center[np.newaxis], self.scale[np.newaxis]
 
-    def unscale(self, part: np.ndarray) -> np.ndarray:
-        """A part of the solver's answer, in the input's units."""
-        return part * self.scale if self.scale_rule else part
+    def apply(self, X: Any) -> Any:
+        """What the solver sees."""
+        if not self.changes_data:
+            return X
+        return map_tiles(lambda X, center, scale: (X - center) / scale, [X], (), self.as_rows)
+
+
+def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median and robust deviation, in a sample of the rows if they are many."""
+
+    def measure(columns: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        medians = column_quantiles(columns.T, 0.5)
+        return [medians], [column_deviations(columns.T, medians)]
+
+    sample = fetch(X, sample_positions(X.shape, rows))
+    medians, deviations = sum_blocks(measure, [sample.T], min_rows=8)
+    return np.concatenate(medians), np.concatenate(deviations)
 
 
 def column_quantiles(X: np.ndarray, share: float) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rankfold._core.errors import warn
-from rankfold._core.matrix import check_matrix
+from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_number
+from rankfold._engine.blocks import is_mapped, map_blocks
+from rankfold._engine.places import admit
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.decomposition import Decomposition
 from rankfold._pursuit.preprocessing import Preprocessing
@@ -34,7 +37,8 @@ def robust_pca(
     Parameters
     ----------
     X
-        An array or data frame, one sample a row. NaN marks a missing cell.
+        An array or data frame, one sample a row. NaN marks a missing cell. A memory map, a
+        Dask array or a GPU's array is worked on where it is, and the large results stay there.
     noise
         0 asks for L + S = X, and δ > 0 for ‖X − L − S‖_F ≤ δ, in the units after `scale`.
         "auto" needs no noise level: it adds √(min(m, n) / 2) ‖X − L − S‖_F to the objective.
@@ -57,7 +61,7 @@ def robust_pca(
     >>> split.rank, np.argwhere(split.outliers).tolist(), round(float(split.cleaned[1, 1]), 3)
     (1, [[1, 1]], 1.0)
     """
-    matrix = check_matrix(X, gaps=True)
+    matrix = admit(X).check_cells(gaps=True)
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
     preprocessing = Preprocessing.of(matrix, center, scale)
     program = Program.of(preprocessing.apply(matrix.values), lam, noise)
@@ -66,9 +70,20 @@ def robust_pca(
     )
     if lam is not None:
         _warn_if_trivial(certificate)
-    # Undoing the preprocessing would round the cells that `cleaned` must leave as they are.
-    original = matrix.values.copy() if preprocessing.changes_data else None
-    return Decomposition(certificate, preprocessing, original, rate, certificate.convergence)
+    if preprocessing.changes_data:
+        certificate = replace(certificate, program=_with_input(program, matrix.values))
+    return Decomposition(certificate, preprocessing, rate, certificate.convergence)
+
+
+def _with_input(program: Program, X: Any) -> Program:
+    """Keep X in place of the matrix that was solved, which X gives back exactly.
+
+    The reverse would round the cells that `cleaned` must leave as they are.
+    """
+    if is_mapped(X) or getattr(X, "immutable", False):
+        return replace(program, M=X)
+    map_blocks(lambda block: block, [program.tall(X)], out=program.tall(program.M))
+    return program
 
 
 def _warn_if_trivial(certificate: Certificate) -> None:
@@ -81,7 +96,7 @@ def _warn_if_trivial(certificate: Certificate) -> None:
             "everything. Raise lam, or leave it to the default."
         )
     # S is zero wherever the dual point is inside its bounds.
-    elif not certificate.l1_norm or max(Y.max(), -Y.min()) < 0.9 * program.lam:
+    elif not certificate.l1_norm or Matrix(program.tall(Y)).magnitude < 0.9 * program.lam:
         warn(
             f"At lam={program.lam:.3g} the sparse part is zero: S is so dear that L takes "
             "everything. Lower lam, or leave it to the default."

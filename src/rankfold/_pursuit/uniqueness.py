@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
+
 if TYPE_CHECKING:
     from rankfold._pursuit.certificate import Certificate
 
@@ -39,13 +41,13 @@ def is_unique(certificate: Certificate) -> bool | None:
     exact = certificate.residual_norm <= allowed
     if program.radius or not exact or program.M.size > _MOST_CELLS:
         return None
-    U, V = (split.Vt.T, split.U) if program.wide else (split.U, split.Vt.T)
-    M, S, Y = (program.tall(part) for part in (program.M, split.S, certificate.Y))
+    U, Vt = map(fetch, program.tall_factors(split.U, split.Vt))
+    M, S, Y = (fetch(program.tall(part)) for part in (program.M, split.S, certificate.Y))
     s, S = split.s / program.norm, np.divide(S, program.norm, dtype=float)
     # What is dropped as rounding must, in all, be within the precision.
     real = s > precision / max(len(s), 1) ** 0.5
     S[np.abs(S) <= precision / S.size**0.5] = 0
-    point = _Point(U[:, real], s[real], V[:, real], S, M == M, program.lam, program.nu)
+    point = _Point(U[:, real], s[real], Vt[real].T, S, M == M, program.lam, program.nu)
     if _strictly_optimal(point, Y):
         return True
     return False if certificate.gap <= _PRECISION and _has_flat_segment(point, Y) else None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-
-import numpy as np
+from typing import Any
 
 from rankfold._core.labels import Labels
+from rankfold._core.matrix import Matrix
 from rankfold._pursuit.certificate import Certificate
 from rankfold._report import charts, matrices
 from rankfold._report.parts import PROVED, UNSHOWN, Claims, Picture, Table
@@ -22,13 +22,11 @@ def pictures(certificate: Certificate) -> Iterator[Picture]:
     yield from charts.convergence_picture(certificate.convergence)
 
 
-def split_pictures(
-    M: np.ndarray, L: np.ndarray, S: np.ndarray, labels: Labels
-) -> Iterator[Picture]:
+def split_pictures(M: Any, L: Any, S: Any, labels: Labels) -> Iterator[Picture]:
     """The data and its two parts."""
     shading, note = matrices.Shading.of(M), matrices.shrink_note(M.shape)
     axes = matrices.matrix_chart("Data", M, labels, shading)
-    gaps = " Gaps are grey." * bool(np.isnan(M.max()))
+    gaps = " Gaps are grey." * Matrix(M).has_gaps
     yield charts.picture("data", axes, f"The matrix that was split.{gaps}{note}")
     axes = matrices.matrix_chart("Low-rank part", L, labels, shading)
     yield charts.picture("low_rank", axes, "What the rows share, in the same colours as the data.")

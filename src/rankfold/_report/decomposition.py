@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from rankfold._pursuit.decomposition import Decomposition
 from rankfold._report import certificate, charts, low_rank, matrices
 from rankfold._report.parts import TOP, UNSHOWN, Claims, Picture, Table
@@ -15,7 +13,7 @@ TITLE = "Robust PCA"
 
 
 def pictures(result: Decomposition) -> Iterator[Picture]:
-    L, S = np.asarray(result.low_rank), np.asarray(result.sparse)
+    L, S = result._low_rank, result._sparse
     yield from certificate.split_pictures(result.data, L, S, result.labels)
     yield _outlier_picture(result)
     yield low_rank.scree_picture(result.pca)
@@ -23,28 +21,27 @@ def pictures(result: Decomposition) -> Iterator[Picture]:
 
 
 def _outlier_picture(result: Decomposition) -> Picture:
-    flagged = np.asarray(result.outliers)
-    kinds = matrices.shrink(flagged, (0, 0))
+    kinds = abs(matrices.shrink(result._findings.signs, (0, 0)))
     colours = {"not flagged": "#ffffff", "flagged": charts.RED}
     axes = matrices.kinds_chart("Outlier map", kinds, result.shape, result.labels, colours)
     matrices.ring_spikes(axes, kinds > 0, result.shape)
     caption = (
-        f"The {np.count_nonzero(flagged):,} cells too large to be noise, at a false-discovery "
+        f"The {result.audit.outliers:,} cells too large to be noise, at a false-discovery "
         f"rate of {100 * result.false_discovery_rate:g}%.{matrices.shrink_note(result.shape)}"
     )
     return charts.picture("outliers", axes, caption)
 
 
 def tables(result: Decomposition) -> Iterator[Table]:
-    cells = result.outlier_table()
+    cells = result.outlier_table(TOP)
     yield Table(
         "Outlying cells",
-        f"The worst {min(len(cells), TOP)} of {len(cells):,}. A score is the distance from the "
+        f"The worst {len(cells)} of {result.audit.outliers:,}. A score is the distance from the "
         "expected value, in deviations of that row's and column's noise.",
         ("Row", "Column", "Value", "Expected", "Score"),
         [
             (label_text(row), label_text(column), *figures)
-            for row, column, *figures in cells[:TOP].itertuples(index=False)
+            for row, column, *figures in cells.itertuples(index=False)
         ],
     )
     events = result.event_table()

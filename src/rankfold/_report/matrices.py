@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import matplotlib
@@ -14,7 +13,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, LogNorm, to_rgb
 from matplotlib.patches import Patch
 
+from rankfold._core.elsewhere import fetch, on_host
 from rankfold._core.labels import Labels
+from rankfold._pursuit.tiles import pick
 from rankfold._report.charts import (
     BOX_ABOVE_LEGEND,
     GREY,
@@ -45,13 +46,13 @@ class Shading:
     palette: str = "viridis"
 
     @classmethod
-    def of(cls, values: np.ndarray) -> Shading:
+    def of(cls, values: Any) -> Shading:
         """Fit the colours to the bulk of the cells, so that spikes do not bleach the rest.
 
         The matrix keeps its own units unless a few columns would then take all the contrast.
         """
         rows = spread_over(len(values), max(_SAMPLE_CELLS // values.shape[1], 8))
-        sample = np.ma.masked_invalid(values[rows].astype(float))
+        sample = np.ma.masked_invalid(fetch(values, rows).astype(float))
         offset = np.ma.median(sample, axis=0).filled(0)
         unit = np.ma.median(abs(sample - offset), axis=0).filled(0)
         typical = np.median(unit[unit > 0]) if unit.any() else np.inf
@@ -67,7 +68,7 @@ class Shading:
         return cls(offset, unit, bulk.min(), bulk.max(), label)
 
 
-def matrix_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading) -> Axes:
+def matrix_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Axes:
     """Draw a matrix, with its gaps in grey."""
     reach = (shading.high - shading.low) / 2
     usual = shading.low - reach, shading.high + reach
@@ -104,7 +105,7 @@ def photo_chart(title: str, pixels: np.ndarray, low: float, high: float) -> Axes
     return axes
 
 
-def spike_chart(title: str, values: np.ndarray, labels: Labels, shading: Shading) -> Axes:
+def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Axes:
     """Draw a matrix that is mostly zero, in the units of `shading`, with zero in white."""
     pixels = shrink(values, (0, 0), 0.0, shading.unit)
     sizes = np.abs(pixels[np.isfinite(pixels) & (pixels != 0)])
@@ -127,19 +128,29 @@ def ring_spikes(axes: Axes, spikes: np.ndarray, shape: tuple[int, ...]) -> None:
 
 
 def shrink(
-    values: np.ndarray, usual: tuple[float, float], offset: Any = 0.0, unit: Any = 1.0
+    values: Any, usual: tuple[float, float], offset: Any = 0.0, unit: Any = 1.0
 ) -> np.ndarray:
     """Reduce (values − offset) / unit to at most SIDE pixels a side, in one pass.
 
     A pixel shows the first cell of its block, or the most extreme one if that is not `usual`.
     """
     rows, columns = (spread_over(side, SIDE) for side in values.shape)
-    first, low, high = np.empty((3, len(rows), len(columns)))
-    for i, (start, stop) in enumerate(pairwise([*rows, len(values)])):
-        block = values[start:stop]
-        first[i] = ((block[0] - offset) / unit)[columns]
-        low[i] = np.fmin.reduceat((np.fmin.reduce(block) - offset) / unit, columns)
-        high[i] = np.fmax.reduceat((np.fmax.reduce(block) - offset) / unit, columns)
+    height = max(len(values) // (4 * SIDE), 1)
+
+    def strips(block: np.ndarray) -> tuple[np.ndarray, ...]:
+        starts = np.arange(0, len(block), height)
+        first, low, high = np.empty((3, len(starts), len(columns)))
+        for i, start in enumerate(starts):
+            strip = block[start : start + height]
+            first[i] = ((strip[0] - offset) / unit)[columns]
+            low[i] = np.fmin.reduceat((np.fmin.reduce(strip) - offset) / unit, columns)
+            high[i] = np.fmax.reduceat((np.fmax.reduce(strip) - offset) / unit, columns)
+        return starts, first, low, high
+
+    # A step cannot tell where its block lies, so it reduces strips of a fraction of a pixel.
+    starts, first, low, high = pick(strips, [on_host(values)], min_rows=4 * height)
+    at = starts.searchsorted(rows)
+    first, low, high = first[at], np.fmin.reduceat(low, at), np.fmax.reduceat(high, at)
     below, above = usual[0] - low, high - usual[1]
     return np.where(np.fmax(below, above) > 0, np.where(below > above, low, high), first)
 

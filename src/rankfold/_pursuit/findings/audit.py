@@ -15,6 +15,7 @@ from rankfold._pursuit.findings import patterns
 from rankfold._pursuit.findings.findings import Findings
 from rankfold._pursuit.findings.wording import count, listing
 from rankfold._pursuit.preprocessing import Preprocessing
+from rankfold._pursuit.tiles import count_nonzero
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,9 +87,10 @@ class Audit:
         pca: LowRank,
     ) -> Audit:
         program, labels = certificate.program, certificate.labels
-        observed = ~np.isnan(program.M)
-        dominant, dominant_share = patterns.dominant_columns(program.M, labels)
-        signs = np.where(findings.scores > 0, np.int8(1), np.int8(-1)) * findings.outliers
+        dominant, dominant_share = patterns.dominant_columns(findings.X, preprocessing, labels)
+        X, signs = program.tall(findings.X), program.tall(findings.signs)
+        empty = patterns.empty_lines(X, program.observed)
+        empty_rows, empty_columns = empty[::-1] if program.wide else empty
         exact = "The convex split is exact, so its low-rank part is taken as it is."
         return cls(
             shape=program.M.shape,
@@ -105,19 +107,19 @@ class Audit:
             rank=len(certificate.split.s),
             signal_rank=findings.rank,
             rank_reason=findings.choice.reason if findings.choice else exact,
-            row_coherence=patterns.coherence(pca.U),
-            column_coherence=patterns.coherence(pca.Vt.T),
-            sparse_share=float(np.count_nonzero(certificate.split.S) / np.count_nonzero(observed)),
-            outliers=int(np.count_nonzero(findings.outliers)),
+            row_coherence=patterns.coherence(pca.left),
+            column_coherence=patterns.coherence(pca.right.T),
+            sparse_share=count_nonzero(certificate.split.S) / program.observed,
+            outliers=findings.flagged,
             false_discovery_rate=findings.threshold.rate,
             threshold=findings.threshold.score,
             tails=findings.threshold.tails,
             heavy_tailed=findings.threshold.at_heaviest,
-            clustering=patterns.clustering(findings.outliers, observed),
+            clustering=patterns.clustering(signs, X, program.wide),
             event_rows=labels.names(findings.row_events.positions, 0),
             event_columns=labels.names(findings.column_events.positions, 1),
-            empty_rows=labels.names(np.flatnonzero(~observed.any(axis=1)), 0),
-            empty_columns=labels.names(np.flatnonzero(~observed.any(axis=0)), 1),
+            empty_rows=labels.names(empty_rows, 0),
+            empty_columns=labels.names(empty_columns, 1),
             ambiguous=patterns.sparse_components(certificate)
             + patterns.flagged_block(signs, certificate),
         )

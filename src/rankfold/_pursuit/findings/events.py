@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rankfold._pursuit.findings.levels import log_spread
 from rankfold._pursuit.findings.row_model import RowModel
+from rankfold._pursuit.tiles import pick
 
 # Among fewer rows than this, none is typical.
 _FEWEST = 8
@@ -57,10 +59,9 @@ class Events:
         return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
 
     @classmethod
-    def at(cls, chosen: np.ndarray, noise: np.ndarray, size: np.ndarray) -> Events:
-        positions = np.flatnonzero(chosen)
-        positions = positions[np.argsort(-(noise * size)[positions], kind="stable")]
-        return cls(positions, noise[positions], size[positions])
+    def ranked(cls, positions: np.ndarray, noise: np.ndarray, size: np.ndarray) -> Events:
+        order = np.argsort(-noise * size, kind="stable")
+        return cls(positions[order], noise[order], size[order])
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +86,15 @@ class RowRule:
     def breaks(self, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return self.noise.exceeded_by(levels) | self.size.exceeded_by(self.sizes(weights, levels))
 
-    def events(self, weights: np.ndarray, levels: np.ndarray) -> Events:
-        size = self.sizes(weights, levels) / self.size.typical
-        return Events.at(self.breaks(weights, levels), levels / self.noise.typical, size)
+    def events(self, A: Any, scales: Any, turn: np.ndarray) -> Events:
+        """The events among rows in any place, whose weights are `A @ turn`."""
+        return Events.ranked(*pick(self._events_in, [A, scales], turn))
+
+    def _events_in(self, A: np.ndarray, scales: np.ndarray, turn: np.ndarray) -> tuple[Any, ...]:
+        weights, levels = A @ turn, scales[:, 0]
+        rows = np.flatnonzero(self.breaks(weights, levels))
+        size = self.sizes(weights[rows], levels[rows]) / self.size.typical
+        return rows, levels[rows] / self.noise.typical, size
 
 
 def column_events(model: RowModel) -> Events:
@@ -99,4 +106,5 @@ def column_events(model: RowModel) -> Events:
     usual, sizes = Usual.noise(noise[model.noise.varied]), noise * np.hypot(signal, 1)
     # Columns are not samples of one thing, so they may differ twice as much as rows.
     chosen = usual.exceeded_by(noise / 2) & (signal < 1) & ~model.noise.flat
-    return Events.at(chosen, noise / usual.typical, sizes / np.median(sizes[model.noise.varied]))
+    sizes /= np.median(sizes[model.noise.varied])
+    return Events.ranked(np.flatnonzero(chosen), noise[chosen] / usual.typical, sizes[chosen])

@@ -1,7 +1,10 @@
 """Noise levels: the least that data can show, and how they vary between rows and columns."""
 
+from typing import Any
+
 import numpy as np
 
+from rankfold._engine.blocks import sum_blocks
 from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scales
 from rankfold._pursuit.preprocessing import column_deviations, column_quantiles
 
@@ -30,9 +33,10 @@ def resolution(X: np.ndarray) -> np.ndarray:
     return np.where((distinct >= 8) & (tied >= distinct), smallest, whole) / 2
 
 
-def live_rows(X: np.ndarray) -> np.ndarray:
+def live_rows(X: np.ndarray, blank: Any = 0) -> np.ndarray:
     """Mark the rows that are not blank. Holidays or padding would pass for a lack of noise."""
-    live = np.logical_or.reduce((X > 0) | (X < 0), axis=1)
+    marks = sum_blocks(lambda X: [((blank < X) | (blank > X)).any(axis=1)], [X], min_rows=8)
+    live = np.concatenate(marks)
     # Where hardly any row is left, the blanks are the signal.
     return live if live.sum() >= max(8, len(X) // 10) else np.ones(len(X), bool)
 

@@ -8,11 +8,13 @@ here takes a tall matrix, whose short rows are the hard side to fit.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from rankfold._approximate.rank_choice import RankChoice, choose_rank
-from rankfold._engine.blocks import map_blocks
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._pursuit.findings.first_model import first_model
 from rankfold._pursuit.findings.levels import (
     live_rows,
@@ -27,31 +29,30 @@ from rankfold._pursuit.findings.row_fit import CUT
 from rankfold._pursuit.findings.row_model import Noise, RowModel
 from rankfold._pursuit.findings.sweep import Refit, sweep
 from rankfold._pursuit.preprocessing import column_quantiles
+from rankfold._pursuit.tiles import sample_positions
 
 _MOST_SWEEPS = 16
 _MOST_CHOICES = 3
 
 
-def refit(
-    M: np.ndarray, A: np.ndarray, B: np.ndarray, *, offsets: bool
-) -> tuple[Refit, RankChoice | None]:
+def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankChoice | None]:
     """Refit a tall M whose convex low-rank part is A @ B. An exact split keeps its own rank.
 
     `offsets` says that M's columns are variables, so that each may have a level of its own.
     """
-    rows = sample_rows(M)
-    X, L = np.ascontiguousarray(M[rows]), A[rows] @ B
+    X, L = _sample(M, A, B)
     few = X[:: len(X) // 512 + 1]
     least, flat = precision(few)
     if len(B) and (rounding := _exact_to(X - L, least, len(B))) is not None:
         noise = Noise(rounding, rounding, flat)
-        scores = map_blocks(_errors, [M, A], B, noise, out=np.empty(M.shape))
-        return Refit(A, B, noise, np.ones(len(M)), np.ones(len(M)), scores), None
+        scores = map_blocks(_errors, [M, A], B, noise, out=allocate(M))
+        return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores), None
 
     floor = np.maximum(least, resolution(few))
     # A column with a handful of cells cannot show its noise, so none of them is to be flagged.
     thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
-    floor[thin] = np.fmax(floor[thin], np.fmax.reduce(np.abs(M[:, thin]), axis=0))
+    if thin.any():
+        floor[thin] = np.fmax.reduce([floor[thin], *sum_blocks(_largest, [M], thin)])
     noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat | thin)
     tame = noise.standardise(L) + np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
     choice = _choose(tame)
@@ -70,13 +71,16 @@ def refit(
     return fit, choice
 
 
-def sample_rows(M: np.ndarray) -> np.ndarray:
-    """Enough rows to settle a model, so that one sweep over all of them finishes it."""
-    (m, n), rows = M.shape, np.arange(len(M))
-    size = max(2048, 16 * n, m // 8)
-    if m >= 1.5 * size:
-        rows = np.sort(np.random.default_rng(0).choice(m, size, replace=False))
-    return rows[live_rows(M[rows])]
+def _sample(M: Any, A: Any, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Enough rows of M and A @ B to settle a model, so that one sweep over all finishes it."""
+    rows = sample_positions(M.shape, max(2048, 16 * M.shape[1], len(M) // 8))
+    X = np.ascontiguousarray(fetch(M, rows))
+    live = live_rows(X)
+    return X if live.all() else X[live], fetch(A, rows)[live] @ B
+
+
+def _largest(M: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
+    return [np.fmax.reduce(np.abs(M[:, columns]), axis=0)]
 
 
 def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int) -> np.ndarray | None:

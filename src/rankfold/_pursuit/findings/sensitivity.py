@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import on_host
 from rankfold._core.errors import InputError
+from rankfold._core.matrix import largest_cell
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.findings.findings import Findings
 from rankfold._pursuit.findings.wording import count
 from rankfold._pursuit.preprocessing import Preprocessing
-from rankfold._pursuit.solver import pursue
+from rankfold._pursuit.solver import DEFAULT_GAP, pursue
+from rankfold._pursuit.tiles import count_nonzero, map_tiles, sum_tiles
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Sensitivity:
 
     signal_rank: int
     outliers: int
+    outliers_surviving: int
     events: int
     trials: tuple[Trial, ...]
     survives: Any
@@ -44,45 +51,46 @@ class Sensitivity:
     @classmethod
     def of(
         cls,
-        X: np.ndarray,
         certificate: Certificate,
         preprocessing: Preprocessing,
         findings: Findings,
+        hand_back: Callable[[Any], Any],
         **limits: Any,
     ) -> Sensitivity:
-        program, split = certificate.program, certificate.split
+        program = certificate.program
         if program.lam == math.inf:
             raise InputError("lam is infinite, so it cannot be halved or doubled.")
-        trials, survives, events = [], findings.outliers.copy(), _events(findings)
+        trials, survives, events = [], findings.outliers(), _events(findings)
+        # A rough answer is compared with others as rough.
+        tol = certificate.tol if certificate.tol > DEFAULT_GAP else None
         for lam in (program.lam / 2, program.lam * 2):
-            other = pursue(replace(program, lam=lam), start=certificate, **limits)
-            found = Findings.of(X, other, preprocessing, findings.threshold.rate)
-            survives &= found.outliers
-            moved = other.split
+            other = pursue(replace(program, lam=lam), start=certificate, tol=tol, **limits)
+            found = Findings.of(findings.X, other, preprocessing, findings.threshold.rate)
+            survives = map_tiles(np.logical_and, [survives, found.signs])
+            kept = int(sum_tiles(_both, [found.signs, findings.signs]))
+            signals = (program.tall_factors(each.A, each.B) for each in (findings, found))
             trials.append(
                 Trial(
                     lam=lam,
                     gap=float(other.gap),
-                    rank=len(moved.s),
+                    rank=len(other.split.s),
                     signal_rank=found.rank,
-                    low_rank_change=_change(
-                        split.U * split.s, split.Vt, moved.U * moved.s, moved.Vt
-                    ),
-                    signal_change=_change(findings.A, findings.B, found.A, found.B),
-                    outliers_kept=int(np.sum(found.outliers & findings.outliers)),
-                    outliers_added=int(np.sum(found.outliers & ~findings.outliers)),
+                    low_rank_change=_change(_factors(certificate), _factors(other)),
+                    signal_change=_change(*signals),
+                    outliers_kept=kept,
+                    outliers_added=found.flagged - kept,
                     events_kept=len(events & _events(found)),
                 )
             )
-        flagged, wrapped = int(findings.outliers.sum()), certificate.labels.wrap(survives)
-        return cls(findings.rank, flagged, len(events), tuple(trials), wrapped)
+        counts = findings.flagged, count_nonzero(survives), len(events)
+        return cls(findings.rank, *counts, tuple(trials), hand_back(survives))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain data."""
         return {
             "signal_rank": self.signal_rank,
             "outliers": self.outliers,
-            "outliers_surviving": int(np.count_nonzero(self.survives)),
+            "outliers_surviving": self.outliers_surviving,
             "events": self.events,
             "trials": [asdict(trial) for trial in self.trials],
         }
@@ -91,7 +99,7 @@ class Sensitivity:
         steady = all(trial.signal_rank == self.signal_rank for trial in self.trials)
         return [
             f"Halving and doubling λ {'keeps' if steady else 'changes'} the signal rank of "
-            f"{self.signal_rank}, and keeps {np.count_nonzero(self.survives):,} of "
+            f"{self.signal_rank}, and keeps {self.outliers_surviving:,} of "
             f"{count(self.outliers, 'flagged cell')}.",
             *(
                 f"At λ = {trial.lam:.4g} the convex low-rank part has rank {trial.rank} and moves "
@@ -112,12 +120,26 @@ def _events(findings: Findings) -> set[tuple[int, int]]:
     return {(axis, position) for axis, events in axes for position in events.positions.tolist()}
 
 
-def _change(A: np.ndarray, B: np.ndarray, C: np.ndarray, D: np.ndarray) -> float:
-    """‖AB − CD‖ over the larger of the two norms, without forming either product."""
-    R, k = np.asarray(np.linalg.qr(np.hstack([A, C]), mode="r")), len(B)
-    before, after = R[:, :k] @ B, R[:, k:] @ D
-    unit = max(np.abs(before).max(initial=0), np.abs(after).max(initial=0))
-    if not unit:
-        return 0.0
-    norms = [np.linalg.norm(part / unit) for part in (before - after, before, after)]
-    return float(norms[0] / max(norms[1:]))
+def _both(first: np.ndarray, second: np.ndarray) -> int:
+    return int(np.count_nonzero(first * second))
+
+
+def _factors(certificate: Certificate) -> tuple[Any, np.ndarray]:
+    split = certificate.split
+    U, Vt = certificate.program.tall_factors(split.U, split.Vt)
+    return on_host(U), split.s[:, np.newaxis] * Vt
+
+
+def _change(before: tuple[Any, np.ndarray], after: tuple[Any, np.ndarray]) -> float:
+    """‖AB − CD‖ over the larger of the two norms, for two pairs of a tall and a small factor."""
+    (A, B), (C, D) = before, after
+
+    def norms(_: Any, A: np.ndarray, C: np.ndarray) -> list[np.ndarray]:
+        old, new = A @ B, C @ D
+        unit = binary_scale(max(largest_cell(old), largest_cell(new)))
+        return [unit * np.array([np.linalg.norm(part / unit) for part in (old - new, old, new)])]
+
+    # Blocks are cut to suit the first matrix, so it has the shape of the products.
+    shape = np.broadcast_to(0.0, (len(A), B.shape[1]))
+    change, *sizes = np.hypot.reduce(sum_blocks(norms, [shape, A, C]), axis=0)
+    return float(change / max(sizes)) if change else 0.0

@@ -1,10 +1,11 @@
 """One sweep of the refit: every row is fitted to the model, then the components to the rows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._pursuit.findings.row_model import Noise, RowModel
 
 
@@ -12,38 +13,45 @@ from rankfold._pursuit.findings.row_model import Noise, RowModel
 class Refit:
     """M ≈ A @ B, where the noise in a cell has deviation `levels[i] * noise.columns[j]`.
 
-    `measured` is each row's level before it was drawn towards the others. `scores` is NaN in
-    the gaps. `moved` is the most that the last sweep changed a column's fit, in noise deviations.
+    `A`, `scales` and `scores` may be in any place. `scales` has two columns: each row's level as
+    `measured`, and its `levels` once drawn towards the others. `scores` is NaN in the gaps.
+    `moved` is the most that the last sweep changed a column's fit, in noise deviations.
     """
 
-    A: np.ndarray
+    A: Any
     B: np.ndarray
     noise: Noise
-    measured: np.ndarray
-    levels: np.ndarray
-    scores: np.ndarray
+    scales: Any
+    scores: Any
     moved: float = 0.0
 
+    @property
+    def measured(self) -> np.ndarray:
+        return self.scales[:, 0]
 
-def sweep(M: np.ndarray, model: RowModel, share: float) -> Refit:
+    @property
+    def levels(self) -> np.ndarray:
+        return self.scales[:, 1]
+
+
+def sweep(M: Any, model: RowModel, share: float) -> Refit:
     """Refit a tall M once. `share` is as for `RowModel.fit`."""
-    A, scores, scales = np.empty((len(M), len(model.Vt))), np.empty(M.shape), np.empty((len(M), 2))
-    measured, levels = scales.T
+    A, scores, scales = written = [allocate(M, width) for width in (len(model.Vt), None, 2)]
     # Components may differ in size by many digits. Uncorrelated axes, each scaled by its own
     # size, keep that out of the solve.
     axes = np.linalg.svd(np.vstack([model.mean, np.diag(model.deviations)]))[2]
-    gram, cross, gaps = sum_blocks(_fit_block, [M, A, scores, scales], model, axes, share)
+    gram, cross, gaps = sum_blocks(_fit_block, [M, *written], model, axes, share, writes=written)
     sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))[:, np.newaxis]
     B = axes @ model.Vt
     step = np.linalg.pinv(gram / sizes / sizes.T, hermitian=True) @ (cross / sizes) / sizes - B
     change = np.abs((gram @ step * step).sum(axis=0))
     if gaps:
         # Filled gaps hold a column back, so go as far along its step as its known cells ask.
-        known = sum_blocks(_known_change, [scores, A, levels], step)
+        known = sum_blocks(_known_change, [scores, A, scales], step)
         stretch = np.maximum(change / np.maximum(known + share * change, 1e-300), 1)
         step, change = step * stretch, change * stretch**2
     B = (B + step) * model.noise.columns
-    return Refit(A, B, model.noise, measured, levels, scores, (change.max() / len(M)) ** 0.5)
+    return Refit(A, B, model.noise, scales, scores, (change.max() / len(M)) ** 0.5)
 
 
 def _fit_block(
@@ -62,7 +70,7 @@ def _fit_block(
 
 
 def _known_change(
-    scores: np.ndarray, A: np.ndarray, levels: np.ndarray, step: np.ndarray
+    scores: np.ndarray, A: np.ndarray, scales: np.ndarray, step: np.ndarray
 ) -> np.ndarray:
-    change = A / np.maximum(levels, 1)[:, np.newaxis] @ step
+    change = A / np.maximum(scales[:, 1:], 1) @ step
     return np.where(np.isnan(scores), 0, change * change).sum(axis=0)
