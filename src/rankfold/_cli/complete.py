@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
@@ -40,20 +40,29 @@ def configure(parser: ArgumentParser) -> None:
     add("--predict", type=Path, metavar="FILE", help="user, item rows to write predictions.csv for")
     options.add_seed(parser)
     options.add_limits(parser)
-    pictures.add_options(parser, "complete")
+    options.add_places(parser, memory=False)
+    pictures.add_mask(parser)
 
 
 def run(args: Namespace, out: Output) -> Result | None:
-    if options.is_picture(args.input):
+    if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_complete(args, out)
+    from rankfold._cli import places
     from rankfold._cli.inputs import Input
     from rankfold._completion.complete import complete
 
-    given = Input.open(args, out)
-    if not args.table and (args.ratings or args.columns or given.holds_ratings()):
+    declared = args.ratings or args.columns
+    if args.scheduler and args.input.suffix.lower() == ".npy" and not (declared or args.predict):
+        result = complete(places.open_matrix(args, out, 0), **args.settings)
+        out.write_array("filled", result.filled)
+        return _sampled(result, out)
+    given = places.open_head(args, out) if args.scheduler else Input.open(args, out)
+    if not args.table and (declared or given.holds_ratings()):
         return _run_ratings(args, given, out)
     if args.predict:
         raise InputError("--predict is for ratings. For a table, every gap is predicted.")
+    if args.scheduler:
+        raise InputError(f"--scheduler needs a table as a .npy file, and {given.name} is not one.")
     table = given.table()
     result = complete(table.numbers, **args.settings)
     out.write_like("filled", table, result.filled)
@@ -65,14 +74,25 @@ def run(args: Namespace, out: Output) -> Result | None:
 
 
 def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
+    from rankfold._cli.places import open_ratings
     from rankfold._cli.recommending import predict_pairs
     from rankfold._completion.complete import complete
     from rankfold._core.settings import check_count
 
     top = check_count("--top", args.top)
     pairs = args.predict and given.companion(args.predict, header=given.has_header)
-    result = complete(given.ratings(), **args.settings)
+    result = complete(open_ratings(given) if args.scheduler else given.ratings(), **args.settings)
     out.write_list("recommendations", result.recommend(None, top), given.style)
     if pairs:
         predict_pairs(result, pairs, out)
+    return _sampled(result, out) if args.scheduler else result
+
+
+def _sampled(result: Any, out: Output) -> Result:
+    out.model = result.sample
+    if result.sample.shape != result.shape:
+        rows = result.sample.shape[0]
+        out.conclusions.append(
+            f"model.npz and the report hold the model with {rows:,} of the rows."
+        )
     return result

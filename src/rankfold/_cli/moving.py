@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from rankfold._approximate.streamed import BATCH, streamed_svd
+from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._cli.still import tell_compression, write_factors
 from rankfold._core.errors import InputError
@@ -22,8 +23,6 @@ from rankfold._files.images import describe_shape, is_image, to_levels
 if TYPE_CHECKING:
     from rankfold._core.result import Result
 
-# What Python, its libraries and a solve on the probes take, in bytes.
-_OVERHEAD = 6e8
 # In frames: what the codecs and the work on one frame take, and that with a few components.
 _STREAMING, _LEAST = 120, 160
 _SAMPLED_FRAMES, _PROBES = 100, 2**13
@@ -112,7 +111,7 @@ def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
 
         clip = Video(args.input)
     frames, cells = f"{clip.count:,} frames of {describe_shape(clip.shape)}", math.prod(clip.shape)
-    least = math.ceil((_OVERHEAD + _LEAST * cells) / 1e8) / 10
+    least = math.ceil((OVERHEAD + _LEAST * cells) / 1e8) / 10
     budget = max(2, least) if args.memory is None else check_number("--memory", args.memory)
     if least > budget:
         raise InputError(f"{frames} need --memory {least:g} or more.")
@@ -123,7 +122,7 @@ def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
         "kind": "clip",
         "shape": (clip.count, *clip.shape),
     }
-    return clip, 1e9 * budget - _OVERHEAD - _STREAMING * cells
+    return clip, 1e9 * budget - OVERHEAD - _STREAMING * cells
 
 
 def _some_cells(clip: Clip, most: int) -> np.ndarray:

@@ -4,6 +4,8 @@ from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
+# What Python, its libraries and the blocks in hand take of --memory, in bytes.
+OVERHEAD = 6e8
 _PICTURE_SUFFIXES = {
     *(".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"),
     *(".avi", ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"),
@@ -56,6 +58,17 @@ def add_input(parser: ArgumentParser, **details: Any) -> None:
     add("--encoding", metavar="NAME", help="for text that is not Unicode or Windows-1252")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
     add("--variable", metavar="NAME", help="the matrix of a .npz, .mat or Octave file")
+
+
+def add_places(parser: ArgumentParser, *, memory: bool = True) -> None:
+    add = parser.add_argument_group("large inputs").add_mutually_exclusive_group().add_argument
+    if memory:
+        about = (
+            "the memory to stay within, by streaming a .npy file or a clip "
+            "(default: what is free; for a clip, 2 or what its frames need)"
+        )
+        add("--memory", type=float, metavar="GB", help=about)
+    add("--scheduler", metavar="ADDRESS", help="work on the Dask cluster that has this scheduler")
 
 
 def add_rating_options(parser: ArgumentParser) -> None:

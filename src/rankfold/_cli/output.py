@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 import textwrap
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -28,6 +29,7 @@ class Output:
     """One command's folder, sentences and summary.
 
     `facts` are added to summary.json, and `conclusions` are said after the result's own finding.
+    `model`, if set, is saved and drawn in the result's stead. `held` closes once all is written.
     """
 
     def __init__(self, folder: Path, verb: str) -> None:
@@ -35,10 +37,13 @@ class Output:
         self.facts: dict[str, Any] = {"command": verb, "version": rankfold.__version__}
         self.conclusions: list[str] = []
         self.converged = True
+        self.model: Result | None = None
+        self.held = ExitStack()
         self._sentences: list[str] = []
         self._warnings: list[str] = []
         self._inputs: list[Path] = []
         self._staging = folder / f".rankfold-{os.urandom(4).hex()}"
+        self._scratch = folder / f"{self._staging.name}-scratch"
         self._new_folders: list[Path] = []
 
     def open(self) -> None:
@@ -48,6 +53,13 @@ class Output:
             self._staging.mkdir(parents=True)
         except OSError as error:
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
+
+    def use_scratch(self) -> None:
+        """Keep temporary files in the folder: the system's own place for them may be in memory."""
+        self._scratch.mkdir()
+        self.held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        self.held.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = str(self._scratch.resolve())
 
     def protect(self, path: Path) -> None:
         """Mark a file or a folder as an input, which no output may replace."""
@@ -70,6 +82,16 @@ class Output:
         from rankfold._files.outputs import write_table
 
         write_table(table.like(values), self.path(name + table.style.suffix), table.style)
+
+    def write_array(self, name: str, values: Any) -> None:
+        """Write a memory map or a Dask array as .npy, a piece at a time."""
+        import numpy as np
+
+        from rankfold._engine.places import admit
+        from rankfold._files.arrays import write_array
+
+        with self.path(f"{name}.npy").open("wb") as file:
+            write_array(file, admit(values).values if values.size else np.asarray(values))
 
     def write_list(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write any other table as CSV, with the input's separator and decimal mark."""
@@ -97,8 +119,9 @@ class Output:
         if result is not None:
             self.facts = {**self.facts, **result.summary()}
             self.converged = result.convergence.converged
-            result.save(self.path("model.npz"))
-            self.write_report(result)
+            model = self.model or result
+            model.save(self.path("model.npz"))
+            self.write_report(model)
             self._sentences += [*result.describe(), *self.conclusions]
         files = sorted({"summary.json", *(path.name for path in self._staging.iterdir())})
         self.facts |= {"sentences": self._sentences, "warnings": self._warnings, "files": files}
@@ -122,7 +145,8 @@ class Output:
         shutil.rmtree(self._staging)
 
     def discard(self) -> None:
-        shutil.rmtree(self._staging, ignore_errors=True)
+        for folder in (self._staging, self._scratch):
+            shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
             for folder in self._new_folders:
                 folder.rmdir()

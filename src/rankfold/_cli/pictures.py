@@ -13,13 +13,9 @@ if TYPE_CHECKING:
     from rankfold._core.result import Result
 
 
-def add_options(parser: ArgumentParser, verb: str) -> None:
-    add = parser.add_argument_group("pictures and video").add_argument
-    if verb == "complete":
-        add("--mask", type=Path, metavar="PICTURE", help="white where the picture is damaged")
-    else:
-        about = "the memory to stay within, for a clip (default: 2, or what its frames need)"
-        add("--memory", type=float, metavar="GB", help=about)
+def add_mask(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("pictures").add_argument
+    add("--mask", type=Path, metavar="PICTURE", help="white where the picture is damaged")
 
 
 def run_svd(args: Namespace, out: Output) -> Result:

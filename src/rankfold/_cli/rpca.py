@@ -2,7 +2,8 @@
 
 Writes low_rank, sparse, cleaned (the input with only flagged cells and gaps replaced),
 outliers.csv (worst first) and events.csv (whole rows or columns that break the model).
-The input may also be a video or a folder of frames.
+The input may also be a video or a folder of frames. A .npy file that does not fit in memory is
+streamed from the disk.
 
 Example:
   rankfold rpca returns.csv --scale mad --out results
@@ -20,6 +21,10 @@ from rankfold._cli.output import Output
 if TYPE_CHECKING:
     from rankfold._core.result import Result
 
+# The file, the solver's state, the findings and three outputs.
+_BYTES_A_CELL = 100
+_MOST_LISTED = 200_000
+
 
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
@@ -36,21 +41,31 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--sensitivity", action="store_true", help="see which flags survive half and twice --lam")
     options.add_limits(parser)
-    pictures.add_options(parser, "rpca")
+    options.add_places(parser)
 
 
 def run(args: Namespace, out: Output) -> Result | None:
-    if options.is_picture(args.input):
+    if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_rpca(args, out)
     from rankfold._cli.inputs import Input
+    from rankfold._cli.places import open_matrix
+    from rankfold._files.grid import Style
     from rankfold._pursuit.robust_pca import robust_pca
 
-    table = Input.open(args, out).table()
-    result = robust_pca(table.numbers, **args.settings)
+    if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
+        table = Input.open(args, out).table()
+        result, style, top = robust_pca(table.numbers, **args.settings), table.style, None
+    else:
+        result, style, top = robust_pca(X, **args.settings), Style(), _MOST_LISTED
     for name in ("low_rank", "sparse", "cleaned"):
-        out.write_like(name, table, getattr(result, name))
-    out.write_list("outliers", result.outlier_table(), table.style)
-    out.write_list("events", result.event_table(), table.style)
+        if X is None:
+            out.write_like(name, table, getattr(result, name))
+        else:
+            out.write_array(name, getattr(result, name))
+    out.write_list("outliers", outliers := result.outlier_table(top), style)
+    out.write_list("events", result.event_table(), style)
+    if len(outliers) == top:
+        out.conclusions.append(f"outliers.csv has the worst {top:,}. cleaned.npy mends them all.")
     if args.sensitivity:
         sensitivity = result.sensitivity()
         out.facts["sensitivity"] = sensitivity.to_dict()

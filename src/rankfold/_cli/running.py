@@ -46,7 +46,7 @@ def execute(args: Namespace) -> int:
 
 
 def _work(args: Namespace, out: Output) -> None:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), out.held:
         for kind in (DataWarning, ConvergenceWarning):
             warnings.simplefilter("always", kind)
         warnings.showwarning = lambda message, *_, **__: out.warn(str(message))

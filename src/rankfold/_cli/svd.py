@@ -2,7 +2,8 @@
 
 Writes low_rank (the approximation), scores.csv, components.csv and singular_values.csv.
 Without --rank or --error, the rank is the number of components that stand above the noise.
-The input may also be a picture, a video or a folder of frames.
+The input may also be a picture, a video or a folder of frames. A .npy file that does not fit in
+memory is streamed from the disk, and then the scores go to scores.npy.
 
 Example:
   rankfold svd measurements.csv --rank 3 --center --out results
@@ -18,7 +19,12 @@ from rankfold._cli.options import Setting
 from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
+    from rankfold._approximate.low_rank import LowRank
     from rankfold._core.result import Result
+    from rankfold._files.grid import Style
+
+# The file, the matrix, its approximation and the copies on their way out.
+_BYTES_A_CELL = 40
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -30,17 +36,24 @@ def configure(parser: ArgumentParser) -> None:
     add("--tol", action=Setting, type=float, help="the accuracy of the singular values")
     options.add_seed(parser)
     options.add_limits(parser)
-    pictures.add_options(parser, "svd")
+    options.add_places(parser)
 
 
 def run(args: Namespace, out: Output) -> Result | None:
-    if options.is_picture(args.input):
+    if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_svd(args, out)
     import pandas as pd
 
     from rankfold._approximate.svd import svd
     from rankfold._cli.inputs import Input
+    from rankfold._cli.places import open_matrix
+    from rankfold._files.grid import Style
 
+    if (X := open_matrix(args, out, _BYTES_A_CELL)) is not None:
+        result = svd(X, **args.settings)
+        out.write_array("low_rank", result.to_dense())
+        out.write_array("scores", result.scores)
+        return _write_components(result, out, Style())
     given = Input.open(args, out)
     if given.is_sparse:
         result = svd(given.sparse("0"), **args.settings)
@@ -50,6 +63,13 @@ def run(args: Namespace, out: Output) -> Result | None:
         result = svd(table.numbers, **args.settings)
         out.write_like("low_rank", table, result.to_dense())
         scores = table.by_row(numbered(result.scores))
+    out.write_list("scores", scores, given.style)
+    return _write_components(result, out, given.style)
+
+
+def _write_components(result: LowRank, out: Output, style: Style) -> Result:
+    import pandas as pd
+
     components = pd.DataFrame(
         {"center": result.center, **numbered(result.Vt.T)}, result.labels.columns
     )
@@ -58,9 +78,8 @@ def run(args: Namespace, out: Output) -> Result | None:
         "singular_value": result.s,
         "share": result.explained_variance_ratio,
     }
-    out.write_list("scores", scores, given.style)
-    out.write_list("components", components.rename_axis("column").reset_index(), given.style)
-    out.write_list("singular_values", pd.DataFrame(spectrum), given.style)
+    out.write_list("components", components.rename_axis("column").reset_index(), style)
+    out.write_list("singular_values", pd.DataFrame(spectrum), style)
     return result
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import getitem
 from typing import Any
@@ -38,7 +38,12 @@ class _Chunks:
     futures: list[Future]
     slot: int
     depth: int = 0
-    roots: frozenset[Checkpoint] = frozenset()
+    roots: frozenset[object] = frozenset()
+
+    def cut(self, client: Client) -> _Chunks:
+        """The same chunks, depending on a new checkpoint and on nothing else."""
+        checkpoint = Checkpoint(client)
+        return _Chunks(checkpoint.replace(self.futures), self.slot, 0, frozenset([checkpoint]))
 
 
 class OnCluster(Elsewhere):
@@ -60,7 +65,9 @@ class OnCluster(Elsewhere):
         X, dtype = X.rechunk((rows, -1)), float_type(X.dtype)
         parts = [part for part, size in zip(X.to_delayed()[:, 0], X.chunks[0], strict=True) if size]
         matrix = cls(client, tuple(filter(None, X.chunks[0])), X.shape, dtype)
-        matrix._chunks = _Chunks(client.compute([delayed(_load)(p, dtype) for p in parts]), 0)
+        futures = client.compute([delayed(_load)(part, dtype) for part in parts])
+        # X may stem from an earlier result, whose checkpoints last only as long as X does.
+        matrix._chunks = _Chunks(futures, 0, roots=frozenset([partial(len, X)]))
         return matrix
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> OnCluster:
@@ -87,14 +94,19 @@ class OnCluster(Elsewhere):
             *(chunks.futures for chunks in held),
             pure=False,
         )
-        total = self._add(self.client.map(_summand, tasks, pure=False))
+        total = add_futures(self.client, self.client.map(_summand, tasks, pure=False))
         depth = 1 + max((chunks.depth for chunks in held), default=0)
         roots = frozenset().union(*(chunks.roots for chunks in held))
+        chunks = _Chunks(tasks, 0, depth, roots)
         if written and depth >= _LINEAGE:
-            checkpoint = Checkpoint(self.client)
-            tasks, depth, roots = checkpoint.replace(tasks), 0, frozenset([checkpoint])
+            chunks = chunks.cut(self.client)
+            # A deep matrix that is only read would bring every later step to the limit again.
+            for index, matrix in enumerate(distinct):
+                read = isinstance(matrix, OnCluster) and index not in written and matrix._chunks
+                if read and read.depth > _LINEAGE // 2:
+                    matrix._chunks = read.cut(self.client)
         for slot, index in enumerate(written):
-            distinct[index]._chunks = _Chunks(tasks, slot, depth, roots)
+            distinct[index]._chunks = replace(chunks, slot=slot)
         return total
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -157,11 +169,13 @@ class OnCluster(Elsewhere):
             return [partial(np.broadcast_to, matrix[0], shape) for shape in shapes]
         return [partial(np.asarray, p) for p in np.split(matrix, np.cumsum(self.sizes)[:-1])]
 
-    def _add(self, summands: list[Future]) -> Any:
-        while len(summands) > _FAN_IN:
-            groups = [summands[i : i + _FAN_IN] for i in range(0, len(summands), _FAN_IN)]
-            summands = [self.client.submit(_total, group, pure=False) for group in groups]
-        return _total(self.client.gather(summands))
+
+def add_futures(client: Client, summands: list[Future]) -> Any:
+    """Add summands in order, mostly on the workers, and fetch the total."""
+    while len(summands) > _FAN_IN:
+        groups = [summands[i : i + _FAN_IN] for i in range(0, len(summands), _FAN_IN)]
+        summands = [client.submit(_total, group, pure=False) for group in groups]
+    return _total(client.gather(summands))
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,12 @@ def _place_of(X: Any) -> Callable[[Any], Any] | None:
         return _spread
     # PyTorch's tensors follow the standard through array-api-compat, and do not say so.
     known = hasattr(type(X), "__array_namespace__") or hasattr(type(X), "__torch_function__")
-    return _on_device if known or hasattr(type(X), "__cuda_array_interface__") else None
+    if not (known or hasattr(type(X), "__cuda_array_interface__")):
+        return None
+    from array_api_compat import is_writeable_array
+
+    # Steps write in place, which JAX's arrays forbid: those are copied to memory.
+    return _on_device if is_writeable_array(X) else None
 
 
 def in_memory(matrix: Any) -> bool:
@@ -85,7 +90,8 @@ def _mapped(X: np.memmap) -> np.ndarray:
 def _spread(X: Any) -> Any:
     if (client := current_client()) is None:
         # With no cluster to hold the state between steps, the disk does.
-        X.store(stored := on_disk(X.shape, float_type(X.dtype)), scheduler="threads")
+        stored = on_disk(X.shape, float_type(X.dtype))
+        X.astype(stored.dtype).map_blocks(np.ma.filled, np.nan).store(stored, scheduler="threads")
         return stored
     from rankfold._engine.cluster import OnCluster
 

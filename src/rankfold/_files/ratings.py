@@ -47,11 +47,16 @@ def read_ratings(
 def as_ratings(content: Any, places: list[int]) -> Ratings:
     """Take the user, item and rating columns of what `read_content` found."""
     users, items = (read_ids(content, place) for place in places[:2])
+    return Ratings(users, items, read_values(content, places[2]))
+
+
+def read_values(content: Any, place: int) -> Any:
+    """The column of ratings."""
     if not isinstance(content, Block):
-        return Ratings(users, items, pd.DataFrame(content).iloc[:, places[2]])
-    parsed = content.parse(places[2])
-    content.refuse_strays(places[2], parsed, "name the three columns with --columns")
-    return Ratings(users, items, parsed.values)
+        return pd.DataFrame(content).iloc[:, place]
+    parsed = content.parse(place)
+    content.refuse_strays(place, parsed, "name the three columns with --columns")
+    return parsed.values
 
 
 def read_ids(content: Any, place: int) -> Any:

@@ -1,0 +1,91 @@
+"""Where a command works on its input when not in memory: on the disk, or on a cluster."""
+
+from __future__ import annotations
+
+import math
+import os
+from argparse import Namespace
+from importlib.util import find_spec
+from typing import Any
+
+from psutil import virtual_memory
+
+from rankfold._cli.inputs import Input
+from rankfold._cli.options import OVERHEAD
+from rankfold._cli.output import Output
+from rankfold._core.errors import InputError
+from rankfold._core.settings import check_number
+from rankfold._files import pieces, triplets
+from rankfold._files.content import read_content
+from rankfold._files.source import reading
+
+_TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter")
+
+
+def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
+    """A .npy input as a memory map or a Dask array; None for an input to be read into memory.
+
+    `bytes_a_cell` is what the verb needs at its peak in memory.
+    """
+    name, budget = args.input.name, getattr(args, "memory", None)
+    if args.input.suffix.lower() != ".npy":
+        if args.scheduler or budget is not None:
+            option = "--scheduler" if args.scheduler else "--memory"
+            raise InputError(f"{option} needs the matrix as a .npy file, and {name} is not one.")
+        return None
+    if budget is not None and 1e9 * check_number("--memory", budget) < OVERHEAD:
+        raise InputError(f"{name} needs --memory {OVERHEAD / 1e9:g} or more.")
+    X = pieces.map_array(args.input)
+    if args.scheduler:
+        threads = _connect(args, out).nthreads()
+        X = pieces.spread_array(args.input, sum(threads.values()))
+        place, how = "cluster", f"in {X.npartitions:,} chunks on {len(threads):,} workers"
+    elif bytes_a_cell * X.size > min(
+        virtual_memory().available, 1e9 * (budget or math.inf) - OVERHEAD
+    ):
+        out.use_scratch()
+        place, how = "disk", "from the disk, a block at a time"
+    else:
+        return None
+    out.say(f"Read {name} as a table of {len(X):,} rows and {X.shape[1]:,} columns, {how}.")
+    out.facts["input"] = {"file": name, "kind": "table", "shape": X.shape, "place": place}
+    return X
+
+
+def open_head(args: Namespace, out: Output) -> Input:
+    """The first lines of a text file that a cluster is to read."""
+    if args.input.suffix.lower() not in _TEXT_SUFFIXES or not args.input.is_file():
+        raise InputError(
+            f"--scheduler needs a table as .npy or ratings as plain text, not {args.input}."
+        )
+    head = pieces.head_of(args.input)
+    content = read_content(head, header=args.header, decimal=args.decimal, encoding=args.encoding)
+    return Input(head, content, args, out)
+
+
+def open_ratings(head: Input) -> Any:
+    """The whole of that file, as a Dask DataFrame."""
+    args, style = head.args, head.style
+    places = triplets.find_places(head.content, head.name, args.columns)
+    dialect = {"header": style.header, "decimal": style.decimal, "encoding": args.encoding}
+    frame = pieces.spread_ratings(args.input, places, _connect(args, head.out), **dialect)
+    head.out.say(f"Read {head.name} as ratings, in {frame.npartitions:,} parts on the workers.")
+    head.out.facts["input"] = {"file": head.name, "kind": "ratings", "place": "cluster"}
+    return frame
+
+
+def _connect(args: Namespace, out: Output) -> Any:
+    """A client that stays open until the command has written its files."""
+    if not (find_spec("dask") and find_spec("distributed")):
+        raise InputError("--scheduler needs an extra: pip install 'rankfold[dask]'.")
+    from distributed import Client
+
+    with reading(f"the scheduler at {args.scheduler}"):
+        client = out.held.enter_context(Client(args.scheduler))
+    found = client.run(os.path.isfile, path := args.input.resolve())
+    if not found:
+        raise InputError(f"The scheduler at {args.scheduler} has no workers.")
+    if not all(found.values()):
+        raise InputError(f"Some workers cannot see {path}. Put it where all machines share it.")
+    out.use_scratch()
+    return client

@@ -1,0 +1,257 @@
+"""Every place gives the answer that memory gives, and keeps its large results."""
+
+import gc
+import os
+import tracemalloc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import array_api_strict as strict
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client
+from numpy.testing import assert_allclose, assert_array_equal
+
+import rankfold as rf
+from rankfold._approximate.thin import thin_qr
+from rankfold._core.convergence import Monitor
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import is_mapped
+from rankfold._engine.places import admit
+
+
+class Place(NamedTuple):
+    name: str
+    put: Callable[[np.ndarray], Any]
+    holds: Callable[[Any], bool]
+    get: Callable[[Any], np.ndarray] = np.asarray
+
+    def take(self, result):
+        assert self.holds(result)
+        return self.get(result)
+
+    def small(self, result):
+        return np.asarray(result) if self.name in ("disk", "cluster") else self.take(result)
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, threads_per_worker=1, **options) as client:
+        yield client
+
+
+@pytest.fixture(params=["disk", "strict", "torch", "cluster"])
+def place(request, tmp_path):
+    name = request.param
+    if name == "disk":
+        return Place(name, lambda X: mapped(X, tmp_path), is_mapped)
+    if name == "strict":
+        # NumPy cannot read an array on this device, as it cannot read one on a GPU.
+        device, host = strict.Device("device1"), strict.Device("CPU_DEVICE")
+        return Place(
+            name,
+            lambda X: strict.asarray(X, device=device),
+            lambda X: X.device == device,
+            lambda X: np.from_dlpack(X.to_device(host)),
+        )
+    if name == "torch":
+        torch = pytest.importorskip("torch")
+        return Place(name, torch.tensor, torch.is_tensor, lambda X: X.numpy())
+    request.getfixturevalue("client")
+    return Place(name, chunked, lambda X: isinstance(X, da.Array), lambda X: X.compute())
+
+
+def mapped(X, folder):
+    np.save(path := folder / f"{os.urandom(4).hex()}.npy", X)
+    return np.load(path, mmap_mode="r")
+
+
+def chunked(X):
+    return da.from_array(X, chunks=(-(-2 * len(X) // 3), *[7] * (X.ndim - 1)))
+
+
+def table(shape=(300, 20), noise=0.05, spikes=0.0):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(shape[0], 3)) * [3, 2, 1] @ rng.normal(size=(3, shape[1]))
+    return X + noise * rng.normal(size=shape) + 20 * (rng.random(shape) < spikes)
+
+
+SVD_CASES = {
+    "rank": (table(), {"rank": 2}),
+    "error": (table() + 5, {"error": 0.1, "center": True}),
+    "automatic": (table() + 1e6, {"center": True}),
+    "exact": (table(noise=0), {}),
+    "float32": (table().astype(np.float32), {"rank": 3, "center": True}),
+    "integers": (table().round().astype(np.int64), {"rank": 3}),
+    "huge": (table() * 1e200, {"rank": 2}),
+    "krylov": (table((600, 500)), {"rank": 2, "center": True}),
+    "wide": (table((20, 300)) + 1e4, {"center": True}),
+    "zeros": (np.zeros((30, 4)), {}),
+}
+
+
+@pytest.mark.parametrize("case", SVD_CASES)
+def test_svd_is_as_in_memory(place, case):
+    X, settings = SVD_CASES[case]
+    if (place.name, case) == ("cluster", "wide"):
+        with pytest.raises(rf.InputError, match="Pass its transpose"):
+            rf.svd(place.put(X))
+        return
+    given = place.put(X)
+    fit, expected = rf.svd(given, **settings), rf.svd(X, **settings)
+    assert fit.rank == expected.rank
+    assert fit.error == pytest.approx(expected.error, rel=1e-4, abs=1e-12)
+    found = {
+        "U": (place.take(fit.U), expected.U),
+        "s": (place.small(fit.s), expected.s),
+        "Vt": (place.small(fit.Vt), expected.Vt),
+        "center": (place.small(fit.center), expected.center),
+        "scores": (place.take(fit.scores), expected.scores),
+        "dense": (place.take(fit.to_dense()), expected.to_dense()),
+        "project": (place.take(fit.project(given)), expected.project(X)),
+    }
+    for name, (ours, truth) in found.items():
+        assert ours.dtype == truth.dtype, name
+        assert_allclose(ours, truth, atol=1e-5 * np.abs(truth).max(initial=0), err_msg=name)
+    assert_array_equal(place.get(given), X)
+
+
+def test_robust_pca_is_as_in_memory(place, tmp_path):
+    X = table(spikes=0.02)
+    X[3, 4] = np.nan
+    split, expected = rf.robust_pca(place.put(X), tol=1e-5), rf.robust_pca(X, tol=1e-5)
+    assert split.certificate.optimal
+    assert split.certificate.objective == pytest.approx(expected.certificate.objective, rel=1e-5)
+    assert_allclose(place.take(split.low_rank), expected.low_rank, atol=1e-3)
+    assert_allclose(place.take(split.sparse), expected.sparse, atol=1e-3)
+    assert_allclose(place.take(split.certificate.dual), expected.certificate.dual, atol=1e-3)
+    assert_array_equal(place.take(split.outliers), expected.outliers)
+    assert expected.outliers.sum() > 50
+    assert "signal of rank 3" in str(split)
+    split.save(tmp_path / "model.npz")
+    assert_array_equal(rf.load(tmp_path / "model.npz").sparse, place.take(split.sparse))
+
+
+@pytest.mark.parametrize("solve", [rf.svd, rf.robust_pca])
+def test_results_are_saved_and_reported(place, solve, tmp_path):
+    if place.name == "torch":
+        pytest.skip("Drawing is slow, and the strict device is the harder case.")
+    result = solve(place.put(table(spikes=0.02)))
+    result.report(tmp_path / "report.html")
+    assert "300 × 20" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    result.save(tmp_path / "model.npz")
+    assert str(rf.load(tmp_path / "model.npz")) == str(result)
+
+
+def test_new_rows_stay_in_place(place):
+    fit, expected = rf.svd(place.put(table()), 3), rf.svd(table(), 3)
+    rows = table()[:5]
+    rows[0, 1] = np.nan
+    assert_allclose(place.take(fit.fold_in(place.put(rows))), expected.fold_in(rows))
+    assert_allclose(place.take(fit.project(place.put(rows[0]))), expected.project(rows[0]))
+    assert_allclose(fit.project(rows), expected.project(rows))
+    with pytest.raises(rf.InputError, match="19 columns"):
+        fit.project(place.put(rows[:, 1:]))
+
+
+@pytest.mark.parametrize(("cell", "fault"), [(np.nan, "missing"), (np.inf, "infinite")])
+def test_a_bad_cell_is_named(place, cell, fault):
+    X = table()
+    X[250, 7] = cell
+    with pytest.raises(rf.InputError, match=f"row 250, column 7 is {fault}"):
+        rf.svd(place.put(X), 2)
+
+
+@pytest.mark.parametrize("kind", ["graded", "constant", "zero"])
+def test_dependent_columns_get_an_orthonormal_basis(place, kind):
+    rng = np.random.default_rng(0)
+    graded = rng.normal(size=(90, 6)) * np.logspace(0, -20, 6) @ rng.normal(size=(6, 6))
+    A = {"graded": graded, "constant": np.ones((90, 6)), "zero": np.zeros((90, 6))}[kind]
+    Q, R = thin_qr(admit(place.put(A)).values)
+    assert_allclose(fetch(Q).T @ fetch(Q), np.eye(6), atol=1e-13)
+    assert_allclose(fetch(Q) @ R, A, atol=1e-13)
+
+
+def test_svd_of_a_file_holds_a_small_part_of_it(tmp_path):
+    X = mapped(table((200_000, 20)), tmp_path)
+    rf.svd(X[:100], center=True)
+    tracemalloc.start()
+    fit = rf.svd(X, center=True)
+    fit.fold_in(X[0]), fit.scores, fit.to_dense(), fit.project(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < fit.U.nbytes
+
+
+@pytest.fixture
+def each_iteration(monkeypatch):
+    """Has a solver call back before each of its iterations."""
+
+    def watch(callback):
+        steps = Monitor.steps
+
+        def watched(monitor):
+            for step in steps(monitor):
+                callback(step)
+                yield step
+
+        monkeypatch.setattr(Monitor, "steps", watched)
+
+    return watch
+
+
+@pytest.mark.filterwarnings("ignore::rankfold.ConvergenceWarning")
+def test_a_long_solve_stays_flat(client, each_iteration, tmp_path):
+    sizes = []
+
+    def measure(step):
+        tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+        held = client.run(lambda dask_worker: dask_worker.state.nbytes)
+        sizes.append((tasks, sum(held.values()), len(list(tmp_path.glob("rankfold-*")))))
+
+    each_iteration(measure)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        rf.robust_pca(chunked(table(noise=1, spikes=0.02)), noise=0, tol=1e-15, max_iter=200)
+    assert len(sizes) == 200
+    assert (np.max(sizes[100:], axis=0) <= 1.5 * np.max(sizes[:100], axis=0)).all()
+    gc.collect()
+    assert not list(tmp_path.glob("rankfold-*"))
+
+
+@pytest.mark.filterwarnings("ignore::rankfold.ConvergenceWarning")
+def test_a_killed_worker_changes_nothing(client, each_iteration):
+    X, settings = chunked(table(noise=1, spikes=0.02)), {"noise": 0, "tol": 1e-15, "max_iter": 45}
+    expected, killed = rf.robust_pca(X, **settings).sparse.compute(), []
+
+    def kill(step):
+        # After the first checkpoint, so that recovery must read it.
+        if step == 40:
+            held = client.run(lambda dask_worker: (dask_worker.state.nbytes, os.getpid()))
+            killed.append(max(held.values())[1])
+            os.kill(killed[0], 9)
+
+    each_iteration(kill)
+    assert_array_equal(rf.robust_pca(X, **settings).sparse.compute(), expected)
+    client.wait_for_workers(2)
+    assert killed[0] not in client.run(os.getpid).values()
+
+
+def test_an_array_outlives_its_result_and_keeps_its_checkpoint(client, monkeypatch, tmp_path):
+    monkeypatch.setattr("rankfold._engine.cluster._LINEAGE", 1)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        doubled = 2 * rf.svd(chunked(table()), 3).to_dense()
+    gc.collect()
+    assert list(tmp_path.glob("rankfold-*"))
+    assert_allclose(doubled.compute(), 2 * rf.svd(table(), 3).to_dense(), atol=1e-9)
+
+
+def test_without_a_cluster_a_dask_array_goes_through_the_disk(monkeypatch):
+    monkeypatch.setattr("rankfold._engine.places.current_client", lambda: None)
+    X = np.ma.masked_greater(table(), 5)
+    stored = admit(chunked(X)).values
+    assert is_mapped(stored)
+    assert_array_equal(stored, X.filled(np.nan))
