@@ -218,3 +218,28 @@ def test_bad_cells_and_levels_are_named(wine):
         fit.predict(wine.index[:2], wine.columns[:3])
     with pytest.raises(rf.InputError, match="level"):
         fit.interval("wine 0", "ash", 90)
+
+
+@pytest.mark.parametrize("settings", [{}, {"rank": 1}, {"rank": 2}, {"method": "bayes"}])
+def test_a_tiny_multiplication_table_is_exact(settings):
+    fit = rf.complete([[1, 2, 3], [2, 4, 6], [3, 6, np.nan]], **settings)
+    assert fit.filled[2, 2] == pytest.approx(9, abs=1e-4)
+    assert fit.rank == settings.get("rank", 1)
+
+
+@pytest.mark.parametrize("settings", [{}, {"rank": 2}, {"method": "bayes"}])
+@pytest.mark.parametrize("shape", [(4, 4), (6, 5), (12, 5)])
+def test_small_exact_tables_are_exact(shape, settings):
+    truth = planted(shape, noise=0)[0]
+    X = np.where(np.eye(*shape), np.nan, truth)
+    X[2:] = truth[2:]
+    np.testing.assert_allclose(rf.complete(X, **settings).filled, truth, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes"])
+@pytest.mark.parametrize(
+    ("shape", "rank", "noise"), [((2000, 50), 5, 0.5), ((300, 60), 5, 0.5), ((1000, 12), 8, 0.02)]
+)
+def test_the_rank_is_that_of_the_signal(shape, rank, noise, method):
+    fit = rf.complete(planted(shape, rank, noise, missing=0.1)[1], method=method)
+    assert fit.rank == fit.pca.rank == fit.undetermined.rank == rank

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from rankfold._completion.lines import Lines
-from rankfold._completion.ridge import solve_lines
 
 
 def random_lines(rng, shape, dtype=np.float64):
@@ -25,7 +24,7 @@ def test_the_solves_match_lapack(count, rank, dtype, tolerance):
     blur, center = rng.random(rank), rng.normal(size=(count, rank))
     penalty = 0.1 + rng.random((count, rank))
     given = np.column_stack([V, doubt, weight]), blur, center, penalty
-    found = solve_lines(lines, *(part.astype(dtype) for part in given), invert=True)
+    found = lines.solve(*(part.astype(dtype) for part in given), invert=True)
     for line, row in enumerate(table):
         seen = ~np.isnan(row)
         x, extra = (weight * row)[seen], doubt[seen].sum() * blur

@@ -9,7 +9,6 @@ import numpy as np
 
 from rankfold._completion.factor_model import FactorModel, RowRidge
 from rankfold._completion.factorisation import NOISE_FLOOR, Factorisation
-from rankfold._completion.ridge import solve_lines
 from rankfold._completion.side import Side, balance
 
 
@@ -47,7 +46,7 @@ class AlternatingFit(Factorisation):
     def _solve(self, side: Side, other: Side) -> float:
         strengths = self._penalty * np.maximum(side.counts, 1)
         penalty = np.repeat(strengths[:, np.newaxis], len(other.blur), axis=1)
-        side.mean, _, error = solve_lines(
-            side.lines, other.regressors(), other.blur, side.prior.center, penalty, invert=False
+        side.mean, _, error = side.lines.solve(
+            other.regressors(), other.blur, side.prior.center, penalty, invert=False
         )
         return float(error.sum())

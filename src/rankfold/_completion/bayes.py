@@ -40,10 +40,9 @@ class BayesianFit(Factorisation):
         self._polish: Polish | None = None
         self._noise_reopened = math.inf
         self._most = rank or min(*self.shape, _LARGEST_RANK)
-        values = self.rows.lines.values
-        sample = values[:: 1 + len(values) // 2**16]
-        mean = float(np.nanmean(sample))
-        self.noise = self._estimate = max(float(np.nanvar(sample)), NOISE_FLOOR)
+        values = self._sample
+        mean = float(values.mean())
+        self.noise = self._estimate = max(float(values.var()), NOISE_FLOOR)
         share = self.noise / 4
         self.rows.widen(np.full((self.shape[0] + 1, 1), mean, values.dtype), mean, share)
         ones = np.ones((self.shape[1] + 1, 1), values.dtype)

@@ -20,16 +20,23 @@ _AMPLE = 10
 _FEW_FACTORS = 20
 # On fewer held-out cells than this, a narrow win is likely to be luck.
 _TELLING = 400
+# Up to this many cells, plain least squares is tried too, and kept if it misses none by this share.
+_HANDFUL, _HIT = 200, 1e-6
+_MOST_PLAIN_FACTORS = 4
 
 
-def choose(problem: TableProblem) -> Fit:
-    """An exact factor fit if there is one; otherwise the model with the least held-out error."""
+def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
+    """An exact factor fit if there is one; otherwise the model with the least held-out error.
+
+    Rows that are not `adjacent`, as in a sample, cannot be filled from their neighbours.
+    """
     table = problem.table
     short, long = sorted(table.shape)
-    missing = 1 - len(problem.cells.values) / table.size
+    missing = 1 - len(problem.cells) / table.size
     affordable = row_work(short, missing) <= _AFFORDABLE * short
     thin = long < _AMPLE * short or missing > 0.5 or not affordable
-    pictures = [problem.picture(1, problem.standard.scale)] if looks_like_picture(table) else []
+    smooth = adjacent and looks_like_picture(table)
+    pictures = [problem.picture(1, problem.standard.scale)] if smooth else []
     if pictures and _is_photograph(pictures[0], problem):
         return pictures[0]
     fits = [problem.scaled_factors()] if thin else []
@@ -38,12 +45,32 @@ def choose(problem: TableProblem) -> Fit:
     # Errors this small may be what EM has yet to remove from a table of exactly low rank.
     if not thin and (not fits[0].validation.cells or fits[0].validation.leaves_under(0.1)):
         fits.append(problem.scaled_factors())
-    if not fits[0].validation.cells and len(problem.cells.values) >= short + long:
-        # On a handful of cells any prior outweighs the data, even where one factor fits them all.
-        plain = replace(problem.request, method="als", rank=1, penalty=0.0)
-        fits.append(replace(problem, request=plain).scaled_factors())
-    fits += pictures
-    return _best(fits)
+    return exact_if_small(problem, _best(fits + pictures))
+
+
+def exact_if_small(problem: TableProblem, fit: Fit) -> Fit:
+    """On a handful of cells any prior outweighs the data, even where a few factors fit them all."""
+    request, count, (m, n) = problem.request, len(problem.cells), problem.table.shape
+    if count > _HANDFUL or request.method == "als" or (fit.exact and _hits_all(fit, problem)):
+        return fit
+    for rank in range(1, (request.rank or _MOST_PLAIN_FACTORS) + 1):
+        # Without a cell to spare, any table can be fitted, which shows nothing about its rank.
+        if rank > min(m, n) or count < rank * (m + n - rank) + (rank != request.rank):
+            break
+        plain = replace(request, method="als", rank=rank, penalty=0.0, progress=False)
+        rival = replace(problem, request=plain).scaled_factors()
+        if rival.converged and _hits_all(rival, problem):
+            fit.monitor.finish(converged=True)
+            model = replace(rival.model, rank=request.rank or rank)  # type: ignore[type-var]
+            return replace(rival, model=model, exact=True)
+    return fit
+
+
+def _hits_all(fit: Fit, problem: TableProblem) -> bool:
+    scaled = fit.units.to_model(problem.table)
+    return bool(
+        np.nanmax(np.abs(fit.model.to_dense() - scaled)) <= _HIT * np.nanmax(np.abs(scaled))
+    )
 
 
 def _best(fits: list[Fit]) -> Fit:

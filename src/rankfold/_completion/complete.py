@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion.choice import choose
+from rankfold._completion import row_sample
+from rankfold._completion.choice import choose, exact_if_small
 from rankfold._completion.completion import Completion
 from rankfold._completion.fit import Fit, Problem, Request, TableProblem
 from rankfold._completion.model import Cells
-from rankfold._completion.ratings import Ratings
+from rankfold._completion.ratings import Ratings, rating_columns
+from rankfold._completion.spread import SpreadRatings, SpreadTable
 from rankfold._completion.units import rating_scales
+from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, check_matrix
 from rankfold._core.settings import check_choice, check_count, check_memory, check_number
+from rankfold._engine.blocks import is_mapped
+from rankfold._engine.places import admit, current_client
 from rankfold._engine.threads import own_threads
 
 METHODS = ("auto", "bayes", "als", "covariance", "nuclear", "image")
@@ -41,6 +46,7 @@ def complete(
     X
         An array or a data frame with NaN in its gaps; a picture of shape (height, width,
         channels); a SciPy sparse matrix, whose stored entries are the observed ones; or `Ratings`.
+        A memory map, a Dask array, or a Dask data frame of ratings stays where it is.
     rank
         The number of factors. Giving it selects the factor model.
     method
@@ -77,14 +83,20 @@ def _complete(X: Any, request: Request) -> Completion:
     if hasattr(X, "tocsr"):
         X = Ratings.from_sparse(X)
     if isinstance(X, Ratings):
-        return _complete_ratings(X, method, request)
+        return _complete_ratings(X.cells, X.labels, request)
+    home = type(X).__module__
+    if home.startswith("dask.dataframe") and X.ndim == 2:
+        return _complete_partitions(rating_columns(X), request)
+    if (is_mapped(X) or home.startswith("dask.array")) and X.ndim == 2:
+        return _complete_in_place(admit(X, any_shape=True).check_cells(gaps=True).values, request)
     channels = None
     if isinstance(X, np.ndarray) and X.ndim == 3 and X.size:
         if method not in ("auto", "image") or rank is not None:
             raise InputError('X has three dimensions, which only method="image" takes.')
         X, channels, method = X.reshape(len(X), -1), X.shape[2], "image"
     matrix = check_matrix(X, gaps=True)
-    _check_table(matrix, method, request)
+    _check_size(matrix.values.shape, request)
+    _check_columns(matrix, method)
     with own_threads():
         return _complete_table(matrix, method, request, channels)
 
@@ -114,12 +126,16 @@ def _check_request(
     return Request(method, rank, penalty, max_iter, time_limit, progress, generator)
 
 
-def _check_table(matrix: Matrix, method: str, request: Request) -> None:
+def _check_size(shape: tuple[int, ...], request: Request) -> None:
+    _check_rank(request, shape)
+    m, n = shape
+    squares = 100 * min(m, n) ** 2 if request.method == "covariance" else 0
+    job = f"Completing a {m:,}×{n:,} table"
+    check_memory(80 * m * n + squares, job, "Pass its observed cells as rankfold.Ratings.")
+
+
+def _check_columns(matrix: Matrix, method: str) -> None:
     table = matrix.values
-    _check_rank(request, table.shape)
-    squares = 100 * min(table.shape) ** 2 if method == "covariance" else 0
-    job = f"Completing a {len(table):,}×{table.shape[1]:,} table"
-    check_memory(80 * table.size + squares, job, "Pass its observed cells as rankfold.Ratings.")
     empty = np.flatnonzero(np.isnan(np.fmax.reduce(table, axis=0)))
     if len(empty) == table.shape[1]:
         raise InputError("Every cell of X is missing, so there is nothing to learn from.")
@@ -136,23 +152,53 @@ def _check_rank(request: Request, shape: tuple[int, ...]) -> None:
         check_count("rank", request.rank, 1, min(shape))
 
 
-def _complete_ratings(ratings: Ratings, method: str, request: Request) -> Completion:
-    if method not in _FACTOR_METHODS:
+def _complete_ratings(cells: Any, labels: Labels, request: Request) -> Completion:
+    if request.method not in _FACTOR_METHODS:
         raise InputError(
-            f'method="{method}" needs a dense table with NaN in its gaps. '
+            f'method="{request.method}" needs a dense table with NaN in its gaps. '
             'For ratings and sparse matrices, use "auto", "bayes" or "als".'
         )
-    cells, labels = ratings.cells, ratings.labels
     _check_rank(request, cells.shape)
     with own_threads():
-        fit = Problem(cells, request).factors()
-    ends = np.array([[cells.values.min()], [cells.values.max()]], np.float64)
+        fit = Problem(cells, request).ratings()
+    ends = np.array(cells.extremes)[:, np.newaxis]
     labels = labels if labels.rows is None else replace(labels, library="pandas")
     return _finish(fit, cells, labels, ends.repeat(cells.shape[1], axis=1), request)
 
 
+def _complete_partitions(frame: Any, request: Request) -> Completion:
+    if (client := current_client()) is None:
+        return _complete(Ratings(*(column for _, column in frame.compute().items())), request)
+    from rankfold._completion.partitions import Partitions
+
+    cells, labels = Partitions.admit(frame, client)
+    fit, users = _complete_ratings(cells, labels, request), cells.shape[0]
+    count = min(max(users * row_sample.SAMPLE_CELLS // len(cells), 1), users)
+    sampled = np.sort(request.rng.choice(users, count, replace=False))
+    return SpreadRatings(**fit._fields, sampled=sampled, column_counts=cells.column_counts)
+
+
+def _complete_in_place(table: Any, request: Request) -> Completion:
+    """Learn from the rows that fit in memory, and validate as the others will be filled."""
+    method, counts = request.method, row_sample.column_counts(table)
+    if method in ("nuclear", "image"):
+        learnt, checked = np.arange(len(table)), np.arange(0)
+    else:
+        learnt, checked = row_sample.draw_rows(table, counts, request.rng)
+    _check_size((len(learnt), table.shape[1]), request)
+    sample = Matrix(fetch(table, learnt))
+    _check_columns(sample, method)
+    with own_threads():
+        fit = _complete_table(sample, method, request, None, len(learnt) == len(table))
+    own = {"data": table, "sampled": learnt, "column_counts": counts}
+    if len(checked):
+        rows = np.asarray(fetch(table, checked))
+        own["held_out"] = TableProblem(Cells.of(rows), request, rows).fold_in(fit.model, fit.units)
+    return SpreadTable(**fit._fields | own)
+
+
 def _complete_table(
-    matrix: Matrix, method: str, request: Request, channels: int | None
+    matrix: Matrix, method: str, request: Request, channels: int | None, adjacent: bool = True
 ) -> Completion:
     table, labels = np.array(matrix.values, order="C"), matrix.labels
     if method == "nuclear":
@@ -167,9 +213,9 @@ def _complete_table(
     elif method == "covariance":
         fit = problem.covariance()
     elif method == "auto" and request.rank is None:
-        fit = choose(problem)
+        fit = choose(problem, adjacent)
     else:
-        fit = problem.scaled_factors()
+        fit = exact_if_small(problem, problem.scaled_factors())
     if fit.method == "image":
         bounds = np.array([[np.nanmin(table)], [np.nanmax(table)]]).repeat(table.shape[1], axis=1)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,7 +14,9 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.svd import svd
 from rankfold._completion import description, users
 from rankfold._completion.determined import Undetermined
-from rankfold._completion.model import Cells, Model
+from rankfold._completion.model import Cells, Forecast, Model
+from rankfold._completion.recommend import best_of, top_items
+from rankfold._completion.signal_rank import signal_rank
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, deviation_of, gaussian_multiplier
 from rankfold._core.convergence import Convergence
@@ -77,9 +79,14 @@ class Completion(Result):
         return isinstance(self.data, np.ndarray)
 
     @property
+    def observed(self) -> int:
+        """The number of observed cells."""
+        return len(self.cells)
+
+    @property
     def rank(self) -> int:
-        """The number of factors, or of components above the noise for a model without factors."""
-        return self.model.rank
+        """The rank that was given, or else of a table's signal, or of the factors of ratings."""
+        return self._rank
 
     @property
     def noise(self) -> float:
@@ -129,7 +136,7 @@ class Completion(Result):
     def predict(self, rows: Any, cols: Any) -> np.ndarray:
         """The model's value for each cell. For an observed cell, that is not the observation."""
         rows, columns = self._positions(rows, cols)
-        mean = self.model.forecast(rows, columns).mean
+        mean = self._forecast(rows, columns).mean
         return self._bounded(self.units.to_data(mean, columns), columns)
 
     def interval(self, rows: Any, cols: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
@@ -185,6 +192,20 @@ class Completion(Result):
 
     def _figures(self) -> dict[str, Any]:
         return description.figures(self)
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        return {part.name: getattr(self, part.name) for part in fields(Completion)}
+
+    @cached_property
+    def _rank(self) -> int:
+        # An exact fit, which has no bounds, has no factors to spare.
+        settled = self.settings.get("rank") or self.bounds is None
+        if settled or self.method != "bayes" or not self.is_table:
+            return self.model.rank
+        # Some factors stand in for noisy columns. They help predictions, but are not signal.
+        found = signal_rank(self.units.to_model(self._dense), self.model.noise, center=False)
+        return min(found, self.model.rank)
 
     @cached_property
     def _dense(self) -> np.ndarray:
@@ -248,9 +269,21 @@ class Completion(Result):
             return self.labels.positions(names, axis, self.shape[axis])
         return users.positions_of(names, ids)
 
+    def _forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+        return self.model.forecast(rows, columns)
+
+    def _pinned(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.undetermined.pinned(rows, columns)
+
+    def _top(self, rows: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The best unrated items of some known users, given in order, and their scores."""
+        if isinstance(self.data, Cells):
+            return top_items(self._factor_model, self.data, rows, n)
+        return best_of(np.where(np.isnan(self.data[rows]), self._dense[rows], math.nan), n)
+
     def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         known = (rows >= 0) & (columns >= 0)
-        known[known] = self.undetermined.pinned(rows[known], columns[known])
+        known[known] = self._pinned(rows[known], columns[known])
         return known
 
     def _interval(
@@ -258,7 +291,7 @@ class Completion(Result):
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The prediction, and the low and the high end around it."""
         level, held_out = check_number("level", level, 0, 1), self.validation
-        forecast = self.model.forecast(rows, columns)
+        forecast = self._forecast(rows, columns)
         mean = self.units.to_data(forecast.mean, columns)
         multiplier = held_out.multiplier(level) if held_out else gaussian_multiplier(level)
         reach = multiplier * deviation_of(forecast) * self.units.scale[columns]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from rankfold._approximate.fold_in import fit_scores
-from rankfold._approximate.rank_choice import choose_rank
 from rankfold._completion.mixture import Mixture
 from rankfold._completion.model import Cells, Forecast
+from rankfold._completion.signal_rank import signal_rank
 from rankfold._engine.blocks import map_blocks, sum_blocks
 
 
@@ -28,9 +28,7 @@ class CovarianceModel:
     @cached_property
     def rank(self) -> int:
         """The components that stand above the noise in the filled table. The fit has no rank."""
-        # The noise is measured on the lower half of the spectrum, so no more can stand above it.
-        most = self.samples.shape[1] // 2
-        return max(min(choose_rank(self.to_dense(), center=True).rank, most), 1)
+        return max(signal_rank(self.to_dense(), self.noise, center=True), 1)
 
     def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """An observed cell is predicted from the rest of its row, as if it were a gap."""
@@ -57,6 +55,10 @@ class CovarianceModel:
         mean = table.mean(axis=0)
         basis = (table - mean) / math.sqrt(len(table))
         return mean + fit_scores(rows.to_table() - mean, basis, self.noise) @ basis
+
+    def of_new(self, rows: Cells) -> CovarianceModel:
+        """The same model of a tall table, with these rows in place of the fitted ones."""
+        return replace(self, samples=rows.to_table())
 
     @cached_property
     def _gaps(self) -> Forecast:

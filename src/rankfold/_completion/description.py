@@ -24,7 +24,7 @@ _SAMPLE = 100_000
 
 
 def sentences(fit: Completion) -> list[str]:
-    (m, n), observed = fit.shape, len(fit.cells.values)
+    (m, n), observed = fit.shape, fit.observed
     model = _MODELS[fit.method].format(fit=fit)
     if fit.is_table:
         gaps = m * n - observed
@@ -40,7 +40,7 @@ def sentences(fit: Completion) -> list[str]:
 def figures(fit: Completion) -> dict[str, Any]:
     found = {
         "shape": list(fit.shape),
-        "observed": len(fit.cells.values),
+        "observed": fit.observed,
         "method": fit.method,
         "rank": fit.rank,
         "noise": fit.noise,
@@ -73,7 +73,7 @@ def _open_questions(fit: Completion) -> list[str]:
         if len(few):
             reason = f"with too few cells to be determined at rank {found.rank}"
             lines.append(f"{nouns[axis]} {reason}: {_names(fit, few, axis)}.")
-    if found.blocks > 1:
+    if found.blocks and found.blocks > 1:
         rows, columns = (
             np.flatnonzero(found.row_blocks == 1),
             np.flatnonzero(found.column_blocks == 1),
@@ -92,8 +92,8 @@ def _open_questions(fit: Completion) -> list[str]:
 
 def _free_share(fit: Completion) -> float | None:
     """The undetermined share of the missing cells, from a sample if they are many."""
-    size, observed = math.prod(fit.shape), len(fit.cells.values)
-    if observed * fit.rank > _QUICK_TEST or observed == size:
+    size, observed = math.prod(fit.shape), fit.observed
+    if observed * fit.rank > _QUICK_TEST or observed == size or fit.undetermined.blocks is None:
         return None
     sample = (
         np.random.default_rng(0).integers(size, size=_SAMPLE) if size > _SAMPLE else np.arange(size)

@@ -13,9 +13,8 @@ from rankfold._completion.als import AlternatingFit
 from rankfold._completion.bayes import BayesianFit
 from rankfold._completion.factor_model import FactorModel
 from rankfold._completion.factorisation import Factorisation
-from rankfold._completion.model import Cells, Forecast
+from rankfold._completion.model import AnyCells, Forecast, Scaling
 from rankfold._core.convergence import Monitor
-from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
 
@@ -39,7 +38,7 @@ def new_monitor(max_iter: int | None, time_limit: float | None, progress: bool |
 
 
 def fit_factors(
-    cells: Cells,
+    cells: AnyCells,
     held_out: np.ndarray,
     monitor: Monitor,
     rng: np.random.Generator,
@@ -55,24 +54,25 @@ def fit_factors(
     """
 
     def start(dtype: type[np.floating]) -> Factorisation:
-        data = cells, held_out, units, dtype, rng
+        data = cells, held_out, Scaling(offset, scale, dtype), rng
         if rank is not None and penalty is not None:
             return AlternatingFit(*data).start(rank, penalty)
         return BayesianFit(*data).start(rank, pattern)
 
     with own_threads():
-        units = _units(cells.values, may_centre=penalty is None)
+        offset, scale = _units(cells, may_centre=penalty is None)
         # The last sweeps come after the held-out cells are back, so a looser fit will do first.
         tolerance = monitor.tolerance * (2 if len(held_out) else 1)
-        ridge = math.inf if penalty is None else penalty / units[1]
-        single = len(cells.values) >= _MANY_CELLS and ridge >= _SINGLE_NOISE
+        ridge = math.inf if penalty is None else penalty / scale
+        single = len(cells) >= _MANY_CELLS and ridge >= _SINGLE_NOISE
         fit = start(np.float32 if single else np.float64)
         settled = _settle(fit, monitor, tolerance, _SINGLE_NOISE if single else 0)
         if not settled and not monitor.limit_reached:
             del fit
             fit = start(np.float64)
             settled = _settle(fit, monitor, tolerance)
-        forecast = fit.model().forecast(cells.rows[held_out], cells.columns[held_out])
+        hidden = cells.take(held_out)
+        forecast = fit.model().forecast(hidden.rows, hidden.columns)
         if len(held_out):
             fit.reveal()
             if monitor.limit_reached:
@@ -93,17 +93,18 @@ def _settle(fit: Factorisation, monitor: Monitor, tolerance: float, least_noise:
     return False
 
 
-def _units(values: np.ndarray, may_centre: bool) -> tuple[float, float]:
+def _units(cells: AnyCells, may_centre: bool) -> tuple[float, float]:
     """The offset and the scale. Centring raises the rank, so only a huge mean is taken off."""
-    unit = binary_scale(float(max(values.max(), -values.min())))
+    unit = binary_scale(max(map(abs, cells.extremes)))
+    values = cells.take(np.zeros(1, np.intp)).values
     first = float(values[0])
-    total, squares = sum_blocks(_moments, [values], first, unit) / len(values)
+    total, squares = cells.add_up(_moments, first, unit) / len(cells)
     mean, deviation = first + unit * total, unit * math.sqrt(max(squares - total**2, 0))
     if may_centre and abs(mean) > 30 * deviation > 0:
         return float(values.dtype.type(mean)), deviation
     return 0.0, math.hypot(mean, deviation) or 1.0
 
 
-def _moments(values: np.ndarray, shift: float, unit: float) -> np.ndarray:
+def _moments(_: np.ndarray, values: np.ndarray, shift: float, unit: float) -> np.ndarray:
     shifted = (values.astype(float) - shift) / unit
     return np.array([shifted.sum(), shifted @ shifted])

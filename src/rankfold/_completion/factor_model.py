@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from rankfold._completion.lines import Lines
 from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.pattern import PatternEffect
-from rankfold._completion.ridge import solve_lines
+from rankfold._completion.ridge import Solved
 from rankfold._engine.blocks import map_blocks
 
 
@@ -25,7 +25,7 @@ class Posterior:
 
 @dataclass(frozen=True, eq=False)
 class RowRidge:
-    """The regression that gives a new row its factors, in the terms of `solve_lines`."""
+    """The regression that gives a new row its factors, in the terms of `Lines.solve`."""
 
     regressors: np.ndarray
     blur: np.ndarray
@@ -34,14 +34,14 @@ class RowRidge:
     penalty_per_cell: float = 0.0
     pattern: PatternEffect | None = None
 
-    def solve(self, lines: Lines) -> np.ndarray:
-        counts = (lines.starts[1:] - lines.starts[:-1]).astype(self.center.dtype)
+    def solve(self, lines: Lines, invert: bool) -> Solved:
+        counts = lines.lengths().astype(self.center.dtype)
         penalty = self.penalty + self.penalty_per_cell * counts[:, np.newaxis]
         # A penalty for each cell pulls to zero, and any other to the centre.
         center = self.center * self.penalty / penalty
         if self.pattern is not None:
             center += self.pattern.of(lines, counts)
-        return solve_lines(lines, self.regressors, self.blur, center, penalty, invert=False).mean
+        return lines.solve(self.regressors, self.blur, center, penalty, invert)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,20 @@ class FactorModel:
         return A @ B.T
 
     def fold_in(self, rows: Cells) -> np.ndarray:
-        values = ((rows.values - self.offset) / self.scale).astype(self.rows.mean.dtype)
-        lines = Lines.group(rows.rows, rows.columns, values, rows.shape[0])
-        return self._in_units(self.new_row.solve(lines)) @ self._factors[1].T
+        return self._in_units(self._solve(rows, rows.shape[0], False).mean) @ self._factors[1].T
+
+    def of_new(self, rows: Cells) -> FactorModel:
+        """The same model, with these rows in place of the fitted ones."""
+        mean, inverse, _ = self._solve(rows, rows.shape[0] + 1, True)
+        variance = inverse * (self.noise / self.scale) ** 2
+        return replace(self, rows=Posterior(mean, variance, np.ones(len(mean), mean.dtype)))
+
+    def of_known(self, rows: np.ndarray) -> FactorModel:
+        """The same model, with only these of its rows."""
+        kept, side = np.append(rows, -1), self.rows
+        return replace(
+            self, rows=Posterior(side.mean[kept], side.variance[kept], side.noisiness[kept])
+        )
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         return self._factors
@@ -80,6 +91,10 @@ class FactorModel:
             V = np.column_stack([V, np.ones(len(V))])
         # Scoring all items for one user runs fastest down long columns.
         return self._in_units(self.rows.mean[:-1]), np.asfortranarray(V)
+
+    def _solve(self, rows: Cells, count: int, invert: bool) -> Solved:
+        values = ((rows.values - self.offset) / self.scale).astype(self.rows.mean.dtype)
+        return self.new_row.solve(Lines.group(rows.rows, rows.columns, values, count), invert)
 
     def _in_units(self, U: np.ndarray) -> np.ndarray:
         U = np.multiply(U, self.scale, dtype=float)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from rankfold._completion.factor_model import FactorModel, Posterior, RowRidge
-from rankfold._completion.model import Cells
+from rankfold._completion.model import AnyCells, Scaling, evenly
 from rankfold._completion.side import Side
 from rankfold._core.settings import check_memory
 
 # The noise variance is held above this share of the mean square, which keeps every ridge solvable.
 NOISE_FLOOR = 1e-13
-_WATCHED_CELLS = 2048
+_WATCHED_CELLS, _SAMPLED_CELLS = 2048, 2**16
 _POWER_STEPS = 2
 
 # Multiplies X by a matrix that has the first side's lines as its rows.
@@ -33,28 +34,19 @@ class Factorisation(ABC):
     """Two sides fitted in turn to (values − offset) / scale, whose mean square is about 1."""
 
     def __init__(
-        self,
-        cells: Cells,
-        held_out: np.ndarray,
-        units: tuple[float, float],
-        dtype: type[np.floating],
-        rng: np.random.Generator,
+        self, cells: AnyCells, held_out: np.ndarray, scaling: Scaling, rng: np.random.Generator
     ) -> None:
-        self.offset, self.scale = units
-        self.rng, self.shape, self.cell_count = rng, cells.shape, len(cells.values)
-        values = np.empty(self.cell_count, dtype)
-        centred = cells.values - self.offset if self.offset else cells.values
-        np.divide(centred, self.scale, out=values, casting="same_kind")
-        self._hidden = Cells(
-            cells.rows[held_out], cells.columns[held_out], values[held_out], self.shape
-        )
-        values[held_out] = np.nan
-        self.rows = Side(cells.rows, cells.columns, values, self.shape[0])
-        self.columns = Side(cells.columns, cells.rows, values, self.shape[1])
-        picks = np.arange(0, self.cell_count, 1 + self.cell_count // _WATCHED_CELLS)
-        picks = picks[~np.isnan(values[picks])]
-        self._watched = cells.rows[picks], cells.columns[picks]
-        self._predictions = np.zeros(len(picks), dtype)
+        self.offset, self.scale, dtype = scaling
+        self.rng, self.shape, self.cell_count = rng, cells.shape, len(cells)
+        hidden = cells.take(held_out)
+        self._hidden = replace(hidden, values=scaling.of(hidden.values))
+        by_row, by_column = cells.lines(scaling, held_out)
+        self.rows = Side(by_row, hidden.rows, np.dtype(dtype))
+        self.columns = Side(by_column, hidden.columns, np.dtype(dtype))
+        picks = evenly(cells, _WATCHED_CELLS), evenly(cells, _SAMPLED_CELLS)
+        watched, sample = (cells.take(some[~np.isin(some, held_out)]) for some in picks)
+        self._watched, self._sample = (watched.rows, watched.columns), scaling.of(sample.values)
+        self._predictions = np.zeros(len(watched), dtype)
         self.noise = 1.0
 
     @abstractmethod

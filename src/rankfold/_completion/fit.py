@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from rankfold._completion import covariance_fit, picture
 from rankfold._completion.determined import Undetermined
 from rankfold._completion.factor_fit import fit_factors, new_monitor
-from rankfold._completion.model import Cells, Forecast, Model
+from rankfold._completion.model import AnyCells, Cells, Forecast, Model
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.convergence import Monitor
@@ -66,49 +66,45 @@ class Fit:
 class Problem:
     """Observed cells, those of them that are held out, and the call's settings."""
 
-    cells: Cells
+    cells: AnyCells
     request: Request
 
     @cached_property
     def folds(self) -> list[np.ndarray]:
-        return draw_folds(len(self.cells.values), self.request.rng)
+        return draw_folds(len(self.cells), self.request.rng)
 
-    def factors(self, units: ColumnUnits | None = None, spreads: np.ndarray | None = None) -> Fit:
-        """The factor model: on a table's cells in `units`, or else on ratings as they are."""
-        cells, request, ratings = self.cells, self.request, units is None
-        if units is None:
-            units = ColumnUnits.uniform(cells.shape[1])
-        else:
-            scaled = units.to_model(cells.values, cells.columns)
-            cells = Cells(cells.rows, cells.columns, scaled, cells.shape)
+    def ratings(self) -> Fit:
+        """The factor model, on the values as they are."""
+        return self._factors(self.cells, ColumnUnits.uniform(self.cells.shape[1]), None)
+
+    def _factors(self, scaled: AnyCells, units: ColumnUnits, spreads: np.ndarray | None) -> Fit:
+        """Fit the cells as `scaled` to `units`. Only a table's columns have `spreads`."""
+        request, ratings = self.request, spreads is None
         method, penalty = "als" if request.method == "als" else "bayes", request.penalty
         if method == "als" and penalty is None:
-            penalty = _USUAL_PENALTY * (ColumnUnits.shared(cells).scale[0] if ratings else 1)
+            penalty = _USUAL_PENALTY * (ColumnUnits.shared(scaled).scale[0] if ratings else 1)
         monitor = new_monitor(**request.limits)
-        settings: dict[str, Any] = {
-            "rank": request.rank,
-            "penalty": penalty,
-            "pattern": ratings,
-        }
+        settings: dict[str, Any] = {"rank": request.rank, "penalty": penalty, "pattern": ratings}
         model, forecast, converged = fit_factors(
-            cells, self.folds[0], monitor, request.rng, **settings
+            scaled, self.folds[0], monitor, request.rng, **settings
         )
         validation = self.score(self.folds[0], forecast, units, spreads)
-        exact = self._is_exact(model, validation, cells)
+        exact = self._is_exact(model, validation, scaled)
         return Fit(method, model, units, validation, monitor, converged, exact)
 
-    def _is_exact(self, model: Model, validation: Validation, scaled: Cells) -> bool:
+    def _is_exact(self, model: Model, validation: Validation, scaled: AnyCells) -> bool:
         """Whether the factors hit the held-out cells, bar those that the others left open."""
         if not validation.cells:
-            return model.noise <= _EXACT * np.abs(scaled.values).max()
+            return model.noise <= _EXACT * max(map(abs, scaled.extremes))
         if not validation.leaves_under(_EXACT):
             return False
         missed = self.cells.take(self.folds[0][validation.errors > validation.baseline_rmse / 100])
-        if not len(missed.values):
-            return True
-        shown = self.cells.take(np.delete(np.arange(len(scaled.values)), self.folds[0]))
-        pinned = Undetermined(shown, max(model.rank, 1)).pinned(missed.rows, missed.columns)
-        return bool(pinned.sum() <= validation.cells / 200)
+        # Telling which were left open takes the whole pattern, in this process.
+        if len(missed) and isinstance(self.cells, Cells):
+            shown = self.cells.take(np.delete(np.arange(len(scaled)), self.folds[0]))
+            pinned = Undetermined(shown, max(model.rank, 1)).pinned(missed.rows, missed.columns)
+            missed = missed.take(pinned)
+        return len(missed) <= validation.cells / 200
 
     def score(
         self,
@@ -117,14 +113,15 @@ class Problem:
         units: ColumnUnits,
         spreads: np.ndarray | None = None,
     ) -> Validation:
-        baseline = means_without(self.cells, held_out)
-        return Validation.of(self.cells.take(held_out), forecast, units, baseline, spreads)
+        hidden = self.cells.take(held_out)
+        return Validation.of(hidden, forecast, units, means_without(self.cells, hidden), spreads)
 
 
 @dataclass(frozen=True, eq=False)
 class TableProblem(Problem):
     """The same for a dense table, whose columns may be in different units."""
 
+    cells: Cells
     table: np.ndarray
 
     @cached_property
@@ -135,12 +132,22 @@ class TableProblem(Problem):
     def folds(self) -> list[np.ndarray]:
         """A constant column is predicted without error, which would flatter every score."""
         varies = np.fmin.reduce(self.table, axis=0) < np.fmax.reduce(self.table, axis=0)
-        folds = draw_folds(len(self.cells.values), self.request.rng)
+        folds = draw_folds(len(self.cells), self.request.rng)
         return [fold[varies[self.cells.columns[fold]]] for fold in folds]
 
     def scaled_factors(self) -> Fit:
-        counts = np.bincount(self.cells.columns, minlength=self.table.shape[1])
-        return self.factors(self.standard.keeping_rank(counts), self.standard.scale)
+        cells = self.cells
+        units = self.standard.keeping_rank(np.bincount(cells.columns, minlength=cells.shape[1]))
+        scaled = replace(cells, values=units.to_model(cells.values, cells.columns))
+        return self._factors(scaled, units, self.standard.scale)
+
+    def fold_in(self, model: Any, units: ColumnUnits) -> Validation:
+        """Score a model that was fitted to other rows, by its `of_new`."""
+        fold, scaled = self.folds[0], units.to_model(self.table)
+        places = self.cells.rows[fold], self.cells.columns[fold]
+        scaled[places] = np.nan
+        forecast = model.of_new(Cells.of(scaled)).forecast(*places)
+        return self.score(fold, forecast, units, self.standard.scale)
 
     def covariance(self) -> Fit:
         units = self.standard

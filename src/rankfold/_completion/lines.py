@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Protocol
 
 import numpy as np
 
+from rankfold._completion.ridge import Solved, solve_span
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import run
 
@@ -19,6 +21,30 @@ _MOST_TASKS = 32
 _LINE_CELLS = 16
 # Each part of a sort keeps a counter for every line.
 _MOST_SORTERS = 4
+
+
+class AnyLines(Protocol):
+    """What a fit asks of its cells. `Lines` says what each means, and answers in memory."""
+
+    def __len__(self) -> int: ...
+
+    def lengths(self) -> np.ndarray: ...
+
+    def reveal(self, keys: np.ndarray, values: np.ndarray) -> None: ...
+
+    def sums(self, X: np.ndarray) -> np.ndarray: ...
+
+    def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray: ...
+
+    def solve(
+        self,
+        regressors: np.ndarray,
+        blur: np.ndarray,
+        center: np.ndarray,
+        penalty: np.ndarray,
+        /,
+        invert: bool,
+    ) -> Solved: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +84,17 @@ class Lines:
 
     def keys(self) -> np.ndarray:
         """The line of each cell."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.starts))
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
+
+    def lengths(self) -> np.ndarray:
+        """The number of cells in each line, hidden or not."""
+        return self.starts[1:] - self.starts[:-1]
+
+    def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
+        """Put the hidden cells back, given in the order in which they were grouped."""
+        # Cells that are sorted both ways share their values, so the other side may have done this.
+        if (hidden := np.isnan(self.values)).any():
+            self.values[hidden] = values[np.argsort(keys, kind="stable")]
 
     def each_span(self, task: Callable[[np.ndarray, slice], object]) -> None:
         """Call `task(starts, span)` in parallel, on spans of lines that hold about equal work."""
@@ -82,6 +118,30 @@ class Lines:
                 starts, self.others, self.values, A[span], B, X, out[span]
             )
         )
+        return out
+
+    def solve(
+        self,
+        regressors: np.ndarray,
+        blur: np.ndarray,
+        center: np.ndarray,
+        penalty: np.ndarray,
+        invert: bool,
+    ) -> Solved:
+        """For each line, with values x and the `regressors` [V, c, w] that it crosses, minimise
+
+            ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
+
+        The middle term is what doubt about V adds to the expected error, and counts as error.
+        The inverse is left at zero unless `invert`.
+        """
+        out = Solved.blank(center)
+
+        def solve(starts: np.ndarray, span: slice) -> None:
+            prior, found = (center[span], penalty[span]), (part[span] for part in out)
+            solve_span(starts, self.others, self.values, regressors, blur, *prior, invert, *found)
+
+        self.each_span(solve)
         return out
 
     @cached_property

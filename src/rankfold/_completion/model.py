@@ -2,10 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from rankfold._completion.lines import AnyLines, Lines
+from rankfold._engine.blocks import sum_blocks
+
+
+class Scaling(NamedTuple):
+    """How a factor model sees the values."""
+
+    offset: float
+    scale: float
+    dtype: type[np.floating]
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        centred = values - self.offset if self.offset else values
+        out = np.empty(len(values), self.dtype)
+        return np.divide(centred, self.scale, out=out, casting="same_kind")
+
+
+class AnyCells(Protocol):
+    """What a factor model is fitted to. `Cells` says what each means, and answers in memory."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def extremes(self) -> tuple[float, float]: ...
+
+    def __len__(self) -> int: ...
+
+    def take(self, chosen: np.ndarray) -> Cells: ...
+
+    def add_up(self, step: Callable[..., Any], *operands: Any) -> Any: ...
+
+    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[AnyLines, AnyLines]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +60,33 @@ class Cells:
         shape = len(table), table.shape[1]
         return cls(rows.astype(np.int32), columns.astype(np.int32), table[rows, columns], shape)
 
+    @classmethod
+    def stack(cls, parts: Iterable[tuple[Cells, int]], shape: tuple[int, int]) -> Cells:
+        """Join sets of cells, each given with the position of its first row."""
+        triplets = [
+            (part.rows + np.int32(first), part.columns, part.values) for part, first in parts
+        ]
+        rows, columns, values = map(np.concatenate, zip(*triplets, strict=True))
+        return cls(rows, columns, values, shape)
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        return float(self.values.min()), float(self.values.max())
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def add_up(self, step: Callable[..., Any], *operands: Any) -> Any:
+        """Add up `step(columns, values, *operands)`, whose result may have an entry a column."""
+        return sum_blocks(step, [self.columns, self.values], *operands, min_rows=8 * self.shape[1])
+
+    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[Lines, Lines]:
+        """The cells by row and by column, each with one more line, which is empty."""
+        values = scaling.of(self.values)
+        values[hidden] = np.nan
+        by_row = Lines.group(self.rows, self.columns, values, self.shape[0] + 1)
+        return by_row, Lines.group(self.columns, self.rows, values, self.shape[1] + 1)
+
     def take(self, chosen: np.ndarray) -> Cells:
         return Cells(self.rows[chosen], self.columns[chosen], self.values[chosen], self.shape)
 
@@ -31,6 +94,11 @@ class Cells:
         table = np.full(self.shape, np.nan, self.values.dtype)
         table[self.rows, self.columns] = self.values
         return table
+
+
+def evenly(cells: AnyCells, most: int) -> np.ndarray:
+    """The positions of a sample of the cells."""
+    return np.arange(0, len(cells), 1 + len(cells) // most)
 
 
 class Forecast(NamedTuple):

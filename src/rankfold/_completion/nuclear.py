@@ -37,4 +37,4 @@ def validate_nuclear(table: np.ndarray, units: ColumnUnits) -> Validation:
     # The largest cell sets a solve's unit, and it may be among those held out.
     mean = units.to_model(own.to_data(model.mean))[held_out.rows, held_out.columns]
     forecast = Forecast(mean, np.ones(len(mean)))
-    return Validation.of(held_out, forecast, units, means_without(cells, fold))
+    return Validation.of(held_out, forecast, units, means_without(cells, held_out))

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfold._completion.lines import Lines
+from rankfold._completion.lines import AnyLines, Lines
 from rankfold._completion.prior import Prior, bounded, squares, totals
 from rankfold._completion.side import Side
 
@@ -57,7 +57,7 @@ class PatternEffect:
 class PatternPrior(Prior):
     """Takes over from a plain prior. Arrays of twice the rank hold the model, then its twin."""
 
-    def __init__(self, plain: Prior, lines: Lines, crossing: Lines, rng: np.random.Generator):
+    def __init__(self, plain: Prior, lines: AnyLines, crossing: AnyLines, rng: np.random.Generator):
         dtype, rank = plain.spread.dtype, len(plain.spread)
         self.center, self.spread, self.reach = plain.center, plain.spread, plain.spread.copy()
         self.lines, self.crossing, self.rng = lines, crossing, rng

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -35,15 +35,7 @@ class Ratings:
     labels: Labels
 
     def __init__(self, users: Any, items: Any, values: Any) -> None:
-        values = _numbers(values)
-        coded: dict[int, tuple[np.ndarray, Any]] = {}
-        given = (users, "users"), (items, "items")
-        run(lambda axis: coded.update({axis: _code(*given[axis], len(values))}), 2)
-        (rows, user_ids), (columns, item_ids) = coded[0], coded[1]
-        self.labels = Labels(user_ids, item_ids)
-        self.cells = _tidy(
-            Cells(rows, columns, values, (len(user_ids), len(item_ids))), self.labels
-        )
+        self.cells, self.labels = number_ratings(users, items, values, warn)
 
     @classmethod
     def from_sparse(cls, X: Any) -> Ratings:
@@ -58,7 +50,8 @@ class Ratings:
         rows, columns = stored.row.astype(np.int32), stored.col.astype(np.int32)
         ratings = cls.__new__(cls)
         ratings.labels = Labels()
-        ratings.cells = _tidy(Cells(rows, columns, _numbers(stored.data), X.shape), ratings.labels)
+        cells = Cells(rows, columns, _numbers(stored.data), X.shape)
+        ratings.cells = _tidy(cells, ratings.labels, warn)
         return ratings
 
     @property
@@ -88,6 +81,33 @@ class Ratings:
         return (
             f"Ratings: {len(self):,} ratings by {self.shape[0]:,} users of {self.shape[1]:,} items"
         )
+
+
+def number_ratings(
+    users: Any, items: Any, values: Any, say: Callable[[str], object]
+) -> tuple[Cells, Labels]:
+    """The cells and the ids of `Ratings`. `say` is told of what was left out."""
+    values = _numbers(values)
+    coded: dict[int, tuple[np.ndarray, Any]] = {}
+    given = (users, "users"), (items, "items")
+    run(lambda axis: coded.update({axis: _code(*given[axis], len(values))}), 2)
+    (rows, user_ids), (columns, item_ids) = coded[0], coded[1]
+    labels = Labels(user_ids, item_ids)
+    return _tidy(Cells(rows, columns, values, (len(user_ids), len(item_ids))), labels, say), labels
+
+
+def rating_columns(frame: Any) -> Any:
+    """A Dask data frame's columns user, item and rating, or else its first three, so named."""
+    names = ["user", "item", "rating"]
+    if set(names) <= set(frame.columns):
+        return frame[names]
+    if len(frame.columns) < 3 or any(kind.kind == "f" for kind in frame.dtypes.iloc[:2]):
+        raise InputError(
+            "A Dask data frame is read as ratings: the columns user, item and rating, or else two "
+            "of ids and one of values. For a table, pass its to_dask_array()."
+        )
+    first = list(frame.columns[:3])
+    return frame[first].rename(columns=dict(zip(first, names, strict=True)))
 
 
 def _ids(index: Any, positions: np.ndarray) -> np.ndarray:
@@ -133,7 +153,7 @@ def _code(ids: Any, name: str, length: int) -> tuple[np.ndarray, Any]:
     return codes.astype(np.int32), distinct
 
 
-def _tidy(cells: Cells, labels: Labels) -> Cells:
+def _tidy(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
     """Return the cells sorted by user, each once and finite, in memory of their own."""
 
     def name(cells: Cells, cell: int) -> str:
@@ -145,7 +165,7 @@ def _tidy(cells: Cells, labels: Labels) -> Cells:
             raise InputError(f"The rating for {name(cells, infinite[0])} is infinite.")
         if not finite.any():
             raise InputError("There are no ratings: every value is NaN.")
-        warn(
+        say(
             f"Left out {np.count_nonzero(~finite):,} missing (NaN) of {len(finite):,} ratings, "
             f"the first for {name(cells, int(finite.argmin()))}."
         )
@@ -158,7 +178,7 @@ def _tidy(cells: Cells, labels: Labels) -> Cells:
     latest = _latest(cells.rows, cells.columns, cells.shape[1])
     if latest.all():
         return cells
-    warn(
+    say(
         f"Some users rated an item more than once, such as {name(cells, int(latest.argmin()))}. "
         f"The last rating counts, which leaves out {np.count_nonzero(~latest):,}."
     )

@@ -52,6 +52,13 @@ def top_for_new(
     return items[0], scores[0]
 
 
+def best_of(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's n highest scores that are not NaN, and their places; -1 past the last."""
+    items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
+    best = np.take_along_axis(scores, items, axis=1)
+    return np.where(np.isnan(best), -1, items), best
+
+
 @kernel
 def _select(
     table: np.ndarray,

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._completion.lines import Lines
 from rankfold._engine.jit import kernel
 
 # Small systems are solved side by side, so that the innermost loop is long and vectorises.
@@ -20,35 +19,44 @@ class Solved(NamedTuple):
     inverse: np.ndarray
     error: np.ndarray
 
+    @classmethod
+    def blank(cls, center: np.ndarray) -> Solved:
+        return cls(
+            np.empty_like(center), np.zeros(center.shape, center.dtype), np.empty(len(center))
+        )
 
-def solve_lines(
-    lines: Lines,
+
+def normal_equations(
+    starts: np.ndarray,
+    others: np.ndarray,
+    values: np.ndarray,
     regressors: np.ndarray,
     blur: np.ndarray,
-    center: np.ndarray,
-    penalty: np.ndarray,
-    *,
-    invert: bool,
+) -> np.ndarray:
+    """All that `solve_span` reads from these cells, in a form that adds up over sets of cells."""
+    size, firsts = len(blur) + 1, range(0, len(starts) - 1, _LANES)
+    A, lower = np.zeros((size, size, _LANES), values.dtype), np.tril_indices(size)
+    packed = np.empty((len(firsts), len(lower[0]), _LANES), values.dtype)
+    for batch, first in zip(packed, firsts, strict=True):
+        _gather(starts[first : first + _LANES + 1], others, values, regressors, blur, A)
+        batch[:] = A[lower]
+    return packed
+
+
+def solve_equations(
+    packed: np.ndarray, center: np.ndarray, penalty: np.ndarray, invert: bool
 ) -> Solved:
-    """For each line, with values x and the rows [V, c, w] of `regressors` that it crosses, minimise
-
-        ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
-
-    The middle term is what doubt about V adds to the expected error, and counts as error.
-    The inverse is left at zero unless `invert`.
-    """
-    out = Solved(np.empty_like(center), np.zeros(center.shape, center.dtype), np.empty(len(center)))
-
-    def solve(starts: np.ndarray, span: slice) -> None:
-        prior, found = (center[span], penalty[span]), (part[span] for part in out)
-        _solve(starts, lines.others, lines.values, regressors, blur, *prior, invert, *found)
-
-    lines.each_span(solve)
+    """Finish the regressions from a sum of `normal_equations`."""
+    out, size = Solved.blank(center), center.shape[1] + 1
+    A, lower = np.zeros((size, size, _LANES), packed.dtype), np.tril_indices(size)
+    for index, batch in enumerate(packed):
+        A[lower], lines = batch, slice(index * _LANES, (index + 1) * _LANES)
+        _finish(A, center[lines], penalty[lines], invert, *(part[lines] for part in out))
     return out
 
 
 @kernel
-def _solve(
+def solve_span(
     starts: np.ndarray,
     others: np.ndarray,
     values: np.ndarray,
@@ -61,59 +69,93 @@ def _solve(
     inverse: np.ndarray,
     error: np.ndarray,
 ) -> None:
+    """The work of `Lines.solve`, on consecutive lines."""
     count, k = center.shape
-    width, dtype = min(_LANES, count), mean.dtype
-    gathered, gram, right = np.empty((256, k), dtype), np.empty((k, k), dtype), np.empty(k, dtype)
-    # The lower triangles of [[V'V, V'x], [x'V, x'x]], with the penalties added.
-    A = np.empty((k + 1, k + 1, width), dtype)
-    x, diagonal = np.empty((k, width), dtype), np.empty((k, width), dtype)
+    width = min(_LANES, count)
+    A = np.empty((k + 1, k + 1, width), mean.dtype)
     for first in range(0, count, width):
-        lanes = min(width, count - first)
-        for i in range(k):
-            for j in range(i + 1):
-                for lane in range(lanes):
-                    A[i, j, lane] = 0
-        for lane in range(lanes):
-            line = first + lane
-            cell, stop, doubt, square = starts[line], starts[line + 1], 0.0, 0.0
-            for d in range(k):
-                right[d] = penalty[line, d] * center[line, d]
-                square += right[d] * center[line, d]
-            while cell < stop:
-                filled = 0
-                while cell < stop and filled < len(gathered):
-                    if not np.isnan(values[cell]):
-                        other = np.uint32(others[cell])
-                        value = values[cell] * regressors[other, k + 1]
-                        for d in range(k):
-                            regressor = regressors[other, d]
-                            gathered[filled, d] = regressor
-                            right[d] += value * regressor
-                        doubt += regressors[other, k]
-                        square += value * value
-                        filled += 1
-                    cell += 1
-                if filled:
-                    np.dot(gathered[:filled].T, gathered[:filled], gram)
-                    for i in range(k):
-                        for j in range(i + 1):
-                            A[i, j, lane] += gram[i, j]
-            for d in range(k):
-                A[d, d, lane] += doubt * blur[d] + penalty[line, d]
-                A[k, d, lane] = right[d]
-            A[k, k, lane] = square
-        _factorise(A, lanes)
-        if invert:
-            _invert_diagonal(A, lanes, x, diagonal)
-        _substitute(A, lanes, x)
-        for lane in range(lanes):
-            line = first + lane
-            error[line] = A[k, k, lane]
-            for d in range(k):
-                mean[line, d] = x[d, lane]
-                error[line] -= penalty[line, d] * (x[d, lane] - center[line, d]) ** 2
-                if invert:
-                    inverse[line, d] = diagonal[d, lane]
+        _gather(starts[first : first + width + 1], others, values, regressors, blur, A)
+        lines = slice(first, first + width)
+        _finish(A, center[lines], penalty[lines], invert, mean[lines], inverse[lines], error[lines])
+
+
+@kernel
+def _gather(
+    starts: np.ndarray,
+    others: np.ndarray,
+    values: np.ndarray,
+    regressors: np.ndarray,
+    blur: np.ndarray,
+    A: np.ndarray,
+) -> None:
+    """Write each line's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
+    k, lanes, dtype = len(blur), len(starts) - 1, A.dtype
+    gathered, gram, right = np.empty((256, k), dtype), np.empty((k, k), dtype), np.empty(k, dtype)
+    for i in range(k):
+        for j in range(i + 1):
+            for lane in range(lanes):
+                A[i, j, lane] = 0
+    for lane in range(lanes):
+        cell, stop, doubt, square = starts[lane], starts[lane + 1], 0.0, 0.0
+        for d in range(k):
+            right[d] = 0
+        while cell < stop:
+            filled = 0
+            while cell < stop and filled < len(gathered):
+                if not np.isnan(values[cell]):
+                    other = np.uint32(others[cell])
+                    value = values[cell] * regressors[other, k + 1]
+                    for d in range(k):
+                        regressor = regressors[other, d]
+                        gathered[filled, d] = regressor
+                        right[d] += value * regressor
+                    doubt += regressors[other, k]
+                    square += value * value
+                    filled += 1
+                cell += 1
+            if filled:
+                np.dot(gathered[:filled].T, gathered[:filled], gram)
+                for i in range(k):
+                    for j in range(i + 1):
+                        A[i, j, lane] += gram[i, j]
+        for d in range(k):
+            A[d, d, lane] += doubt * blur[d]
+            A[k, d, lane] = right[d]
+        A[k, k, lane] = square
+
+
+@kernel
+def _finish(
+    A: np.ndarray,
+    center: np.ndarray,
+    penalty: np.ndarray,
+    invert: bool,
+    mean: np.ndarray,
+    inverse: np.ndarray,
+    error: np.ndarray,
+) -> None:
+    """Add the penalties to what `_gather` wrote, and solve."""
+    lanes, k = center.shape
+    x, diagonal = np.empty((k, lanes), A.dtype), np.empty((k, lanes), A.dtype)
+    for lane in range(lanes):
+        square = 0.0
+        for d in range(k):
+            pull = penalty[lane, d] * center[lane, d]
+            A[d, d, lane] += penalty[lane, d]
+            A[k, d, lane] += pull
+            square += pull * center[lane, d]
+        A[k, k, lane] += square
+    _factorise(A, lanes)
+    if invert:
+        _invert_diagonal(A, lanes, x, diagonal)
+    _substitute(A, lanes, x)
+    for lane in range(lanes):
+        error[lane] = A[k, k, lane]
+        for d in range(k):
+            mean[lane, d] = x[d, lane]
+            error[lane] -= penalty[lane, d] * (x[d, lane] - center[lane, d]) ** 2
+            if invert:
+                inverse[lane, d] = diagonal[d, lane]
 
 
 @kernel

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rankfold._completion.lines import Lines
+from rankfold._completion.lines import AnyLines
 from rankfold._completion.prior import Prior, totals
-from rankfold._completion.ridge import solve_lines
 
 # A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
 NEARLY_EXACT = 1e-6
@@ -20,21 +19,19 @@ class Side:
     line's own cells, so it vanishes with the noise even where the line is not pinned down.
     """
 
-    def __init__(self, keys: np.ndarray, others: np.ndarray, values: np.ndarray, length: int):
-        dtype = values.dtype
-        self.lines = Lines.group(keys, others, values, length + 1)
-        self.counts = np.diff(self.lines.starts).astype(dtype)
-        self._hidden = np.flatnonzero(np.isnan(self.lines.values))
-        self.counts -= np.diff(self._hidden.searchsorted(self.lines.starts))
-        self.mean = self.variance = np.zeros((length + 1, 0), dtype)
+    def __init__(self, lines: AnyLines, hidden: np.ndarray, dtype: np.dtype) -> None:
+        """`hidden` holds the line of each hidden cell."""
+        self.lines = lines
+        self.counts = (lines.lengths() - np.bincount(hidden, minlength=len(lines))).astype(dtype)
+        self.mean = self.variance = np.zeros((len(lines), 0), dtype)
         self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
         self.blur = np.zeros(0, dtype)
-        self.prior = Prior(length + 1, dtype)
+        self.prior = Prior(len(lines), dtype)
 
     def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
-        """Put the hidden cells back, given in the order in which they were first passed."""
-        self.lines.values[self._hidden] = values[np.argsort(keys, kind="stable")]
-        self.counts = np.diff(self.lines.starts).astype(self.counts.dtype)
+        """Put the hidden cells back."""
+        self.lines.reveal(keys, values)
+        self.counts = self.lines.lengths().astype(self.counts.dtype)
 
     def widen(self, mean: np.ndarray, center: float, spread: float) -> None:
         """Take on more factors."""
@@ -61,8 +58,8 @@ class Side:
         """Find the posterior given the other side, and return each line's squared error."""
         own_noise = (noise / self.weight)[:, np.newaxis]
         center, penalty = self.prior.center, own_noise / self.prior.spread
-        self.mean, inverse, error = solve_lines(
-            self.lines, other.regressors(), other.blur, center, penalty, invert=True
+        self.mean, inverse, error = self.lines.solve(
+            other.regressors(), other.blur, center, penalty, invert=True
         )
         self.variance = inverse * own_noise
         return np.maximum(error, 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfold._completion.model import Cells
+from rankfold._completion.model import AnyCells, evenly
 
 # A column with fewer cells than this says little about its spread.
 _FEW_CELLS = 8
@@ -48,9 +48,9 @@ class ColumnUnits:
         return cls(center, np.where(varies, scale, np.where(known & (low != 0), size, typical)))
 
     @classmethod
-    def shared(cls, cells: Cells) -> ColumnUnits:
+    def shared(cls, cells: AnyCells) -> ColumnUnits:
         """One mean and one deviation for all the columns, from a sample if cells are many."""
-        whole = cls.standard(cells.values[:: len(cells.values) // 2**16 + 1, np.newaxis])
+        whole = cls.standard(cells.take(evenly(cells, 2**16)).values[:, np.newaxis])
         return cls.uniform(cells.shape[1], whole.center[0], whole.scale[0])
 
     def keeping_rank(self, counts: np.ndarray) -> ColumnUnits:

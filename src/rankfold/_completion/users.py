@@ -11,7 +11,7 @@ import numpy as np
 
 from rankfold._completion.model import Cells
 from rankfold._completion.ratings import Ratings
-from rankfold._completion.recommend import top_for_new, top_items
+from rankfold._completion.recommend import best_of, top_for_new
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_new_rows
@@ -99,21 +99,21 @@ def recommend_to_new(fit: Completion, rated: Mapping[Any, float], n: int) -> dic
         return _by_id(fit, *top_for_new(fit._factor_model, columns, values, n))
     scores = fit._fill_new(_one_row(columns, values, fit.shape[1]))
     scores[0, columns] = math.nan
-    return _by_id(fit, *(part[0] for part in _best(scores, n)))
+    return _by_id(fit, *(part[0] for part in best_of(scores, n)))
 
 
 def recommend_to_known(fit: Completion, user: int, n: int) -> dict[Any, float]:
     if user < 0:
         warn("This user has no ratings in the model, so these are the items for anybody.")
         return recommend_to_new(fit, {}, n)
-    return _by_id(fit, *(part[0] for part in _top(fit, np.array([user]), n)))
+    return _by_id(fit, *(part[0] for part in fit._top(np.array([user]), n)))
 
 
 def recommend_to_all(fit: Completion, n: int) -> pd.DataFrame:
     import pandas as pd
 
     check_memory(100 * fit.shape[0] * n, f"A list of {n:,} items for every user", "Lower n.")
-    items, scores = _top(fit, np.arange(fit.shape[0]), n)
+    items, scores = fit._top(np.arange(fit.shape[0]), n)
     found = items >= 0
     user, item = np.nonzero(found)[0], items[found]
     return pd.DataFrame(
@@ -123,19 +123,6 @@ def recommend_to_all(fit: Completion, n: int) -> pd.DataFrame:
             "score": fit._bounded(scores[found], item),
         }
     )
-
-
-def _top(fit: Completion, users: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(fit.data, Cells):
-        return top_items(fit._factor_model, fit.data, users, n)
-    return _best(np.where(np.isnan(fit.data[users]), fit._dense[users], math.nan), n)
-
-
-def _best(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's n highest scores that are not NaN, and their places; -1 past the last."""
-    items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
-    best = np.take_along_axis(scores, items, axis=1)
-    return np.where(np.isnan(best), -1, items), best
 
 
 def _by_id(fit: Completion, items: np.ndarray, scores: np.ndarray) -> dict[Any, float]:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion.model import Cells, Forecast
+from rankfold._completion.model import AnyCells, Cells, Forecast
 from rankfold._completion.units import ColumnUnits
-from rankfold._engine.blocks import sum_blocks
 
 _FEWEST_CELLS = 20
 _MOST_HELD_OUT = 5000
@@ -131,14 +130,14 @@ class Validation:
         )
 
 
-def means_without(cells: Cells, held_out: np.ndarray) -> np.ndarray:
+def means_without(cells: AnyCells, held_out: Cells) -> np.ndarray:
     """For each held-out cell, the mean of the other cells of its column, or of all the others."""
     if not len(held_out):
         return np.empty(0)
-    width, columns, values = cells.shape[1], cells.columns[held_out], cells.values[held_out]
-    sums = sum_blocks(_column_sums, [cells.columns, cells.values], width, min_rows=8 * width)
+    width, columns, values = cells.shape[1], held_out.columns, held_out.values
+    sums = cells.add_up(_column_sums, width)
     totals, others = sums[0], sums[1][columns] - 1
-    overall = (totals.sum() - values) / (len(cells.values) - 1)
+    overall = (totals.sum() - values) / (len(cells) - 1)
     return np.where(others > 0, (totals[columns] - values) / np.maximum(others, 1), overall)
 
 
