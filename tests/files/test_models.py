@@ -89,8 +89,8 @@ def test_numpy_alone_reads_the_file_and_shared_arrays_are_stored_once(path):
     dataclasses.replace(result, origin=result.s[:]).save(path)
     with np.load(path, allow_pickle=False) as archive:
         assert json.loads(archive["header"].item())["result"]["kind"] == "low_rank"
-        assert_array_equal(archive["result.s"], result.s)
-        assert "result.center" not in archive
+        assert_array_equal(archive["result.values"], result.s)
+        assert "result.origin" not in archive
     assert_array_equal(rf.load(path).center, result.s)
 
 

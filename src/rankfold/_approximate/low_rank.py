@@ -152,7 +152,7 @@ class LowRank(Result):
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         values = self._fill(new.values, shrink=True) if new.has_gaps else new.values
         scores = allocate(values, self.rank, np.result_type(values.dtype, self.right))
-        sum_whole(_score, [values, scores], self.origin, self.right, writes=[scores])
+        sum_whole(_score, [values, scores], self.origin, self.right, writes=[scores], min_rows=1)
         return replace(new, labels=replace(new.labels, columns=None)).wrap(scores)
 
     def fold_in(self, rows: Any, shrink: bool = True) -> Any:
@@ -203,7 +203,7 @@ class LowRank(Result):
     def _fill(self, rows: Any, shrink: bool) -> Any:
         model = self._prior() if shrink else (self.origin, self.right[self.values > 0], None)
         filled = allocate(rows, dtype=rows.dtype)
-        sum_whole(_fill, [rows, filled], *model, writes=[filled])
+        sum_whole(_fill, [rows, filled], *model, writes=[filled], min_rows=1)
         return filled
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray, float]:
