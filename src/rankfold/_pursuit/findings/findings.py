@@ -144,15 +144,16 @@ class Findings:
         U = map_blocks(lambda U: U, [pca.left], out=allocate(like, pca.rank, kind))
         return replace(pca, left=U, values=pca.values.astype(kind), right=pca.right.astype(kind))
 
-    def split(self, rows: Any) -> list[Any]:
+    def split(self, rows: Any) -> tuple[Any, Any]:
         """The signal of new rows, and their outliers' distances from it."""
-        parts = [allocate(rows, dtype=rows.dtype), allocate(rows, dtype=rows.dtype)]
+        low_rank, sparse = allocate(rows, dtype=rows.dtype), allocate(rows, dtype=rows.dtype)
         judge = self.center, self.model, self.rule, self.threshold.score, self.column_events
         if rows.size < _SMALL_BATCH and not isinstance(rows, Elsewhere):
-            _split_block(rows, *parts, *judge)
+            _split_block(rows, low_rank, sparse, *judge)
         else:
+            parts = low_rank, sparse
             sum_blocks(_split_block, [rows, *parts], *judge, writes=parts, min_rows=1)
-        return parts
+        return low_rank, sparse
 
 
 def _split_block(

@@ -158,7 +158,7 @@ def _heaviest(
         rows = np.argsort(-energy, axis=0, kind="stable")[:NAMED]
         return rows, np.take_along_axis(energy, rows, axis=0)
 
-    def names(positions: np.ndarray, energy: np.ndarray, axis: int) -> list[Any]:
+    def names(axis: int, positions: np.ndarray, energy: np.ndarray) -> list[Any]:
         order = np.argsort(-energy, kind="stable")[:NAMED]
         return certificate.labels.names(positions[order[energy[order] >= 0.1 * energy.max()]], axis)
 
@@ -166,4 +166,4 @@ def _heaviest(
     for at, energy, v in zip(rows.T, energies.T, Vt[chosen], strict=True):
         long, short = (at, energy), (np.arange(len(v)), v**2)
         down, across = (short, long) if certificate.program.wide else (long, short)
-        yield names(*down, 0), names(*across, 1)
+        yield names(0, *down), names(1, *across)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
+from rankfold._pursuit.findings.inner import inner
 
 
 class Regression(NamedTuple):
@@ -19,7 +19,7 @@ class Regression(NamedTuple):
     column: np.ndarray
 
 
-@kernel
+@inner
 def keep(fit: Regression, z: np.ndarray, cut: float) -> tuple[bool, int]:
     """Keep just the cells where |z| is within the cut. Return any change, and their count."""
     Vt, kept, gram, v = fit.Vt, fit.kept, fit.gram, fit.column
@@ -38,7 +38,7 @@ def keep(fit: Regression, z: np.ndarray, cut: float) -> tuple[bool, int]:
     return changed, count
 
 
-@kernel
+@inner
 def regress(fit: Regression, x: np.ndarray) -> None:
     """Solve the normal equations of the kept cells, and write every cell's error."""
     Vt, kept, factor, weights, errors = fit.Vt, fit.kept, fit.factor, fit.weights, fit.errors
@@ -62,7 +62,7 @@ def regress(fit: Regression, x: np.ndarray) -> None:
             errors[j] -= weight * Vt[a, j]
 
 
-@kernel
+@inner
 def predict(fit: Regression, j: int) -> tuple[float, float]:
     """The fitted value of a cell that is not kept, and the variance of that value."""
     v, value, variance = fit.column, 0.0, 0.0
@@ -75,7 +75,7 @@ def predict(fit: Regression, j: int) -> tuple[float, float]:
     return value, variance
 
 
-@kernel
+@inner
 def _cholesky(gram: np.ndarray, factor: np.ndarray) -> None:
     for a in range(len(gram)):
         for b in range(a + 1):
@@ -86,7 +86,7 @@ def _cholesky(gram: np.ndarray, factor: np.ndarray) -> None:
             factor[a, b] = rest / factor[b, b] if b < a else np.sqrt(max(rest, 1e-14))
 
 
-@kernel
+@inner
 def _forward(factor: np.ndarray, v: np.ndarray) -> None:
     for a in range(len(v)):
         rest = v[a]

@@ -3,12 +3,13 @@
 import numpy as np
 
 from rankfold._engine.jit import kernel
+from rankfold._pursuit.findings.inner import inlined, inner
 
 # The variance of the logarithm of `robust_scale`, times the degrees of freedom.
 SCALE_VARIANCE = 0.65
 
 
-@kernel
+@inner
 def robust_scale(values: np.ndarray) -> float:
     """The deviation about zero of values whose noise is near 1, ignoring NaN and up to half."""
     half = 0.0
@@ -31,7 +32,7 @@ def robust_scale(values: np.ndarray) -> float:
     return scale
 
 
-@kernel
+@inlined
 def within(values: np.ndarray, limit: float) -> tuple[float, float]:
     """How many values lie within ±limit, and the sum of their squares."""
     count = squares = 0.0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rankfold._engine.jit import kernel
+from rankfold._pursuit.findings.inner import inner
 from rankfold._pursuit.findings.regression import Regression, keep, predict, regress
 from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scale, within
 
@@ -75,7 +76,7 @@ def fit_rows(
         scales[0, i], scales[1, i] = measured, level
 
 
-@kernel
+@inner
 def _eliminate(
     x: np.ndarray, start: int, model: Operands, fit: Regression, z: np.ndarray, work: np.ndarray
 ) -> tuple[float, float, float]:
@@ -112,7 +113,7 @@ def _eliminate(
         previous = cut * level
 
 
-@kernel
+@inner
 def _begin(
     x: np.ndarray, start: int, prior: np.ndarray, fit: Regression, draws: np.ndarray
 ) -> tuple[int, int]:
@@ -134,14 +135,14 @@ def _begin(
     return observed, keep(fit, draws, (r + 2) / max(observed, 1))[1]
 
 
-@kernel
+@inner
 def _moderate(level: float, freedom: float, spread: float) -> float:
     """Few cells say little about a row's noise, so draw it towards the typical row's."""
     trust = spread / (spread + SCALE_VARIANCE / freedom)
     return np.exp(trust * max(np.log(level), -3 * np.sqrt(spread)))
 
 
-@kernel
+@inner
 def _next_cut(z: np.ndarray, kept: np.ndarray, previous: float, fewest: int) -> float:
     """Lower the cut a step: a gross error smears over its row, and hides the lesser ones."""
     largest = squares = count = 0.0
