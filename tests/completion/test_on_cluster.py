@@ -17,6 +17,7 @@ distributed = pytest.importorskip("distributed")
 @pytest.fixture(scope="module")
 def client():
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(host="127.0.0.1", **settings) as cluster,
         distributed.Client(cluster) as client,
@@ -53,7 +54,7 @@ def rms(errors):
 
 
 @pytest.mark.parametrize("method", ["auto", "bayes"])
-def test_a_sample_fills_a_long_table_as_well_as_all_of_it_does(place, method):
+def test_a_sample_fills_a_long_table_as_well_as_all_of_it_does(place, method, tmp_path):
     truth, X = planted()
     X[7, 1:] = np.nan
     given, gaps = place(X), np.nonzero(np.isnan(X))
@@ -73,6 +74,8 @@ def test_a_sample_fills_a_long_table_as_well_as_all_of_it_does(place, method):
     assert fit.summary()["undetermined"]["rows"] == whole.summary()["undetermined"]["rows"]
     assert str(fit).splitlines()[1][:40] == str(whole).splitlines()[1][:40]
     assert "cells" not in vars(fit)
+    fit.sample.save(tmp_path / "sample.npz")
+    np.testing.assert_allclose(rf.load(tmp_path / "sample.npz").fold_in(X[:9]), filled[:9], 0, 1e-4)
     np.testing.assert_allclose(fit.pca.s, whole.pca.s, rtol=0.01)
     assert list(fit.recommend(7, 2)) == (1 + np.argsort(-filled[7, 1:])[:2]).tolist()
 

@@ -22,7 +22,7 @@ _FEW_FACTORS = 20
 _TELLING = 400
 # Up to this many cells, plain least squares is tried too, and kept if it misses none by this share.
 _HANDFUL, _HIT = 200, 1e-6
-_MOST_PLAIN_FACTORS = 4
+_MOST_PLAIN_FACTORS, _STARTS = 4, 3
 
 
 def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
@@ -58,11 +58,13 @@ def exact_if_small(problem: TableProblem, fit: Fit) -> Fit:
         if rank > min(m, n) or count < rank * (m + n - rank) + (rank != request.rank):
             break
         plain = replace(request, method="als", rank=rank, penalty=0.0, progress=False)
-        rival = replace(problem, request=plain).scaled_factors()
-        if rival.converged and _hits_all(rival, problem):
-            fit.monitor.finish(converged=True)
-            model = replace(rival.model, rank=request.rank or rank)  # type: ignore[type-var]
-            return replace(rival, model=model, exact=True)
+        # Each start holds out other cells, and so may miss the local minimum that another found.
+        for _ in range(_STARTS):
+            rival = replace(problem, request=plain).scaled_factors()
+            if rival.converged and _hits_all(rival, problem):
+                fit.monitor.finish(converged=True)
+                model = replace(rival.model, rank=request.rank or rank)  # type: ignore[type-var]
+                return replace(rival, model=model, exact=True)
     return fit
 
 

@@ -13,7 +13,7 @@ from rankfold._completion.completion import Completion
 from rankfold._completion.fit import Fit, Problem, Request, TableProblem
 from rankfold._completion.model import Cells
 from rankfold._completion.ratings import Ratings, rating_columns
-from rankfold._completion.spread import SpreadRatings, SpreadTable
+from rankfold._completion.spread import SpreadRatings, SpreadTable, fields_of
 from rankfold._completion.units import rating_scales
 from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError, warn
@@ -175,7 +175,7 @@ def _complete_partitions(frame: Any, request: Request) -> Completion:
     fit, users = _complete_ratings(cells, labels, request), cells.shape[0]
     count = min(max(users * row_sample.SAMPLE_CELLS // len(cells), 1), users)
     sampled = np.sort(request.rng.choice(users, count, replace=False))
-    return SpreadRatings(**fit._fields, sampled=sampled, column_counts=cells.column_counts)
+    return SpreadRatings(**fields_of(fit), sampled=sampled, column_counts=cells.column_counts)
 
 
 def _complete_in_place(table: Any, request: Request) -> Completion:
@@ -194,7 +194,7 @@ def _complete_in_place(table: Any, request: Request) -> Completion:
     if len(checked):
         rows = np.asarray(fetch(table, checked))
         own["held_out"] = TableProblem(Cells.of(rows), request, rows).fold_in(fit.model, fit.units)
-    return SpreadTable(**fit._fields | own)
+    return SpreadTable(**fields_of(fit) | own)
 
 
 def _complete_table(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
@@ -83,10 +83,16 @@ class Completion(Result):
         """The number of observed cells."""
         return len(self.cells)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """The rank that was given, or else of a table's signal, or of the factors of ratings."""
-        return self._rank
+        # An exact fit, which has no bounds, has no factors to spare.
+        settled = self.settings.get("rank") or self.bounds is None
+        if settled or self.method != "bayes" or not self.is_table:
+            return self.model.rank
+        # Some factors stand in for noisy columns. They help predictions, but are not signal.
+        found = signal_rank(self.units.to_model(self._dense), self.model.noise, center=False)
+        return min(found, self.model.rank)
 
     @property
     def noise(self) -> float:
@@ -192,20 +198,6 @@ class Completion(Result):
 
     def _figures(self) -> dict[str, Any]:
         return description.figures(self)
-
-    @property
-    def _fields(self) -> dict[str, Any]:
-        return {part.name: getattr(self, part.name) for part in fields(Completion)}
-
-    @cached_property
-    def _rank(self) -> int:
-        # An exact fit, which has no bounds, has no factors to spare.
-        settled = self.settings.get("rank") or self.bounds is None
-        if settled or self.method != "bayes" or not self.is_table:
-            return self.model.rank
-        # Some factors stand in for noisy columns. They help predictions, but are not signal.
-        found = signal_rank(self.units.to_model(self._dense), self.model.noise, center=False)
-        return min(found, self.model.rank)
 
     @cached_property
     def _dense(self) -> np.ndarray:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rankfold._completion import row_sample
 from rankfold._completion.completion import Completion
 from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.units import ColumnUnits
@@ -20,6 +19,7 @@ from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._pursuit.tiles import pick
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -88,6 +88,9 @@ class SpreadCompletion(Completion):
             )
         self.sample.save(path)
 
+    def _figures(self) -> dict[str, Any]:
+        return {"result": "Completion", **super()._figures(), "sampled_rows": len(self.sampled)}
+
     @abstractmethod
     def _part(self, rows: np.ndarray) -> Completion:
         """The completion of some rows, given in order, in memory."""
@@ -109,11 +112,14 @@ class SpreadCompletion(Completion):
         return self.sample._column_laws
 
     def _with(self, rows: np.ndarray, data: Any, model: Any) -> Completion:
-        """An ordinary completion of these rows, which keep their ids if they have any."""
-        ids = self.labels.rows
-        own = {"data": data, "model": model}
-        own["labels"] = self.labels if ids is None else replace(self.labels, rows=ids[rows])
-        return Completion(**self._fields | own)
+        """An ordinary completion of these rows, which keep their ids or their positions."""
+        import pandas as pd
+
+        labels = self.labels
+        if len(rows) < self.shape[0]:
+            ids = pd.RangeIndex(self.shape[0]) if labels.rows is None else labels.rows
+            labels = replace(labels, rows=ids[rows])
+        return replace(Completion(**fields_of(self)), data=data, model=model, labels=labels)
 
     def _batches(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Distinct rows, no more at once than the sample holds, and a mask of where they stand."""
@@ -171,7 +177,7 @@ class SpreadTable(SpreadCompletion):
     def sample(self) -> Completion:
         return self._with(self.sampled, self._fetch(self.sampled), self.model)
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return self.sample.rank
 
@@ -202,7 +208,7 @@ class SpreadTable(SpreadCompletion):
 
     def _rows_under(self, count: int) -> np.ndarray:
         most_gaps = max(self.shape[1] - count, 0)
-        return row_sample.rows_where(self.data, lambda X: np.isnan(X).sum(axis=1) > most_gaps)
+        return pick(lambda X: np.nonzero(np.isnan(X).sum(axis=1) > most_gaps), [self.data])[0]
 
     def _forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         if self._is_whole:
@@ -215,6 +221,11 @@ class SpreadTable(SpreadCompletion):
 
     def _top(self, rows: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
         return self.sample._top(rows, n) if self._is_whole else super()._top(rows, n)
+
+
+def fields_of(fit: Completion) -> dict[str, Any]:
+    """What every completion is built from."""
+    return {field.name: getattr(fit, field.name) for field in fields(Completion)}
 
 
 def _fill(block: np.ndarray, fit: Completion) -> np.ndarray:
