@@ -15,6 +15,8 @@ from matplotlib.patches import Patch
 
 from rankfold._core.elsewhere import fetch, on_host
 from rankfold._core.labels import Labels
+from rankfold._engine.blocks import sum_blocks
+from rankfold._pursuit.preprocessing import column_quantiles
 from rankfold._pursuit.tiles import pick
 from rankfold._report.charts import (
     BOX_ABOVE_LEGEND,
@@ -52,20 +54,29 @@ class Shading:
         The matrix keeps its own units unless a few columns would then take all the contrast.
         """
         rows = spread_over(len(values), max(_SAMPLE_CELLS // values.shape[1], 8))
-        sample = np.ma.masked_invalid(fetch(values, rows).astype(float))
-        offset = np.ma.median(sample, axis=0).filled(0)
-        unit = np.ma.median(abs(sample - offset), axis=0).filled(0)
+        sample = fetch(values, rows)
+        offset, unit = np.concatenate(sum_blocks(_medians, [sample.T]), axis=1)
+        shown = np.s_[:: len(offset) // _SAMPLE_CELLS + 1]
         typical = np.median(unit[unit > 0]) if unit.any() else np.inf
         if unit.max() < 10 * typical and np.ptp(offset) < 50 * typical:
             offset, unit, label = 0.0, 1.0, "Value"
+            cells = sample[:, shown].astype(float)
         else:
             unit, label = np.where(unit > 0, unit, typical), "Deviations from the column's median"
-        cells = ((sample.data - offset) / unit)[~sample.mask]
+            cells = (sample[:, shown] - offset[shown]) / unit[shown]
+        cells = cells[np.isfinite(cells)]
         cells = cells if cells.size else np.zeros(1)
         lower, upper = np.quantile(cells, [0.25, 0.75])
         reach = 2.5 * (upper - lower) or np.inf
         bulk = cells[(cells >= lower - reach) & (cells <= upper + reach)]
         return cls(offset, unit, bulk.min(), bulk.max(), label)
+
+
+def _medians(columns: np.ndarray) -> list[np.ndarray]:
+    """The median of each of some columns, which are given as rows, and its median deviation."""
+    cells = np.where(np.isfinite(columns), columns, np.nan).T.astype(float)
+    middle = column_quantiles(cells, 0.5)
+    return [np.stack([middle, column_quantiles(abs(cells - middle), 0.5)])]
 
 
 def matrix_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Axes:
