@@ -1,33 +1,52 @@
-"""Print each suite as a Markdown table: `python -m benchmarks [SUITE[:CASE] ...]`.
+"""Print each suite as a Markdown table: `python -m benchmarks [--page] [SUITE[:CASE] ...]`.
 
 A suite is a module of `benchmarks.suites`; its cases are its public generators of `Row`s.
 """
 
+import argparse
 import inspect
 import os
 import pkgutil
-import sys
+import re
 from importlib import import_module
+from pathlib import Path
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE[:CASE]", help="default: all")
+    parser.add_argument("--page", action="store_true", help="put whole suites in docs/benchmarks.md")
+    args = parser.parse_args()
     # Fair to the peers, and read by OpenBLAS only as it loads: a forced core type halves its
     # speed, and idle threads that spin slow any peer that alternates between two copies of it.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     from benchmarks import suites
+
+    for choice in args.suites or [found.name for found in pkgutil.iter_modules(suites.__path__)]:
+        name, _, case = choice.partition(":")
+        table = run(import_module(f"benchmarks.suites.{name}"), case)
+        if args.page and not case:
+            between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+            page = re.sub(between, lambda _, t=table: t, PAGE.read_text("utf-8"), flags=re.DOTALL)
+            PAGE.write_text(page, "utf-8")
+
+
+def run(suite, only):
     from benchmarks.measure import HEADER
 
-    for choice in sys.argv[1:] or [found.name for found in pkgutil.iter_modules(suites.__path__)]:
-        name, _, only = choice.partition(":")
-        suite = import_module(f"benchmarks.suites.{name}")
-        print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{HEADER}")
-        for label, case in vars(suite).items():
-            wanted = label == only if only else not label.startswith("_")
-            if wanted and inspect.isgeneratorfunction(case):
-                for row in case():
-                    print(row, flush=True)
+    print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{HEADER}")
+    lines = [HEADER]
+    for label, case in vars(suite).items():
+        wanted = label == only if only else not label.startswith("_")
+        if wanted and inspect.isgeneratorfunction(case):
+            for row in case():
+                print(row, flush=True)
+                lines.append(str(row))
+    return "\n".join(lines) + "\n\n"
 
 
 if __name__ == "__main__":

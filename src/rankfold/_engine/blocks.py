@@ -19,7 +19,7 @@ from rankfold._core.elsewhere import Elsewhere
 from rankfold._engine.threads import own_threads, run
 
 # A few blocks of this many cells stay in a core's cache between the operations of a step.
-_BLOCK_CELLS = 2**16
+_BLOCK_CELLS = 2**17
 
 
 def row_blocks(shape: tuple[int, ...], min_rows: int = 128) -> list[slice]:
@@ -27,7 +27,9 @@ def row_blocks(shape: tuple[int, ...], min_rows: int = 128) -> list[slice]:
     rows = shape[0]
     width = shape[1] if len(shape) > 1 else 1
     count = max(1, round(rows / max(min_rows, _BLOCK_CELLS // max(width, 1))))
-    count += count % 2 if count > 1 else 0
+    # Two smaller blocks are still worth two threads.
+    if count > 1 or (rows * width > 0.7 * _BLOCK_CELLS and rows >= 1.5 * min_rows):
+        count += count % 2
     return [slice(*ends) for ends in pairwise(rows * index // count for index in range(count + 1))]
 
 
@@ -47,7 +49,8 @@ def sum_blocks(
     for matrix in matrices:
         if isinstance(matrix, Elsewhere):
             return matrix.sum_blocks(step, matrices, operands, writes, min_rows)
-    blocks = row_blocks(matrices[0].shape, min_rows)
+    widest = max((matrix.shape for matrix in matrices if matrix is not None), key=math.prod)
+    blocks = row_blocks(widest, min_rows)
     matrices = [np.asarray(m) if isinstance(m, np.memmap) else m for m in matrices]
     if len(blocks) == 1:
         with own_threads():

@@ -1,7 +1,6 @@
 """Dual points: tightening a nearly feasible one, and proving the bound that one gives."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -58,10 +57,11 @@ def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
     """An upper bound on the largest eigenvalue. An iteration could give only a lower one."""
     # A Cholesky factor of cI - gram exists only if c is a bound, and costs a tenth as much.
     for slack in sorted(set(slacks)) if len(gram) > 200 else ():
+        from scipy.linalg.lapack import dpotrf
+
         shifted = -gram
         shifted.flat[:: len(gram) + 1] += 1 + slack / 2
-        with suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(shifted)
+        if dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0:
             return 1 + slack / 2
     return float(np.linalg.eigvalsh(gram)[-1])
 

@@ -61,6 +61,7 @@ class Iterate:
             tuner.step(),
             self.sketch,
             writes=[self.W, self.T],
+            min_rows=256,
         )
         self.spectrum = self.sketch.spectrum(sketched)
         sums = Sums(*totals.tolist())
@@ -112,12 +113,12 @@ class Iterate:
         gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy(), writes=[U])
         del self.W, self.T
         # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
-        roots, axes = np.linalg.eigh(gram)
-        roots = np.sqrt(roots)
-        turn, s, back = np.linalg.svd((axes * roots).T * s[:rank])
-        s, Vt = s * unit, back @ last.Vt[:rank]
+        right = last.Vt[:rank].astype(np.float64)
+        R, T = (np.linalg.cholesky(product).T for product in (gram, right @ right.T))
+        turn, s, back = np.linalg.svd((R * s[:rank]) @ T.T)
+        s, Vt = s * unit, np.linalg.solve(T, back.T).T @ right
         signs = peak_signs(Vt)
-        Vt, turn = signs[:, np.newaxis] * Vt, (axes / roots) @ turn * signs
+        Vt, turn = signs[:, np.newaxis] * Vt, np.linalg.solve(R, turn * signs)
         S = allocate(self.M, dtype=self.M.dtype)
         sum_blocks(_misfit, [self.M, U, S], turn, s[:, np.newaxis] * Vt, writes=[U, S])
         sums = separate(program, S, self.tuner.soft * unit, 0.0 if program.radius else dust)

@@ -42,8 +42,9 @@ class Spectrum:
         s = self.shrunk(threshold)
         width, rank, n = len(self.left), len(s), self.Vt.shape[1]
         first, second = self.left[:, :rank] * s, self.Vt[:rank]
+        first = first.astype(second.dtype, copy=False)
         chain = (first, second) if rank * (width + n) < 0.8 * width * n else (first @ second,)
-        return tuple(matrix.astype(dtype) for matrix in chain)
+        return tuple(matrix.astype(dtype, order="C", copy=False) for matrix in chain)
 
 
 def multiply(block: Any, chain: Chain) -> Any:
@@ -83,15 +84,17 @@ class Sketch:
             return Spectrum(V / np.where(sigma > 0, sigma, 1), sigma, V.T, 0.0)
         # With Q = T E orthonormal, the triplets are those of Q Q'W = Q B.
         E = _whitener(inner, np.finfo(self.V.dtype).eps)
-        B = E.T @ cross
-        tail = max(float(squares - np.vdot(B, B)), 0.0)
+        # B's rows are nearly orthogonal, so W's own precision serves for them, unless some dominate.
+        kind = np.float64 if self.dominant else self.V.dtype
+        B = E.T.astype(kind) @ cross.astype(kind, copy=False)
+        tail = max(float(squares - np.vecdot(B, B).sum(dtype=np.float64)), 0.0)
         if self.dominant:
             B += E.T @ inner[:, : self.dominant] @ taken
-        sigma, rotation = _roots(B @ B.T)
+        sigma, rotation = _roots((B @ B.T).astype(np.float64))
         if sigma[0] < _GRAM_RANGE[8] * sigma[-1]:
-            Vt = (rotation / sigma).T @ B
+            Vt = (rotation / sigma).T.astype(kind) @ B
         else:
-            rotation, sigma, Vt = np.linalg.svd(B, full_matrices=False)
+            rotation, sigma, Vt = np.linalg.svd(B.astype(np.float64), full_matrices=False)
         return Spectrum(E @ rotation, sigma, Vt, tail)
 
 
@@ -129,7 +132,10 @@ def _whitener(gram: np.ndarray, eps: float) -> np.ndarray:
     lengths = np.sqrt(np.diagonal(gram))
     lengths = np.where(lengths > 0, lengths, 1)
     cosines = gram / lengths / lengths[:, np.newaxis]
-    if np.linalg.norm(cosines - np.eye(len(gram))) < 0.9:
+    if (off := np.linalg.norm(cosines - np.eye(len(gram)))) ** 2 < eps:
+        # The inverse square root, to first order.
+        return (1.5 * np.eye(len(gram)) - 0.5 * cosines) / lengths[:, np.newaxis]
+    if off < 0.9:
         return np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, np.newaxis]
     values, vectors = np.linalg.eigh(cosines)
     floor = 10 * eps * max(values[-1], 1)

@@ -12,7 +12,7 @@ class StoppingRule:
     def __init__(self, required: float, hoped: float, cells: int) -> None:
         self.required, self.hoped = required, min(hoped, required)
         # The iterations that one more digit is worth: many, where they cost next to nothing.
-        self._patience = 8 + 1e6 / (cells + 1e4)
+        self._patience = 5 + 1e6 / (cells + 1e4)
         self._estimates: list[float] = []
         self._doubt = 1.15
         self._not_before = 0

@@ -80,9 +80,12 @@ class Tuner:
         self.share_noise(spectrum)
         self._residuals.append(reading.residual)
         self._balance = (self._balance + reading.balance) / 2
-        # The changes fade, so that the convergence of a fixed step takes over.
-        self.tau *= max(self._balance ** (0.12 / (1 + len(self._residuals) / 200)), 0.7)
-        self.relaxation = 1.8 - 0.6 * self._spiral() if reading.exact else 1.8
+        spiral = self._spiral() if reading.exact else 0.0
+        self.relaxation = 1.8 - 0.55 * spiral
+        # The changes fade, so that the convergence of a fixed step takes over. Near an exact
+        # answer, a change would only trade the primal's error for the dual's.
+        pace = 0.12 / (1 + len(self._residuals) / 200) * (1 - spiral * (reading.residual < 0.015))
+        self.tau *= max(self._balance**pace, 0.7)
 
     def share_noise(self, spectrum: Spectrum) -> None:
         """Set θ for a W with this spectrum.
