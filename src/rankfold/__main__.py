@@ -1,6 +1,6 @@
 """`python -m rankfold` is the `rankfold` command."""
 
-from rankfold._cli import main
+from rankfold._cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

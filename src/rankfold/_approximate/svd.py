@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -18,6 +19,7 @@ from rankfold._core.errors import InputError
 from rankfold._core.matrix import Matrix
 from rankfold._engine.linalg import fix_signs
 from rankfold._engine.places import admit, in_memory
+from rankfold._engine.threads import own_threads
 
 # LAPACK takes a few milliseconds for this many multiplications, and nothing is quicker to start.
 _SMALL = 2**22
@@ -97,7 +99,10 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
         shift = A.mean(axis=0)
         A -= shift
         mean += X[0] + shift
-    U, s, Vt = np.linalg.svd(A, full_matrices=False)
+    # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
+    with own_threads() if A.size > 4000 else nullcontext():
+        leading = _leading(A, rank) if rank and A.size > 200 else None
+        U, s, Vt = leading or np.linalg.svd(A, full_matrices=False)
     choice = None
     if rank is None:
         choice = (
@@ -112,6 +117,23 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     fix_signs(U, Vt)
     run = Convergence(seconds=perf_counter() - started)
     return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice, settings=request.record())
+
+
+def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """Every value and the first vectors, from the Gram matrix, in a third of an SVD's time.
+
+    None unless squaring leaves twelve digits in the values kept, and in the sum of the others.
+    """
+    tall = (A.T if len(A) < A.shape[1] else A).astype(np.float64, copy=False)
+    if not 1e-200 < np.vdot(tall, tall) < 1e200:
+        return None
+    squares, V = np.linalg.eigh(tall.T @ tall)
+    squares, V = np.maximum(squares[::-1], 0), V[:, : -rank - 1 : -1].copy()
+    if squares[min(rank, len(squares) - 1)] < 1e-4 * squares[0]:
+        return None
+    s = np.sqrt(squares)
+    U = tall @ (V / s[:rank])
+    return (V, s, U.T) if len(A) < A.shape[1] else (U, s, V.T)
 
 
 def _with_gaps(matrix: Matrix, request: Request) -> LowRank:

@@ -3,6 +3,7 @@ and `run`. They import what is heavy inside `run`, so that `--help` answers at o
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,16 @@ Help on one: rankfold VERB --help
 
 Exit codes: 0 done, 2 bad input, 3 no convergence (the best answer is written), 130 interrupted.
 """
+
+
+def program() -> int:
+    """`main`, as a process of its own."""
+    # Importing the libraries makes many lasting objects. Searching them for garbage, as they
+    # load and again at exit, would take a fifth of a small run.
+    gc.set_threshold(1_000_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(argv: Sequence[str] | None = None) -> int:

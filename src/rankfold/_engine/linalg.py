@@ -13,7 +13,7 @@ def binary_scale(magnitude: float) -> float:
 def peak_signs(Vt: np.ndarray) -> np.ndarray:
     """The sign of each row's peak: the first entry near it, so that rounding decides no tie."""
     sizes = np.abs(Vt)
-    peaks = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
+    peaks = (sizes >= 0.999 * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
     return np.copysign(1, Vt[np.arange(len(Vt)), peaks])
 
 
