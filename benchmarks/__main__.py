@@ -17,7 +17,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE[:CASE]", help="default: all")
-    parser.add_argument("--page", action="store_true", help="put whole suites in docs/benchmarks.md")
+    parser.add_argument(
+        "--page", action="store_true", help="put whole suites in docs/benchmarks.md"
+    )
     args = parser.parse_args()
     # Fair to the peers, and read by OpenBLAS only as it loads: a forced core type halves its
     # speed, and idle threads that spin slow any peer that alternates between two copies of it.
@@ -40,7 +42,7 @@ def run(suite, only):
 
     print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{HEADER}")
     lines = [HEADER]
-    for label, case in vars(suite).items():
+    for label, case in list(vars(suite).items()):
         wanted = label == only if only else not label.startswith("_")
         if wanted and inspect.isgeneratorfunction(case):
             for row in case():

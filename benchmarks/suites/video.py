@@ -25,6 +25,8 @@ def _row(clip, verb, task, *options):
     with TemporaryDirectory() as out:
         words = [sys.executable, "-m", "rankfold", verb, str(clip), *options, "--out", out]
         quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        # A child's peak starts from its parent's, so forget ours.
+        Path("/proc/self/clear_refs").write_text("5")
         started = perf_counter()
         _, _, usage = os.wait4(os.posix_spawn(words[0], words, os.environ, file_actions=quiet), 0)
         seconds = perf_counter() - started

@@ -6,9 +6,6 @@ import math
 
 import numpy as np
 
-# Numba multiplies with SciPy's BLAS, which must be loaded before its threads can be held.
-import scipy.linalg  # noqa: F401
-
 from rankfold._completion.als import AlternatingFit
 from rankfold._completion.bayes import BayesianFit
 from rankfold._completion.factor_model import FactorModel

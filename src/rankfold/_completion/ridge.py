@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
+from rankfold._completion.gram_tile import TILE_BYTES, TILE_ROWS, add_tile
+from rankfold._engine.jit import inner, kernel
 
 # Small systems are solved side by side, so that the innermost loop is long and vectorises.
 _LANES = 64
+# Cells whose regressors stay in the first cache from one tile to the next.
+_BATCH = 96
 
 
 class Solved(NamedTuple):
@@ -24,6 +27,13 @@ class Solved(NamedTuple):
         return cls(
             np.empty_like(center), np.zeros(center.shape, center.dtype), np.empty(len(center))
         )
+
+
+def pack_regressors(V: np.ndarray, doubt: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """[V, zeros, doubt, root], a whole number of tiles wide."""
+    packed = np.zeros((len(V), -(-(V.shape[1] + 2) // TILE_ROWS) * TILE_ROWS), V.dtype)
+    packed[:, : V.shape[1]], packed[:, -2], packed[:, -1] = V, doubt, root
+    return packed
 
 
 def normal_equations(
@@ -89,38 +99,33 @@ def _gather(
     A: np.ndarray,
 ) -> None:
     """Write each line's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
-    k, lanes, dtype = len(blur), len(starts) - 1, A.dtype
-    gathered, gram, right = np.empty((256, k), dtype), np.empty((k, k), dtype), np.empty(k, dtype)
-    for i in range(k):
-        for j in range(i + 1):
-            for lane in range(lanes):
-                A[i, j, lane] = 0
-    for lane in range(lanes):
+    k, width = len(blur), regressors.shape[1]
+    picks, weights = np.empty(_BATCH, np.intp), np.empty(_BATCH, regressors.dtype)
+    # Below V'V come V'x, and a row for the tiles that would count it twice.
+    gram = np.empty((width + 2, width), regressors.dtype)
+    for lane in range(len(starts) - 1):
         cell, stop, doubt, square = starts[lane], starts[lane + 1], 0.0, 0.0
-        for d in range(k):
-            right[d] = 0
+        gram.fill(0)
         while cell < stop:
-            filled = 0
-            while cell < stop and filled < len(gathered):
+            count = 0
+            while cell < stop and count < _BATCH:
                 if not np.isnan(values[cell]):
                     other = np.uint32(others[cell])
-                    value = values[cell] * regressors[other, k + 1]
-                    for d in range(k):
-                        regressor = regressors[other, d]
-                        gathered[filled, d] = regressor
-                        right[d] += value * regressor
-                    doubt += regressors[other, k]
-                    square += value * value
-                    filled += 1
+                    weight = values[cell] * regressors[other, width - 1]
+                    picks[count], weights[count] = other, weight
+                    doubt += regressors[other, width - 2]
+                    square += weight * weight
+                    count += 1
                 cell += 1
-            if filled:
-                np.dot(gathered[:filled].T, gathered[:filled], gram)
-                for i in range(k):
-                    for j in range(i + 1):
-                        A[i, j, lane] += gram[i, j]
-        for d in range(k):
-            A[d, d, lane] += doubt * blur[d]
-            A[k, d, lane] = right[d]
+            for i in range(0, k, TILE_ROWS):
+                extra = width + (i + TILE_ROWS < k)
+                for j in range(0, min(i + TILE_ROWS, k), TILE_BYTES // gram.itemsize):
+                    add_tile(regressors, picks, weights, count, i, j, gram, extra)
+        for i in range(k):
+            for j in range(i):
+                A[i, j, lane] = gram[i, j]
+            A[i, i, lane] = gram[i, i] + doubt * blur[i]
+            A[k, i, lane] = gram[width, i]
         A[k, k, lane] = square
 
 
@@ -158,7 +163,7 @@ def _finish(
                 inverse[lane, d] = diagonal[d, lane]
 
 
-@kernel
+@inner
 def _factorise(A: np.ndarray, lanes: int) -> None:
     """Cholesky in place, leaving reciprocals on the diagonal and the minimum in the last corner."""
     k = len(A) - 1
@@ -179,7 +184,7 @@ def _factorise(A: np.ndarray, lanes: int) -> None:
                 A[i, j, lane] *= A[j, j, lane]
 
 
-@kernel
+@inner
 def _substitute(A: np.ndarray, lanes: int, x: np.ndarray) -> None:
     """Finish the solve: the factor's last row has already been through forward substitution."""
     k = len(x)
@@ -193,7 +198,7 @@ def _substitute(A: np.ndarray, lanes: int, x: np.ndarray) -> None:
             x[j, lane] *= A[j, j, lane]
 
 
-@kernel
+@inner
 def _invert_diagonal(A: np.ndarray, lanes: int, x: np.ndarray, diagonal: np.ndarray) -> None:
     """The inverse's diagonal holds the squared lengths of the inverse factor's columns."""
     for j in range(len(x)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from rankfold._completion.lines import AnyLines
 from rankfold._completion.prior import Prior, totals
+from rankfold._completion.ridge import pack_regressors
 
 # A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
 NEARLY_EXACT = 1e-6
@@ -51,8 +52,8 @@ class Side:
 
     def regressors(self) -> np.ndarray:
         """This side as the ridge kernel reads it."""
-        root = np.sqrt(self.weight)[:, np.newaxis]
-        return np.hstack([root * self.mean, self.doubt[:, np.newaxis], root])
+        root = np.sqrt(self.weight)
+        return pack_regressors(root[:, np.newaxis] * self.mean, self.doubt, root)
 
     def solve(self, other: Side, noise: float) -> np.ndarray:
         """Find the posterior given the other side, and return each line's squared error."""

@@ -7,6 +7,9 @@ covariance S at once: det M = h (h − 1)ᵖ det S, and the leverage zᵀM⁻¹z
 
 import numpy as np
 
+# Numba multiplies with SciPy's BLAS, which must be loaded before its threads can be held.
+import scipy.linalg  # noqa: F401
+
 from rankfold._engine.jit import kernel
 
 # This many rows stay in cache between a product and its use.

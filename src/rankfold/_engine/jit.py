@@ -26,6 +26,13 @@ def kernel(function: F) -> F:
         return numba.njit(**options)(function)
 
 
+# For parts of kernels. Python never calls them, so no wrapper or cache entry is compiled for them.
+_BARE: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **OPTIONS}
+inner: Any = numba.njit(**_BARE)
+# Each copy is optimised anew, so this is only for a short loop that is called many times a row.
+inlined: Any = numba.njit(forceinline=True, **_BARE)
+
+
 class _CompileNotice(event.Listener):
     """Says once why a first call is slow. Numba sends no event for a kernel that it has cached."""
 

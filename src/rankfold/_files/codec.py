@@ -143,10 +143,11 @@ def _index_apart(index: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(index, pd.RangeIndex):
         kind, parts = "range", {"start": index.start, "stop": index.stop, "step": index.step}
     elif isinstance(index, pd.DatetimeIndex):
+        instants = (index.tz_convert(None) if index.tz else index).to_numpy()
         zone = pa.array(index[:0]).type.tz
         # A calendar with holidays is more than its name says.
         freq = index.freqstr if index.freq == index.freqstr else None
-        kind, parts = "dates", {"values": index.values, "zone": zone, "freq": freq}
+        kind, parts = "dates", {"values": instants, "zone": zone, "freq": freq}
     elif isinstance(index, pd.PeriodIndex):
         kind, parts = "periods", {"ordinals": index.asi8, "freq": index.freqstr}
     elif isinstance(index, pd.IntervalIndex):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,10 @@ def read_workbook(source: Source, sheet: str | None, decimal: str | None) -> Gri
         names = book.sheet_names
         if sheet is not None and sheet not in names:
             raise InputError(f"{source.name} has no sheet {sheet!r}, only {names}.")
-        tables = [sheet] if sheet else [n for n in names if _has_table(book.get_sheet_by_name(n))]
+        load = partial(book.get_sheet_by_name, load_merged_cells=False)
+        tables = [sheet] if sheet else [name for name in names if _has_table(load(name))]
         chosen = (tables or names)[0]
-        rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+        rows = load(chosen).to_python(skip_empty_area=False)
     if len(tables) > 1:
         warn(f"Read the sheet {chosen!r} and not {tables[1:]}. Choose another with --sheet.")
     name = f"{source.name} (sheet {chosen})"

@@ -84,7 +84,7 @@ class Sketch:
             return Spectrum(V / np.where(sigma > 0, sigma, 1), sigma, V.T, 0.0)
         # With Q = T E orthonormal, the triplets are those of Q Q'W = Q B.
         E = _whitener(inner, np.finfo(self.V.dtype).eps)
-        # B's rows are nearly orthogonal, so W's own precision serves for them, unless some dominate.
+        # B's rows are nearly orthogonal, so W's own precision serves, unless some dominate.
         kind = np.float64 if self.dominant else self.V.dtype
         B = E.T.astype(kind) @ cross.astype(kind, copy=False)
         tail = max(float(squares - np.vecdot(B, B).sum(dtype=np.float64)), 0.0)

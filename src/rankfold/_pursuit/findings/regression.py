@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._pursuit.findings.inner import inner
+from rankfold._engine.jit import inner
 
 
 class Regression(NamedTuple):

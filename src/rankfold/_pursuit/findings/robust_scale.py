@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
-from rankfold._pursuit.findings.inner import inlined, inner
+from rankfold._engine.jit import inlined, inner, kernel
 
 # The variance of the logarithm of `robust_scale`, times the degrees of freedom.
 SCALE_VARIANCE = 0.65

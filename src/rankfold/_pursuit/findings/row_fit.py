@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
-from rankfold._pursuit.findings.inner import inner
+from rankfold._engine.jit import inner, kernel
 from rankfold._pursuit.findings.regression import Regression, keep, predict, regress
 from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scale, within
 
