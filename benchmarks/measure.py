@@ -33,7 +33,7 @@ def timed(call, budget=2.0):
     A call gets a second run unless it is so long that warming up cannot matter.
     """
     times = []
-    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 5 * budget):
+    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 15):
         started = perf_counter()
         answer = call()
         times.append(perf_counter() - started)

@@ -15,7 +15,7 @@ from benchmarks.measure import Row, timed, timed_peer
 def planted():
     for share in (0.05, 0.1):
         L, S = _table_one(1000, share)
-        peer_seconds, peer_L = timed_peer(lambda M=L + S: _pyrpca(M))
+        peer_seconds, peer_L = timed_peer(lambda M=L + S: pyrpca(M))
         peer = ("pyrpca", peer_seconds, f"error {_distance(peer_L, L):.0e}")
         for noise in (0, "auto"):
             yield Row(
@@ -29,8 +29,8 @@ def planted():
 def video():
     M = data.street_video()
     seconds, fit = timed(lambda: rf.robust_pca(M, noise=0, tol=1e-4))
-    peer_seconds, peer_L = timed_peer(lambda: _pyrpca(M))
-    ours, theirs = (_excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
+    peer_seconds, peer_L = timed_peer(lambda: pyrpca(M))
+    ours, theirs = (excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
     yield Row("Street video, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
     yield Row("Street video, defaults", *_solve(M))
 
@@ -67,8 +67,8 @@ def other_kinds():
     }
     for name, M in kinds.items():
         seconds, fit = timed(lambda M=M: rf.robust_pca(M, noise=0, tol=1e-4))
-        peer_seconds, peer_L = timed_peer(lambda M=M: _pyrpca(M))
-        ours, theirs = (_excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
+        peer_seconds, peer_L = timed_peer(lambda M=M: pyrpca(M))
+        ours, theirs = (excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
         yield Row(f"{name}, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
         yield Row(f"{name}, defaults", *_solve(M))
 
@@ -105,12 +105,12 @@ def _distance(found, truth):
     return np.linalg.norm(found - truth) / np.linalg.norm(truth)
 
 
-def _excess(M, L, lower_bound):
+def excess(M, L, lower_bound):
     objective = np.linalg.norm(L, "nuc") + np.abs(M - L).sum() / np.sqrt(max(M.shape))
     return f"gap {1 - lower_bound / objective:.1e}"
 
 
-def _pyrpca(M):
+def pyrpca(M):
     from pyrpca import rpca_pcp_ialm
 
     with contextlib.redirect_stdout(io.StringIO()):

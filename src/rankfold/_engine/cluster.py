@@ -6,8 +6,12 @@ to the new chunk. So whatever a lost worker held can be computed again, from the
 
 from __future__ import annotations
 
+import ctypes
+import os
+import platform
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -204,7 +208,29 @@ class _Job:
 
 
 def _run(job: Callable[..., Any], *held: Any) -> Any:
-    return job(*held)
+    with _reused_memory():
+        return job(*held)
+
+
+@contextmanager
+def _reused_memory() -> Iterator[None]:
+    """Let a block's temporaries use the pages of the last block's, for the length of a task.
+
+    Dask sets a threshold that makes glibc hand every such array back to the system, and faulting
+    it in again costs as much as the arithmetic.
+    """
+    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
+    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    trim, mmap, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+    mallopt(trim, 2**26)
+    mallopt(mmap, 2**24)
+    try:
+        yield
+    finally:
+        mallopt(trim, int(threshold))
+        mallopt(mmap, 2**17)
 
 
 def _load(chunk: Any, dtype: Any) -> tuple[np.ndarray]:

@@ -78,7 +78,7 @@ def certify(
         Y[...] = _part(dual, "dual", data)
     with own_threads():
         split, cost = _assess(program, L, S)
-        lower = 0.0 if dual is None else prove(program, program.tall(Y), tol)
+        lower = 0.0 if dual is None else prove(program, program.tall(Y), tol)[1]
         certificate, settled = _search(Certificate(program, split, Y, *cost, lower, tol), monitor)
     return replace(certificate, labels=data.labels, convergence=monitor.finish(settled))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.spectrum import Chain, Sketch, multiply
@@ -34,23 +34,21 @@ def tighten(program: Program, Y: Any, sketch: Sketch, s: np.ndarray, Vt: np.ndar
         )
 
 
-def prove(program: Program, Y: Any, *slacks: float) -> float:
-    """Make any tall Y feasible, in place, and return the lower bound that it then proves.
+def prove(program: Program, Y: Any, *slacks: float) -> tuple[Any, float]:
+    """Make any tall Y feasible, in float64 and in place if it can, and give the bound it proves.
 
     `slacks` are gaps that would do. A little of one may be given up for a cheaper proof.
     """
     M, (m, n) = program.tall(program.M), Y.shape
-    gram, inner = sum_blocks(_gather, [M, Y], program.box, program.unit, writes=[Y], min_rows=512)
+    gram, inner = sum_blocks(_gather, [M, Y], program.box, program.unit, min_rows=512)
     squares = float(np.trace(gram))
     value = float(inner) * program.unit - program.radius * math.sqrt(squares)
-    if value <= 0:
-        map_blocks(np.multiply, [Y], 0.0, out=Y)
-        return 0.0
-    rounding = np.finfo(np.float64).eps * (math.sqrt(m) + n) * max(squares, 1)
+    rounding = float(np.finfo(np.float64).eps) * (math.sqrt(m) + n) * max(squares, 1)
     excess = max(1, math.sqrt(_top_bound(gram, slacks)), math.sqrt(squares) / program.nu)
-    excess *= 1 + float(rounding)
-    map_blocks(np.multiply, [Y], 1 / excess, out=Y)
-    return value / excess
+    factor = (value > 0) / (excess * (1 + rounding))
+    out = Y if Y.dtype == np.float64 else allocate(Y)
+    sum_blocks(_settle, [M, Y, out], program.box, factor, writes=[out])
+    return out, max(value, 0.0) * factor
 
 
 def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
@@ -67,7 +65,6 @@ def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
 
 
 def _measure(Y: Any, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
-    Y = Y.astype(sketch.V.dtype, copy=False)
     return sketch.measure(Y + multiply(Y, stretch), T)
 
 
@@ -80,9 +77,8 @@ def _project(
     lam: float,
     sketch: Sketch | None,
 ) -> tuple[np.ndarray, ...] | None:
-    working = Y.astype(shrink[0].dtype, copy=False)
-    move = multiply(working, stretch)
-    move -= multiply(working + move if T is None else T, shrink)
+    move = multiply(Y, stretch)
+    move -= multiply(Y + move if T is None else T, shrink)
     if sketch is None:
         # Scaling rows down cannot raise the spectral norm, as clipping can.
         Y += move
@@ -96,8 +92,16 @@ def _project(
 
 
 def _gather(M: Any, Y: Any, lam: float, unit: float) -> tuple[Any, float]:
+    # On a disk or a cluster, each pass that writes costs several that only read.
+    Y = Y.astype(np.float64)
     (inner,) = into_box(Y, M, (lam, 1 / unit))
     return Y.T @ Y, inner
+
+
+def _settle(M: Any, Y: Any, out: Any, lam: float, factor: float) -> None:
+    out[...] = Y
+    into_box(out, M, (lam, 0.0))
+    out *= factor
 
 
 def _into_box(scalars: tuple[float, float], Y: Any, M: Any) -> tuple[Any, tuple[Any]]:

@@ -85,7 +85,7 @@ class Iterate:
 
     def dual(self) -> tuple[Any, float]:
         """A nearly feasible tall dual point, and the objective, in the data's units."""
-        last, tuner, Y = self.spectrum, self.tuner, allocate(self.M)
+        last, tuner, Y = self.spectrum, self.tuner, allocate(self.M, dtype=self.W.dtype)
         chain = last.multipliers(tuner.threshold, self.W.dtype)
         totals = sum_blocks(
             _read_dual,
@@ -171,7 +171,7 @@ def _read_dual(
 ) -> np.ndarray:
     C = multiply(source, chain)
     sums = read_box(C, M, W, step)
-    np.multiply(C, np.float64(factor), out=Y)
+    np.multiply(C, factor, out=Y)
     return sums
 
 

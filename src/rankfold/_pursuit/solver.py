@@ -82,13 +82,13 @@ def _run(
         monitor.record(reading.gap)
         if state.rounded or stop.worth_checking(reading):
             Y, upper = state.dual()
-            lower = prove(program, Y, stop.hoped, required)
+            Y, lower = prove(program, Y, stop.hoped, required)
             if state.rounded or stop.accepts(relative_gap(upper, lower)):
                 break
             del Y
     else:
         Y, _ = state.dual()
-        lower = prove(program, Y, stop.hoped, required)
+        Y, lower = prove(program, Y, stop.hoped, required)
     split, cost = state.into_split(required)
     return Certificate(program, split, program.tall(Y), *cost, lower, required), state.rounded
 
