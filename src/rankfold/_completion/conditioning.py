@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from rankfold._engine.jit import kernel
+from rankfold._engine.jit import inner, kernel
 
 # A component that is less likely than this for a row, beside the likeliest, is skipped.
 _NEGLIGIBLE = 1e-3
@@ -67,7 +67,7 @@ def condition_rows(
             variances[i, gaps[a]] -= filled[i, gaps[a]] ** 2
 
 
-@kernel
+@inner
 def _whiten(
     P: np.ndarray, gaps: np.ndarray, m: int, offset: np.ndarray, L: np.ndarray, pull: np.ndarray
 ) -> tuple[float, float]:
@@ -102,7 +102,7 @@ def _whiten(
     return max(distance, 0.0), log_root
 
 
-@kernel
+@inner
 def _normalise(shares: np.ndarray) -> None:
     """Turn log densities into shares that add up to one, in place."""
     top, total = -math.inf, 0.0
@@ -116,7 +116,7 @@ def _normalise(shares: np.ndarray) -> None:
         shares[k] /= total
 
 
-@kernel
+@inner
 def _solve_gaps(
     L: np.ndarray, pull: np.ndarray, gaps: np.ndarray, m: int, offset: np.ndarray, C: np.ndarray
 ) -> None:
@@ -131,12 +131,13 @@ def _solve_gaps(
         offset[gaps[a]] = -pull[a]
         for b in range(m - 1, a - 1, -1):
             total = L[a, a] ** 2 if b == a else 0.0
-            for t in range(a + 1, m):
+            # Unsigned positions spare the test for a negative index, so the loop vectorises.
+            for t in range(np.uint64(a + 1), np.uint64(m)):
                 total -= L[a, t] * C[b, t]
             C[a, b] = C[b, a] = total
 
 
-@kernel
+@inner
 def _add_moments(
     moments: np.ndarray,
     offset: np.ndarray,

@@ -31,7 +31,9 @@ class Mixture:
     def condition(self, X: np.ndarray, learn: bool = False) -> tuple[np.ndarray, ...]:
         """Return X filled, the variance of each fill, and with `learn` the moments for `refit`."""
         filled, variances = np.empty(X.shape), np.empty(X.shape)
-        return filled, variances, sum_blocks(self.condition_block, [X, filled, variances], learn)
+        effort = min(4 * len(self.means), 16)
+        moments = sum_blocks(self.condition_block, [X, filled, variances], learn, effort=effort)
+        return filled, variances, moments
 
     def condition_block(
         self, X: np.ndarray, filled: np.ndarray, variances: np.ndarray, learn: bool = False

@@ -22,10 +22,10 @@ from rankfold._engine.threads import own_threads, run
 _BLOCK_CELLS = 2**17
 
 
-def row_blocks(shape: tuple[int, ...], min_rows: int = 128) -> list[slice]:
+def row_blocks(shape: tuple[int, ...], min_rows: int = 128, effort: int = 1) -> list[slice]:
     """Cut the rows into blocks of nearly equal size, in a number that threads share evenly."""
     rows = shape[0]
-    width = shape[1] if len(shape) > 1 else 1
+    width = effort * (shape[1] if len(shape) > 1 else 1)
     count = max(1, round(rows / max(min_rows, _BLOCK_CELLS // max(width, 1))))
     # Two smaller blocks are still worth two threads.
     if count > 1 or (rows * width > 0.7 * _BLOCK_CELLS and rows >= 1.5 * min_rows):
@@ -39,18 +39,20 @@ def sum_blocks(
     *operands: Any,
     writes: Sequence[Any] = (),
     min_rows: int = 128,
+    effort: int = 1,
 ) -> Any:
     """Add up `step(*blocks, *operands)`: a number, a new array or list, None, or a tuple of them.
 
     A step may write to its blocks of a matrix that the solver owns; if they can be on a cluster,
     `writes` must list that matrix. A matrix that is None is passed on as None. Raise `min_rows`
-    where the summand or an operand is as large as a block.
+    where the summand or an operand is as large as a block, and `effort` where a cell costs so
+    much that smaller blocks are worth a thread.
     """
     for matrix in matrices:
         if isinstance(matrix, Elsewhere):
             return matrix.sum_blocks(step, matrices, operands, writes, min_rows)
     widest = max((matrix.shape for matrix in matrices if matrix is not None), key=math.prod)
-    blocks = row_blocks(widest, min_rows)
+    blocks = row_blocks(widest, min_rows, effort)
     matrices = [np.asarray(m) if isinstance(m, np.memmap) else m for m in matrices]
     if len(blocks) == 1:
         with own_threads():
