@@ -1,0 +1,76 @@
+"""The manual's examples run, its commands exist, and its links lead somewhere."""
+
+import re
+import shlex
+from itertools import takewhile
+from pathlib import Path
+
+import pytest
+
+from rankfold._cli import build_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FENCE = re.compile(r"^```(?P<language>\w*)\n(?P<body>.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def over(pages):
+    return pytest.mark.parametrize("page", pages, ids=[page.stem for page in pages])
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return [block for block in FENCE.finditer(read(page)) if block["language"] == language]
+
+
+def run_python(page, block, namespace):
+    # Blank lines in front make a traceback point at the page's own line.
+    padding = "\n" * block.string.count("\n", 0, block.start("body"))
+    exec(compile(padding + block["body"], str(page), "exec"), namespace)
+
+
+def commands(block):
+    """The arguments of each `rankfold` command in a shell block."""
+    for line in block["body"].replace("\\\n", " ").splitlines():
+        for stage in re.split(r" (?:\||&&) ", line):
+            program, *words = shlex.split(stage, comments=True) or [""]
+            if Path(program).name == "rankfold":
+                yield list(takewhile(lambda word: word[0] not in "<>", words))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", read(page)), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@over([page for page in PAGES if blocks(page, "python")])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        run_python(page, block, namespace)
+
+
+@over([page for page in PAGES if blocks(page, "sh")])
+def test_commands_parse(page):
+    for block in blocks(page, "sh"):
+        for arguments in commands(block):
+            try:
+                build_parser().parse_args(arguments)
+            except SystemExit as stop:  # --help and --version leave with 0
+                assert stop.code == 0, shlex.join(arguments)  # noqa: PT017
+
+
+@over(PAGES)
+def test_links_resolve(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", read(page)))
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert not broken
