@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from rankfold._completion.lines import Lines
+from rankfold._completion.ridge import pack_regressors
 
 
 def random_lines(rng, shape, dtype=np.float64):
@@ -23,7 +24,7 @@ def test_the_solves_match_lapack(count, rank, dtype, tolerance):
     V, (doubt, weight) = rng.normal(size=(600, rank)), rng.random((2, 600))
     blur, center = rng.random(rank), rng.normal(size=(count, rank))
     penalty = 0.1 + rng.random((count, rank))
-    given = np.column_stack([V, doubt, weight]), blur, center, penalty
+    given = pack_regressors(V, doubt, weight), blur, center, penalty
     found = lines.solve(*(part.astype(dtype) for part in given), invert=True)
     for line, row in enumerate(table):
         seen = ~np.isnan(row)

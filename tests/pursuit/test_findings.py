@@ -181,3 +181,13 @@ def test_a_moving_square_in_uint8_frames_is_in_the_sparse_part(noise):
     assert result.sparse[square].min() > 80
     assert np.abs(result.sparse[~square]).max() < 15
     assert_found(result.outliers, square)
+
+
+@pytest.mark.parametrize("lam", [None, np.inf])
+@pytest.mark.parametrize("seed", range(6))
+def test_huge_spikes_among_gaps_and_unlike_units_leave_the_refit_finite(seed, lam):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(45, 2)) @ rng.normal(size=(2, 80)) + 0.1 * rng.normal(size=(45, 80))
+    X = (X + 1e6 * (rng.random(X.shape) < 0.1)) * 10 ** rng.uniform(-2, 2, 80)
+    X[rng.random(X.shape) < 0.5] = np.nan
+    assert np.isfinite(rf.robust_pca(X, lam=lam).cleaned).all()

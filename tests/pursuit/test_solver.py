@@ -139,6 +139,18 @@ def test_a_swamped_objective_does_not_end_the_run_early(swamp):
     assert np.abs(found - L).max() < 0.05
 
 
+@pytest.mark.parametrize("lam", [None, 0.9, np.inf])
+@pytest.mark.parametrize("share", ["auto", 0.05, 0.5])
+@pytest.mark.parametrize("shape", [(40, 1), (2, 30), (60, 25)])
+def test_noise_large_enough_to_hold_huge_spikes_is_solved(shape, share, lam):
+    rng = np.random.default_rng(shape[1])
+    M = noisy(rng, shape, gaps=0.1) + 1e6 * (rng.random(shape) < 0.1)
+    noise = share if share == "auto" else share * np.sqrt(np.nansum(M * M))
+    proof = pursue(Program.of(M, lam, noise), max_iter=1000)
+    assert proof.optimal
+    assert_sound(proof)
+
+
 def test_a_limit_gives_the_answer_so_far_with_its_true_gap():
     M = noisy(np.random.default_rng(3), (120, 80))
     with pytest.warns(rf.ConvergenceWarning, match="raise max_iter"):

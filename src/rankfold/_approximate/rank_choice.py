@@ -103,6 +103,8 @@ def _weights(leverage: Any) -> Any:
 
 def _above_noise(gram: np.ndarray, count: int, rows: int) -> RankChoice:
     spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[: -count - 1 : -1], 0))
+    # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
+    spectrum = np.maximum(spectrum, 1e-8 * spectrum[0])
     spectrum /= np.median(spectrum)
     threshold, loose_rank = _settled_threshold(spectrum, rows)
     rank = int(np.sum(spectrum > threshold))

@@ -128,7 +128,7 @@ class Lines:
         penalty: np.ndarray,
         invert: bool,
     ) -> Solved:
-        """For each line, with values x and the `regressors` [V, 0, c, w] that it crosses, minimise
+        """For each line, with values x and the `pack_regressors(V, c, w)` that it crosses, minimise
 
             ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
 

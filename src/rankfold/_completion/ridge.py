@@ -100,6 +100,8 @@ def _gather(
 ) -> None:
     """Write each line's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
     k, width = len(blur), regressors.shape[1]
+    # Tiles are read and written unchecked.
+    assert width % TILE_ROWS == 0
     picks, weights = np.empty(_BATCH, np.intp), np.empty(_BATCH, regressors.dtype)
     # Below V'V come V'x, and a row for the tiles that would count it twice.
     gram = np.empty((width + 2, width), regressors.dtype)

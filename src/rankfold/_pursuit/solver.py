@@ -60,12 +60,14 @@ def solve(
     with own_threads():
         if program.norm <= program.radius:
             return _nothing_to_split(program, required)
-        answer, rounded = _run(program, monitor, required, hoped, start)
-        if not (answer.optimal or rounded or monitor.limit_reached):
-            # The split was priced in the working precision, and has turned out a little dearer.
-            answer, _ = _run(program, monitor, required / 4, hoped, (answer.split, answer.Y))
+        # A run prices its split by estimates, and the split may turn out a little dearer.
+        for margin in (1, 4, 16, 64):
+            answer, rounded = _run(program, monitor, required / margin, hoped, start)
+            answer, start = replace(answer, tol=required), (answer.split, answer.Y)
+            if answer.optimal or rounded or monitor.limit_reached:
+                break
     monitor.record(answer.gap)
-    return replace(answer, tol=required)
+    return answer
 
 
 def _run(

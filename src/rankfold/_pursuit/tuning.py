@@ -36,7 +36,8 @@ class Tuner:
         self.radius = program.radius / unit
         # About the objective of a matrix of pure noise with this spread.
         self.bulk = spread * math.sqrt(program.observed * self.n)
-        self.tau = self.last_tau = (1 if warm else 10) * self.bulk / self.n
+        self.tau = max((1 if warm else 10) * self.bulk / self.n, self.radius / math.sqrt(self.n))
+        self.last_tau = self.tau
         self.theta, self.relaxation = 1.0, 1.2
         self._balance = 1.0
         self._residuals: list[float] = []
@@ -72,7 +73,9 @@ class Tuner:
         weight = 0.3 if self.theta < 1 else 1 if self.program.lam <= 1 else 2
         balance = min(weight * pull / misfit, 30) if misfit else 30
         exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
-        return Reading(upper, gap, (misfit + pull) / (100 * self.bulk), balance, residual, exact)
+        # Noise that is large enough to hold the spikes sets the scale itself.
+        scale = 100 * max(self.bulk, math.sqrt(sums.noise * self.n) if self.theta < 1 else 0)
+        return Reading(upper, gap, (misfit + pull) / scale, balance, residual, exact)
 
     def adapt(self, reading: Reading, spectrum: Spectrum) -> None:
         """Set the next step's scalars, for a W with this spectrum."""
@@ -86,6 +89,8 @@ class Tuner:
         # answer, a change would only trade the primal's error for the dual's.
         pace = 0.12 / (1 + len(self._residuals) / 200) * (1 - spiral * (reading.residual < 0.015))
         self.tau *= max(self._balance**pace, 0.7)
+        # N moves by about τ a step, so τ must keep up with the part of the threshold that is noise.
+        self.tau = max(self.tau, min((self.threshold - self.last_tau) / 2, 3 * self.last_tau))
 
     def share_noise(self, spectrum: Spectrum) -> None:
         """Set θ for a W with this spectrum.
@@ -121,10 +126,13 @@ class Tuner:
         loss = self.program.box * sums.l1
         misfit = max((sums.slack - sums.overlap) / self.tau + dual * noise, 0.0)
         if self.program.noise == "auto":
-            return loss + self.program.nu * noise, misfit
+            unspent = max(self.program.nu - dual, 0) * noise if self.theta == 1 else 0.0
+            return loss + self.program.nu * noise, misfit + unspent
         if self.program.lam <= 1:
             # To first order, what moving the residual to its bound will change in S.
-            return loss + dual * (noise - self.radius), misfit
+            over = noise - self.radius
+            doubt = dual * over**2 / max(noise, self.radius, 1e-300)
+            return loss + dual * over, misfit + doubt
         repair = math.sqrt(self.n) * max(noise - self.radius, 0)
         return repair, misfit + repair + dual * max(self.radius - noise, 0)
 

@@ -83,8 +83,9 @@ class RowModel:
 
     @cached_property
     def _operands(self) -> Operands:
-        # A weight's variance includes one unit of noise.
-        prior = 1 / np.maximum(self.deviations**2 - 1, 1)
+        # A weight's variance includes one unit of noise. The cap keeps a row's Gram matrix positive
+        # through the rounding of taking cells out of it.
+        prior = 1 / (self.deviations**2 - 1).clip(1, 1e13)
         leverage = (1 / (1 + prior)) @ np.square(self.Vt)
         odds = leverage / np.maximum(1 - leverage, 1e-12)
         floor, mute = self.noise.floor / self.noise.columns, np.where(self.noise.flat, np.nan, 0)
