@@ -109,4 +109,4 @@ def test_what_cannot_be_done_is_refused(rankfold, X, address, command, cause):
 
 def test_a_missing_extra_names_its_install_command(rankfold, X, address, monkeypatch):
     monkeypatch.setattr("rankfold._cli.places.find_spec", lambda name: None)
-    assert "pip install 'rankfold[dask]'" in rankfold(f"svd x.npy --scheduler {address}").err
+    assert 'pip install ".[dask]"' in rankfold(f"svd x.npy --scheduler {address}").err

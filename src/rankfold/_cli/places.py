@@ -13,7 +13,7 @@ from psutil import virtual_memory
 from rankfold._cli.inputs import Input
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, missing_extra
 from rankfold._core.settings import check_number
 from rankfold._files import pieces, triplets
 from rankfold._files.content import read_content
@@ -77,7 +77,7 @@ def open_ratings(head: Input) -> Any:
 def _connect(args: Namespace, out: Output) -> Any:
     """A client that stays open until the command has written its files."""
     if not (find_spec("dask") and find_spec("distributed")):
-        raise InputError("--scheduler needs an extra: pip install 'rankfold[dask]'.")
+        raise missing_extra("--scheduler", "dask")
     from distributed import Client
 
     with reading(f"the scheduler at {args.scheduler}"):

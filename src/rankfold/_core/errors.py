@@ -16,6 +16,13 @@ class DataWarning(UserWarning):
     """The answer is right, but something about the data or the settings deserves a look."""
 
 
+def missing_extra(job: str, extra: str) -> InputError:
+    """The error for a job whose optional libraries are not installed."""
+    return InputError(
+        f'{job} needs the {extra} extra. In a checkout of rankfold, run: pip install ".[{extra}]"'
+    )
+
+
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn, pointing at the first caller outside the package."""
     frame, level = sys._getframe(), 1

@@ -11,7 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, missing_extra
 from rankfold._core.settings import check_memory
 
 _UNPACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
@@ -68,4 +68,4 @@ def excel_library(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise InputError("Workbooks need an extra: pip install 'rankfold[excel]'.") from None
+        raise missing_extra("A workbook", "excel") from None

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, missing_extra
 from rankfold._files.clips import Clip, Write
 
 try:
     import av
 except ImportError:
-    raise InputError('Video needs PyAV: pip install "rankfold[video]".') from None
+    raise missing_extra("Video", "video") from None
 
 # FFmpeg's number for the BT.601 matrix, which its conversion from RGB uses. Untagged, a player
 # would guess the matrix from the frame size.
