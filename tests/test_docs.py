@@ -1,5 +1,6 @@
 """The manual's examples run, its commands exist, and its links lead somewhere."""
 
+import inspect
 import re
 import shlex
 from itertools import takewhile
@@ -7,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+import rankfold as rf
 from rankfold._cli import build_parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+API = ROOT / "docs/api.md"
 FENCE = re.compile(r"^```(?P<language>\w*)\n(?P<body>.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -74,3 +77,23 @@ def test_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+def public_names():
+    for prefix, module in [("rf", rf), ("rf.lab", rf.lab)]:
+        for name in module.__all__:
+            yield f"{prefix}.{name}", getattr(module, name)
+
+
+def test_api_page_names_everything_public():
+    written = set(re.findall(r"\brf(?:\.\w+)+", read(API)))
+    assert written == {name for name, _ in public_names()}
+
+
+def test_api_page_has_the_true_signatures():
+    public = dict(public_names())
+    for block in blocks(API, "py"):
+        for name, written in re.findall(r"^([\w.]+)(\((?:[^()]|\(\))*\))", block["body"], re.M):
+            parameters = inspect.signature(public[name]).parameters.values()
+            bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+            assert name + " ".join(written.split()) == name + str(bare).replace("'", '"')
