@@ -183,11 +183,19 @@ def test_a_moving_square_in_uint8_frames_is_in_the_sparse_part(noise):
     assert_found(result.outliers, square)
 
 
-@pytest.mark.parametrize("lam", [None, np.inf])
-@pytest.mark.parametrize("seed", range(6))
-def test_huge_spikes_among_gaps_and_unlike_units_leave_the_refit_finite(seed, lam):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(45, 2)) @ rng.normal(size=(2, 80)) + 0.1 * rng.normal(size=(45, 80))
-    X = (X + 1e6 * (rng.random(X.shape) < 0.1)) * 10 ** rng.uniform(-2, 2, 80)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("shape", "gaps"), [((300, 20), 0.5), ((300, 20), 0.7), ((60, 50), 0.7)])
+def test_huge_spikes_in_rows_of_few_cells_do_not_reach_the_gaps(shape, gaps, seed):
+    X, signal, _ = plant(shape, 3, 0.05, sizes=(1e6, 1e7), noise=0.05, seed=seed)
+    rng = np.random.default_rng(100 + seed)
+    hidden, units = rng.random(shape) < gaps, 10 ** rng.uniform(-1, 1, shape[1])
+    cleaned = fit(np.where(hidden, np.nan, X * units)).cleaned / units
+    assert np.sqrt(np.mean((cleaned - signal)[hidden] ** 2)) < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_gaps_do_not_raise_the_rank(seed):
+    X = plant((60, 50), 3, 0.05, seed=seed).X
+    rng = np.random.default_rng(100 + seed)
     X[rng.random(X.shape) < 0.5] = np.nan
-    assert np.isfinite(rf.robust_pca(X, lam=lam).cleaned).all()
+    assert fit(X * 10 ** rng.uniform(-1, 1, 50)).pca.rank == 3

@@ -16,7 +16,8 @@ def first_model(
     m, n = X.shape
     # With more components than half its cells, a row cannot show which of them are bad.
     # A full rank means that the matrix was too small to choose one.
-    rank = min(rank, n // 2) if rank < n else 1
+    cells = (X == X).sum(axis=1)
+    rank = min(rank, int(np.quantile(cells, 0.75)) // 2) if rank < n else 1
     A, B = np.zeros((m, 0)), np.zeros((0, n))
     if rank:
         rows = _excess(np.linalg.norm(tame, axis=1))[:, np.newaxis]
@@ -32,7 +33,7 @@ def first_model(
     errors = noise.standardise(X) - A @ B
     levels = np.maximum(row_levels(errors.T), noise.floor / noise.columns)
     heard = np.where(noise.flat, np.nan, errors / levels)
-    spread = true_spread(row_levels(heard), (X == X).sum(axis=1) - len(B))
+    spread = true_spread(row_levels(heard), cells - len(B))
     better = replace(noise, columns=noise.columns * levels, spread=spread)
     return RowModel.of(A, B * noise.columns, _excess(np.linalg.norm(A, axis=1)), better)
 

@@ -49,18 +49,24 @@ def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankC
         return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores), None
 
     floor = np.maximum(least, resolution(few))
-    # A column with a handful of cells cannot show its noise, so none of them is to be flagged.
     thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
     if thin.any():
-        floor[thin] = np.fmax.reduce([floor[thin], *sum_blocks(_largest, [M], thin)])
+        floor[thin] = np.fmax(floor[thin], _reach(M, X[:, thin], thin))
     noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat | thin)
-    tame = noise.standardise(L) + np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
+    # Errors count for the gaps too. Gaps filled without noise would confirm any rank of the fill.
+    known = max(np.mean(X == X), 1e-9)
+    errors = np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
+    tame = noise.standardise(L) + errors / known
     choice = _choose(tame)
     for _ in range(_MOST_CHOICES):
-        fit, model = _settle(X, first_model(X, tame, noise, choice.rank, offsets))
+        rank = choice.rank
+        fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
+        while (rank := 2 * min(rank, len(fit.B)) // 3) and _overreaches(fit):
+            fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
         # Clipped outliers can pass for a component, or hide one: choose again without them.
         noise = fit.noise
-        tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, X, fit.A @ fit.B))
+        L = fit.A @ fit.B
+        tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, L + (X - L) / known, L))
         # With no noise at all, every stray row would count towards an exact rank.
         tame += np.random.default_rng(0).uniform(-1, 1, X.shape) * (least / noise.columns)
         before, choice = choice, _choose(tame)
@@ -77,6 +83,17 @@ def _sample(M: Any, A: Any, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     X = np.ascontiguousarray(fetch(M, rows))
     live = live_rows(X)
     return X if live.all() else X[live], fetch(A, rows)[live] @ B
+
+
+def _reach(M: Any, sampled: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The size of each column of a handful of cells, which stands in for its unknown noise.
+
+    It is the largest cell's, unless that dwarfs three or more others.
+    """
+    largest = np.fmax.reduce(sum_blocks(_largest, [M], columns))
+    usual = column_quantiles(np.abs(sampled), 0.5)
+    shown = ((sampled == sampled).sum(axis=0) > 3) & (usual > 0)
+    return np.where(shown, np.minimum(largest, 10 * usual), largest)
 
 
 def _largest(M: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
@@ -118,6 +135,14 @@ def _settle(X: np.ndarray, model: RowModel) -> tuple[Refit, RowModel]:
         if steady and fit.moved < 0.1:
             break
     return fit, model
+
+
+def _overreaches(fit: Refit) -> bool:
+    """Whether the fit is far larger where no cell holds it, as it is at too high a rank."""
+    held = np.abs(fit.scores) <= CUT
+    squares, count = np.square(fit.noise.standardise(fit.A @ fit.B)), held.sum(axis=0)
+    ratios = squares.mean(axis=0) / (1 + squares.sum(axis=0, where=held) / np.maximum(count, 1))
+    return bool(ratios[count >= 5].sum() > 2 * np.sum(count >= 5))
 
 
 def _improve(fit: Refit) -> RowModel:

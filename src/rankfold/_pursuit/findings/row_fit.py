@@ -16,12 +16,15 @@ from rankfold._pursuit.findings.robust_scale import SCALE_VARIANCE, robust_scale
 CUT = 3.3
 # In a short row a few outliers can side with one another. It then gets this many fresh starts.
 _SHORT, _RESTARTS = 64, 32
+# A weight, or a cell judged without the rest of its row, is wild beyond this many deviations.
+_WILD = 4.0
 
 
 class Operands(NamedTuple):
     """A `RowModel` as the kernel reads it, in noise deviations.
 
     `prior` is each weight's precision, and `odds` is h / (1 − h) for each column's leverage h.
+    `sizes` is each column's deviation, signal and noise together.
     `mute` is NaN for a flat column, and otherwise 0. `least` is the typical floor of the others:
     a row's noise level cannot be seen to go under it.
     """
@@ -29,6 +32,7 @@ class Operands(NamedTuple):
     Vt: np.ndarray
     prior: np.ndarray
     odds: np.ndarray
+    sizes: np.ndarray
     floor: np.ndarray
     mute: np.ndarray
     spread: float
@@ -49,14 +53,27 @@ def fit_rows(
         model.Vt, np.empty(n, np.bool_), np.empty((r, r)), np.empty((r, r)),
         np.empty(r), np.empty(n), np.empty(r),
     )  # fmt: skip
-    work = np.empty((2, n))
+    work = np.empty((3, n))
     for i in range(len(X)):
-        x, z = X[i], scores[i]
+        x, z, believed = X[i], scores[i], work[2]
+        observed = 0
+        for j in range(n):
+            believed[j] = x[j]
+            observed += x[j] == x[j]
         # Start 0 keeps every cell. It is taken again last, if no other leaves an ordinary row.
         for start in range(_RESTARTS + 2):
             last = start > _RESTARTS
-            measured, level, freedom = _eliminate(x, 0 if last else start, model, fit, z, work)
-            if last or n > _SHORT or measured < (1.5 if start else 3) * level:
+            if last:
+                _hide_wild(believed, observed, model, z)
+            measured, level, freedom = _eliminate(
+                believed, 0 if last else start, model, fit, z, work
+            )
+            surprise = 0.0
+            for a in range(r):
+                surprise += model.prior[a] * fit.weights[a] ** 2
+            # So few cells can be met by any weights, gross error and all.
+            bent = freedom <= 2 and surprise > _WILD**2 + r
+            if observed > _SHORT or (measured < (1.5 if start else 3) * level and not bent):
                 break
         # A wider window gives a steadier level, now that it cannot hide an outlier from the fit.
         count, squares = within(work[0], 4.5 * max(measured, level))
@@ -64,15 +81,28 @@ def fit_rows(
         # In a row that is wrong throughout, no single cell stands out.
         level = max(level, measured - 1.5 * level)
         # A row pulls the components towards its kept cells, and so away from the others.
-        pull = 0.0
-        for a in range(r):
-            pull += share * model.prior[a] * fit.weights[a] ** 2
+        pull = min(share * surprise, 0.6)
         for j in range(n):
             if not fit.kept[j]:
-                x[j], variance = predict(fit, j)
-                z[j] = fit.errors[j] * (1 - min(pull, 0.6)) / np.sqrt(1 + variance)
+                value, variance = predict(fit, j)
+                x[j], z[j] = value, (x[j] - value) * (1 - pull) / np.sqrt(1 + variance)
             z[j] /= max(level, model.floor[j])
         scales[0, i], scales[1, i] = measured, level
+
+
+@inner
+def _hide_wild(x: np.ndarray, observed: int, model: Operands, z: np.ndarray) -> None:
+    """Make gaps of the cells that are far too large for their column, in a row of this size."""
+    for j in range(len(x)):
+        z[j] = x[j] / model.sizes[j]
+    cut = _WILD
+    while 2 * within(z, cut / _WILD * 1.5)[0] < observed and cut < 1e150:
+        # A handful of cells cannot show that their whole row is huge.
+        if observed <= len(model.Vt) + 2 and cut > 4 * _WILD:
+            break
+        cut *= 1.5
+    for j in range(len(x)):
+        x[j] = x[j] if abs(z[j]) <= cut else np.nan
 
 
 @inner

@@ -90,7 +90,8 @@ class RowModel:
         odds = leverage / np.maximum(1 - leverage, 1e-12)
         floor, mute = self.noise.floor / self.noise.columns, np.where(self.noise.flat, np.nan, 0)
         least = float(np.median(floor[self.noise.varied]))
-        return Operands(self.Vt, prior, odds, floor, mute, float(self.noise.spread), least)
+        sizes = np.sqrt(1 + (1 / prior) @ np.square(self.Vt))
+        return Operands(self.Vt, prior, odds, sizes, floor, mute, float(self.noise.spread), least)
 
     def fit(self, rows: np.ndarray, share: float = 0.0) -> RowFit:
         """Fit each row, robustly and on its own.
