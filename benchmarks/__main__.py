@@ -8,6 +8,7 @@ import inspect
 import os
 import pkgutil
 import re
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -38,17 +39,19 @@ def main():
 
 
 def run(suite, only):
-    from benchmarks.measure import HEADER
+    from benchmarks.measure import markdown
 
-    print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{HEADER}")
-    lines = [HEADER]
+    rows = []
     for label, case in list(vars(suite).items()):
         wanted = label == only if only else not label.startswith("_")
         if wanted and inspect.isgeneratorfunction(case):
-            for row in case():
-                print(row, flush=True)
-                lines.append(str(row))
-    return "\n".join(lines) + "\n\n"
+            print(f"{suite.__name__}: {label}", file=sys.stderr, flush=True)
+            rows += case()
+    if not rows:
+        sys.exit(f"{suite.__name__} has no case named {only}.")
+    table = markdown(rows)
+    print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{table}", flush=True)
+    return table + "\n"
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Timing, and the row that sets rankfold beside a peer."""
 
 from dataclasses import dataclass
+from itertools import compress
 from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
-HEADER = (
-    "| Problem | rankfold | Its accuracy | Peer | Peer's time | Its accuracy | Ratio |\n"
-    "|---|--:|---|---|--:|---|--:|"
-)
+COLUMNS = ["Problem", "rankfold", "Its result", "Peer", "Peer's time", "Its result", "Ratio"]
+ALIGNMENT = ["---", "--:", "---", "---", "--:", "---", "--:"]
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,20 @@ class Row:
     peer_seconds: float | None = None
     peer_accuracy: str = ""
 
-    def __str__(self):
-        ratio = f"{self.peer_seconds / self.seconds:.1f}×" if self.peer_seconds else ""
+    def cells(self):
+        gain = (self.peer_seconds or 0) / self.seconds
+        ratio = f"{gain:.{(gain < 10) + (gain < 1)}f}×" if gain else ""
         ours = [self.problem, _time(self.seconds), self.accuracy]
-        theirs = [self.peer, _time(self.peer_seconds), self.peer_accuracy]
-        return f"| {' | '.join([*ours, *theirs, ratio])} |"
+        return [*ours, self.peer, _time(self.peer_seconds), self.peer_accuracy, ratio]
+
+
+def markdown(rows):
+    """A table of the rows, without the columns that none of them fills."""
+    cells = [row.cells() for row in rows]
+    used = [any(column) for column in zip(*cells, strict=True)]
+    return "".join(
+        f"| {' | '.join(compress(line, used))} |\n" for line in [COLUMNS, ALIGNMENT, *cells]
+    )
 
 
 def timed(call, budget=2.0):

@@ -8,10 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import rankfold as rf
 from benchmarks.measure import Row, timed
+from benchmarks.suites.pursuit import pyrpca
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
 # Candès, Li, Ma and Wright (2011), Figure 1: the share corrupted at the edge, by rank / n.
@@ -43,11 +42,10 @@ def candes_boundary(n=400, trials=2):
         "corrupted": [step / 40 for step in range(1, 21)],
     }
     # They add ±1 to a product of N(0, 1/n) factors, which is ±n on a product of N(0, 1) ones.
-    result = rf.stress_test(
-        task="separate", rows=n, columns=n, magnitude=n, sweep=sweep, trials=trials
-    )
-    ranks, shares = np.round(n * np.array(list(PUBLISHED))), list(PUBLISHED.values())
-    boundary = result.boundary()["exact"]
+    problem = {"task": "separate", "rows": n, "columns": n, "magnitude": n, "trials": trials}
+    ranks, shares = [round(n * part) for part in PUBLISHED], list(PUBLISHED.values())
+    result = rf.stress_test(**problem, sweep=sweep)
+    peer = rf.stress_test(**problem, sweep=sweep | {"rank": ranks}, methods={"pyrpca": pyrpca})
 
     figure = result.plot()["phase"]
     axes = figure.axes[0]
@@ -55,14 +53,15 @@ def candes_boundary(n=400, trials=2):
     axes.legend(loc="upper right", fontsize=9, framealpha=1)
     _save(figure, "phase.png")
 
-    for rank, published in zip(ranks.astype(int), shares, strict=True):
-        runs = result.results.query(f"rank == {rank}")
+    for rank, published in zip(ranks, shares, strict=True):
+        ours, theirs = (run.results.query(f"rank == {rank}")["seconds"] for run in (result, peer))
         yield Row(
-            f"Edge of recovery, n = {n}, rank {rank} ({len(runs)} solves)",
-            runs["seconds"].sum(),
-            f"{boundary[rank]:.1%} corrupted",
-            "Candès et al., Figure 1",
-            peer_accuracy=f"about {published:.0%}",
+            f"Edge of recovery, n = {n}, rank {rank}, {len(ours)} solves (paper: {published:.0%})",
+            ours.sum(),
+            f"{result.boundary()['exact'][rank]:.1%} corrupted",
+            "pyrpca",
+            theirs.sum(),
+            f"{peer.boundary()['pyrpca'][rank]:.1%} corrupted",
         )
 
 

@@ -3,10 +3,12 @@
 import re
 import tempfile
 import threading
+import warnings
 from pathlib import Path
 from time import perf_counter, sleep
 
 import numpy as np
+import psutil
 
 import rankfold as rf
 from benchmarks.measure import Row, timed
@@ -37,18 +39,11 @@ def memory_map(rows=5_000_000):
 
 
 def cluster(rows=2_000_000):
-    import dask
-    import dask.array as da
-    from distributed import Client, wait
-
-    firsts = range(0, rows, CHUNK)
-    X = np.vstack([_chunk(first) for first in firsts])
+    X = np.vstack([_chunk(first) for first in range(0, rows, CHUNK)])
     alone = {name: timed(lambda call=call: _accuracy(call(X))) for name, call in CALLS.items()}
     X = None
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
-        chunks = [da.from_delayed(dask.delayed(_chunk)(i), (CHUNK, WIDTH), float) for i in firsts]
-        spread = da.concatenate(chunks).persist()
-        wait(spread)
+    with _two_workers():
+        spread = _spread(rows, CHUNK)
         for name, call in CALLS.items():
             call(spread[: 2 * CHUNK : 50])
             seconds, accuracy = timed(lambda call=call: _accuracy(call(spread)))
@@ -56,10 +51,45 @@ def cluster(rows=2_000_000):
             yield Row(problem, seconds, accuracy, "two threads", *alone[name])
 
 
-def _chunk(first):
+def one_step(few=4, more=20):
+    """The difference between two short runs. Tiny chunks show what Dask itself costs."""
+    with _two_workers(), warnings.catch_warnings(action="ignore", category=rf.ConvergenceWarning):
+        for rows, chunk in ((2_000_000, CHUNK), (200_000, 1000)):
+            X, runs = _spread(rows, chunk), []
+            for steps in (1, few, more):
+                started, sent = perf_counter(), _loopback_bytes()
+                rf.robust_pca(X, max_iter=steps, tol=1e-12)
+                runs.append(np.array([perf_counter() - started, _loopback_bytes() - sent]))
+            seconds, sent = (runs[2] - runs[1]) / (more - few)
+            problem = f"One `robust_pca` step, {rows // chunk} chunks of {chunk:,}×{WIDTH}"
+            yield Row(problem, seconds, f"{sent * chunk / rows / 1e3:.0f} kB sent for each chunk")
+
+
+def _two_workers():
+    from distributed import Client
+
+    return Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+
+
+def _spread(rows, chunk):
+    import dask
+    import dask.array as da
+    from distributed import wait
+
+    parts = (dask.delayed(_chunk)(first, chunk) for first in range(0, rows, chunk))
+    X = da.concatenate([da.from_delayed(part, (chunk, WIDTH), float) for part in parts]).persist()
+    wait(X)
+    return X
+
+
+def _loopback_bytes():
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+
+
+def _chunk(first, rows=CHUNK):
     """Rank 5, noise of deviation 0.1, and 5% of cells off by ±10."""
     rng, right = np.random.default_rng(first + 1), np.random.default_rng(0).normal(size=(5, WIDTH))
-    X = rng.normal(size=(CHUNK, 5)) @ right + 0.1 * rng.standard_normal((CHUNK, WIDTH))
+    X = rng.normal(size=(rows, 5)) @ right + 0.1 * rng.standard_normal((rows, WIDTH))
     draws = rng.random(X.shape)
     return X + 10.0 * (draws < 0.025) - 10.0 * (draws > 0.975)
 

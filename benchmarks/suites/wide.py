@@ -46,11 +46,15 @@ def robust_pca():
     ]:
         X = _signal(shape, rank)
         X = (X + 15 * (np.random.default_rng(1).random(shape) < 0.03)).astype(kind)
-        seconds, fit = timed(lambda X=X: rf.robust_pca(X, noise=0), BUDGET)
+        seconds, fit = timed(lambda X=X: rf.robust_pca(X, noise=0, tol=1e-4), BUDGET)
         peer_seconds, L = timed(lambda X=X: pyrpca(X), BUDGET)
         ours, theirs = (excess(X, part, fit.certificate.lower_bound) for part in (fit.low_rank, L))
-        problem = _name("robust_pca", X, f"rank {rank}, exact")
-        yield Row(problem, seconds, ours, "pyrpca", peer_seconds, theirs)
+        problem = _name("robust_pca", X, f"rank {rank}")
+        yield Row(f"{problem}, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
+        # The default is another program, so its gap is its own.
+        seconds, fit = timed(lambda X=X: rf.robust_pca(X), BUDGET)
+        ours = f"gap {fit.certificate.gap:.1e}"
+        yield Row(f"{problem}, defaults", seconds, ours, "pyrpca", peer_seconds, theirs)
 
 
 def complete():
