@@ -51,6 +51,12 @@ def test_ids_keep_their_spelling(read):
     assert read("9007199254740993,1,5\n")[0][0] == 9007199254740993
 
 
+@pytest.mark.parametrize("row", ["-,-,-", "NULL,NULL,NULL", "7,NA,", ",,n/a"])
+def test_a_row_of_gaps_leaves_the_ids_as_numbers(read, row):
+    with pytest.warns(rf.DataWarning, match="Left out 1 of the rows"):
+        assert read(lines("{},{},{}", f"u,i,r\n{row}\n")) == ROWS
+
+
 def test_unclear_columns_must_be_named(read):
     content = lines("7,{},{},{}", "a,b,c,d\n")
     with pytest.raises(rf.InputError, match="--columns"):
@@ -60,7 +66,11 @@ def test_unclear_columns_must_be_named(read):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("3,10,good", "line 5, column 'r': 'good'"), (",10,2", "line 5, column 'u'")],
+    [
+        ("3,10,good", "line 5, column 'r': 'good'"),
+        (",10,2", "line 5, column 'u'"),
+        ("3,NULL,2", "line 5, column 'i': the id is missing"),
+    ],
 )
 def test_a_bad_row_is_named(read, row, message):
     with pytest.raises(rf.InputError, match=message):

@@ -3,6 +3,7 @@
 import gzip
 import io
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,9 @@ SAME = {
     "old mac": CSV.replace("\n", "\r"),
     "byte-order mark": CSV.encode("utf-8-sig"),
     "unicode text": CSV.replace(",", "\t").encode("utf-16"),
+    "markdown": "".join(
+        f"| {row} |\n" for row in [HEADER[:-1], ":---,---,---,---:", *BODY.split()]
+    ).replace(",", " | "),
     "bars": CSV.replace(",", "|"),
     "decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1234", "1.234").replace("12510", "12.510"),
@@ -82,6 +86,10 @@ def test_spellings_of_one_table(read, name):
     ("content", "notice"),
     [
         (CSV + "Total,4.625,14985.31,-0.038\n", "Total"),
+        (
+            CSV + "Total (all),4.6,14985,0\nAverage,2.3,4995,0\nStd dev,1,6509,0\n",
+            "Average|Total|Std",
+        ),
         (CSV + "Source: the exchange,,,\n", "Source"),
         (HEADER + ",kg,$,\n" + BODY, "line 2"),
         (HEADER + "Ticker,A,A,A\nDay,,,\n" + BODY, "second row"),
@@ -151,6 +159,9 @@ def test_options_settle_ambiguities(read):
         ("# a,b\n1,2\n", [0], ["a", "b"]),
         ("a,a\n1,2\n", [0], ["a", "a"]),
         ("a\n1\n2\n", [0, 1], ["a"]),
+        ("Year,a\n2024,1\n2023,3\n", [2024, 2023], ["a"]),
+        ("No.,a\n1,5\n2,3\n", [1, 2], ["a"]),
+        ("a b\n1 2\n#N/A 3\n# a note\n4 5\n", [0, 1, 2], ["a", "b"]),
     ],
 )
 def test_headers_and_labels(read, content, rows, columns):
@@ -177,6 +188,43 @@ def test_a_large_file_reads_like_a_small_one(read):
         read(text.replace(repr(float(values[8500, 2])), "oops"))
     with pytest.raises(rf.InputError, match="line 17002: it has 5 cells"):
         read(text.replace(repr(float(values[8500, 2])), "1,5"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.filterwarnings("ignore:table.csv does not say its encoding")
+def test_names_that_are_unlike_prose_are_decoded(read, encoding):
+    names = ["µg/L", "°C", "m²", "±e", "€"]
+    table = read(f"n,{','.join(names)}\nÅÄÖ,1,2,3,4,5\n".encode(encoding))
+    assert (table.index.tolist(), table.columns.tolist()) == (["ÅÄÖ"], names)
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16-le"])
+def test_an_unmarked_encoding_is_not_garbled_in_silence(read, encoding):
+    with pytest.warns(rf.DataWarning, match="--encoding"):
+        read("n,цена\nМосква,1\n".encode(encoding))
+
+
+def test_an_id_is_no_measurement_wherever_it_stands(read):
+    frame = pd.DataFrame({"name": [*"xy"], "staff_id": [9, 7], "a": [1, 2], "Id": [0.1, 0.2]})
+    for content, name in (frame.to_csv(index=False), "t.csv"), (frame.to_parquet(), "t.parquet"):
+        with pytest.warns(rf.DataWarning, match="staff_id"):
+            assert read(content, name).columns.tolist() == ["a", "Id"]
+        assert "staff_id" in read(content, name, index="name")
+
+
+def test_a_decimal_comma_may_first_appear_far_down(read):
+    start = "k;a;b\n" + "r;1;2\n" * 20_000
+    assert read(start + "r;1,5;1.500\n").iloc[-1].tolist() == [1.5, 1500]
+    with pytest.raises(rf.InputError, match="may be a decimal mark"):
+        read(start + "r;1;1.500\n")
+
+
+def test_a_zip_of_one_file_and_text_named_as_a_workbook(read, tmp_path):
+    assert_is_the_table(read(CSV.replace(",", "\t"), "export.xls"))
+    with zipfile.ZipFile(tmp_path / "t.zip", "w") as archive:
+        archive.writestr("data/t.csv", CSV)
+        archive.writestr("__MACOSX/data/._t.csv", "")
+    assert_is_the_table(rf.read_table(tmp_path / "t.zip"))
 
 
 def test_compression_and_standard_input(read, monkeypatch):

@@ -17,7 +17,7 @@ from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.grid import Style
 from rankfold._files.source import Source
-from rankfold._files.tables import Table, as_table
+from rankfold._files.tables import ID_NAME, Table, as_table
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,9 @@ class Input:
         if wanted is not None:
             names = triplets.column_names(self.content)
             text += [place for place, name in enumerate(names, 1) if name not in wanted]
-            index = False if index is None and names[0] in wanted else index
+            # What the model was fitted on is a measurement, even if it is named like a label.
+            if index is None and (names[0] in wanted or any(map(ID_NAME.fullmatch, wanted))):
+                index = False
         table = as_table(self.content, self.source, index=index, text=text)
         numbers, gaps = table.numbers, int(np.isnan(table.numbers.to_numpy()).sum())
         label = None if table.label_place is None else table.others[table.label_place].name

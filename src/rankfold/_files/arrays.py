@@ -15,6 +15,7 @@ from rankfold._files.source import Source, reading
 
 _FORMATS = {".npy": "NumPy", ".npz": "NumPy", ".mat": "MATLAB", ".mtx": "Matrix Market"}
 _PIECE_BYTES = 2**26
+_COMMENTS = re.compile(rb"\A(?:\s*%.*)*")
 _OCTAVE = re.compile(rb"(?:[#%].*\s*){0,5}?[#%] name: .*\s*[#%] type: ")
 
 
@@ -66,10 +67,18 @@ def _variables(source: Source) -> dict[str, Any]:
     import scipy.io
 
     if source.suffix == ".mtx":
-        return {"": scipy.io.mmread(stream)}
+        return {"": scipy.io.mmread(io.BytesIO(_sound_market(source.data)))}
     if source.data.startswith(b"MATLAB 7.3"):
         raise InputError(f"{source.name} is in MATLAB's 7.3 format. Save it with the flag -v7.")
     return {name: X for name, X in scipy.io.loadmat(stream).items() if not name.startswith("__")}
+
+
+def _sound_market(data: bytes) -> bytes:
+    """SciPy's reader takes 1,5 for 1, and crashes on a NUL or on an unfinished last line."""
+    cells = data[len(_COMMENTS.findall(data, 0, 2**20)[0]) :]
+    if stray := cells.translate(None, b"0123456789+-.eE \t\r\nnNaAiIfFty")[:1]:
+        raise ValueError(f"it has {stray.decode('latin-1')!r} among its numbers")
+    return data if data.endswith(b"\n") else data + b"\n"
 
 
 def open_archive(file: BinaryIO, name: str) -> Any:

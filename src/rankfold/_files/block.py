@@ -33,7 +33,11 @@ _SAMPLE_CELLS = 20_000
 _NOTE = re.compile(r"[*©]|(sources?|notes?)\b.*:", re.IGNORECASE)
 # Leading zeros, or more digits than a float holds: a code, which arithmetic would spoil.
 _CODE = r"^\s*(0\d+|\d{17,})\s*$"
-_TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand |sub-?)?totals?|sum(me)?|gesamt|averages?|avg\.?|mean|median"
+    r"|st(an)?d(ard)?\.? ?dev\w*)( \(.*\))?:?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,10 @@ class Block:
             return self.text(column).to_pandas()
         return [self.grid.typed[self.start + row][self.places[column]] for row in self.rows]
 
+    def without(self, rows: np.ndarray) -> Block:
+        kept = np.delete(np.arange(self.rows.size), rows)
+        return replace(self, rows=self.rows[kept], cells=self.cells.take(kept))
+
     def refuse_strays(self, column: int, parsed: Parsed, other_fix: str) -> None:
         """Stop at the first cell of a numeric column that is not a number."""
         if parsed.strays.size:
@@ -109,7 +117,8 @@ def find_block(grid: Grid, header: bool | None, decimal: str | None) -> Block:
     first_cells = flatten(sample[start:])
     if grid.typed is not None:
         decimal = grid.style.decimal
-    decimal = decimal or decimal_mark(first_cells, grid.style.delimiter, grid.name)
+    evidence = pa.concat_arrays([first_cells, pa.array(grid.later, pa.string())])
+    decimal = decimal or decimal_mark(evidence, grid.style.delimiter, grid.name)
 
     # The first two columns are often ids, whose spelling matters.
     plain = (held[start:] <= NUMBER).all(axis=0) & (held[start:] == NUMBER).any(axis=0)

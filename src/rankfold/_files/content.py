@@ -36,6 +36,6 @@ def read_content(
 
         with reading(source.name, "a Parquet file"):
             return parquet.ParquetFile(pa.BufferReader(source.data)).read().to_pandas()
-    if source.suffix in workbook.SUFFIXES:
+    if workbook.is_workbook(source):
         return find_block(workbook.read_workbook(source, sheet, decimal), header, decimal)
     return find_block(read_delimited(source, encoding), header, decimal)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,14 +19,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.csv
+from charset_normalizer import from_bytes
+from clevercsv import Detector
 
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, warn
 from rankfold._files.grid import Grid, Style, text_table
 from rankfold._files.source import Source, reading
 from rankfold._files.spelling import GAP_WORDS
 
 # Given every code page, the detector takes a few accents among numbers for Arabic or Japanese.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_GARBLED = 0.2
 _SAMPLE_BYTES = 2**11
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 12
@@ -70,40 +74,46 @@ def read_delimited(source: Source, encoding: str | None = None) -> Grid:
 
     suffix = ".tsv" if source.suffix == ".tsv" else ".csv"
     style = Style(suffix, "," if delimiter == " " else delimiter, mark=marked)
-    return Grid(name, cells, body, lambda row: next(rows(row)).line, style)
+    later = _marked_cells(data, delimiter) if large and delimiter != "," else []
+    return Grid(name, cells, body, lambda row: next(rows(row)).line, style, later=later)
 
 
 def _as_utf8(source: Source, encoding: str | None) -> tuple[bytes, bool]:
     """The text as UTF-8 without NULs, and whether the file was anything but plain UTF-8."""
-    data = source.data
-    # Plain ASCII, as most large files are, is UTF-8 as it stands.
-    if encoding is None and (not data.isascii() or b"\0" in data[:2]):
-        from charset_normalizer import from_bytes
-
-        match = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if match is None:
-            raise InputError(
-                f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding, "
-                "as in --encoding cp1251, or give the file the suffix of its format."
-            )
-        encoding = None if match.encoding in ("ascii", "utf_8") else match.encoding
-    if encoding is not None:
+    data, encoding = source.data, encoding or _encoding(source)
+    if encoding != "utf_8":
         with reading(source.name, "text"):
             data = data.decode(encoding).encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     return data.replace(b"\0", b"") if b"\0" in data else data, len(data) != len(source.data)
 
 
+def _encoding(source: Source) -> str:
+    """The first encoding that fits. A valid file is not refused for being unlike prose."""
+    found = from_bytes(
+        source.data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    if not found:
+        raise InputError(
+            f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding, "
+            "as in --encoding cp1251, or give the file the suffix of its format."
+        )
+    match = min(found, key=lambda match: _ENCODINGS.index(match.encoding))
+    if match.chaos > _GARBLED and (match.encoding == "cp1252" or b"\0" in source.data[:2]):
+        warn(f"{source.name} does not say its encoding. If labels look wrong, give --encoding.")
+    return match.encoding
+
+
 def _delimiter(data: bytes, name: str) -> str:
     """Ask the detector, which is slow, about a few lines."""
-    from clevercsv import Detector
-
     # The middle of the head is clear of preambles and footnotes.
     middle = max(min(len(data), _HEAD_BYTES) - _SAMPLE_BYTES, 0) // 2
     start = len(_WHOLE_RECORDS.findall(data, 0, middle)[0])
     sample = data[start : start + _SAMPLE_BYTES]
     if len(sample) == _SAMPLE_BYTES:
-        sample = sample[: sample.rfind(b"\n") + 1] or sample
+        sample = _WHOLE_RECORDS.findall(sample)[0] or sample
+    # The detector would weigh these as quotes and escapes, and give up when they tie.
+    sample = sample.translate(None, b"'~\\")
     with reading(name, "a table"):
         dialect = Detector().detect(sample.decode(errors="ignore"), [",", ";", "\t", "|", " "])
     if dialect is None:
@@ -122,11 +132,18 @@ def _head(records: Iterator[_Record]) -> tuple[list[_Record], bool]:
     return head, False
 
 
+def _marked_cells(data: bytes, delimiter: str) -> list[str]:
+    """The cells round the first point and the first comma below the head."""
+    places = (data.find(mark, _HEAD_BYTES) for mark in (b".", b","))
+    texts = (data[at - 64 : at + _SAMPLE_BYTES].decode(errors="ignore") for at in places if at > 0)
+    return [cell for text in texts for cell in re.split(rf'[{delimiter}"\r\n]', text)[1:-1]]
+
+
 def _single_spaces(data: bytes) -> bytes:
     """Columns aligned with spaces, as cells with one space between them and no comment lines."""
     data = re.sub(rb"  +", b" ", b"\n" + data.replace(b"\r\n", b"\n").replace(b"\t", b" ") + b"\n")
     data = data.replace(b"\n ", b"\n").replace(b" \n", b"\n")
-    return re.sub(rb"\n[#%].*", b"\n", data)[1:]
+    return re.sub(rb"\n[#%](?!N/A|[A-Z/0]+[!?] ).*", b"\n", data)[1:]
 
 
 def _records(data: bytes, delimiter: str, name: str) -> Iterator[_Record]:

@@ -31,7 +31,8 @@ class Grid:
 
     `body(start, floats, decimal)` gives every row from `start` on, and may give the columns listed
     in `floats` as floats. `line` gives a row's line in the file. `typed` holds a worksheet's cells
-    before they became text.
+    before they became text. `later` has a few cells from further down, to show the decimal mark
+    of a file that starts with whole numbers.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Grid:
     line: Callable[[int], int]
     style: Style
     typed: list[list[Any]] | None = None
+    later: Sequence[str] = ()
 
     def row(self, position: int) -> list[str]:
         return [cell.strip() for cell in flatten(self.cells.slice(position, 1)).to_pylist()]

@@ -59,6 +59,10 @@ def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndar
     """Pass over the rows of units or of further names that lie between header and numbers."""
     start = names_row + 1
     for row in range(start, len(held)):
+        # A rule, as in Markdown or in what a database prints.
+        if re.fullmatch(r" *(:?[-=]{3,}:? *)+", " ".join(grid.row(row))):
+            start = row + 1
+            continue
         units = (held[row, numeric] >= MEASURE).sum()
         alone = (held[row, ~numeric] == EMPTY).all()
         # Under a header of several rows, pandas gives the name of the index a row of its own.

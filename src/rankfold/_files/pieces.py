@@ -12,7 +12,7 @@ import pandas as pd
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_shape
 from rankfold._files.content import read_content
-from rankfold._files.ratings import read_ids, read_values
+from rankfold._files.ratings import read_triplets
 from rankfold._files.source import Source, reading
 
 # A task on this many cells, or this much text, outweighs the cost of scheduling it.
@@ -77,5 +77,5 @@ def _parse_piece(
     content = read_content(replace(file, data=data), **dialect)
     if content.cells.num_columns <= max(places):
         raise InputError(f"There are too few columns in {file.name}.")
-    users, items = (read_ids(content, place) for place in places[:2])
-    return pd.DataFrame({"user": users, "item": items, "rating": read_values(content, places[2])})
+    users, items, values = read_triplets(content, places)
+    return pd.DataFrame({"user": users, "item": items, "rating": values})

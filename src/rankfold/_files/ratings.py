@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankfold._completion.ratings import Ratings
+from rankfold._core.errors import InputError, warn
 from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.source import Source
-from rankfold._files.spelling import matches
+from rankfold._files.spelling import gaps, matches
 from rankfold._files.triplets import find_places
 
 
@@ -45,18 +47,25 @@ def read_ratings(
 
 
 def as_ratings(content: Any, places: list[int]) -> Ratings:
+    return Ratings(*read_triplets(content, places))
+
+
+def read_triplets(content: Any, places: list[int]) -> tuple[Any, Any, Any]:
     """Take the user, item and rating columns of what `read_content` found."""
-    users, items = (read_ids(content, place) for place in places[:2])
-    return Ratings(users, items, read_values(content, places[2]))
-
-
-def read_values(content: Any, place: int) -> Any:
-    """The column of ratings."""
-    if not isinstance(content, Block):
-        return pd.DataFrame(content).iloc[:, place]
-    parsed = content.parse(place)
-    content.refuse_strays(place, parsed, "name the three columns with --columns")
-    return parsed.values
+    if isinstance(content, Block):
+        parsed = content.parse(places[2])
+        content.refuse_strays(places[2], parsed, "name the three columns with --columns")
+        values, unrated = parsed.values, np.flatnonzero(np.isnan(parsed.values))
+        nameless = [gaps(content.text(place).take(unrated)) for place in places[:2]]
+        # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
+        if (void := unrated[np.logical_or(*nameless)]).size:
+            if void.size == values.size:
+                raise InputError(f"{content.grid.name} has no ratings.")
+            warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
+            content, values = content.without(void), np.delete(values, void)
+    else:
+        values = pd.DataFrame(content).iloc[:, places[2]]
+    return read_ids(content, places[0]), read_ids(content, places[1]), values
 
 
 def read_ids(content: Any, place: int) -> Any:
@@ -67,11 +76,15 @@ def read_ids(content: Any, place: int) -> Any:
     # Each distinct id is looked at once, however many ratings it has.
     coded = pc.dictionary_encode(content.text(place)).combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
-    if (blank := matches(distinct, "^$")).any():
-        row = int(blank[codes].argmax())
-        raise content.error(row, place, "the id is missing. Give it, or delete the row.")
     # 007 and 7 are different ids, and stay so as text.
-    if matches(distinct, r"^(0|-?[1-9]\d{0,17})(\.0+)?$").all():
+    plain, absent = matches(distinct, r"^(0|-?[1-9]\d{0,17})(\.0+)?$"), gaps(distinct)
+    # NA is a name among names, but a gap among numbers.
+    if not (plain.any() and (plain | absent).all()):
+        absent = matches(distinct, "^$")
+    if absent.any():
+        row = int(absent[codes].argmax())
+        raise content.error(row, place, "the id is missing. Give it, or delete the row.")
+    if plain.all():
         whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
         return pc.cast(whole, pa.int64()).to_numpy()[codes]
     return distinct.to_numpy(zero_copy_only=False)[codes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,6 +37,13 @@ class Source:
         path = Path(path)
         suffix, way_out = path.suffix.lower(), "Split the file."
         with reading(str(path)):
+            if suffix == ".zip":
+                with zipfile.ZipFile(path) as archive:
+                    member = _only_member(archive, path.name)
+                    check_memory(_MEMORY_PER_BYTE * member.file_size, f"Unpacking {path}", way_out)
+                    return cls(
+                        path.name, Path(member.filename).suffix.lower(), archive.read(member)
+                    )
             if suffix not in _UNPACKERS:
                 check_memory(_MEMORY_PER_BYTE * path.stat().st_size, f"Reading {path}", way_out)
                 return cls(path.name, suffix, path.read_bytes())
@@ -46,6 +54,15 @@ class Source:
                     size = sum(map(len, chunks))
                     check_memory((_MEMORY_PER_BYTE - 1) * size, f"Unpacking {path}", way_out)
         return cls(path.name, Path(path.stem).suffix.lower(), b"".join(chunks))
+
+
+def _only_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    """The one file in an archive, not counting the hidden ones that macOS adds."""
+    files = [item for item in archive.infolist() if not item.is_dir()]
+    files = [item for item in files if not Path(item.filename).name.startswith(".")]
+    if len(files) != 1:
+        raise InputError(f"{name} holds {len(files)} files. Unpack it, and name one of them.")
+    return files[0]
 
 
 @contextmanager

@@ -19,38 +19,10 @@ Cells: TypeAlias = pa.Array | pa.ChunkedArray
 EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
 
 GAP_WORDS = [
-    r"na",
-    r"n/a",
-    r"n.a.",
-    r"n.a",
-    r"nan",
-    r"-nan",
-    r"nat",
-    r"null",
-    r"(null)",
-    r"none",
-    r"nil",
-    r"missing",
-    r"<na>",
-    r"\n",
-    r"?",
-    r".",
-    r"..",
-    r"...",
-    r"-",
-    r"--",
-    r"---",
-    r"–",
-    r"—",
-    r"#n/a",
-    r"#na",
-    r"#div/0!",
-    r"#value!",
-    r"#num!",
-    r"#ref!",
-    r"#name?",
-    r"#null!",
-    r"#nv",
+    *("na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "missing"),
+    *("null", "(null)", "none", "nil", r"\n"),
+    *("?", ":", ".", "..", "...", "-", "--", "---", "–", "—"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"),
 ]
 _GAPS = pa.array(["", *GAP_WORDS])
 
@@ -86,7 +58,7 @@ def kinds(cells: pa.Table) -> np.ndarray:
     flat = pc.utf8_trim_whitespace(flatten(cells))
     tests = [
         _mask(pc.equal(flat, "")),
-        _mask(_is_gap(flat)),
+        gaps(flat),
         matches(flat, _pattern(_EITHER, unit="", currency="")),
         matches(flat, _pattern(_EITHER)),
     ]
@@ -133,7 +105,7 @@ def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
 
 def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
     """Read the numbers that carry the column's commonest unit, or none."""
-    filled = ~_mask(_is_gap(cells))
+    filled = ~gaps(cells)
     values = np.full(len(cells), np.nan)
     # A number under the wrong decimal mark is a stray, and no reason to call its column text.
     numbers, needed = int(matches(cells, _pattern(_EITHER)).sum()), 0.5
@@ -184,6 +156,11 @@ def unescape(cells: Cells) -> Cells:
 def matches(cells: Cells, pattern: str) -> np.ndarray:
     """Which cells a regular expression is found in."""
     return _mask(pc.match_substring_regex(cells, pattern))
+
+
+def gaps(cells: Cells) -> np.ndarray:
+    """Which cells are empty, or spell a missing value."""
+    return _mask(_is_gap(pc.utf8_trim_whitespace(cells)))
 
 
 def _is_gap(cells: Cells) -> Cells:

@@ -21,8 +21,11 @@ from rankfold._files.grid import Style
 from rankfold._files.source import Source
 from rankfold._files.spelling import Cells
 
-_ID_NAME = re.compile(r"(?i:|unnamed: 0|index|rownames|date|(.*[_ .])?id)|.*[a-z]I[dD]")
-_ORDER_NAME = re.compile(r"(?i)time|timestamp|datetime|year|month|day|sample|subject|datum")
+ID_NAME = re.compile(r"(?i:(.*[_ .])?id)|.*[a-z]I[dD]")
+_LABEL_NAME = re.compile(rf"(?i:|unnamed: 0|index|rownames|date)|{ID_NAME.pattern}")
+_ORDER_NAME = re.compile(
+    r"(?i)time|timestamp|datetime|year|month|week|day|sample|subject|datum|row|#|n[or]\."
+)
 _ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
 _ANY_DATE = r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?"
 
@@ -128,6 +131,9 @@ def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
         others[label] = _original(block, label, names[label])
 
     columns = block.cells.columns
+    for column in set(range(count)).difference(others) if index is None else ():
+        if _is_id(names[column], parsed[column].values if column in parsed else columns[column]):
+            others[column] = _original(block, column, names[column])
     for column in sorted(parsed.keys() - others):
         block.refuse_strays(column, parsed[column], "set the column aside with --text or --index")
         columns[column] = parsed[column].values
@@ -157,6 +163,9 @@ def _from_frame(stored: pd.DataFrame, file: str, index: Any, text: Collection[st
     label = _label_place(names, others, columns[0], index, file) if columns else None
     if label is not None:
         others[label] = columns[label]
+    for place in set(range(len(names))).difference(others) if index is None else ():
+        if _is_id(names[place], columns[place]):
+            others[place] = columns[place]
     numbers = frame.iloc[:, [place for place in range(len(names)) if place not in others]]
     if not numbers.empty:
         numbers = pd.DataFrame(as_matrix(numbers).values, columns=numbers.columns, copy=False)
@@ -194,11 +203,24 @@ def _label_place(
     """The first column, if it is text or is named like a label; or else a column of dates."""
     if index is not None:
         return None if index is False else position(names, 1 if index is True else index, file)
-    if 0 in text or _ID_NAME.fullmatch(str(names[0])):
+    if 0 in text or _LABEL_NAME.fullmatch(str(names[0])):
         return 0
-    if _ORDER_NAME.fullmatch(str(names[0])) and (np.diff(first) > 0).all():
+    if _ORDER_NAME.fullmatch(str(names[0])) and _in_order(first):
         return 0
     return next((place for place in sorted(text) if _all_match(text[place][:99], _ANY_DATE)), None)
+
+
+def _in_order(values: Any) -> bool:
+    steps = np.diff(np.asarray(values, float))
+    return bool((steps > 0).all() or (steps < 0).all())
+
+
+def _is_id(name: Any, values: Any) -> bool:
+    """Whether a column of numbers is named like an id, and has a whole number for each row."""
+    if not ID_NAME.fullmatch(str(name)):
+        return False
+    values = pd.Series(np.asarray(values, float))
+    return bool((values % 1 == 0).all()) and values.is_unique
 
 
 def _labels(cells: Cells) -> pd.Index:

@@ -16,8 +16,13 @@ from rankfold._files.grid import Grid, Style, text_table
 from rankfold._files.source import Source, excel_library, reading
 from rankfold._files.spelling import NUMBER, decimal_mark, kinds
 
-SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _MOST_ROWS, _MOST_COLUMNS = 2**20, 2**14
+
+
+def is_workbook(source: Source) -> bool:
+    """Many programs export plain text under the suffix .xls, so that one proves nothing."""
+    packed = source.data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0"))
+    return packed or source.suffix in {".xlsx", ".xlsm", ".xlsb", ".ods"}
 
 
 def read_workbook(source: Source, sheet: str | None, decimal: str | None) -> Grid:
