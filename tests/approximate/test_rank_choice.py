@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.linalg import toeplitz
+from sklearn.datasets import load_digits
 
 import rankfold as rf
 
@@ -32,6 +33,13 @@ def test_the_median_rank_is_right(kind, shape, rank):
 
 def test_many_components_are_not_taken_for_correlated_noise():
     assert rf.svd(noisy("white", (300, 120), 40, 0)).rank == 40
+
+
+def test_a_spectrum_that_keeps_falling_is_not_cut_at_its_first_shelf():
+    X = load_digits().data
+    centred, plain = rf.svd(X, center=True), rf.svd(X)
+    # Ten kinds of digit differ in nine directions, and the mean is one more.
+    assert (centred.rank, plain.rank) == pytest.approx((9, 10), abs=1)
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])

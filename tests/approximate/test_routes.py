@@ -243,3 +243,10 @@ def test_a_large_operator_says_that_its_error_is_an_estimate():
     assert not rf.svd(X, error=0.3).error_is_estimate
     with pytest.raises(rf.InputError, match="rmatvec"):
         rf.svd(LinearOperator((3, 3), matvec=lambda v: v), 1)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [1e-6, 1e8, 1e11])
+def test_no_size_of_cell_overflows_a_float32_stage(svd, size):
+    truth = size * SPECTRA["harmonic"]
+    assert_allclose(svd(planted((260, 160), truth), 5).s, truth[:5], rtol=1e-6)

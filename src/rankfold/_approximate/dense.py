@@ -67,7 +67,11 @@ class Dense(Stored):
         """Aᵀ(I − UUᵀ)A, for the left vectors U `found` so far."""
         part = self.transposed_times(found).T if found.size else None
         rows = max(2048, 2 * self.shape[1])
-        return sum_blocks(_gram, [self.values, self._centers, found], part, kind, min_rows=rows)
+        centers = self._centers
+        if centers is not None and self.values.dtype == kind:
+            # Subtraction is three times as fast in one precision as across two.
+            centers = self._turn(np.broadcast_to(self.center.astype(kind), self.rows.shape))
+        return sum_blocks(_gram, [self.values, centers, found], part, kind, min_rows=rows)
 
     def _measure_remainder(
         self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator

@@ -34,7 +34,8 @@ def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
     with own_threads():
         A = Dense(X, request.center, repeated=not through_gram)
         # Reading the cells for faults is a pass that an ordinary sum of squares makes needless.
-        if not 1e-12 < A.total + A.offset < 1e24:
+        # Lanczos squares that sum again, and must stay within float32's range.
+        if not (1e-12 < A.total + A.offset < 1e24 and A.total < 1e18):
             if matrix.has_gaps or matrix.magnitude == np.inf:
                 return None
             scale = binary_scale(matrix.magnitude)

@@ -69,7 +69,9 @@ class Operator(ABC):
     ) -> tuple[float, bool]:
         """‖A − U diag(s) Vᵀ‖² for Ritz triplets, and whether that is an estimate."""
         left = self.total - s @ s
-        if self.total_is_estimate or left < 1e-10 * self.total:
+        # The subtraction loses digits, and more of them where centring has taken off a large mean.
+        rounding = 1e-10 * self.total + 1e-13 * (self.total * self.offset) ** 0.5
+        if self.total_is_estimate or left < rounding:
             return self._measure_remainder(U, s, V, rng)
         return left, False
 

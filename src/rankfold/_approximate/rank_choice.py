@@ -121,23 +121,23 @@ def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int]:
     """ScreeNOT needs a bound on the rank, and a loose bound mistakes correlated noise for signal.
 
     So unless what is left looks white, tighten the bound to just above the rank found, until the
-    rank stops falling. Values that fall smoothly, as a photograph's do, never level out into
-    noise: they keep the loose cut. The rank under the loose bound is returned too.
+    rank stops falling. That holds only if the values it leaves pass for pure noise on their own.
+    Those of most real tables and photographs go on falling: they keep the loose cut. The rank
+    under the loose bound is returned too.
     """
-    loosest = (len(spectrum) - 1) // 2
 
-    def cut(bound: int) -> tuple[int, float]:
-        threshold = _threshold(spectrum, min(bound, loosest), len(spectrum) / rows)
-        return int(np.sum(spectrum > threshold)), threshold
+    def cut(bound: int, values: np.ndarray = spectrum) -> tuple[int, float]:
+        threshold = _threshold(values, min(bound, (len(values) - 1) // 2), len(spectrum) / rows)
+        return int(np.sum(values > threshold)), threshold
 
-    loose = settled = cut(loosest)
+    loose = settled = cut(len(spectrum))
     rest = spectrum[loose[0] :] ** 2
     # For white noise, this spread is the aspect ratio.
     if rest.var() / rest.mean() ** 2 < len(rest) / (rows - loose[0]) + 0.15:
         return loose[1], loose[0]
     while (tighter := cut(settled[0] + 2))[0] < settled[0]:
         settled = tighter
-    return (settled if cut(3 * settled[0] // 2 + 4)[0] <= settled[0] else loose)[1], loose[0]
+    return (loose if cut(4, spectrum[settled[0] :])[0] else settled)[1], loose[0]
 
 
 def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:

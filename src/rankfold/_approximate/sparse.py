@@ -53,8 +53,10 @@ class Sparse(Stored):
         if self.offset > self.total:
             # Only a column with no absent cell can have a huge mean, and it can lose it for free.
             full = np.bincount(matrix.indices, minlength=width) == rows
-            matrix.data -= (self.mean * full)[matrix.indices]
+            taken = self.mean * full
+            matrix.data -= taken[matrix.indices]
             self.mean = matrix.T @ np.ones(rows) / rows
+            self.center = taken + self.mean
             self.total = max(matrix.data @ matrix.data - rows * (self.mean @ self.mean), 0.0)
 
     def _times(self, V: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from rankfold._core.convergence import Monitor
 _EPSILON = float(np.finfo(np.float64).eps)
 # A float32 stage resolves squared values down to this share of the largest.
 _SINGLE_RANGE = 1e-5
-# Below this many multiplications a float32 stage saves less than it risks.
+# Below this many multiplications a float32 stage on float64 cells saves less than it risks.
 _SINGLE_WORK = 2e9
 
 
@@ -76,7 +76,8 @@ class Search:
 
     def _may_start_single(self) -> bool:
         m, n = self.A.shape
-        worthwhile = not self.through_gram or m * n * n > _SINGLE_WORK
+        narrow = isinstance(self.A, Dense) and self.A.values.dtype == np.float32
+        worthwhile = narrow or not self.through_gram or m * n * n > _SINGLE_WORK
         return isinstance(self.A, Stored) and self.monitor.tolerance >= 1e-6 and worthwhile
 
     def _stage(self, found: Triplets, single: bool) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -90,13 +90,14 @@ def _is_sparse_or_operator(X: Any) -> bool:
 def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     """The whole SVD, cut short. None if a cell is not finite."""
     started, X, rank = perf_counter(), matrix.values, request.rank
-    if not np.isfinite(X).all():
+    # A finite sum of squares clears every cell in a third of the time that looking takes.
+    if not (math.isfinite(np.vdot(X, X)) or np.isfinite(X).all()):
         return None
     A, mean = X, np.zeros(X.shape[1], X.dtype)
     if request.center:
         # Taking the first row off first makes a constant column vanish exactly.
         A = np.subtract(X, X[0], dtype=np.float64)
-        shift = A.mean(axis=0)
+        shift = np.ones(len(A)).dot(A) / len(A)
         A -= shift
         mean += X[0] + shift
     # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
@@ -127,12 +128,11 @@ def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     tall = (A.T if len(A) < A.shape[1] else A).astype(np.float64, copy=False)
     if not 1e-200 < np.vdot(tall, tall) < 1e200:
         return None
-    squares, V = np.linalg.eigh(tall.T @ tall)
-    squares, V = np.maximum(squares[::-1], 0), V[:, : -rank - 1 : -1].copy()
-    if squares[min(rank, len(squares) - 1)] < 1e-4 * squares[0]:
+    squares, V = np.linalg.eigh(tall.T.dot(tall))
+    if squares[max(len(squares) - 1 - rank, 0)] < 1e-4 * squares[-1]:
         return None
-    s = np.sqrt(squares)
-    U = tall @ (V / s[:rank])
+    s, V = np.sqrt(np.maximum(squares, 0.0))[::-1], V[:, : -rank - 1 : -1].copy()
+    U = tall.dot(V / s[:rank])
     return (V, s, U.T) if len(A) < A.shape[1] else (U, s, V.T)
 
 
