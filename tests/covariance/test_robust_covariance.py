@@ -80,6 +80,26 @@ def test_rows_on_a_plane_are_an_exact_fit(p, rotated, dtype):
     np.testing.assert_allclose(fit.covariance @ rotation[-1], 0, atol=1e-5)
 
 
+@pytest.mark.parametrize("ones", [0.35, 0.48])
+def test_a_category_is_not_a_plane_and_hides_no_outlier(ones):
+    X, bad = shifted(2000, 4, shift=[0, 0, 0, 12], share=0.1)
+    X[:, 0] = np.random.default_rng(1).random(2000) < ones
+    fit = rf.robust_covariance(X)
+    assert not fit.exact_fit
+    assert_finds(fit, bad)
+    np.testing.assert_allclose(fit.covariance, np.cov(X[~bad].T), atol=0.1)
+
+
+def test_coarse_rounding_raises_few_false_alarms():
+    assert rf.robust_covariance(np.round(0.6 * normal(400, 4))).outliers.mean() < 0.06
+
+
+def test_two_points_that_many_outliers_share_are_not_levels():
+    X, bad = normal(400, 3), np.arange(400) < 140
+    X[:70], X[70:140] = 10, -10
+    assert_finds(rf.robust_covariance(X), bad)
+
+
 def test_heavy_tails_are_offered_as_the_reason_for_many_flags():
     X = normal(2000, 10)
     assert "heavy tails" not in repr(rf.robust_covariance(X))

@@ -37,7 +37,8 @@ class RobustCovariance(Result):
     shrinkage
         The weight of the diagonal target in `covariance`: 0 unless the data is wide.
     support_is_masked
-        True if the `support` hides a cluster of outliers, so the estimate grew from other rows.
+        True if the `support` hides a cluster of outliers, or is thin only through ties in a column
+        of few values, so that the estimate grew from other rows.
     rows
         The input, in the units of the `ellipsoid`.
     """
@@ -86,7 +87,7 @@ class RobustCovariance(Result):
 
     @property
     def exact_fit(self) -> bool:
-        """Whether the support lies on a hyperplane, so that `covariance` is singular."""
+        """Whether the rows not flagged lie on a hyperplane, so that `covariance` is singular."""
         return self.ellipsoid.dimension < self.shape[1]
 
     @property
@@ -150,7 +151,7 @@ class RobustCovariance(Result):
                 "rows. Rank the rows by their distances."
             )
         role = (
-            "take in a separate cluster, so the estimate grew from central rows instead"
+            "take in a separate cluster or merely share a value, so the estimate grew from others"
             if self.support_is_masked
             else "are the core of the estimate"
         )

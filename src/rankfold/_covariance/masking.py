@@ -20,15 +20,11 @@ _DISPUTED = 0.1
 
 
 def unmask(
-    fit: Reweighted,
-    support: Subset,
-    rivals: Sequence[np.ndarray],
-    dimension: int,
-    resolution: float,
+    fit: Reweighted, support: Subset, rivals: Sequence[np.ndarray], resolution: float
 ) -> Reweighted:
     """Return `fit`, unless one that grows from the moments of a rival is clearly better."""
     Z, h = support.Z, support.size
-    n, p = len(Z), max(dimension, 1)
+    n, p = len(Z), max(fit.dimension, 1)
     probes = _probes(support)
     for moments in rivals:
         size = round(moments[0, 0])
@@ -36,7 +32,7 @@ def unmask(
         if np.mean(all_leverages(probes, moments) > limit) < _DISPUTED:
             continue
         start = Subset.empty(Z).moved_to(smallest(all_leverages(Z, moments), h))
-        other = reweight(start, p, resolution)
+        other = reweight(start, fit.dimension, resolution)
         if _is_better(other.kept, fit.kept, resolution):
             fit, probes = other, _probes(start)
     return fit

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from rankfold._covariance.subset import Subset, all_leverages, ridge_moments
+from rankfold._covariance.subset import Ridge, Subset, all_leverages, ridge_moments
 from rankfold._covariance.units import median_and_spread
 
 LEVEL = 0.975
@@ -32,9 +32,10 @@ class Reweighted(NamedTuple):
     ridge: float
     distances: np.ndarray
     cutoff: float
+    dimension: int
 
 
-def reweight(support: Subset, dimension: int, resolution: float) -> Reweighted:
+def reweight(support: Subset, dimension: int, resolution: Ridge) -> Reweighted:
     """Reweight a subset that has variance in `dimension` directions."""
     n, h, p = len(support.Z), support.size, max(dimension, 1)
     factor = consistency(p, max(LEVEL, h / n))
@@ -47,7 +48,7 @@ def reweight(support: Subset, dimension: int, resolution: float) -> Reweighted:
         kept = kept.moved_to(members)
         limit = factor * new_row_limit(kept.size, p)
     cutoff = math.sqrt(new_row_limit(kept.size, p))
-    return Reweighted(kept, factor, 0.0, np.sqrt(inside / factor), cutoff)
+    return Reweighted(kept, factor, 0.0, np.sqrt(inside / factor), cutoff, dimension)
 
 
 def reweight_wide(support: Subset, p: int) -> Reweighted:
@@ -67,7 +68,7 @@ def reweight_wide(support: Subset, p: int) -> Reweighted:
         if not left or _settled(kept, members):
             break
         kept = kept.moved_to(members)
-    return Reweighted(kept, 1 - share, float(ridge), distances, cutoff)
+    return Reweighted(kept, 1 - share, float(ridge), distances, cutoff, p)
 
 
 def consistency(p: int, share: float) -> float:
@@ -109,7 +110,7 @@ def shrinkage(covariance: np.ndarray, m: int, p: int) -> float:
     return float(noise / max(structure, noise / _MOST_SHRINKAGE))
 
 
-def _squared_distances(kept: Subset, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+def _squared_distances(kept: Subset, ridge: Ridge) -> tuple[np.ndarray, np.ndarray]:
     """Each row's from the plain fit of `kept`, and from that fit without the row itself."""
     m = kept.size
     leverage = all_leverages(kept.Z, kept.moments + ridge_moments(kept.Z, m, ridge))

@@ -17,6 +17,7 @@ from rankfold._covariance.masking import unmask
 from rankfold._covariance.reweight import Reweighted, reweight, reweight_wide
 from rankfold._covariance.search import sample_size, search
 from rankfold._covariance.subset import Subset
+from rankfold._covariance.ties import untie
 from rankfold._covariance.units import Units
 from rankfold._engine.threads import own_threads
 
@@ -98,19 +99,18 @@ def _fit(
     found = search(Z, h, _WIDE_RIDGE if wide else units.resolution, rng, monitor)
     support = Subset.empty(Z).moved_to(found.support)
 
-    spectrum = np.linalg.eigvalsh(support.covariance)
-    dimension = int(np.count_nonzero(spectrum > units.resolution))
-    log_det = -math.inf
+    dimension, log_det = support.dimension(units.resolution), -math.inf
     if dimension == p:
-        log_det = float(np.log(spectrum).sum() + 2 * np.log(units.scales).sum())
+        log_det = float(np.linalg.slogdet(support.covariance)[1] + 2 * np.log(units.scales).sum())
     if wide and dimension:
         fit = first = reweight_wide(support, p)
     else:
         first = reweight(support, dimension, units.resolution)
-        fit = unmask(first, support, found.central, dimension, units.resolution)
+        fit = unmask(first, support, found.central, units.resolution)
+    fit, finished = (fit, True) if wide else untie(fit, h, units.resolution, rng, monitor)
 
     return RobustCovariance(
-        ellipsoid=_ellipsoid(fit, units, dimension, basis),
+        ellipsoid=_ellipsoid(fit, units, basis),
         rows=lifted[:, 1:],
         support_mask=found.support,
         row_distances=np.minimum(fit.distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
@@ -119,17 +119,15 @@ def _fit(
         shrinkage=1 - fit.factor if fit.ridge else 0.0,
         support_is_masked=fit is not first,
         labels=matrix.labels,
-        convergence=monitor.finish(found.converged),
+        convergence=monitor.finish(found.converged and finished),
     )
 
 
-def _ellipsoid(
-    fit: Reweighted, units: Units, dimension: int, basis: np.ndarray | None
-) -> Ellipsoid:
+def _ellipsoid(fit: Reweighted, units: Units, basis: np.ndarray | None) -> Ellipsoid:
     variances, vectors = np.linalg.eigh(fit.kept.covariance)
     variances = np.maximum(variances, 0) * fit.factor
     if not fit.ridge:
-        variances[: len(variances) - dimension] = 0
+        variances[: len(variances) - fit.dimension] = 0
     mean, axes = fit.kept.mean, vectors.T
     if basis is not None:
         mean, axes = mean @ basis, axes @ basis

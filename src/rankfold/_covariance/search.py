@@ -14,7 +14,7 @@ import numpy as np
 from rankfold._core.convergence import Monitor
 from rankfold._covariance.kernels import concentrate, smallest
 from rankfold._covariance.starts import deterministic_starts, random_starts
-from rankfold._covariance.subset import Subset, all_leverages, ridge_moments
+from rankfold._covariance.subset import Ridge, Subset, all_leverages, ridge_moments
 from rankfold._engine.threads import run
 
 # Candidates are allotted by work: about this many multiplications for one step of them all.
@@ -42,7 +42,7 @@ def sample_size(n: int, p: int) -> int:
 
 
 def search(
-    Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator, monitor: Monitor
+    Z: np.ndarray, h: int, ridge: Ridge, rng: np.random.Generator, monitor: Monitor
 ) -> Found:
     """Search the lifted rows Z, with `ridge` added to every variance."""
     if h == len(Z):
@@ -59,7 +59,7 @@ def search(
 
 
 def _tournament(
-    Z: np.ndarray, h: int, ridge: float, rng: np.random.Generator
+    Z: np.ndarray, h: int, ridge: Ridge, rng: np.random.Generator
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Return the moments of the finalists, and those that the deterministic starts reached."""
     n, width = Z.shape
@@ -85,7 +85,7 @@ def _tournament(
     return _ranked(ends)[: affordable(2 * n, 10 if sample is Z else 20)], central
 
 
-def _race(Z: np.ndarray, h: int, ridge: float, starts: Sequence[np.ndarray]) -> list[_End]:
+def _race(Z: np.ndarray, h: int, ridge: Ridge, starts: Sequence[np.ndarray]) -> list[_End]:
     """Take a few steps from each start."""
     base = ridge_moments(Z, h, ridge)
     reached: list = [None] * len(starts)
@@ -110,7 +110,7 @@ class _Descent:
     and then takes its many steps on a band around the boundary, holding the core inside it fixed.
     """
 
-    def __init__(self, Z: np.ndarray, h: int, ridge: float, moments: np.ndarray) -> None:
+    def __init__(self, Z: np.ndarray, h: int, ridge: Ridge, moments: np.ndarray) -> None:
         n = len(Z)
         reach = max(n // 16, 500)
         self.core_size, self.outer_size = max(h - reach, 0), min(h + reach, n)

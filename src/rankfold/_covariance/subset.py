@@ -9,6 +9,9 @@ import numpy as np
 from rankfold._covariance.kernels import leverages, moment_change, whiten
 from rankfold._engine.blocks import map_blocks, sum_blocks
 
+# A variance to add to every column, or one for each column of the lifted rows.
+Ridge = float | np.ndarray
+
 
 @dataclass(frozen=True, eq=False)
 class Subset:
@@ -40,8 +43,12 @@ class Subset:
         scatter = self.moments[1:, 1:] - self.size * np.outer(self.mean, self.mean)
         return scatter / max(self.size - 1, 1)
 
+    def dimension(self, resolution: float) -> int:
+        """The number of directions in which the variance is more than rounding."""
+        return int(np.count_nonzero(np.linalg.eigvalsh(self.covariance) > resolution))
 
-def ridge_moments(Z: np.ndarray, size: int, ridge: float) -> np.ndarray:
+
+def ridge_moments(Z: np.ndarray, size: int, ridge: Ridge) -> np.ndarray:
     """What to add to the moments of `size` rows so that each of their variances gains `ridge`."""
     extra = np.eye(Z.shape[1]) * (ridge * max(size - 1, 1))
     extra[0, 0] = 0
