@@ -95,11 +95,9 @@ def _hide_wild(x: np.ndarray, observed: int, model: Operands, z: np.ndarray) -> 
     """Make gaps of the cells that are far too large for their column, in a row of this size."""
     for j in range(len(x)):
         z[j] = x[j] / model.sizes[j]
-    cut = _WILD
-    while 2 * within(z, cut / _WILD * 1.5)[0] < observed and cut < 1e150:
-        # A handful of cells cannot show that their whole row is huge.
-        if observed <= len(model.Vt) + 2 and cut > 4 * _WILD:
-            break
+    # The fewer its cells, the less a row can show that all of it is huge.
+    cut, most = _WILD, _WILD ** min(observed, 200) * np.exp(3 * np.sqrt(model.spread))
+    while 2 * within(z, cut / 2.5)[0] < observed and 1.5 * cut < most:
         cut *= 1.5
     for j in range(len(x)):
         x[j] = x[j] if abs(z[j]) <= cut else np.nan
