@@ -1,8 +1,10 @@
 """What every entry point promises, whatever it computes."""
 
+import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -44,6 +46,23 @@ COVARIANCE = Entry(
 ENTRIES = [SVD, COMPLETE, ROBUST_PCA, CERTIFY, COVARIANCE]
 
 
+def completion(method, rank=None):
+    call = partial(rf.complete, rank=rank, method=method)
+    return replace(COMPLETE, name=method, call=call, symmetric=method == "nuclear")
+
+
+# Each entry point's other routes, which are separate code.
+ROUTES = [
+    replace(SVD, name="chosen rank", call=rf.svd),
+    replace(SVD, name="svd with gaps", gaps=True, symmetric=False),
+    replace(ROBUST_PCA, name="exact pursuit", call=partial(rf.robust_pca, noise=0)),
+    replace(ROBUST_PCA, name="pursuit with gaps", gaps=True),
+    replace(ROBUST_PCA, name="findings", answer=lambda fit: fit.cleaned),
+    *map(completion, ["bayes", "covariance", "nuclear"]),
+    completion("als", 2),
+]
+
+
 def over(*entries):
     return pytest.mark.parametrize("entry", entries or ENTRIES, ids=lambda entry: entry.name)
 
@@ -76,9 +95,27 @@ def test_the_answer_scales_with_the_input(entry, scale):
     assert_close(answer(entry, table(entry.gaps) * scale) / scale**entry.degree, reference(entry))
 
 
-@over(*(entry for entry in ENTRIES if entry.symmetric))
+@over(*ROUTES)
+def test_every_route_follows_the_scale_and_the_sign(entry):
+    assert_close(answer(entry, table(entry.gaps) * -1e-100) / -1e-100, reference(entry))
+
+
+@over(*ENTRIES, *ROUTES)
+def test_the_order_of_rows_and_columns_does_not_matter(entry):
+    """Completion holds out cells at random, so on noisy data it agrees only within the noise."""
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(80, 2)) @ rng.normal(size=(2, 12)) + rng.normal(0, 1e-3, (80, 12))
+    X = np.where(rng.random(X.shape) < 0.1, np.nan, X) if entry.gaps else table()
+    rows, columns = map(rng.permutation, X.shape)
+    expected = answer(entry, X)
+    if entry is not CERTIFY:
+        expected = expected[columns if entry is COVARIANCE else rows][:, columns]
+    assert_close(answer(entry, X[rows][:, columns]), expected)
+
+
+@over(*(entry for entry in ENTRIES + ROUTES if entry.symmetric))
 def test_the_transpose_gives_the_transposed_answer(entry):
-    assert_close(answer(entry, table().T).T, reference(entry))
+    assert_close(answer(entry, table(entry.gaps).T).T, reference(entry))
 
 
 def test_a_low_rank_matrix_and_its_transpose_are_completed_alike():
@@ -229,7 +266,7 @@ def test_what_is_no_matrix_is_refused(entry, X, cause):
         entry.call(X)
 
 
-@over()
+@over(*ENTRIES, *ROUTES)
 def test_the_input_is_neither_changed_nor_relied_on_later(entry):
     X = table(entry.gaps)
     result = entry.call(X)
@@ -243,6 +280,20 @@ def test_a_call_repeats_exactly_and_leaves_the_global_generator_alone(entry):
     state = np.random.get_state()  # noqa: NPY002
     np.testing.assert_array_equal(answer(entry, table(entry.gaps)), reference(entry))
     np.testing.assert_equal(np.random.get_state(), state)  # noqa: NPY002
+
+
+def test_calls_from_several_threads_do_not_disturb_each_other():
+    entries = ENTRIES + ROUTES
+    expected = [reference(entry) for entry in entries]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda entry: answer(entry, table(entry.gaps)), entries))
+    np.testing.assert_equal(found, expected)
+
+
+@over()
+def test_a_result_can_be_sent_to_another_process(entry):
+    result = pickle.loads(pickle.dumps(entry.call(table(entry.gaps))))
+    np.testing.assert_array_equal(entry.answer(result), reference(entry))
 
 
 @over()

@@ -62,6 +62,21 @@ def test_an_input_is_never_replaced(rankfold):
     assert [path.read_text() for path in Path().iterdir()] == [TABLE]
 
 
+def test_a_full_disk_leaves_the_earlier_outputs_whole(rankfold):
+    resource = pytest.importorskip("resource")
+    np.save("x.npy", np.random.default_rng(0).normal(size=(300, 10)))
+    assert rankfold("svd x.npy --rank 1 --out o").code == 0
+    before = {path: path.read_bytes() for path in Path("o").iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))
+    try:
+        ran = rankfold("svd x.npy --rank 2 --out o")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (ran.code, "disk may be full" in ran.err) == (2, True)
+    assert {path: path.read_bytes() for path in Path("o").iterdir()} == before
+
+
 def test_no_convergence_has_its_own_code_and_still_writes(rankfold):
     np.save("x.npy", np.random.default_rng(0).normal(size=(30, 10)))
     ran = rankfold("rpca x.npy --max-iter 2 --json --out o")
@@ -72,11 +87,12 @@ def test_no_convergence_has_its_own_code_and_still_writes(rankfold):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
-def test_ctrl_c_ends_a_native_call_and_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_native_call_and_leaves_nothing(tmp_path, sent):
     # A key derivation stands for a long LAPACK call: it too ignores signals until it returns.
     program = """if True:
         import hashlib, signal
-        from rankfold._cli import main, svd
+        from rankfold._cli import program, svd
 
         def endless(args, out):
             out.path("half.csv").write_text("1,")
@@ -85,13 +101,14 @@ def test_ctrl_c_ends_a_native_call_and_leaves_nothing(tmp_path):
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
         svd.run = endless
-        main(["svd", "x.csv", "--out", "deep/out"])
+        program()
     """
+    command = [sys.executable, "-c", program, "svd", "x.csv", "--out", "deep/out"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as child:
+    with subprocess.Popen(command, cwd=tmp_path, **pipes) as child:
         try:
             assert child.stdout.readline() == "started\n"
-            child.send_signal(signal.SIGINT)
+            child.send_signal(sent)
             _, err = child.communicate(timeout=30)
         finally:
             child.kill()

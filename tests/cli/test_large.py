@@ -3,7 +3,6 @@
 import json
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -53,8 +52,8 @@ def test_the_files_are_those_from_memory(rankfold, X, verb, place, request):
 
 
 def test_a_file_that_does_not_fit_is_streamed_through_the_output_folder(rankfold, X, monkeypatch):
-    free, before, folders = SimpleNamespace(available=X.nbytes), tempfile.gettempdir(), []
-    monkeypatch.setattr("rankfold._cli.places.virtual_memory", lambda: free)
+    before, folders = tempfile.gettempdir(), []
+    monkeypatch.setattr("rankfold._cli.places.free_memory", lambda: X.nbytes)
     make = tempfile.TemporaryFile
     monkeypatch.setattr(
         tempfile,

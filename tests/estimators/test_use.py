@@ -43,6 +43,19 @@ def test_low_rank_svd_agrees_with_pca(n_components):
     np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores))
 
 
+def test_training_scores_equal_transform_where_there_are_gaps():
+    X, model = spoiled(planted(noise=0.5)[1], 0.2, np.nan), rf.LowRankSVD(2)
+    np.testing.assert_allclose(model.fit_transform(X), model.transform(X), atol=1e-9)
+
+
+def test_random_state_may_be_a_generator_and_a_bad_one_is_named():
+    X = planted()[1]
+    drawn = rf.MCD(random_state=np.random.default_rng(3)).fit(X)
+    np.testing.assert_array_equal(drawn.location_, rf.robust_covariance(X, rng=3).location)
+    with pytest.raises(rf.InputError, match="random_state must be"):
+        rf.MCD(random_state=-1).fit(X)
+
+
 @pytest.mark.parametrize("center", [False, True])
 def test_low_rank_svd_takes_sparse_rows(center):
     X = sparse.csr_array(spoiled(planted()[1], 0.7, 0))

@@ -1,6 +1,7 @@
 """What is written is what was read, and is safe to open in a spreadsheet."""
 
 import csv
+import os
 
 import numpy as np
 import openpyxl
@@ -69,6 +70,19 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         interrupted()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links, modes and pipes")
+def test_a_write_keeps_links_permissions_and_pipes(tmp_path):
+    private, link, pipe = (tmp_path / name for name in ("private", "link", "pipe"))
+    private.touch(0o600)
+    link.symlink_to(private)
+    with atomic_path(link) as draft:
+        draft.write_text("new")
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("new", 0o600)
+    os.mkfifo(pipe)
+    with atomic_path(pipe) as draft:
+        assert draft.is_fifo()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ and `run`. They import what is heavy inside `run`, so that `--help` answers at o
 
 import argparse
 import gc
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ def program() -> int:
     # Importing the libraries makes many lasting objects. Searching them for garbage, as they
     # load and again at exit, would take a fifth of a small run.
     gc.set_threshold(1_000_000)
+    # A batch system or a container ends a job with SIGTERM, which should leave no drafts either.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     code = main()
     gc.freeze()
     return code

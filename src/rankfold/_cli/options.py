@@ -1,6 +1,6 @@
 """The options that several verbs share."""
 
-from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +95,15 @@ def add_program(parser: ArgumentParser, noise: str) -> None:
     parser.add_argument("--tol", action=Setting, type=float, help="the relative duality gap")
 
 
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"must be a whole number of at least 0, not {text!r}")
+    return int(text)
+
+
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--seed", dest="rng", action=Setting, type=int, metavar="N", help="(default: 0)"
+        "--seed", dest="rng", action=Setting, type=seed, metavar="N", help="(default: 0)"
     )
 
 

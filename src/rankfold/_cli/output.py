@@ -146,6 +146,9 @@ class Output:
 
     def discard(self) -> None:
         for folder in (self._staging, self._scratch):
+            # After Ctrl-C the work goes on for a moment, and must not add files to the folder.
+            with suppress(OSError):
+                folder = folder.rename(f"{folder}-gone")
             shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
             for folder in self._new_folders:

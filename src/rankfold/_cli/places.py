@@ -8,12 +8,11 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
-from psutil import virtual_memory
-
 from rankfold._cli.inputs import Input
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError, missing_extra
+from rankfold._core.memory import free_memory
 from rankfold._core.settings import check_number
 from rankfold._files import pieces, triplets
 from rankfold._files.content import read_content
@@ -40,9 +39,7 @@ def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
         threads = _connect(args, out).nthreads()
         X = pieces.spread_array(args.input, sum(threads.values()))
         place, how = "cluster", f"in {X.npartitions:,} chunks on {len(threads):,} workers"
-    elif bytes_a_cell * X.size > min(
-        virtual_memory().available, 1e9 * (budget or math.inf) - OVERHEAD
-    ):
+    elif bytes_a_cell * X.size > min(free_memory(), 1e9 * (budget or math.inf) - OVERHEAD):
         out.use_scratch()
         place, how = "disk", "from the disk, a block at a time"
     else:

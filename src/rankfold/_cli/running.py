@@ -30,7 +30,7 @@ def execute(args: Namespace) -> int:
         out.publish()
     except (InputError, OSError, MemoryError) as error:
         out.discard()
-        show(f"rankfold {args.verb}: error: {str(error) or 'Out of memory.'}", sys.stderr)
+        show(f"rankfold {args.verb}: error: {_explain(error, out)}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         out.discard()
@@ -43,6 +43,14 @@ def execute(args: Namespace) -> int:
         raise
     out.print(as_json=args.json)
     return 0 if out.converged else NO_CONVERGENCE
+
+
+def _explain(error: Exception, out: Output) -> str:
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}".strip()
+    if isinstance(error, OSError) and error.filename is None:
+        return f"Nothing was written to {out.folder}, whose disk may be full: {error}"
+    return str(error)
 
 
 def _work(args: Namespace, out: Output) -> None:

@@ -9,6 +9,8 @@ import pandas as pd
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 
+_NUMERIC = {"empty", "boolean", "integer", "floating", "mixed-integer-float", "decimal"}
+
 
 def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
     """Return the values and labels of a frame or a pandas Series; None for anything else."""
@@ -18,7 +20,9 @@ def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
         return values, Labels(None, X.index, "pandas")
     if isinstance(X, pd.DataFrame):
         return _floats(X), Labels(X.index, X.columns, "pandas")
-    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError("This data frame is lazy. Collect or compute it first.")
     if not isinstance(frame, nw.DataFrame):
         return None
     for name, kind in frame.schema.items():
@@ -34,11 +38,11 @@ def _floats(frame: pd.DataFrame) -> np.ndarray:
     for position, kind in enumerate(frame.dtypes):
         if kind.kind not in "biuf":
             held = pd.api.types.infer_dtype(frame.iloc[:, position].dropna())
-            if held not in {"empty", "integer", "floating", "mixed-integer-float", "decimal"}:
+            if held not in _NUMERIC:
                 raise _not_numbers(frame.columns[position], held)
     if any(kind.kind == "O" for kind in kinds):
-        frame = frame.apply(pd.to_numeric)
-    single = all(kind.kind == "f" and kind.itemsize == 4 for kind in kinds)
+        frame = frame.fillna(np.nan).apply(pd.to_numeric)
+    single = all(kind.type is np.float32 or kind == "float32[pyarrow]" for kind in kinds)
     return frame.to_numpy(np.float32 if single else np.float64)
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import each_block, fetch
+from rankfold._core.elsewhere import Elsewhere, each_block, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
+from rankfold._core.settings import check_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,15 @@ class Matrix:
         return self.labels.wrap(values)
 
     def _first(self, test: np.ufunc) -> str:
-        rows = np.concatenate(each_block(self.values, lambda block: test(block).sum(axis=1)))
+        def count(block: Any) -> Any:
+            return test(block).sum(axis=1)
+
+        # A memory map may be larger than memory, and so would a boolean array of its shape.
+        whole = isinstance(self.values, Elsewhere)
+        pieces = (
+            [self.values] if whole else np.array_split(self.values, 1 + self.values.size // 2**20)
+        )
+        rows = np.concatenate([found for piece in pieces for found in each_block(piece, count)])
         first = np.flatnonzero(rows)[:1]
         return self.labels.cell(first[0], int(test(fetch(self.values, first)).argmax()))
 
@@ -112,6 +122,8 @@ def check_new_rows(rows: Any, fitted: Labels, width: int, *, gaps: bool) -> Matr
 
 def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
     if not isinstance(X, np.ndarray | list | tuple):
+        if isinstance(X, str | PathLike):
+            raise InputError(f"{name} is a path. Read the file first, with rankfold.read_table.")
         if hasattr(X, "tocsr"):
             raise InputError(f"{name} is sparse, and this method needs a dense matrix.")
         from rankfold._core.frames import unpack_frame
@@ -123,8 +135,18 @@ def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
         if values.dtype.kind not in "biufO":
             kind = "text" if values.dtype.kind in "SUT" else values.dtype.name
             raise TypeError(f"it holds {kind} values")
-        values = values.astype(float_type(values.dtype), copy=False)
-    except (TypeError, ValueError) as error:
+        if values.dtype.kind == "O":
+            import pandas as pd
+
+            # A frame with nullable columns gives such an array, with pd.NA for its gaps.
+            values = np.where(pd.isna(values), np.nan, values)
+        if values.dtype != (floats := np.dtype(float_type(values.dtype))):
+            way_out = "Save it with numpy.save, and pass a memory map of the file."
+            check_memory(values.size * floats.itemsize, f"A copy of {name} as floats", way_out)
+            values = values.astype(floats)
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} is not a matrix of real numbers: {error}.") from None
     # Testing the type first spares plain arrays the import of numpy.ma.
     if type(X) is not np.ndarray and np.ma.is_masked(X):

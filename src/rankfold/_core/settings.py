@@ -1,9 +1,13 @@
 """Checks on the scalar settings that users pass, and on the size of a job."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from rankfold._core.errors import InputError
 
@@ -36,14 +40,22 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def check_rng(rng: Any, name: str = "rng") -> np.random.Generator:
+    """Return the generator that a seed, or a generator, stands for."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a seed or a NumPy generator, not {rng!r}.") from None
+
+
 def check_memory(size: float, job: str, way_out: str) -> None:
-    """Refuse a `job` that needs `size` more bytes than the machine has free."""
+    """Refuse a `job` that needs `size` more bytes than are free."""
     # Small jobs should not pay for asking.
     if size < 2**28:
         return
-    import psutil
+    from rankfold._core.memory import free_memory
 
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if size > free:
         raise InputError(
             f"{job} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {way_out}"

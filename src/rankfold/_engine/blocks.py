@@ -7,6 +7,7 @@ added in block order, so the answer does not depend on the number of threads.
 
 import math
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.errors import InputError
 from rankfold._engine.threads import own_threads, run
 
 # A few blocks of this many cells stay in a core's cache between the operations of a step.
@@ -89,18 +91,31 @@ def copy_blocks(matrix: Any, dtype: Any) -> Any:
 
 def is_mapped(matrix: Any) -> bool:
     # A copy of a memory map keeps its type, but has no mode.
-    return isinstance(matrix, np.memmap) and matrix.mode is not None
+    if not isinstance(matrix, np.memmap) or matrix.mode is None:
+        return False
+    # joblib hands its workers any array over a megabyte as a map, though it fits in memory.
+    return "joblib_memmapping_folder" not in str(matrix.filename)
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """A memory map of a temporary file, which goes when the array does."""
     with tempfile.TemporaryFile(prefix="rankfold-") as file:
         size = max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
+        folder = tempfile.gettempdir()
+        if size > (free := shutil.disk_usage(folder).free):
+            raise InputError(
+                f"A scratch file needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free in "
+                f"{folder}. Make room, or name another folder with TMPDIR (for a command, --out)."
+            )
         # Without its space reserved, a full disk would kill the process in mid-write.
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
         file.truncate(size)
-        return np.memmap(file, dtype, "r+", shape=shape)
+        mapped = np.memmap(file, dtype, "r+", shape=shape)
+    # joblib sends a map by its file's name, and this file has none. Behind a buffer, it is copied.
+    view = np.asarray(mapped.data).view(np.memmap)
+    vars(view).update(vars(mapped))
+    return view
 
 
 def _cut(matrices: Sequence[Any], rows: slice) -> list[Any]:

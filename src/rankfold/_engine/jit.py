@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,14 +18,26 @@ OPTIONS: dict[str, Any] = {
 }
 
 
+class _Cache(FunctionCache):
+    """What `cache=True` sets up, except that a full disk or quota does not end the call."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            # The index is written first, and must not point at an older version's code.
+            with suppress(OSError):
+                self.flush()
+
+
 def kernel(function: F) -> F:
     """Compile a serial loop that releases the GIL, to be run on the engine's threads."""
     options = {"nogil": True, "no_cfunc_wrapper": True, **OPTIONS}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
-        # Numba raises this where no cache folder is writable.
-        return numba.njit(**options)(function)
+    compiled = numba.njit(**options)(function)
+    # Numba raises this where no cache folder is writable.
+    with suppress(RuntimeError):
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 # For parts of kernels. Python never calls them, so no wrapper or cache entry is compiled for them.

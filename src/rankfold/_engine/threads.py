@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 
@@ -68,6 +68,16 @@ def own_threads() -> Iterator[int]:
                 shared.limits.close()
 
 
+def _start(work: Callable[[], None]) -> list[Future[None]]:
+    """Python closes every pool when the main thread ends. A thread that outlives it works alone."""
+    try:
+        return [_shared.pool.submit(work)]
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return []
+
+
 def run(task: Callable[[int], object], count: int) -> None:
     """Call `task(0)` to `task(count - 1)`, started in that order, on this thread and the pool."""
     pending = iter(range(count))
@@ -82,8 +92,10 @@ def run(task: Callable[[int], object], count: int) -> None:
                 pass
 
     with own_threads() as workers:
-        others = [_shared.pool.submit(work) for _ in range(min(workers, count) - 1)]
+        others = []
         try:
+            for _ in range(min(workers, count) - 1):
+                others += _start(work)
             work()
         finally:
             # Never waiting on work that has not started makes nested calls safe.

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import as_matrix
+from rankfold._core.settings import check_rng
 
 _SCORED_CELLS = 2_000_000
 
@@ -55,10 +56,11 @@ class Estimator(BaseEstimator):
         return X if sparse.issparse(X) else as_matrix(X).values
 
 
-def seed(random_state: Any) -> int:
-    """An integer is passed on as it is, so that an estimator agrees with its function."""
-    if isinstance(random_state, Integral):
-        return int(random_state)
+def seed(random_state: Any) -> Any:
+    """A seed or a generator is passed on, so that an estimator agrees with its function."""
+    if isinstance(random_state, Integral | np.random.Generator):
+        check_rng(random_state, "random_state")
+        return random_state
     return int(check_random_state(random_state).randint(2**31))
 
 

@@ -77,9 +77,10 @@ class LowRankSVD(Components):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return the scores of X, which the fit already holds."""
+        """Fit, and return the scores of X."""
         result = self.fit(X).result_
-        return result.U * result.s
+        # The fit fills gaps by another model, and later steps must see what `transform` gives.
+        return self.transform(X) if result.filled_cells else result.U * result.s
 
     def transform(self, X: Any) -> np.ndarray:
         """The scores of rows, with any gaps folded in first."""

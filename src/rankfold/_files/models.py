@@ -46,7 +46,7 @@ def load(path: str | PathLike[str]) -> Any:
 
     A file that is damaged, edited or from a newer release raises `InputError`.
     """
-    with reading(str(path), "a saved model"), Path(path).open("rb") as file:
+    with reading(str(path), "a saved model"), Path(path).expanduser().open("rb") as file:
         archive = open_archive(file, str(path))
         header = json.loads(archive["header"].item()) if "header" in archive else {}
         if header.get("format") != _FORMAT:

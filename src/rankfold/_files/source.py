@@ -34,7 +34,9 @@ class Source:
         """Read a file whole. The path "-" is standard input."""
         if str(path) == "-":
             return cls("standard input", "", sys.stdin.buffer.read())
-        path = Path(path)
+        if not isinstance(path, str | PathLike):
+            raise InputError(f"Give the path of a file, not a {type(path).__name__}.")
+        path = Path(path).expanduser()
         suffix, way_out = path.suffix.lower(), "Split the file."
         with reading(str(path)):
             if suffix == ".zip":

@@ -12,11 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from rankfold._core.errors import InputError, warn
+from rankfold._core.settings import check_memory
 from rankfold._files.grid import Grid, Style, text_table
 from rankfold._files.source import Source, excel_library, reading
 from rankfold._files.spelling import NUMBER, decimal_mark, kinds
 
 _MOST_ROWS, _MOST_COLUMNS = 2**20, 2**14
+_BYTES_A_CELL = 150
 
 
 def is_workbook(source: Source) -> bool:
@@ -36,7 +38,13 @@ def read_workbook(source: Source, sheet: str | None, decimal: str | None) -> Gri
         load = partial(book.get_sheet_by_name, load_merged_cells=False)
         tables = [sheet] if sheet else [name for name in names if _has_table(load(name))]
         chosen = (tables or names)[0]
-        rows = load(chosen).to_python(skip_empty_area=False)
+        found = load(chosen)
+        height, width = (last + 1 for last in found.end or (0, 0))
+        job = f"The sheet {chosen!r}, of {height:,} rows and {width:,} columns,"
+        check_memory(
+            _BYTES_A_CELL * height * width, job, "Clear its stray cells, or save it as CSV."
+        )
+        rows = found.to_python(skip_empty_area=False)
     if len(tables) > 1:
         warn(f"Read the sheet {chosen!r} and not {tables[1:]}. Choose another with --sheet.")
     name = f"{source.name} (sheet {chosen})"
