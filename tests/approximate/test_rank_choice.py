@@ -40,6 +40,7 @@ def test_a_spectrum_that_keeps_falling_is_not_cut_at_its_first_shelf():
     centred, plain = rf.svd(X, center=True), rf.svd(X)
     # Ten kinds of digit differ in nine directions, and the mean is one more.
     assert (centred.rank, plain.rank) == pytest.approx((9, 10), abs=1)
+    assert "no floor of noise" in centred.choice.reason
 
 
 @pytest.mark.parametrize("kind", [np.float32, np.float64])

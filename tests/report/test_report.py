@@ -14,8 +14,11 @@ import pytest
 from markupsafe import escape
 
 import rankfold as rf
+from rankfold._core.labels import Labels
 from rankfold._report import matrices
 from rankfold._report.page import write_report
+from rankfold._report.pixels import SIDE, marked_shares, shrink
+from rankfold._report.text import rounded_down
 
 LABELS = ["$\\bad{$ 日本", "<script>alert(1)</script>", "a&b\x01", "x" * 500, "_under", "$5"]
 KINDS = ["svd", "table", "ratings", "rpca", "certificate", "covariance", "curve", "phase", "own"]
@@ -126,10 +129,30 @@ def test_the_scree_plot_shows_the_cut():
 def test_single_spikes_survive_shrinking(shape):
     values = np.random.default_rng(0).uniform(-1, 1, shape)
     values[0, 0], values[1, 1], values[-1, -1] = np.nan, -50, 70
-    pixels = matrices.shrink(values, (-2, 2))
-    assert max(pixels.shape) <= matrices.SIDE
+    pixels = shrink(values, (-2, 2))
+    assert max(pixels.shape) <= SIDE
     assert sorted(pixels[np.abs(pixels) > 1]) == [-50, 70]
     assert pixels[-1, -1] == 70
+
+
+def test_marks_that_would_cover_a_picture_are_drawn_as_their_density():
+    marks = np.random.default_rng(0).random((40_000, 5)) < [0, 0.02, 0.02, 0.02, 0.2]
+    np.testing.assert_allclose(marked_shares(marks), marks.reshape(SIDE, -1, 5).mean(1), atol=0.05)
+    drawn = matrices.marks_chart("", marks, Labels(), "flagged").images[0].get_array()
+    np.testing.assert_allclose(drawn.mean(axis=0), 100 * marks.mean(axis=0), atol=0.1)
+
+
+def test_a_wild_row_leaves_room_for_the_others_on_the_outlier_map():
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    X[0] = 1e12
+    axes = rf.robust_covariance(X).plot()["outlier_map"].axes[0]
+    assert max(*axes.get_xlim(), *axes.get_ylim()) < 1e5
+
+
+def test_a_page_claims_no_more_than_was_proved(reports):
+    for kind in ("rpca", "certificate"):
+        assert "before it are estimates" in reports[kind][1].read_text(encoding="utf-8")
+    assert rounded_down(1.23456789) == "1.234567"
 
 
 def test_large_inputs_make_small_pages_and_ratings_stay_sparse(tmp_path, monkeypatch):

@@ -106,24 +106,29 @@ def _above_noise(gram: np.ndarray, count: int, rows: int) -> RankChoice:
     # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
     spectrum = np.maximum(spectrum, 1e-8 * spectrum[0])
     spectrum /= np.median(spectrum)
-    threshold, loose_rank = _settled_threshold(spectrum, rows)
+    threshold, loose_rank, levels_out = _settled_threshold(spectrum, rows)
     rank = int(np.sum(spectrum > threshold))
     found = {0: "no component stands", 1: "one component stands"}.get(
         rank, f"{rank} components stand"
     )
     reason = f"With the noise of rows and columns evened out, {found} clear of it."
-    if loose_rank > rank:
+    if not levels_out:
+        reason = (
+            "With the noise of rows and columns evened out, the values keep falling and show no "
+            f"floor of noise. They were cut after {rank}, and later ones may hold signal too."
+        )
+    elif loose_rank > rank:
         reason += f" Up to {loose_rank - rank} more cannot be told from correlated noise."
     return RankChoice(rank, reason, spectrum, threshold, equalised=True)
 
 
-def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int]:
+def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int, bool]:
     """ScreeNOT needs a bound on the rank, and a loose bound mistakes correlated noise for signal.
 
     So unless what is left looks white, tighten the bound to just above the rank found, until the
     rank stops falling. That holds only if the values it leaves pass for pure noise on their own.
     Those of most real tables and photographs go on falling: they keep the loose cut. The rank
-    under the loose bound is returned too.
+    under the loose bound is returned too, and whether the values were seen to level out.
     """
 
     def cut(bound: int, values: np.ndarray = spectrum) -> tuple[int, float]:
@@ -134,10 +139,11 @@ def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int]:
     rest = spectrum[loose[0] :] ** 2
     # For white noise, this spread is the aspect ratio.
     if rest.var() / rest.mean() ** 2 < len(rest) / (rows - loose[0]) + 0.15:
-        return loose[1], loose[0]
+        return loose[1], loose[0], True
     while (tighter := cut(settled[0] + 2))[0] < settled[0]:
         settled = tighter
-    return (loose if cut(4, spectrum[settled[0] :])[0] else settled)[1], loose[0]
+    levels_out = not cut(4, spectrum[settled[0] :])[0]
+    return (settled if levels_out else loose)[1], loose[0], levels_out
 
 
 def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:

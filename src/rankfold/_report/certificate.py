@@ -10,6 +10,8 @@ from rankfold._core.matrix import Matrix
 from rankfold._pursuit.certificate import Certificate
 from rankfold._report import charts, matrices
 from rankfold._report.parts import PROVED, UNSHOWN, Claims, Picture, Table
+from rankfold._report.pixels import shrink_note
+from rankfold._report.text import rounded_down
 
 TITLE = "Certificate of a low-rank and sparse split"
 
@@ -19,12 +21,13 @@ def pictures(certificate: Certificate) -> Iterator[Picture]:
     yield from split_pictures(certificate.program.M, split.low_rank(), split.S, certificate.labels)
     axes = charts.spectrum_chart(split.s, len(split.s))
     yield charts.picture("spectrum", axes, "The singular values, whose sum is the nuclear norm.")
-    yield from charts.convergence_picture(certificate.convergence)
+    whose = " These are the gaps of the solver that sought the lower bound, not of this split."
+    yield from charts.convergence_picture(certificate.convergence, whose + charts.ESTIMATED)
 
 
 def split_pictures(M: Any, L: Any, S: Any, labels: Labels) -> Iterator[Picture]:
     """The data and its two parts."""
-    shading, note = matrices.Shading.of(M), matrices.shrink_note(M.shape)
+    shading, note = matrices.Shading.of(M), shrink_note(M.shape)
     axes = matrices.matrix_chart("Data", M, labels, shading)
     gaps = " Gaps are grey." * Matrix(M).has_gaps
     yield charts.picture("data", axes, f"The matrix that was split.{gaps}{note}")
@@ -53,7 +56,7 @@ def tables(certificate: Certificate) -> Iterator[Table]:
 
 
 def claims(certificate: Certificate) -> Claims:
-    proved = [f"No feasible split has an objective below {certificate.lower_bound:.7g}."]
+    proved = [f"No feasible split has an objective below {rounded_down(certificate.lower_bound)}."]
     unshown = []
     if not certificate.feasible:
         proved.append("This split is not feasible: its residual is larger than is allowed.")

@@ -26,6 +26,7 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
 GREY, PALE, INK = "#8b959e", "#e9ecef", "#1c2329"
 # A scatter plot draws at most this many points of a kind.
 POINTS = 1500
+ESTIMATED = " Only the last gap is proved: those before it are estimates."
 
 BOX_ABOVE_LEGEND = (0.2, 0.22, 0.76, 0.68)
 
@@ -130,8 +131,8 @@ def spectrum_chart(
     return axes
 
 
-def convergence_picture(run: Convergence) -> Iterator[Picture]:
-    """The solver's measure by iteration, if it recorded enough to draw."""
+def convergence_picture(run: Convergence, note: str = "") -> Iterator[Picture]:
+    """The solver's measure by iteration, if it recorded enough to draw. `note` ends the caption."""
     history = run.history[np.isfinite(run.history[:, 1]) & (run.history[:, 1] > 0)]
     if len(history) < 2:
         return
@@ -142,4 +143,7 @@ def convergence_picture(run: Convergence) -> Iterator[Picture]:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     log_scale(axes, "y")
     legend(axes)
-    yield picture("convergence", axes, f"{run.iterations:,} iterations. {run.status.message}")
+    ending = run.status.message
+    if run.converged and run.history[-1, 1] > run.tolerance:
+        ending = "It stopped above the tolerance, where its rule saw no use in going on."
+    yield picture("convergence", axes, f"{run.iterations:,} iterations. {ending}{note}")

@@ -13,7 +13,8 @@ from rankfold._completion.model import Cells
 from rankfold._completion.validation import Validation
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table
-from rankfold._report.text import label_text
+from rankfold._report.pixels import SIDE, shrink_note
+from rankfold._report.text import label_text, rounded_down
 
 TITLE = "Matrix completion"
 
@@ -33,11 +34,12 @@ def pictures(result: Completion) -> Iterator[Picture]:
         yield _validation_picture(result.validation)
     if result.method != "image":
         yield low_rank.scree_picture(result.pca)
-    yield from charts.convergence_picture(result.convergence)
+    note = "" if result.certificate is None else charts.ESTIMATED
+    yield from charts.convergence_picture(result.convergence, note)
 
 
 def _table_pictures(result: Completion, data: np.ndarray) -> Iterator[Picture]:
-    filled, note = np.asarray(result.filled), matrices.shrink_note(data.shape)
+    filled, note = np.asarray(result.filled), shrink_note(data.shape)
     shading = matrices.Shading.of(filled)
     axes = matrices.matrix_chart("Data", data, result.labels, shading)
     yield charts.picture("data", axes, f"The table as given. Gaps are grey.{note}")
@@ -73,7 +75,7 @@ def _gap_picture(result: Completion, data: np.ndarray) -> Picture:
 
 def _peaks(counts: np.ndarray) -> np.ndarray:
     """The position of the highest count in each of the bands that a picture has room for."""
-    starts = charts.spread_over(len(counts), matrices.SIDE)
+    starts = charts.spread_over(len(counts), SIDE)
     return starts + [band.argmax() for band in np.split(counts, starts[1:])]
 
 
@@ -165,9 +167,10 @@ def claims(result: Completion) -> Claims:
         "that depend on the missing value, can be worse: a stress test measures that on a table.",
     ]
     if result.certificate is not None:
+        bound = rounded_down(result.certificate.lower_bound)
         proved.append(
             "No matrix that agrees with the observed cells has a nuclear norm below "
-            f"{result.certificate.lower_bound:.7g}. That does not make this one the true matrix."
+            f"{bound}. That does not make this one the true matrix."
         )
     if result.validation:
         verdict = "beats" if result.validation.helps else "does not clearly beat"

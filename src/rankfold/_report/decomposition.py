@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rankfold._pursuit.decomposition import Decomposition
 from rankfold._report import certificate, charts, low_rank, matrices
 from rankfold._report.parts import TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.pixels import shrink_note
 from rankfold._report.text import label_text
 
 TITLE = "Robust PCA"
@@ -17,17 +18,14 @@ def pictures(result: Decomposition) -> Iterator[Picture]:
     yield from certificate.split_pictures(result.data, L, S, result.labels)
     yield _outlier_picture(result)
     yield low_rank.scree_picture(result.pca)
-    yield from charts.convergence_picture(result.convergence)
+    yield from charts.convergence_picture(result.convergence, charts.ESTIMATED)
 
 
 def _outlier_picture(result: Decomposition) -> Picture:
-    kinds = abs(matrices.shrink(result._findings.signs, (0, 0)))
-    colours = {"not flagged": "#ffffff", "flagged": charts.RED}
-    axes = matrices.kinds_chart("Outlier map", kinds, result.shape, result.labels, colours)
-    matrices.ring_spikes(axes, kinds > 0, result.shape)
+    axes = matrices.marks_chart("Outlier map", result._findings.signs, result.labels, "flagged")
     caption = (
-        f"The {result.audit.outliers:,} cells too large to be noise, at a false-discovery "
-        f"rate of {100 * result.false_discovery_rate:g}%.{matrices.shrink_note(result.shape)}"
+        f"The {result.audit.outliers:,} cells flagged as more than noise, at a false-discovery "
+        f"rate of {100 * result.false_discovery_rate:g}%.{shrink_note(result.shape)}"
     )
     return charts.picture("outliers", axes, caption)
 

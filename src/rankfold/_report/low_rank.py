@@ -10,6 +10,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._core.elsewhere import each_block, fetch
 from rankfold._report import charts, matrices
 from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.pixels import SIDE
 from rankfold._report.text import label_text
 
 TITLE = "Low-rank approximation"
@@ -19,7 +20,7 @@ def pictures(fit: LowRank) -> Iterator[Picture]:
     yield scree_picture(fit)
     if fit.rank:
         yield _error_picture(fit)
-    rows, columns = (charts.spread_over(side, matrices.SIDE) for side in fit.shape)
+    rows, columns = (charts.spread_over(side, SIDE) for side in fit.shape)
     pixels = (fetch(fit.left, rows) * fit.values) @ fit.right[:, columns] + fit.origin[columns]
     shading = matrices.Shading.of(pixels)
     pixels = (pixels - shading.offset) / shading.unit
@@ -86,7 +87,7 @@ def tables(fit: LowRank) -> Iterator[Table]:
             (
                 i + 1,
                 fit.values[i],
-                round(100 * float(shares[i]), 2),
+                100 * shares[i],
                 errors[i + 1],
                 _heaviest(fit, i),
             )
@@ -104,8 +105,9 @@ def _heaviest(fit: LowRank, component: int) -> str:
 
 def claims(fit: LowRank) -> Claims:
     how = "estimated from random probes" if fit.error_is_estimate else "measured on this matrix"
-    observed = [f"The relative error, {fit.error:.3g}, was {how}."]
-    if fit.choice:
+    filled = ", after its gaps were filled" * bool(fit.filled_cells)
+    observed = [f"The relative error, {fit.error:.3g}, was {how}{filled}."]
+    if fit.choice and fit.choice.equalised:
         observed.append("The rank was read from the spectrum, which hides any weaker component.")
     unshown = [
         "That the components mean anything apart: any rotation of them fits as well, and those "

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, LogNorm, to_rgb
+from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm, Normalize, to_rgb
 from matplotlib.patches import Patch
 
-from rankfold._core.elsewhere import fetch, on_host
+from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
 from rankfold._engine.blocks import sum_blocks
 from rankfold._pursuit.preprocessing import column_quantiles
-from rankfold._pursuit.tiles import pick
 from rankfold._report.charts import (
     BOX_ABOVE_LEGEND,
     GREY,
     ORANGE,
+    RED,
     chart,
     legend_below,
     log_ticks,
     spread_over,
 )
+from rankfold._report.pixels import SIDE, marked_shares, shrink
 from rankfold._report.text import plot_text
 
-# Fewer pixels than a phone has across a picture, so that the browser drops none of them.
-SIDE = 200
 _SAMPLE_CELLS = 50_000
 SIGNED = "RdBu_r"
 BOX = (0.2, 0.14, 0.62, 0.76)
@@ -46,6 +46,8 @@ class Shading:
     high: float
     label: str
     palette: str = "viridis"
+    # Above this size, if there is one, the colours go by the logarithm.
+    knee: float = 0.0
 
     @classmethod
     def of(cls, values: Any) -> Shading:
@@ -92,11 +94,11 @@ def pixel_chart(
 ) -> Axes:
     """Draw the pixels that stand for a matrix of this `shape`."""
     axes = _frame(title, shape, labels, BOX)
+    norm = partial(AsinhNorm, shading.knee) if shading.knee else Normalize
     image = axes.imshow(
         pixels,
         matplotlib.colormaps[shading.palette].with_extremes(bad="#d0d4d8"),
-        vmin=shading.low,
-        vmax=shading.high,
+        norm(vmin=shading.low, vmax=shading.high),
         aspect="auto",
         interpolation="none",
         extent=_extent(shape),
@@ -122,55 +124,35 @@ def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Ax
     sizes = np.abs(pixels[np.isfinite(pixels) & (pixels != 0)])
     # One huge spike must not bleach the others, nor rounding be blown up to look like spikes.
     floor = (shading.high - shading.low) / 20
-    limit = min(sizes.max(), max(10 * np.median(sizes), 10 * floor)) if sizes.size else 1.0
-    limit = max(limit, floor)
+    usual = max(np.median(sizes), floor) if sizes.size else 1.0
+    limit = max(min(sizes.max(), 100 * usual), floor) if sizes.size else 1.0
+    knee = 2 * usual if limit > 10 * usual else 0.0
     label = "Value" if np.isscalar(shading.unit) else "Value, scaled by column"
-    signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED)
+    signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED, knee)
     axes = pixel_chart(title, pixels, values.shape, labels, signed)
-    ring_spikes(axes, np.abs(pixels) > limit / 10, values.shape)
+    _ring_spikes(axes, np.abs(pixels) > min(limit / 10, usual), values.shape)
     return axes
 
 
-def ring_spikes(axes: Axes, spikes: np.ndarray, shape: tuple[int, ...]) -> None:
+def marks_chart(title: str, values: Any, labels: Labels, name: str) -> Axes:
+    """Draw the cells that are not zero or, where they would cover the picture, their density."""
+    shares = marked_shares(values)
+    marked = shares > 0
+    if max(values.shape) <= SIDE or marked.mean() < 0.2:
+        colours = {f"not {name}": "#ffffff", name: RED}
+        axes = kinds_chart(title, marked, values.shape, labels, colours)
+        _ring_spikes(axes, marked, values.shape)
+        return axes
+    most = 100 * np.quantile(shares[marked], 0.99)
+    shading = Shading(0.0, 1.0, 0, most, f"Cells {name}, %", "Oranges")
+    return pixel_chart(title, 100 * shares, values.shape, labels, shading)
+
+
+def _ring_spikes(axes: Axes, spikes: np.ndarray, shape: tuple[int, ...]) -> None:
     """Circle the pixels that are True, where they are few and too small to catch the eye."""
     if spikes.size > 100**2 and np.count_nonzero(spikes) <= 100:
         down, across = ((np.argwhere(spikes) + 0.5) * shape / spikes.shape - 0.5).T
         axes.plot(across, down, "o", ms=6, mfc="none", mec=GREY, scalex=False, scaley=False)
-
-
-def shrink(
-    values: Any, usual: tuple[float, float], offset: Any = 0.0, unit: Any = 1.0
-) -> np.ndarray:
-    """Reduce (values − offset) / unit to at most SIDE pixels a side, in one pass.
-
-    A pixel shows the first cell of its block, or the most extreme one if that is not `usual`.
-    """
-    rows, columns = (spread_over(side, SIDE) for side in values.shape)
-    height = max(len(values) // (4 * SIDE), 1)
-
-    def strips(block: np.ndarray) -> tuple[np.ndarray, ...]:
-        starts = np.arange(0, len(block), height)
-        first, low, high = np.empty((3, len(starts), len(columns)))
-        for i, start in enumerate(starts):
-            strip = block[start : start + height]
-            first[i] = ((strip[0] - offset) / unit)[columns]
-            low[i] = np.fmin.reduceat((np.fmin.reduce(strip) - offset) / unit, columns)
-            high[i] = np.fmax.reduceat((np.fmax.reduce(strip) - offset) / unit, columns)
-        return starts, first, low, high
-
-    # A step cannot tell where its block lies, so it reduces strips of a fraction of a pixel.
-    starts, first, low, high = pick(strips, [on_host(values)], min_rows=4 * height)
-    at = starts.searchsorted(rows)
-    first, low, high = first[at], np.fmin.reduceat(low, at), np.fmax.reduceat(high, at)
-    below, above = usual[0] - low, high - usual[1]
-    return np.where(np.fmax(below, above) > 0, np.where(below > above, low, high), first)
-
-
-def shrink_note(shape: tuple[int, ...]) -> str:
-    """The end of a caption, for a matrix that has more cells than its picture has pixels."""
-    if max(shape) <= SIDE:
-        return ""
-    return " A pixel stands for a block of cells, and shows any spike among them."
 
 
 def kinds_chart(
@@ -211,6 +193,11 @@ def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> None:
     key.tick_params(labelsize=8)
     if logarithmic:
         log_ticks(key.yaxis)
+    elif isinstance(image.norm, AsinhNorm):
+        powers = 10.0 ** np.arange(np.ceil(np.log10(image.norm.linear_width)), np.log10(high))
+        bar.set_ticks([*-powers, 0, *powers])
+        key.yaxis.set_major_formatter("{x:g}")
+        key.minorticks_off()
     else:
         key.locator_params("y", nbins=5)
 

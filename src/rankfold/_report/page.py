@@ -53,7 +53,7 @@ def write_report(
         pictures=pictures,
         tables=[table for table in parts.tables(result) if table.rows],
         claims=parts.claims(result),
-        settings=[*(source or {}).items(), *_flatten(settings)],
+        settings=[*((k, v) for k, v in (source or {}).items() if v), *_flatten(settings)],
         figures=list(_flatten(summary)),
         version=__version__,
     )

@@ -16,6 +16,7 @@ from rankfold.lab.stress_result import RECOVERED
 
 _PLANTED_SCORES = ("mse", "mse_missing", "mse_determined", "relative_error")
 _TABLE_SCORES = ("mse_missing", "rmse", "coverage")
+_LARGEST_ERROR = 1e152
 
 
 def run_trial(
@@ -63,7 +64,10 @@ def _errors(answer: Answer, problem: Problem) -> np.ndarray:
         raise ValueError(f"the answer's shape is {estimate.shape}, not {truth.shape}")
     if not (np.isfinite(estimate) | np.isnan(truth)).all():
         raise ValueError("the answer has missing or infinite cells")
-    return estimate - truth
+    errors = estimate - truth
+    if (np.abs(errors) > _LARGEST_ERROR).any():
+        raise ValueError("the answer's errors are too large to square")
+    return errors
 
 
 def _score_planted(errors: np.ndarray, problem: Problem) -> dict[str, float]:

@@ -132,8 +132,8 @@ class StressResult(Result):
                 sentences.append("The observed cells determined every hidden cell in every trial.")
             else:
                 sentences.append(
-                    f"Up to {100 * worst['undetermined']:.3g}% of the cells were undetermined "
-                    f"({self._name(worst)}): no method can recover those."
+                    f"At the worst point ({self._name(worst)}), {100 * worst['undetermined']:.3g}% "
+                    "of the cells were undetermined on average: no method can recover those."
                 )
             if len(errors):
                 listed = ", ".join(f"{method} {error:.2g}" for method, error in errors.items())
@@ -164,7 +164,7 @@ class StressResult(Result):
                 "sweep": self.sweep,
                 **self.settings,
             },
-            "scores": self.table().to_dict("records"),
+            "scores": self.table().replace({np.nan: None}).to_dict("records"),
         }
 
 
