@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from rankfold._cli import _VERBS, build_parser
@@ -42,6 +43,8 @@ def test_each_verb_has_examples_that_parse(verb):
         ("svd x.csv --encoding klingon", "unknown encoding"),
         ("svd x.csv --out x.csv", "Cannot write to"),
         ("complete x.csv --table --method magic", "method must be"),
+        ("complete x.csv --mask m.png", "--mask is for a picture"),
+        ("svd x.csv --sheet one", "has no sheet"),
         ("rpca x.csv --noise loud", "noise must be"),
         ("apply x.csv x.csv", "as a saved model"),
     ],
@@ -52,6 +55,20 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(rankfold, command, message):
     assert (ran.code, ran.out, ran.err.count("\n")) == (2, "", 1)
     assert message in ran.err
     assert [path.name for path in Path().iterdir()] == ["x.csv"]
+
+
+@pytest.mark.parametrize(("verb", "name"), [("svd", "components"), ("covariance", "covariance")])
+def test_columns_of_several_levels(rankfold, verb, name):
+    columns = pd.MultiIndex.from_product([["open", "close"], ["A", "B"]])
+    values = np.random.default_rng(0).normal(size=(30, 4))
+    frame = pd.DataFrame(values, pd.date_range("2024", periods=30, name="day"), columns)
+    frame.to_parquet("x.parquet")
+    assert rankfold(f"{verb} x.parquet --out o").code == 0
+    assert pd.read_csv(f"o/{name}.csv")["column"].tolist() == [*map(str, columns)]
+    if verb == "svd":
+        written = pd.read_parquet("o/low_rank.parquet")
+        assert written.columns.equals(columns)
+        assert written.index.equals(frame.index)
 
 
 def test_an_input_is_never_replaced(rankfold):

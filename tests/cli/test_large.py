@@ -51,6 +51,16 @@ def test_the_files_are_those_from_memory(rankfold, X, verb, place, request):
         assert pd.read_csv("b/outliers.csv").loc[0, ["row", "column"]].tolist() == [7, 3]
 
 
+def test_complete_streams_a_table_and_still_asks_about_ratings(rankfold):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 12))
+    np.save("gaps.npy", np.where(rng.random(truth.shape) < 0.1, np.nan, truth))
+    assert "from the disk" in rankfold("complete gaps.npy --memory 0.6 --out o").out
+    np.testing.assert_allclose(np.load("o/filled.npy"), truth, atol=1e-2)
+    np.save("triplets.npy", rng.integers(1, 9, (50, 3)))
+    assert "--ratings or --table" in rankfold("complete triplets.npy --memory 0.6").err
+
+
 def test_a_file_that_does_not_fit_is_streamed_through_the_output_folder(rankfold, X, monkeypatch):
     before, folders = tempfile.gettempdir(), []
     monkeypatch.setattr("rankfold._cli.places.free_memory", lambda: X.nbytes)

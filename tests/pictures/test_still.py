@@ -1,5 +1,8 @@
 """Compressing and repairing one picture."""
 
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -80,3 +83,12 @@ def test_refusals_name_the_cause(command, tmp_path):
     photo.write_bytes(photo.read_bytes()[:3000])
     assert "Cannot read" in command("svd", photo)
     assert "Cannot read" in command("svd", tmp_path / "absent.jpg")
+
+
+def test_sixteen_bit_colour_is_not_cut_in_silence(command, tmp_path):
+    # Pillow cannot write such a picture, but its bytes are those of 8-bit colour twice as wide.
+    Image.fromarray(PHOTO[:8, :8]).save(path := tmp_path / "in.png")
+    data = path.read_bytes()
+    header = b"IHDR" + struct.pack(">IIBBBBB", 4, 8, 16, 2, 0, 0, 0)
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    assert "16 bits" in command("svd", path, "--rank", 1)[1]["warnings"][0]

@@ -2,7 +2,8 @@
 
 For a table, writes filled (observed cells unchanged) and gaps.csv (each filled cell, its 90%
 interval, and whether the data determine it). For user, item, rating rows or a sparse matrix,
-writes recommendations.csv. The input may also be a picture.
+writes recommendations.csv. The input may also be a picture. A .npy table that does not fit in
+memory is streamed from the disk.
 
 Examples:
   rankfold complete survey.xlsx --out results
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
     from rankfold._core.result import Result
 
+# The file, the cells as lists, the model's work and the filled table.
+_BYTES_A_CELL = 120
 _MOST_LISTED = 2_000_000
 
 
@@ -40,20 +43,29 @@ def configure(parser: ArgumentParser) -> None:
     add("--predict", type=Path, metavar="FILE", help="user, item rows to write predictions.csv for")
     options.add_seed(parser)
     options.add_limits(parser)
-    options.add_places(parser, memory=False)
+    options.add_places(parser)
     pictures.add_mask(parser)
 
 
 def run(args: Namespace, out: Output) -> Result | None:
     if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_complete(args, out)
+    import numpy as np
+
     from rankfold._cli import places
-    from rankfold._cli.inputs import Input
+    from rankfold._cli.inputs import Input, refuse_if_like_ratings
     from rankfold._completion.complete import complete
 
     declared = args.ratings or args.columns
-    if args.scheduler and args.input.suffix.lower() == ".npy" and not (declared or args.predict):
-        result = complete(places.open_matrix(args, out, 0), **args.settings)
+    if args.mask:
+        raise InputError("--mask is for a picture. In a table, leave the damaged cells empty.")
+    streams = args.input.suffix.lower() == ".npy" and not (declared or args.predict)
+    if args.memory is not None and not streams:
+        raise InputError("--memory needs a table as a .npy file.")
+    if streams and (X := places.open_matrix(args, out, _BYTES_A_CELL)) is not None:
+        if not args.table:
+            refuse_if_like_ratings(np.asarray(X[:1000]), args.input.name)
+        result = complete(X, **args.settings)
         out.write_array("filled", result.filled)
         return _sampled(result, out)
     given = places.open_head(args, out) if args.scheduler else Input.open(args, out)

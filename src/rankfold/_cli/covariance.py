@@ -49,8 +49,7 @@ def run(args: Namespace, out: Output) -> Result:
     else:
         out.conclusions.append("The covariance is too large for a CSV file: model.npz holds it.")
     for name, frame in tables.items():
-        named = frame.rename_axis("column").reset_index(allow_duplicates=True)
-        out.write_list(name, named, table.style)
+        out.write_by_column(name, frame, table.style)
     return result
 
 

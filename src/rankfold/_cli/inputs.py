@@ -63,11 +63,7 @@ class Input:
         """A header can say so. Columns that only look like ratings must be declared."""
         if self.is_sparse or triplets.named_as_ratings(self.content):
             return True
-        if triplets.shaped_as_ratings(self.content):
-            raise InputError(
-                f"{self.name} could hold user, item, rating rows, or be a narrow table. "
-                "Say which: --ratings or --table."
-            )
+        refuse_if_like_ratings(self.content, self.name)
         return False
 
     def table(self, wanted: Collection[str] | None = None) -> Table:
@@ -129,6 +125,14 @@ class Input:
     def _say(self, what: str, facts: dict[str, Any]) -> None:
         self.out.say(f"Read {self.name} as {what}.")
         self.out.facts.setdefault("input", {"file": self.name, **facts})
+
+
+def refuse_if_like_ratings(content: Any, name: str) -> None:
+    if triplets.shaped_as_ratings(content):
+        raise InputError(
+            f"{name} could hold user, item, rating rows, or be a narrow table. "
+            "Say which: --ratings or --table."
+        )
 
 
 def _listed(names: Any) -> str:

@@ -60,14 +60,13 @@ def add_input(parser: ArgumentParser, **details: Any) -> None:
     add("--variable", metavar="NAME", help="the matrix of a .npz, .mat or Octave file")
 
 
-def add_places(parser: ArgumentParser, *, memory: bool = True) -> None:
+def add_places(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("large inputs").add_mutually_exclusive_group().add_argument
-    if memory:
-        about = (
-            "the memory to stay within, by streaming a .npy file or a clip "
-            "(default: what is free; for a clip, 2 or what its frames need)"
-        )
-        add("--memory", type=float, metavar="GB", help=about)
+    about = (
+        "the memory to stay within, by streaming a .npy file or a clip "
+        "(default: what is free; for a clip, 2 or what its frames need)"
+    )
+    add("--memory", type=float, metavar="GB", help=about)
     add("--scheduler", metavar="ADDRESS", help="work on the Dask cluster that has this scheduler")
 
 

@@ -103,6 +103,12 @@ class Output:
         style = Style(delimiter=delimiter, decimal=decimal, mark=style.mark)
         write_table(frame, self.path(f"{name}.csv"), style)
 
+    def write_by_column(self, name: str, frame: pd.DataFrame, style: Style) -> None:
+        """Write a list whose index is the input's columns, which may have several levels."""
+        flat = frame.set_axis(frame.index.to_flat_index().rename("column"))
+        flat.columns = flat.columns.to_flat_index()
+        self.write_list(name, flat.reset_index(allow_duplicates=True), style)
+
     def write_report(self, result: Result) -> None:
         from rankfold._report.page import write_report
 

@@ -26,7 +26,7 @@ def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
 
     `bytes_a_cell` is what the verb needs at its peak in memory.
     """
-    name, budget = args.input.name, getattr(args, "memory", None)
+    name, budget = args.input.name, args.memory
     if args.input.suffix.lower() != ".npy":
         if args.scheduler or budget is not None:
             option = "--scheduler" if args.scheduler else "--memory"

@@ -78,7 +78,7 @@ def _write_components(result: LowRank, out: Output, style: Style) -> Result:
         "singular_value": result.s,
         "share": result.explained_variance_ratio,
     }
-    out.write_list("components", components.rename_axis("column").reset_index(), style)
+    out.write_by_column("components", components, style)
     out.write_list("singular_values", pd.DataFrame(spectrum), style)
     return result
 

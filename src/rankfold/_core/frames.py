@@ -41,7 +41,7 @@ def _floats(frame: pd.DataFrame) -> np.ndarray:
             if held not in _NUMERIC:
                 raise _not_numbers(frame.columns[position], held)
     if any(kind.kind == "O" for kind in kinds):
-        frame = frame.fillna(np.nan).apply(pd.to_numeric)
+        frame = frame.apply(pd.to_numeric)
     single = all(kind.type is np.float32 or kind == "float32[pyarrow]" for kind in kinds)
     return frame.to_numpy(np.float32 if single else np.float64)
 

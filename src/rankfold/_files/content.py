@@ -38,4 +38,6 @@ def read_content(
             return parquet.ParquetFile(pa.BufferReader(source.data)).read().to_pandas()
     if workbook.is_workbook(source):
         return find_block(workbook.read_workbook(source, sheet, decimal), header, decimal)
+    if sheet is not None:
+        raise InputError(f"{source.name} is text, and has no sheet {sheet!r}.")
     return find_block(read_delimited(source, encoding), header, decimal)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, warn
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _decode(image: Image.Image) -> Picture:
+    if image.mode[0] not in "IF" and re.search(";16[BLN]", str(getattr(image, "tile", ""))):
+        warn("The picture has 16 bits a channel, and only grey ones are read so: it now has 8.")
     image = ImageOps.exif_transpose(image) or image
     profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
     if image.mode[0] in "IF":

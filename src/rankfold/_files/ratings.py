@@ -55,10 +55,12 @@ def read_triplets(content: Any, places: list[int]) -> tuple[Any, Any, Any]:
     if isinstance(content, Block):
         parsed = content.parse(places[2])
         content.refuse_strays(places[2], parsed, "name the three columns with --columns")
-        values, unrated = parsed.values, np.flatnonzero(np.isnan(parsed.values))
-        nameless = [gaps(content.text(place).take(unrated)) for place in places[:2]]
+        values, void = parsed.values, np.flatnonzero(np.isnan(parsed.values))
         # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
-        if (void := unrated[np.logical_or(*nameless)]).size:
+        if void.size:
+            user, item = (gaps(content.text(place).take(void)) for place in places[:2])
+            void = void[user | item]
+        if void.size:
             if void.size == values.size:
                 raise InputError(f"{content.grid.name} has no ratings.")
             warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")

@@ -37,7 +37,8 @@ class Source:
         if not isinstance(path, str | PathLike):
             raise InputError(f"Give the path of a file, not a {type(path).__name__}.")
         path = Path(path).expanduser()
-        suffix, way_out = path.suffix.lower(), "Split the file."
+        suffix = path.suffix.lower()
+        way_out = "Split it, or save it as .npy, which svd, complete and rpca can stream."
         with reading(str(path)):
             if suffix == ".zip":
                 with zipfile.ZipFile(path) as archive:
