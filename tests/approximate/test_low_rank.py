@@ -90,6 +90,7 @@ def test_a_column_with_no_value_is_named():
         {"error": 1},
         {"rank": 1, "error": 0.1},
         {"tol": 0},
+        {"center": "median"},
         {"max_iter": 0},
     ],
 )

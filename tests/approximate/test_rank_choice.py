@@ -35,6 +35,18 @@ def test_many_components_are_not_taken_for_correlated_noise():
     assert rf.svd(noisy("white", (300, 120), 40, 0)).rank == 40
 
 
+@pytest.mark.parametrize(("shape", "rank"), [((500, 10), 6), ((30, 30), 20), ((8, 300), 5)])
+def test_signal_in_most_of_the_spectrum_is_not_taken_for_noise(shape, rank):
+    X = rf.lab.low_rank_matrix(shape, rank, factors="normal", noise=0.02)
+    assert rf.svd(X).rank == rank
+
+
+def test_nearly_repeated_columns_do_not_turn_noise_into_signal():
+    X = rf.lab.low_rank_matrix((300, 17), 3, factors="normal", noise=0.05)
+    copies = X[:, :3] + 0.01 * np.random.default_rng(1).standard_normal((300, 3))
+    assert rf.svd(np.column_stack([X, copies])).rank == 3
+
+
 def test_a_spectrum_that_keeps_falling_is_not_cut_at_its_first_shelf():
     X = load_digits().data
     centred, plain = rf.svd(X, center=True), rf.svd(X)

@@ -20,6 +20,8 @@ from rankfold._engine.places import in_memory, sum_whole
 
 # Fewer singular values than this say nothing about the shape of the noise.
 _FEWEST_VALUES = 5
+# A few dependent columns, such as a total, do not make the rest of a table free of noise.
+_MOST_SIGNAL = 0.9
 # The chooser needs a whole spectrum, which is slow to find beyond this short side.
 WIDEST = 1500
 # A block should outweigh the Gram matrix that it yields.
@@ -59,8 +61,7 @@ def choose_rank(X: Any, *, center: bool = False) -> RankChoice:
     s, Vt = _right_svd(Y, most)
     s, floor = s[:short], 2 * rounding + 8 * np.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
-    # A few dependent columns, such as a total, do not make the rest of a table free of noise.
-    if exact >= _FEWEST_VALUES and exact > 0.9 * most:
+    if exact >= _FEWEST_VALUES and exact > _MOST_SIGNAL * most:
         choice = _above_noise(_equalised_gram(Y, s[:exact], Vt[:exact]), exact, long)
         if choice.rank or exact >= most:
             return choice
@@ -106,6 +107,10 @@ def _above_noise(gram: np.ndarray, count: int, rows: int) -> RankChoice:
     # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
     spectrum = np.maximum(spectrum, 1e-8 * spectrum[0])
     spectrum /= np.median(spectrum)
+    if rank := _cliff(spectrum, rows):
+        reason = f"The values drop steeply after {rank} components, to a floor of noise."
+        cut = math.sqrt(spectrum[rank - 1] * spectrum[rank])
+        return RankChoice(rank, reason, spectrum, cut, equalised=True)
     threshold, loose_rank, levels_out = _settled_threshold(spectrum, rows)
     rank = int(np.sum(spectrum > threshold))
     found = {0: "no component stands", 1: "one component stands"}.get(
@@ -120,6 +125,19 @@ def _above_noise(gram: np.ndarray, count: int, rows: int) -> RankChoice:
     elif loose_rank > rank:
         reason += f" Up to {loose_rank - rank} more cannot be told from correlated noise."
     return RankChoice(rank, reason, spectrum, threshold, equalised=True)
+
+
+def _cliff(spectrum: np.ndarray, rows: int) -> int:
+    """The rank at a steep drop in the lower half, which ScreeNOT must take for noise; else 0."""
+    count = len(spectrum)
+    ranks = np.arange((count + 1) // 2, min(count - 2, int(_MOST_SIGNAL * count)) + 1)
+    drops = np.log(spectrum[ranks - 1] / spectrum[ranks])
+    # Noise drops this far with a chance that falls as the power of the rank's codimension.
+    evidence = drops * (count - ranks) * (rows - ranks)
+    # A steeper drop higher up is the better end of the signal, unless it only follows the mean.
+    higher = np.max(spectrum[1 : (count - 1) // 2] / spectrum[2 : (count + 1) // 2], initial=2)
+    steep = (drops > math.log(higher)) & (evidence > math.log(1e7))
+    return int(ranks[np.argmax(drops * steep)]) if steep.any() else 0
 
 
 def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int, bool]:

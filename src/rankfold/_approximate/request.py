@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_count, check_number
 
@@ -22,6 +24,9 @@ class Request:
         """Refuse a bad setting, whether or not the route for this shape would use it."""
         if self.rank is not None and self.error is not None:
             raise InputError("Give either rank or error, not both.")
+        if not isinstance(self.center, int | np.bool_ | None):
+            raise InputError(f"center must be True or False, not {self.center!r}.")
+        self.center = bool(self.center)
         if self.rank is not None:
             self.rank = check_count("rank", self.rank, 1, min(shape))
         if self.error is not None:

@@ -65,7 +65,7 @@ def svd(
     >>> rf.svd(X).rank, rf.svd(X, error=0.2).rank
     (2, 1)
     """
-    request = Request(rank, error, bool(center), tol, rng, max_iter, time_limit, progress)
+    request = Request(rank, error, center, tol, rng, max_iter, time_limit, progress)
     if not isinstance(X, np.ndarray) and _is_sparse_or_operator(X):
         from rankfold._approximate.large import of_operator
 
@@ -100,17 +100,16 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
         shift = np.ones(len(A)).dot(A) / len(A)
         A -= shift
         mean += X[0] + shift
+    choice = None
+    if rank is None and request.error is None:
+        choice = choose_rank(X, center=request.center)
+        rank = choice.rank
     # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
     with own_threads() if A.size > 4000 else nullcontext():
         leading = _leading(A, rank) if rank and A.size > 200 else None
         U, s, Vt = leading or np.linalg.svd(A, full_matrices=False)
-    choice = None
-    if rank is None:
-        choice = (
-            rank_for_error(s, 0.0, request.error)
-            if request.error
-            else choose_rank(X, center=request.center)
-        )
+    if request.error:
+        choice = rank_for_error(s, 0.0, request.error)
         rank = choice.rank
     values = s.tolist()
     error = math.hypot(*values[rank:]) / (math.hypot(*values) or 1.0)
