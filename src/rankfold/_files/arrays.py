@@ -67,10 +67,11 @@ def _variables(source: Source) -> dict[str, Any]:
     import scipy.io
 
     if source.suffix == ".mtx":
-        return {"": scipy.io.mmread(io.BytesIO(_sound_market(source.data)))}
+        return {"": scipy.io.mmread(io.BytesIO(_sound_market(source.data)), spmatrix=False)}
     if source.data.startswith(b"MATLAB 7.3"):
         raise InputError(f"{source.name} is in MATLAB's 7.3 format. Save it with the flag -v7.")
-    return {name: X for name, X in scipy.io.loadmat(stream).items() if not name.startswith("__")}
+    found = scipy.io.loadmat(stream, spmatrix=False)
+    return {name: X for name, X in found.items() if not name.startswith("__")}
 
 
 def _sound_market(data: bytes) -> bytes:

@@ -29,7 +29,8 @@ class Video(Clip):
     def __init__(self, path: Path) -> None:
         self._path, self.count = path, 0
         with self._opened() as stream:
-            self.rate = stream.average_rate or stream.guessed_rate or Fraction(25)
+            rate = stream.average_rate or stream.guessed_rate or Fraction(25)
+            self.rate = Fraction(rate.numerator, rate.denominator)  # PyAV has its own rationals
             # Headers leave the count out or get it wrong, and decoding is the quick part.
             for frame in stream.container.decode(stream):
                 if not self.count:
@@ -54,8 +55,9 @@ class Video(Clip):
         path, quality = stem.with_suffix(".mp4"), {"preset": "veryfast", "crf": "18"}
         with av.open(str(path.absolute()), "w", options={"movflags": "faststart"}) as container:
             stream = container.add_stream("libx264", self.rate.limit_denominator(1001), quality)
-            stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-            stream.codec_context.colorspace = _BT601
+            codec = stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+            codec.colorspace = _BT601
 
             def write(pixels: np.ndarray) -> None:
                 layout = "rgb24" if pixels.shape[2] == 3 else "gray"
