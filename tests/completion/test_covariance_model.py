@@ -26,19 +26,30 @@ def slow_conditional(mixture, row):
     return shares @ means, shares @ (variances + means**2) - (shares @ means) ** 2
 
 
+@pytest.mark.parametrize("missing", [0.3, 0.8])
 @pytest.mark.parametrize(("components", "tolerance"), [(1, 1e-10), (3, 1e-2)])
-def test_the_kernel_gives_the_conditional_mean_and_variance(components, tolerance):
+def test_the_kernel_gives_the_conditional_mean_and_variance(components, tolerance, missing):
     rng = np.random.default_rng(components)
     roots = rng.standard_normal((components, 7, 14)) / 4
     weights = rng.dirichlet(np.full(components, 9))
     mixture = Mixture(weights, rng.standard_normal((components, 7)) / 2, roots @ roots.mT)
     X = rng.standard_normal((30, 7))
-    X[:, 1:][rng.random((30, 6)) < 0.5] = np.nan
+    X[:, 1:][rng.random((30, 6)) < missing] = np.nan
     filled, variances, _ = mixture.condition(X)
     for row, found, spread in zip(X, filled, variances, strict=True):
         mean, variance = slow_conditional(mixture, row)
         np.testing.assert_allclose(found[np.isnan(row)], mean, atol=tolerance)
         np.testing.assert_allclose(spread[np.isnan(row)], variance, rtol=tolerance)
+
+
+def test_a_mostly_missing_block_gives_the_moments_that_its_rows_give_among_full_ones():
+    rng = np.random.default_rng(0)
+    roots = rng.standard_normal((2, 7, 14)) / 4
+    mixture = Mixture(np.array([0.3, 0.7]), rng.standard_normal((2, 7)), roots @ roots.mT)
+    full, thin = rng.standard_normal((2, 30, 7))
+    thin[rng.random(thin.shape) < 0.8] = np.nan
+    parts = [mixture.condition(X, learn=True)[2] for X in (full, thin, np.vstack([full, thin]))]
+    np.testing.assert_allclose(parts[0] + parts[1], parts[2], atol=1e-9)
 
 
 def test_em_finds_a_planted_covariance():

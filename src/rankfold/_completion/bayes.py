@@ -29,6 +29,7 @@ _DEAD, _DYING = 0.07, 0.5
 _STEADY = 0.05
 # The movement at which polishing ends.
 _POLISHED = 0.02
+_ADOPTING_SWEEPS = 3
 
 
 class BayesianFit(Factorisation):
@@ -54,6 +55,22 @@ class BayesianFit(Factorisation):
             # Its leading direction is the mean again.
             V[:, count - count // 2 :] = self._directions(count // 2 + 1, pattern_times)[:, 1:]
         self._widen(V)
+        return self
+
+    def adopt(self, U: np.ndarray, V: np.ndarray) -> BayesianFit:
+        """In place of `start` and `sweep`: take exact factors, and learn only the priors."""
+        self.rank = self._most = U.shape[1]
+        self.noise, self._test_pattern = NOISE_FLOOR, False
+        rows, columns = self.rows, self.columns
+        for side, factors in (rows, U), (columns, V):
+            side.widen(np.vstack([factors, factors.mean(axis=0)]), 0, 1)
+        balance(rows, columns, 0, self._most)
+        for side in rows, columns:
+            side.prior.center += side.mean.mean(axis=0)
+            side.prior.spread = side.mean.var(axis=0) + 1e-3 * np.mean(side.mean**2, axis=0)
+        for _ in range(_ADOPTING_SWEEPS):
+            self._update(rows, columns)
+            self._estimate = self._update(columns, rows)
         return self
 
     def sweep(self) -> float:

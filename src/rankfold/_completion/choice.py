@@ -8,9 +8,11 @@ import numpy as np
 
 from rankfold._approximate.svd import svd
 from rankfold._completion.covariance_fit import row_work
+from rankfold._completion.exact import exact_factors, hits_all, is_small
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.picture import looks_like_picture
-from rankfold._completion.validation import clearly_lower
+from rankfold._completion.runs import run_folds
+from rankfold._completion.validation import clearly_lower, deviation_of
 
 # Multiplications a cell in one EM step, up to which the covariance model is tried.
 _AFFORDABLE = 1500
@@ -20,9 +22,7 @@ _AMPLE = 10
 _FEW_FACTORS = 20
 # On fewer held-out cells than this, a narrow win is likely to be luck.
 _TELLING = 400
-# Up to this many cells, plain least squares is tried too, and kept if it misses none by this share.
-_HANDFUL, _HIT = 200, 1e-6
-_MOST_PLAIN_FACTORS, _STARTS = 4, 3
+_FEW_HELD_OUT = 8
 
 
 def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
@@ -49,30 +49,44 @@ def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
 
 
 def exact_if_small(problem: TableProblem, fit: Fit) -> Fit:
-    """On a handful of cells any prior outweighs the data, even where a few factors fit them all."""
+    """Prefer the fewest factors that reproduce every cell, where they can be searched for."""
     request, count, (m, n) = problem.request, len(problem.cells), problem.table.shape
-    if count > _HANDFUL or request.method == "als" or (fit.exact and _hits_all(fit, problem)):
+    if request.method == "als" or not (fit.converged and is_small((m, n))):
         return fit
-    for rank in range(1, (request.rank or _MOST_PLAIN_FACTORS) + 1):
-        # Without a cell to spare, any table can be fitted, which shows nothing about its rank.
-        if rank > min(m, n) or count < rank * (m + n - rank) + (rank != request.rank):
-            break
-        plain = replace(request, method="als", rank=rank, penalty=0.0, progress=False)
-        # Each start holds out other cells, and so may miss the local minimum that another found.
-        for _ in range(_STARTS):
-            rival = replace(problem, request=plain).scaled_factors()
-            if rival.converged and _hits_all(rival, problem):
-                fit.monitor.finish(converged=True)
-                model = replace(rival.model, rank=request.rank or rank)  # type: ignore[type-var]
-                return replace(rival, model=model, exact=True)
-    return fit
-
-
-def _hits_all(fit: Fit, problem: TableProblem) -> bool:
-    scaled = fit.units.to_model(problem.table)
-    return bool(
-        np.nanmax(np.abs(fit.model.to_dense() - scaled)) <= _HIT * np.nanmax(np.abs(scaled))
+    units = problem.factor_units
+    Z, guess = (
+        units.to_model(problem.table),
+        units.to_model(fit.units.to_data(fit.model.to_dense())),
     )
+    most = fit.model.rank - 1 if fit.exact and hits_all(Z, guess) else request.rank or min(m, n)
+    # Without a cell to spare, any table can be fitted, which shows nothing about its rank.
+    while most > 0 and count < most * (m + n - most) + (most != request.rank):
+        most -= 1
+    factors = exact_factors(Z, guess, range(1, most + 1), request.rng)
+    if factors is None or not np.nanmax(np.abs(Z)):
+        return fit
+    rival = problem.given_factors(*factors, fit.monitor)
+    # One constant column makes a table exactly low in rank, and predicts nothing by it.
+    telling = rival.validation.cells < _FEW_HELD_OUT or rival.validation.leaves_under(1e-2)
+    return rival if telling and hits_all(Z, rival.model.to_dense()) else fit
+
+
+def score_on_runs(problem: TableProblem, fit: Fit) -> Fit:
+    """Where gaps come in runs, take the score from a second fit that such runs are hidden from."""
+    if fit.exact or fit.method in ("image", "als") or not fit.converged:
+        return fit
+    runs = run_folds(problem.table, problem.standard.center, problem.standard.scale)
+    if not runs:
+        return fit
+    problem = replace(problem, runs=runs)
+    # A few runs are too noisy a guide to the shrinkage, so the first fit keeps its model.
+    second = problem.covariance() if fit.method == "covariance" else problem.scaled_factors()
+    second.monitor.finish(converged=True)
+    # Intervals will scale the first model's deviations, so the errors are set against those.
+    hidden = problem.cells.take(np.concatenate(runs)[: second.validation.cells])
+    own = deviation_of(fit.model.forecast(hidden.rows, hidden.columns))
+    validation = replace(second.validation, deviations=own * fit.units.scale[hidden.columns])
+    return replace(fit, validation=validation) if second.converged else fit
 
 
 def _best(fits: list[Fit]) -> Fit:

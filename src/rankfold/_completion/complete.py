@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion import row_sample
-from rankfold._completion.choice import choose, exact_if_small
+from rankfold._completion.choice import choose, exact_if_small, score_on_runs
 from rankfold._completion.completion import Completion
 from rankfold._completion.fit import Fit, Problem, Request, TableProblem
 from rankfold._completion.model import Cells
-from rankfold._completion.ratings import Ratings, rating_columns
+from rankfold._completion.ratings import Ratings, pair_name, rating_columns
+from rankfold._completion.spikes import find_fences, spikes_among, without_spikes
 from rankfold._completion.spread import SpreadRatings, SpreadTable, fields_of
 from rankfold._completion.units import rating_scales
 from rankfold._core.elsewhere import fetch
@@ -159,11 +160,23 @@ def _complete_ratings(cells: Any, labels: Labels, request: Request) -> Completio
             'For ratings and sparse matrices, use "auto", "bayes" or "als".'
         )
     _check_rank(request, cells.shape)
+    screened = isinstance(cells, Cells) and request.method != "als"
+    learnt = _without_wild_ratings(cells, labels) if screened else cells
     with own_threads():
-        fit = Problem(cells, request).ratings()
-    ends = np.array(cells.extremes)[:, np.newaxis]
+        fit = Problem(learnt, request).ratings()
+    ends = np.array(learnt.extremes)[:, np.newaxis]
     labels = labels if labels.rows is None else replace(labels, library="pandas")
     return _finish(fit, cells, labels, ends.repeat(cells.shape[1], axis=1), request)
+
+
+def _without_wild_ratings(cells: Cells, labels: Labels) -> Cells:
+    if not len(spikes := spikes_among(cells)):
+        return cells
+    warn(
+        f"Lone ratings far beyond the others were not learnt from: {len(spikes):,}, such as "
+        f"{cells.values[spikes[0]]:g} for {pair_name(cells, labels, spikes[0])}."
+    )
+    return cells.take(np.delete(np.arange(len(cells)), spikes))
 
 
 def _complete_partitions(frame: Any, request: Request) -> Completion:
@@ -192,7 +205,7 @@ def _complete_in_place(table: Any, request: Request) -> Completion:
         fit = _complete_table(sample, method, request, None, len(learnt) == len(table))
     own = {"data": table, "sampled": learnt, "column_counts": counts}
     if len(checked):
-        rows = np.asarray(fetch(table, checked))
+        rows = without_spikes(np.asarray(fetch(table, checked)), fit.fences)
         own["held_out"] = TableProblem(Cells.of(rows), request, rows).fold_in(fit.model, fit.units)
     return SpreadTable(**fields_of(fit) | own)
 
@@ -207,7 +220,9 @@ def _complete_table(
         model, units, certificate = solve_nuclear(table, labels, **request.limits)
         run = certificate.convergence
         return Completion(table, labels, method, model, units, run, certificate=certificate)
-    problem = TableProblem(Cells.of(table), request, table)
+    fences = None if method in ("image", "als") else find_fences(table)
+    learnt = without_spikes(table, fences)
+    problem = TableProblem(Cells.of(learnt), request, learnt)
     if method == "image":
         fit = problem.picture(channels or 1)
     elif method == "covariance":
@@ -216,11 +231,12 @@ def _complete_table(
         fit = choose(problem, adjacent)
     else:
         fit = exact_if_small(problem, problem.scaled_factors())
+    fit = score_on_runs(problem, fit)
     if fit.method == "image":
         bounds = np.array([[np.nanmin(table)], [np.nanmax(table)]]).repeat(table.shape[1], axis=1)
     else:
-        bounds = rating_scales(table)
-    return replace(_finish(fit, table, labels, bounds, request), channels=channels)
+        bounds = rating_scales(learnt)
+    return replace(_finish(fit, table, labels, bounds, request), channels=channels, fences=fences)
 
 
 def _finish(

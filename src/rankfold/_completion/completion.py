@@ -17,6 +17,7 @@ from rankfold._completion.determined import Undetermined
 from rankfold._completion.model import Cells, Forecast, Model
 from rankfold._completion.recommend import best_of, top_items
 from rankfold._completion.signal_rank import signal_rank
+from rankfold._completion.spikes import without_spikes
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, deviation_of, gaussian_multiplier
 from rankfold._core.convergence import Convergence
@@ -56,6 +57,8 @@ class Completion(Result):
         For method="nuclear", the proof that no completion has a smaller nuclear norm.
     channels
         For a picture that came with three dimensions. They lie side by side in `data`.
+    fences
+        If the table has spikes: each column's median, and how far from it a lone cell is one.
     """
 
     data: np.ndarray | Cells
@@ -69,6 +72,7 @@ class Completion(Result):
     certificate: Certificate | None = None
     channels: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    fences: np.ndarray | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -91,7 +95,9 @@ class Completion(Result):
         if settled or self.method != "bayes" or not self.is_table:
             return self.model.rank
         # Some factors stand in for noisy columns. They help predictions, but are not signal.
-        found = signal_rank(self.units.to_model(self._dense), self.model.noise, center=False)
+        filled = self.units.to_model(self._dense)
+        filled[self.spikes] = self.model.forecast(*self.spikes).mean
+        found = signal_rank(filled, self.model.noise, center=False)
         return min(found, self.model.rank)
 
     @property
@@ -103,6 +109,14 @@ class Completion(Result):
     def cells(self) -> Cells:
         """The observed cells, sorted by row."""
         return self.data if isinstance(self.data, Cells) else Cells.of(self.data)
+
+    @cached_property
+    def spikes(self) -> tuple[np.ndarray, ...]:
+        """The rows and columns, as positions, of the wild cells that the model was not shown."""
+        if self.fences is None:
+            return np.arange(0), np.arange(0)
+        table = cast("np.ndarray", self.data)
+        return np.nonzero(np.isnan(without_spikes(table, self.fences)) & ~np.isnan(table))
 
     @cached_property
     def filled(self) -> Any:
@@ -214,24 +228,30 @@ class Completion(Result):
         return users.Items.of(self.labels, self.shape[1])
 
     @cached_property
-    def _empty_columns(self) -> np.ndarray:
-        return np.bincount(self.cells.columns, minlength=self.shape[1]) == 0
+    def _counts(self) -> np.ndarray:
+        """The number of observed cells in each column."""
+        return np.bincount(self.cells.columns, minlength=self.shape[1])
 
     @cached_property
     def _column_laws(self) -> ColumnUnits:
         """What is known of a cell from its column alone."""
         if isinstance(self.data, Cells):
             return ColumnUnits.shared(self.data)
-        return ColumnUnits.standard(self.data)
+        return ColumnUnits.standard(without_spikes(self.data, self.fences))
 
     def _check_dense(self, bytes_a_cell: int, job: str) -> None:
         way_out = "Ask for the cells that you need with predict, interval or recommend."
         check_memory(bytes_a_cell * math.prod(self.shape), job, way_out)
 
     def _fill_new(self, cells: Cells) -> np.ndarray:
+        return self._overlay(self.model.fold_in(self._for_model(cells)), cells)
+
+    def _for_model(self, cells: Cells) -> Cells:
+        """New rows as the model sees them: in its units, and without their spikes."""
+        if self.fences is not None:
+            cells = Cells.of(without_spikes(cells.to_table(), self.fences))
         values = self.units.to_model(cells.values, cells.columns)
-        scaled = Cells(cells.rows, cells.columns, values, cells.shape)
-        return self._overlay(self.model.fold_in(scaled), cells)
+        return Cells(cells.rows, cells.columns, values, cells.shape)
 
     def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
         """Put a model's means in the data's units and precision, under the observed cells."""
@@ -294,7 +314,9 @@ class Completion(Result):
             least = self._ignorance(mean, columns, level) * np.where(free, 1, _SOLVED_TO)
             reach = np.maximum(reach, least)
         if self.is_table and self.method != "image":
-            reach[self._empty_columns[columns]] = math.inf
+            # Held-out cells helped to set their column's units, which flatters a thin column.
+            counts = self._counts[columns]
+            reach = np.where(counts, reach * (1 + 1 / np.maximum(counts, 1)), math.inf)
         low, high = self._bounded(mean - reach, columns), self._bounded(mean + reach, columns)
         return self._bounded(mean, columns), low, high
 

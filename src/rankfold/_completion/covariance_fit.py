@@ -27,7 +27,10 @@ Places = tuple[np.ndarray, np.ndarray]
 
 
 def row_work(width: int, missing: float) -> float:
-    """About how many multiplications one row costs one component, with this share missing."""
+    """About how many multiplications one row costs one component, with this share missing.
+
+    Past a half this overstates one step, and so allows for the many more steps that EM then takes.
+    """
     return width**2 + (missing * width) ** 3 / 3
 
 

@@ -32,6 +32,12 @@ def sentences(fit: Completion) -> list[str]:
     else:
         lines = [f"Fitted {observed:,} ratings by {m:,} users of {n:,} items with {model}."]
     lines.append(repr(fit.validation) if fit.validation else "There are too few cells to validate.")
+    rows, columns = fit.spikes
+    if len(rows):
+        lines.append(
+            f"Lone cells far beyond their columns were kept, but not learnt from: {len(rows):,}, "
+            f"the first in row {_names(fit, rows[:1], 0)}, column {_names(fit, columns[:1], 1)}."
+        )
     if fit.certificate is not None:
         lines.append(f"Its nuclear norm is within {fit.certificate.gap:.1e} of the least possible.")
     return lines if fit.method == "image" else lines + _open_questions(fit)
@@ -66,7 +72,7 @@ def _open_questions(fit: Completion) -> list[str]:
     """Name what the observed cells leave undetermined."""
     found, lines = fit.undetermined, []
     nouns = ("Rows", "Columns") if fit.is_table else ("Users", "Items")
-    empty = np.flatnonzero(fit._empty_columns)
+    empty = np.flatnonzero(fit._counts == 0)
     if len(empty):
         lines.append(f"{nouns[1]} with no value, which are unknowable: {_names(fit, empty, 1)}.")
     for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):

@@ -78,6 +78,18 @@ def fit_factors(
         return fit.model(), forecast, settled
 
 
+def adopt_factors(
+    cells: AnyCells, held_out: np.ndarray, U: np.ndarray, V: np.ndarray, rng: np.random.Generator
+) -> tuple[FactorModel, Forecast]:
+    """The model at an exact fit U Vᵀ, and its forecast of held-out cells once they are hidden."""
+    scaling, hidden = Scaling(*_units(cells, may_centre=False), np.float64), cells.take(held_out)
+    whole, blind = (
+        BayesianFit(cells, fold, scaling, rng).adopt(U / scaling.scale, V).model()
+        for fold in (held_out[:0], held_out)
+    )
+    return whole, blind.forecast(hidden.rows, hidden.columns)
+
+
 def _settle(fit: Factorisation, monitor: Monitor, tolerance: float, least_noise: float = 0) -> bool:
     """Sweep until the fit settles, a limit is reached, or the noise falls under `least_noise`."""
     for _ in monitor.steps():

@@ -11,7 +11,7 @@ import numpy as np
 
 from rankfold._completion import covariance_fit, picture
 from rankfold._completion.determined import Undetermined
-from rankfold._completion.factor_fit import fit_factors, new_monitor
+from rankfold._completion.factor_fit import adopt_factors, fit_factors, new_monitor
 from rankfold._completion.model import AnyCells, Cells, Forecast, Model
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
@@ -123,6 +123,7 @@ class TableProblem(Problem):
 
     cells: Cells
     table: np.ndarray
+    runs: list[np.ndarray] = field(default_factory=list)
 
     @cached_property
     def standard(self) -> ColumnUnits:
@@ -131,15 +132,30 @@ class TableProblem(Problem):
     @cached_property
     def folds(self) -> list[np.ndarray]:
         """A constant column is predicted without error, which would flatter every score."""
+        if self.runs:
+            return self.runs
         varies = np.fmin.reduce(self.table, axis=0) < np.fmax.reduce(self.table, axis=0)
         folds = draw_folds(len(self.cells), self.request.rng)
         return [fold[varies[self.cells.columns[fold]]] for fold in folds]
 
+    @cached_property
+    def factor_units(self) -> ColumnUnits:
+        counts = np.bincount(self.cells.columns, minlength=self.cells.shape[1])
+        return self.standard.keeping_rank(counts)
+
     def scaled_factors(self) -> Fit:
+        return self._factors(self._scaled(), self.factor_units, self.standard.scale)
+
+    def given_factors(self, U: np.ndarray, V: np.ndarray, monitor: Monitor) -> Fit:
+        """The factor model at U Vᵀ, which is in `factor_units` and reproduces every cell."""
+        model, forecast = adopt_factors(self._scaled(), self.folds[0], U, V, self.request.rng)
+        validation = self.score(self.folds[0], forecast, self.factor_units, self.standard.scale)
+        model = replace(model, rank=self.request.rank or model.rank)
+        return Fit("bayes", model, self.factor_units, validation, monitor, True, exact=True)
+
+    def _scaled(self) -> Cells:
         cells = self.cells
-        units = self.standard.keeping_rank(np.bincount(cells.columns, minlength=cells.shape[1]))
-        scaled = replace(cells, values=units.to_model(cells.values, cells.columns))
-        return self._factors(scaled, units, self.standard.scale)
+        return replace(cells, values=self.factor_units.to_model(cells.values, cells.columns))
 
     def fold_in(self, model: Any, units: ColumnUnits) -> Validation:
         """Score a model that was fitted to other rows, by its `of_new`."""

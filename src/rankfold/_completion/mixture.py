@@ -14,6 +14,7 @@ from rankfold._engine.blocks import sum_blocks
 _FREEDOM = 16.0
 # The variance of a level that is left free, beside cells of variance one.
 _FREE_LEVEL = 10.0
+_WORST_CONDITION = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +41,23 @@ class Mixture:
     ) -> np.ndarray:
         count, p = self.means.shape
         moments = np.zeros((count if learn else 0, p + 2, p + 1))
-        laws = self.means, self.precisions, self._log_heights, _FREEDOM
-        condition_rows(X, *laws, filled, variances, moments)
+        out = filled, variances, moments
+        if 2 * np.count_nonzero(np.isnan(X)) <= X.size or (S := self._scales) is None:
+            condition_rows(X, self.means, self.precisions, True, self._log_heights, _FREEDOM, *out)
+            return moments
+        condition_rows(X, self.means, S, False, np.log(self.weights), _FREEDOM, *out)
+        if learn:
+            moments[:, :p] = S @ moments[:, :p]
+            moments[:, : p + 1, :p] = moments[:, : p + 1, :p] @ S
+            moments[:, :p, :p] += moments[:, p + 1 :, :1] * S
         return moments
+
+    @cached_property
+    def _scales(self) -> np.ndarray | None:
+        """The scale matrices, unless working from them would lose their thin axes to rounding."""
+        S = np.linalg.inv(self.precisions)
+        condition = np.linalg.norm(S, axis=(1, 2)) * np.linalg.norm(self.precisions, axis=(1, 2))
+        return (S + S.mT) / 2 if condition.max() < _WORST_CONDITION else None
 
     @cached_property
     def _log_heights(self) -> np.ndarray:

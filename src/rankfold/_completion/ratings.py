@@ -110,6 +110,11 @@ def rating_columns(frame: Any) -> Any:
     return frame[first].rename(columns=dict(zip(first, names, strict=True)))
 
 
+def pair_name(cells: Cells, labels: Labels, cell: int) -> str:
+    [user], [item] = labels.names([cells.rows[cell]], 0), labels.names([cells.columns[cell]], 1)
+    return f"user {user!r} and item {item!r}"
+
+
 def _ids(index: Any, positions: np.ndarray) -> np.ndarray:
     return positions.copy() if index is None else index.to_numpy()[positions]
 
@@ -155,19 +160,14 @@ def _code(ids: Any, name: str, length: int) -> tuple[np.ndarray, Any]:
 
 def _tidy(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
     """Return the cells sorted by user, each once and finite, in memory of their own."""
-
-    def name(cells: Cells, cell: int) -> str:
-        [user], [item] = labels.names([cells.rows[cell]], 0), labels.names([cells.columns[cell]], 1)
-        return f"user {user!r} and item {item!r}"
-
     if not (finite := np.isfinite(cells.values)).all():
         if (infinite := np.flatnonzero(np.isinf(cells.values))).size:
-            raise InputError(f"The rating for {name(cells, infinite[0])} is infinite.")
+            raise InputError(f"The rating for {pair_name(cells, labels, infinite[0])} is infinite.")
         if not finite.any():
             raise InputError("There are no ratings: every value is NaN.")
         say(
             f"Left out {np.count_nonzero(~finite):,} missing (NaN) of {len(finite):,} ratings, "
-            f"the first for {name(cells, int(finite.argmin()))}."
+            f"the first for {pair_name(cells, labels, int(finite.argmin()))}."
         )
         cells = cells.take(finite)
     lines = Lines.group(cells.rows, cells.columns, cells.values, cells.shape[0])
@@ -179,7 +179,8 @@ def _tidy(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
     if latest.all():
         return cells
     say(
-        f"Some users rated an item more than once, such as {name(cells, int(latest.argmin()))}. "
+        f"Some users rated an item more than once, such as "
+        f"{pair_name(cells, labels, int(latest.argmin()))}. "
         f"The last rating counts, which leaves out {np.count_nonzero(~latest):,}."
     )
     return cells.take(latest)

@@ -104,8 +104,8 @@ class SpreadCompletion(Completion):
         return len(self.sampled) == self.shape[0]
 
     @cached_property
-    def _empty_columns(self) -> np.ndarray:
-        return self.column_counts == 0
+    def _counts(self) -> np.ndarray:
+        return self.column_counts
 
     @cached_property
     def _column_laws(self) -> ColumnUnits:
@@ -182,6 +182,12 @@ class SpreadTable(SpreadCompletion):
         return self.sample.rank
 
     @cached_property
+    def spikes(self) -> tuple[np.ndarray, ...]:
+        """Those of the sample."""
+        rows, columns = self.sample.spikes
+        return self.sampled[rows], columns
+
+    @cached_property
     def filled(self) -> Any:
         """The table with its gaps filled, as a memory map or a Dask array."""
         return self.labels.wrap(self._dense)
@@ -204,7 +210,7 @@ class SpreadTable(SpreadCompletion):
         if self._is_whole:
             return self.sample
         table = self._fetch(rows)
-        return self._with(rows, table, self.model.of_new(Cells.of(self.units.to_model(table))))
+        return self._with(rows, table, self.model.of_new(self._for_model(Cells.of(table))))
 
     def _rows_under(self, count: int) -> np.ndarray:
         most_gaps = max(self.shape[1] - count, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from rankfold._completion.model import AnyCells, evenly
 
 # A column with fewer cells than this says little about its spread.
-_FEW_CELLS = 8
+_FEW_CELLS = 10
 # Past this many deviations, a column's mean would drown the rest of it in a factor model.
 _HUGE_OFFSET = 30
 _MOST_LEVELS = 21
@@ -29,7 +29,7 @@ class ColumnUnits:
 
     @classmethod
     def standard(cls, table: np.ndarray) -> ColumnUnits:
-        """Means and deviations. A column without spread goes by its size, or by the others."""
+        """Means and deviations. A column of few cells borrows from the others' deviations."""
         seen = ~np.isnan(table)
         counts = seen.sum(axis=0)
         known = counts > 0
@@ -45,7 +45,10 @@ class ColumnUnits:
         center, varies = np.where(low == high, low, size * mean), low < high
         typical = scale[varies].mean() if varies.any() else 1.0
         center[~known] = center[known].mean()
-        return cls(center, np.where(varies, scale, np.where(known & (low != 0), size, typical)))
+        scale = np.where(varies, scale, np.where(known & (low != 0), size, typical))
+        if (few := known & (counts < _FEW_CELLS)).any() and np.count_nonzero(varies) > 1:
+            scale[few] = _pooled(scale, size, counts, varies)[few]
+        return cls(center, scale)
 
     @classmethod
     def shared(cls, cells: AnyCells) -> ColumnUnits:
@@ -55,9 +58,11 @@ class ColumnUnits:
 
     def keeping_rank(self, counts: np.ndarray) -> ColumnUnits:
         """Scale without centring, because taking off observed means raises an exact rank."""
-        few = counts < _FEW_CELLS
-        huge = ~few & (np.abs(self.center) > _HUGE_OFFSET * self.scale)
-        # Such a column is given the size that the others have once they are scaled.
+        huge = np.abs(self.center) > _HUGE_OFFSET * self.scale
+        # Two or three cells can lie close together by chance.
+        huge &= (counts > 3) | (huge.mean() > 0.5)
+        # A column of few cells is given the size that the others have once they are scaled.
+        few = (counts < _FEW_CELLS) & ~huge
         sizes, usual = np.hypot(self.center, self.scale), ~few & ~huge
         size = np.median(sizes[usual] / self.scale[usual]) if usual.any() else 1.0
         scale = np.where(few, sizes / size, self.scale)
@@ -68,6 +73,31 @@ class ColumnUnits:
 
     def to_data(self, values: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         return values * self.scale[columns] + self.center[columns]
+
+
+def _pooled(
+    scale: np.ndarray, size: np.ndarray, counts: np.ndarray, varies: np.ndarray
+) -> np.ndarray:
+    """Shrink each log deviation towards the others', as far as they agree beyond chance.
+
+    Columns in one unit agree in their deviations; those in unlike units, in deviation over size.
+    """
+    k = np.maximum(counts - 1.0, 1)
+    # The bias and the variance of the log deviation of k + 1 Gaussian cells, as series in 1 / k.
+    logs = np.log(scale) + np.log1p(1 / k) / 2 + 1 / (2 * k) + 1 / (6 * k**2)
+    chance = 1 / (2 * k) + 1 / (2 * k**2) + 1 / (4 * k**3)
+    weights = varies / (chance + 0.1)
+
+    def around(base: np.ndarray) -> tuple[np.ndarray, float]:
+        usual = base + np.average(logs - base, weights=weights)
+        return usual, max(np.average((logs - usual) ** 2 - chance, weights=weights), 0.05)
+
+    # Around zero, size and deviation agree by construction, so going by size must win clearly.
+    alike, by_size = around(np.zeros(len(size))), around(np.log(size))
+    usual, unlike = by_size if by_size[1] < alike[1] - 1 else alike
+    trust = varies * unlike / (unlike + chance)
+    pooled = np.exp(trust * logs + (1 - trust) * usual)
+    return pooled if unlike < 1 else np.where(varies, pooled, np.minimum(pooled, scale))
 
 
 def rating_scales(table: np.ndarray) -> np.ndarray:
