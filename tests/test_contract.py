@@ -331,3 +331,10 @@ def test_the_gap_of_a_run_cut_short_is_true():
     assert not early.optimal
     assert early.lower_bound <= optimum <= early.objective
     assert early.gap >= (early.objective - optimum) / early.objective
+
+
+@over(SVD, COMPLETE, COVARIANCE)
+@pytest.mark.parametrize("seed", [-1, "seven", 0.5])
+def test_a_bad_seed_is_named(entry, seed):
+    with pytest.raises(rf.InputError, match="rng must be"):
+        entry.call(table(entry.gaps), rng=seed)

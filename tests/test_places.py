@@ -147,6 +147,12 @@ def test_results_are_saved_and_reported(place, solve, tmp_path):
     assert str(rf.load(tmp_path / "model.npz")) == str(result)
 
 
+def test_solvers_that_work_in_memory_take_a_tensor_with_a_gradient():
+    torch, X = pytest.importorskip("torch"), table()
+    fit = rf.robust_covariance(torch.tensor(X, requires_grad=True))
+    assert_array_equal(fit.location, rf.robust_covariance(X).location)
+
+
 def test_new_rows_stay_in_place(place):
     fit, expected = rf.svd(place.put(table()), 3), rf.svd(table(), 3)
     rows = table()[:5]

@@ -15,10 +15,10 @@ from markupsafe import escape
 
 import rankfold as rf
 from rankfold._core.labels import Labels
+from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import matrices
 from rankfold._report.page import write_report
 from rankfold._report.pixels import SIDE, marked_shares, shrink
-from rankfold._report.text import rounded_down
 
 LABELS = ["$\\bad{$ 日本", "<script>alert(1)</script>", "a&b\x01", "x" * 500, "_under", "$5"]
 KINDS = ["svd", "table", "ratings", "rpca", "certificate", "covariance", "curve", "phase", "own"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.errors import InputError
-from rankfold._core.settings import check_count, check_number
+from rankfold._core.settings import check_count, check_number, check_rng
 
 
 @dataclass
@@ -35,6 +35,9 @@ class Request:
             check_count("max_iter", self.max_iter)
         if self.time_limit is not None:
             check_number("time_limit", self.time_limit, ends="(]")
+        # Making a generator takes as long as a small SVD.
+        if not (isinstance(self.rng, int) and self.rng >= 0):
+            check_rng(self.rng)
         self.tol = check_number("tol", self.tol, 0, 1)
 
     def record(self) -> dict[str, Any]:

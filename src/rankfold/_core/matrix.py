@@ -131,7 +131,8 @@ def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
         if unpacked := unpack_frame(X):
             return unpacked
     try:
-        values = np.asarray(X)
+        # A tensor that carries a gradient, or lives on a GPU, is copied only when told.
+        values = X.numpy(force=True) if hasattr(type(X), "__torch_function__") else np.asarray(X)
         if values.dtype.kind not in "biufO":
             kind = "text" if values.dtype.kind in "SUT" else values.dtype.name
             raise TypeError(f"it holds {kind} values")

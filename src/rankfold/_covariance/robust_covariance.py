@@ -10,7 +10,7 @@ import numpy as np
 from rankfold._core.convergence import Monitor
 from rankfold._core.errors import warn
 from rankfold._core.matrix import Matrix, as_matrix
-from rankfold._core.settings import check_count, check_memory
+from rankfold._core.settings import check_count, check_memory, check_rng
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.estimate import RobustCovariance
 from rankfold._covariance.masking import unmask
@@ -82,7 +82,7 @@ def robust_covariance(
         "Fit a sample of the rows, and measure the others with distances_to.",
     )
     with own_threads():
-        result = _fit(matrix, h, wide, np.random.default_rng(rng), monitor)
+        result = _fit(matrix, h, wide, check_rng(rng), monitor)
     for caveat in result.caveats():
         warn(caveat)
     return result

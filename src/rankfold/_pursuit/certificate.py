@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from decimal import ROUND_FLOOR, Context
 from functools import cached_property
 from typing import Any
 
@@ -90,7 +91,7 @@ class Certificate(Result):
             f"{verdict} (tolerance {self.tol:.0e}).",
             f"Its objective is {self.objective:.7g}, from a nuclear norm of "
             f"{self.nuclear_norm:.7g} and a 1-norm of {self.l1_norm:.7g}; no feasible split can "
-            f"go below {self.lower_bound:.7g}.",
+            f"go below {rounded_down(self.lower_bound)}.",
             "This says nothing about whether the true parts were recovered.",
         ]
 
@@ -104,6 +105,11 @@ class Certificate(Result):
             "settings": {"lam": self.program.lam, "noise": self.program.noise, "tol": self.tol},
             **{name: getattr(self, name) for name in names},
         }
+
+
+def rounded_down(bound: float) -> str:
+    """A proved lower bound to seven digits. Rounding it up would claim more than was proved."""
+    return f"{float(Context(7, ROUND_FLOOR).create_decimal(float(bound))):.7g}"
 
 
 def relative_gap(upper: float, lower: float) -> float:

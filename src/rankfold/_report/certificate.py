@@ -7,11 +7,10 @@ from typing import Any
 
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix
-from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.certificate import Certificate, rounded_down
 from rankfold._report import charts, matrices
 from rankfold._report.parts import PROVED, UNSHOWN, Claims, Picture, Table
 from rankfold._report.pixels import shrink_note
-from rankfold._report.text import rounded_down
 
 TITLE = "Certificate of a low-rank and sparse split"
 

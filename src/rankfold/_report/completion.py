@@ -11,10 +11,11 @@ from matplotlib.colors import LogNorm
 from rankfold._completion.completion import Completion
 from rankfold._completion.model import Cells
 from rankfold._completion.validation import Validation
+from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table
 from rankfold._report.pixels import SIDE, shrink_note
-from rankfold._report.text import label_text, rounded_down
+from rankfold._report.text import label_text
 
 TITLE = "Matrix completion"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from rankfold._pursuit.decomposition import Decomposition
 from rankfold._report import certificate, charts, low_rank, matrices
-from rankfold._report.parts import TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.parts import TOP, Claims, Picture, Table
 from rankfold._report.pixels import shrink_note
 from rankfold._report.text import label_text
 
@@ -57,5 +57,4 @@ def tables(result: Decomposition) -> Iterator[Table]:
 
 
 def claims(result: Decomposition) -> Claims:
-    unshown = ["That the rank and the flagged cells would survive another λ: ask for sensitivity."]
-    return result.audit.sections() | {UNSHOWN: unshown}
+    return result.audit.sections()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from datetime import datetime, time
-from decimal import ROUND_FLOOR, Context
 from typing import Any
 
 import numpy as np
@@ -35,11 +34,6 @@ def plot_text(label: Any, limit: int = 14) -> str:
     """
     text = label_text(label, limit).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
-
-
-def rounded_down(bound: float) -> str:
-    """A proved lower bound to seven digits. Rounding it up would claim more than was proved."""
-    return f"{float(Context(7, ROUND_FLOOR).create_decimal(float(bound))):.7g}"
 
 
 def _spell(value: Any, digits: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_matrix
-from rankfold._core.settings import check_count, check_memory, check_number
+from rankfold._core.settings import check_count, check_memory, check_number, check_rng
 
 Shape = tuple[int, int]
 Seed = int | np.random.Generator | None
@@ -18,7 +18,7 @@ Seed = int | np.random.Generator | None
 
 def uniform_mask(shape: Shape, share: float, *, rng: Seed = 0) -> np.ndarray:
     """Hide `share` of the cells, each as likely as any other."""
-    return _highest(np.random.default_rng(rng).random(check_shape(shape)), share)
+    return _highest(check_rng(rng).random(check_shape(shape)), share)
 
 
 def gaussian_mask(
@@ -42,7 +42,7 @@ def gaussian_mask(
     down, across = np.arange(sides[0])[:, np.newaxis] - center[0], np.arange(sides[1]) - center[1]
     P = np.linalg.inv(covariance)
     distance = P[0, 0] * down**2 + 2 * P[0, 1] * down * across + P[1, 1] * across**2
-    return _highest(np.random.default_rng(rng).gumbel(-distance / 2), share)
+    return _highest(check_rng(rng).gumbel(-distance / 2), share)
 
 
 def block_mask(
@@ -51,14 +51,14 @@ def block_mask(
     """Hide `share` of the cells in whole rectangles, by default a tenth of each side."""
     rows, columns = check_shape(shape)
     height, width = check_shape(block or (max(rows // 10, 1), max(columns // 10, 1)), "block")
-    tiles = np.random.default_rng(rng).random((rows // height + 1, columns // width + 1))
+    tiles = check_rng(rng).random((rows // height + 1, columns // width + 1))
     return _highest(tiles[np.ix_(np.arange(rows) // height, np.arange(columns) // width)], share)
 
 
 def late_start_mask(shape: Shape, share: float, *, rng: Seed = 0) -> np.ndarray:
     """Hide `share` of the cells from the tops of columns, like series that start on later dates."""
     rows, columns = check_shape(shape)
-    lateness = np.random.default_rng(rng).random(columns)
+    lateness = check_rng(rng).random(columns)
     return _highest(lateness - np.arange(rows)[:, np.newaxis] / rows, share)
 
 
@@ -70,7 +70,7 @@ def power_law_mask(
     The cell in the i-th most popular row and j-th most popular column is kept with weight
     (i·j)^-exponent.
     """
-    exponent, random = check_number("exponent", exponent, ends="[)"), np.random.default_rng(rng)
+    exponent, random = check_number("exponent", exponent, ends="[)"), check_rng(rng)
     rows, columns = (np.log1p(random.permutation(side)) for side in check_shape(shape))
     return _highest(-random.gumbel(-exponent * np.add.outer(rows, columns)), share)
 
@@ -88,7 +88,7 @@ def value_mask(X: Any, share: float, *, strength: float = 4.0, rng: Seed = 0) ->
     known = ~np.isnan(values)
     quantiles = pd.DataFrame(values).rank(pct=True).to_numpy()[known]
     hidden = np.zeros(values.shape, dtype=bool)
-    hidden[known] = _highest(np.random.default_rng(rng).gumbel(strength * quantiles), share)
+    hidden[known] = _highest(check_rng(rng).gumbel(strength * quantiles), share)
     return hidden
 
 
@@ -98,7 +98,7 @@ def mimic_mask(X: Any, share: float, *, rng: Seed = 0) -> np.ndarray:
     Runs of gaps stay runs, and columns that go missing together still do. It hides `share` of
     the known cells, or fewer where X has too few gaps for that.
     """
-    gaps, random = np.isnan(check_matrix(X, gaps=True).values), np.random.default_rng(rng)
+    gaps, random = np.isnan(check_matrix(X, gaps=True).values), check_rng(rng)
     if not has_movable_gaps(gaps):
         raise InputError("There are no gaps to mimic: no column has both values and gaps.")
     limit = _count(share, int((~gaps).sum()))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rankfold._core.settings import check_choice, check_count, check_number
+from rankfold._core.settings import check_choice, check_count, check_number, check_rng
 from rankfold.lab.masks import Seed, Shape, block_mask, check_shape, uniform_mask
 
 FACTORS = ("uniform", "normal")
@@ -24,7 +24,7 @@ def low_rank_matrix(
     the rows of each factor are scaled by 1, 2^-c, 3^-c, ... in random order and brought back to
     their mean square, so that a few rows and columns carry most of the matrix.
     """
-    (rows, columns), random = check_shape(shape), np.random.default_rng(rng)
+    (rows, columns), random = check_shape(shape), check_rng(rng)
     rank = check_count("rank", rank, 1, min(rows, columns))
     uniform = check_choice("factors", factors, FACTORS) == "uniform"
     coherence = check_number("coherence", coherence, ends="[)")
@@ -45,7 +45,7 @@ def corruption(
 
     `pattern` spreads them at "random", in "clustered" rectangles, or over whole "rows".
     """
-    (rows, columns), random = check_shape(shape), np.random.default_rng(rng)
+    (rows, columns), random = check_shape(shape), check_rng(rng)
     magnitude = check_number("magnitude", magnitude)
     if check_choice("pattern", pattern, CORRUPTIONS) == "rows":
         cells = uniform_mask((rows, 1), share, rng=random)

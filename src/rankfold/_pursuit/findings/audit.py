@@ -136,6 +136,7 @@ class Audit:
             "Observed, not proved": self._observed(),
             "Events": self._events(),
             "Ambiguous components": self._ambiguous(),
+            "Not shown": self._unshown(),
         }
 
     def __repr__(self) -> str:
@@ -184,15 +185,21 @@ class Audit:
         if not self.feasible:
             return ["Nothing: the split does not keep the program's constraint."]
         short = "" if self.optimal else ", which is more than was asked for"
-        unique = {
-            True: "To working precision, no other split solves the program.",
-            False: "Other splits solve the program equally well, so this one is arbitrary in part.",
-            None: "Whether another split solves the program as well was not decided.",
-        }
+        proved = [f"The split is feasible, and its relative duality gap is {self.gap:.1e}{short}."]
+        if self.unique:
+            proved.append("To working precision, no other split solves the program.")
+        elif self.unique is not None:
+            proved.append(
+                "Other splits solve the program equally well, so this one is arbitrary in part."
+            )
+        return proved
+
+    def _unshown(self) -> list[str]:
+        undecided = ["Whether another split solves the program as well was not decided."]
         return [
-            f"The split is feasible, and its relative duality gap is {self.gap:.1e}{short}.",
-            unique[self.unique],
             "None of this shows that the true parts were recovered.",
+            *undecided * (self.unique is None),
+            "The rank and the flagged cells may change with λ: ask for their sensitivity.",
         ]
 
     def _observed(self) -> list[str]:
