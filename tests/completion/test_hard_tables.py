@@ -111,3 +111,21 @@ def test_a_column_of_zeros_does_not_pass_for_an_exact_fit():
     _, gappy = planted((200, 6), 2, 0.5, 0.03)
     gappy[:, 0] *= 0
     assert rf.complete(gappy).method == "covariance"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_repeated_columns_do_not_pass_for_an_exact_fit_of_too_low_a_rank(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((12, 6)).repeat(2, axis=1)
+    gappy = X.copy()
+    gappy.flat[rng.choice(144, 46, replace=False)] = np.nan
+    low, high = rf.complete(gappy).interval(*np.nonzero(np.isnan(gappy)))
+    assert np.median(high - low) > 0.1
+
+
+def test_constant_items_do_not_lure_the_factors_into_the_noise():
+    X, gappy = planted((200, 15), 0, 1, 0.7)
+    X[:, ::3] = 0
+    seen = ~np.isnan(gappy)
+    fit = rf.complete(coo_array((X[seen], np.nonzero(seen))))
+    assert rms((fit.filled - X)[~seen]) < 1.15 * rms(X[~seen])

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfold._approximate.svd import svd
 from rankfold._completion.covariance_fit import row_work
-from rankfold._completion.exact import exact_factors, hits_all, is_small
+from rankfold._completion.exact import exact_factors, hits_all, is_small, testable_ranks
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.picture import looks_like_picture
 from rankfold._completion.runs import run_folds
@@ -50,20 +50,19 @@ def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
 
 def exact_if_small(problem: TableProblem, fit: Fit) -> Fit:
     """Prefer the fewest factors that reproduce every cell, where they can be searched for."""
-    request, count, (m, n) = problem.request, len(problem.cells), problem.table.shape
-    if request.method == "als" or not (fit.converged and is_small((m, n))):
+    request, shape = problem.request, problem.table.shape
+    if request.method == "als" or not (fit.converged and is_small(shape)):
         return fit
     units = problem.factor_units
     Z, guess = (
         units.to_model(problem.table),
         units.to_model(fit.units.to_data(fit.model.to_dense())),
     )
-    most = fit.model.rank - 1 if fit.exact and hits_all(Z, guess) else request.rank or min(m, n)
-    # Without a cell to spare, any table can be fitted, which shows nothing about its rank.
-    while most > 0 and count < most * (m + n - most) + (most != request.rank):
-        most -= 1
-    factors = exact_factors(Z, guess, range(1, most + 1), request.rng)
-    if factors is None or not np.nanmax(np.abs(Z)):
+    most = fit.model.rank - 1 if fit.exact and hits_all(Z, guess) else request.rank or min(shape)
+    factors = exact_factors(
+        Z, guess, testable_ranks(problem.table, most, request.rank), request.rng
+    )
+    if factors is None:
         return fit
     rival = problem.given_factors(*factors, fit.monitor)
     # One constant column makes a table exactly low in rank, and predicts nothing by it.

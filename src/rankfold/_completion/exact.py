@@ -10,6 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rankfold._completion.determined import Undetermined
+from rankfold._completion.model import Cells
+
 # A fit is exact if it misses no cell by this share of the largest.
 _HIT = 1e-6
 # Factors can also close in on the cells by running off to infinity in the gaps.
@@ -29,8 +32,21 @@ def hits_all(Z: np.ndarray, fitted: np.ndarray) -> bool:
     return bool(np.nanmax(np.abs(fitted - Z)) <= _HIT * np.nanmax(np.abs(Z)))
 
 
+def testable_ranks(table: np.ndarray, most: int, given: int | None) -> list[int]:
+    """Without a cell to spare, any table can be fitted, which shows nothing about its rank."""
+    count = np.count_nonzero(~np.isnan(table))
+    # A copy of a line is fitted for nothing. Past rank 2, that can add up to a false fit.
+    copies = max(np.sum(np.diff(np.sort(table, axis), axis=axis) == 0) for axis in (0, 1))
+
+    def to_spare(rank: int) -> int:
+        return 0 if rank == given else 1 if rank <= 2 else 1 + copies
+
+    ranks = range(1, most + 1)
+    return [rank for rank in ranks if rank * (sum(table.shape) - rank) + to_spare(rank) <= count]
+
+
 def exact_factors(
-    Z: np.ndarray, guess: np.ndarray, ranks: range, rng: np.random.Generator
+    Z: np.ndarray, guess: np.ndarray, ranks: list[int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """U and V of the lowest of `ranks` that is found to fit. `guess` fills Z's gaps roughly."""
     if len(Z) < Z.shape[1]:
@@ -38,13 +54,27 @@ def exact_factors(
         return found and (found[1], found[0])
     for start in _starts(Z, guess, ranks, rng):
         U, V = _descend(Z, start)
-        if hits_all(Z, U @ V.T) and np.abs(U @ V.T).max() <= _WILD * np.nanmax(np.abs(Z)):
+        if hits_all(Z, U @ V.T) and _is_firm(Z, U, V, rng):
             return U, V
     return None
 
 
+def _is_firm(Z: np.ndarray, U: np.ndarray, V: np.ndarray, rng: np.random.Generator) -> bool:
+    """Whether the fit is tame, needs its rank, and after a nudge returns to the pinned cells.
+
+    Repeated values let factors of too low a rank hit every cell, but in many ways.
+    """
+    fitted, size = U @ V.T, np.nanmax(np.abs(Z))
+    if np.linalg.matrix_rank(U, rtol=_HIT) < V.shape[1]:
+        return False
+    again = _descend(Z, V + 1e-2 * V.std() * rng.standard_normal(V.shape))
+    moved = np.nonzero(np.abs(again[0] @ again[1].T - fitted) > 100 * _HIT * size)
+    loose = Undetermined(Cells.of(Z), V.shape[1]).pinned(*moved).any()
+    return bool(np.abs(fitted).max() <= _WILD * size and not loose)
+
+
 def _starts(
-    Z: np.ndarray, guess: np.ndarray, ranks: range, rng: np.random.Generator
+    Z: np.ndarray, guess: np.ndarray, ranks: list[int], rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     (m, n), gaps = Z.shape, np.isnan(Z)
     _, s, Vt = np.linalg.svd(np.where(gaps, guess, Z), full_matrices=False)

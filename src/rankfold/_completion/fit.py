@@ -19,6 +19,8 @@ from rankfold._core.convergence import Monitor
 
 _USUAL_PENALTY = 0.05
 _EXACT = 1e-4
+# The rank of an offset for each row and one for each column.
+_OFFSETS = 2
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,24 @@ class Problem:
 
     def _factors(self, scaled: AnyCells, units: ColumnUnits, spreads: np.ndarray | None) -> Fit:
         """Fit the cells as `scaled` to `units`. Only a table's columns have `spreads`."""
+        fit = self._factors_at(self.request.rank, scaled, units, spreads)
+        if self.request.rank or fit.model.rank <= _OFFSETS or not fit.validation.harms:
+            return fit
+        # Lines with no noise at all can draw the fit into chasing the noise of the others.
+        rival = self._factors_at(_OFFSETS, scaled, units, spreads)
+        best, loser = sorted([fit, rival], key=lambda each: each.validation.rmse)
+        loser.monitor.finish(converged=True)
+        return best
+
+    def _factors_at(
+        self, rank: int | None, scaled: AnyCells, units: ColumnUnits, spreads: np.ndarray | None
+    ) -> Fit:
         request, ratings = self.request, spreads is None
         method, penalty = "als" if request.method == "als" else "bayes", request.penalty
         if method == "als" and penalty is None:
             penalty = _USUAL_PENALTY * (ColumnUnits.shared(scaled).scale[0] if ratings else 1)
         monitor = new_monitor(**request.limits)
-        settings: dict[str, Any] = {"rank": request.rank, "penalty": penalty, "pattern": ratings}
+        settings: dict[str, Any] = {"rank": rank, "penalty": penalty, "pattern": ratings}
         model, forecast, converged = fit_factors(
             scaled, self.folds[0], monitor, request.rng, **settings
         )

@@ -46,7 +46,7 @@ class ColumnUnits:
         typical = scale[varies].mean() if varies.any() else 1.0
         center[~known] = center[known].mean()
         scale = np.where(varies, scale, np.where(known & (low != 0), size, typical))
-        if (few := known & (counts < _FEW_CELLS)).any() and np.count_nonzero(varies) > 1:
+        if (few := known & (counts < _FEW_CELLS)).any() and varies.any():
             scale[few] = _pooled(scale, size, counts, varies)[few]
         return cls(center, scale)
 
@@ -97,7 +97,9 @@ def _pooled(
     usual, unlike = by_size if by_size[1] < alike[1] - 1 else alike
     trust = varies * unlike / (unlike + chance)
     pooled = np.exp(trust * logs + (1 - trust) * usual)
-    return pooled if unlike < 1 else np.where(varies, pooled, np.minimum(pooled, scale))
+    # A column with no spread to show borrows more than its own size only if all are in one unit.
+    one_unit = unlike < 1 and np.log(size[counts > 0]).var() < 2.5
+    return pooled if one_unit else np.where(varies, pooled, np.minimum(pooled, scale))
 
 
 def rating_scales(table: np.ndarray) -> np.ndarray:

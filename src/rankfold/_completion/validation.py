@@ -17,6 +17,8 @@ _MOST_HELD_OUT = 5000
 # With this many scores, the coverage of a 90% interval is known to about one point.
 _ENOUGH_HELD_OUT = 900
 _MOST_FOLDS = 5
+# Fewer scores than this may widen a model's own intervals, but not narrow them.
+_TOO_FEW_TO_NARROW = 30
 
 
 def draw_folds(count: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -102,6 +104,12 @@ class Validation:
         """Whether the model beats column means by more than chance would."""
         return clearly_lower(self.errors, self.baseline_errors)
 
+    @property
+    def harms(self) -> bool:
+        """Whether column means beat the model by more than chance would, and not on a few cells."""
+        lost = self.cells > 0 and clearly_lower(self.baseline_errors, self.errors)
+        return lost and not self.leaves_under(0.5)
+
     def leaves_under(self, share: float) -> bool:
         """Whether the typical error is under this share of that of column means."""
         return bool(np.median(self.errors) < share * np.median(self.baseline_errors))
@@ -114,7 +122,8 @@ class Validation:
         # Few cells fix a quantile loosely, so it errs on the wide side by one standard error.
         safe = min(shown + math.sqrt(shown * (1 - shown) / self.cells), 1)
         quantile = float(np.quantile(scores, safe))
-        return quantile * gaussian_multiplier(level) / gaussian_multiplier(shown)
+        stretch = quantile / gaussian_multiplier(shown)
+        return gaussian_multiplier(level) * max(stretch, self.cells < _TOO_FEW_TO_NARROW)
 
     def to_dict(self) -> dict[str, Any]:
         names = "cells", "rmse", "mae", "baseline_rmse", "baseline_mae", "standardized", "helps"
