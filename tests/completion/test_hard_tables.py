@@ -129,3 +129,20 @@ def test_constant_items_do_not_lure_the_factors_into_the_noise():
     seen = ~np.isnan(gappy)
     fit = rf.complete(coo_array((X[seen], np.nonzero(seen))))
     assert rms((fit.filled - X)[~seen]) < 1.15 * rms(X[~seen])
+
+
+@pytest.mark.parametrize("method", ["auto", "bayes"])
+def test_validation_allows_for_gaps_that_run_along_rows(method):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 24)).cumsum(axis=1).cumsum(axis=1)[:, ::-1]
+    gaps = np.arange(24) < (rng.integers(1, 15, 600) * (rng.random(600) < 0.3))[:, np.newaxis]
+    fit = rf.complete(np.where(gaps, np.nan, X), method=method)
+    low, high = fit.interval(*np.nonzero(gaps))
+    assert 0.84 < np.mean((low <= X[gaps]) & (X[gaps] <= high)) < 0.96
+    assert fit.validation.rmse == pytest.approx(rms(((fit.filled - X) / X.std(0))[gaps]), rel=0.4)
+
+
+def test_a_table_too_small_to_validate_can_be_stopped_short():
+    with pytest.warns(rf.ConvergenceWarning, match="max_iter"):
+        fit = rf.complete(planted((5, 3), 1, 0.5, 0.2)[1], method="covariance", max_iter=1)
+    assert np.isfinite(fit.filled).all()

@@ -11,7 +11,7 @@ from rankfold._completion.covariance_fit import row_work
 from rankfold._completion.exact import exact_factors, hits_all, is_small, testable_ranks
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.picture import looks_like_picture
-from rankfold._completion.runs import run_folds
+from rankfold._completion.runs import borrowed_folds, column_run_folds
 from rankfold._completion.validation import clearly_lower, deviation_of
 
 # Multiplications a cell in one EM step, up to which the covariance model is tried.
@@ -23,6 +23,8 @@ _FEW_FACTORS = 20
 # On fewer held-out cells than this, a narrow win is likely to be luck.
 _TELLING = 400
 _FEW_HELD_OUT = 8
+# Gaps whose deviation is this many times that of the held-out cells are another kind of problem.
+_HARDER = 1.12
 
 
 def choose(problem: TableProblem, adjacent: bool = True) -> Fit:
@@ -70,16 +72,38 @@ def exact_if_small(problem: TableProblem, fit: Fit) -> Fit:
     return rival if telling and hits_all(Z, rival.model.to_dense()) else fit
 
 
-def score_on_runs(problem: TableProblem, fit: Fit) -> Fit:
-    """Where gaps come in runs, take the score from a second fit that such runs are hidden from."""
+def score_on_like_gaps(problem: TableProblem, fit: Fit) -> Fit:
+    """Where gaps come in runs, fit again with such runs held out."""
     if fit.exact or fit.method in ("image", "als") or not fit.converged:
         return fit
-    runs = run_folds(problem.table, problem.standard.center, problem.standard.scale)
-    if not runs:
+    if runs := column_run_folds(problem.table, problem.standard.center, problem.standard.scale):
+        return _with_score_on(runs, problem, fit)
+    runs = borrowed_folds(problem.table, problem.request.rng)
+    if not runs or not _gaps_are_harder(problem, fit):
         return fit
-    problem = replace(problem, runs=runs)
-    # A few runs are too noisy a guide to the shrinkage, so the first fit keeps its model.
-    second = problem.covariance() if fit.method == "covariance" else problem.scaled_factors()
+    second = _again(fit, replace(problem, runs=runs))
+    best, loser = (second, fit) if second.converged else (fit, second)
+    loser.monitor.finish(converged=True)
+    return best
+
+
+def _again(fit: Fit, problem: TableProblem) -> Fit:
+    return problem.covariance() if fit.method == "covariance" else problem.scaled_factors()
+
+
+def _gaps_are_harder(problem: TableProblem, fit: Fit) -> bool:
+    """Whether the model itself is much less sure of the gaps than of the held-out cells."""
+    rows, columns = np.nonzero(np.isnan(problem.table))
+    some = slice(None, None, len(rows) // 5000 + 1)
+    units = (fit.units.scale / problem.standard.scale)[columns[some]]
+    in_gaps = deviation_of(fit.model.forecast(rows[some], columns[some])) * units
+    held_out = fit.validation.deviations / fit.validation.spreads
+    return len(held_out) > 0 and bool(in_gaps.mean() > _HARDER * held_out.mean())
+
+
+def _with_score_on(runs: list[np.ndarray], problem: TableProblem, fit: Fit) -> Fit:
+    """A few runs down columns are too noisy a guide to the shrinkage, so the model stays."""
+    second = _again(fit, replace(problem, runs=runs))
     second.monitor.finish(converged=True)
     # Intervals will scale the first model's deviations, so the errors are set against those.
     hidden = problem.cells.take(np.concatenate(runs)[: second.validation.cells])

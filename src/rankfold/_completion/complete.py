@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion import row_sample
-from rankfold._completion.choice import choose, exact_if_small, score_on_runs
+from rankfold._completion.choice import choose, exact_if_small, score_on_like_gaps
 from rankfold._completion.completion import Completion
 from rankfold._completion.fit import Fit, Problem, Request, TableProblem
 from rankfold._completion.model import Cells
 from rankfold._completion.ratings import Ratings, pair_name, rating_columns
+from rankfold._completion.runs import borrowed_folds
 from rankfold._completion.spikes import find_fences, spikes_among, without_spikes
 from rankfold._completion.spread import SpreadRatings, SpreadTable, fields_of
 from rankfold._completion.units import rating_scales
@@ -20,7 +21,7 @@ from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, check_matrix
-from rankfold._core.settings import check_choice, check_count, check_memory, check_number
+from rankfold._core.settings import check_choice, check_count, check_memory, check_number, check_rng
 from rankfold._engine.blocks import is_mapped
 from rankfold._engine.places import admit, current_client
 from rankfold._engine.threads import own_threads
@@ -120,11 +121,7 @@ def _check_request(
         check_count("max_iter", max_iter)
     if time_limit is not None:
         check_number("time_limit", time_limit, ends="(]")
-    try:
-        generator = np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise InputError(f"rng must be a seed or a NumPy generator, not {rng!r}.") from None
-    return Request(method, rank, penalty, max_iter, time_limit, progress, generator)
+    return Request(method, rank, penalty, max_iter, time_limit, progress, check_rng(rng))
 
 
 def _check_size(shape: tuple[int, ...], request: Request) -> None:
@@ -206,7 +203,8 @@ def _complete_in_place(table: Any, request: Request) -> Completion:
     own = {"data": table, "sampled": learnt, "column_counts": counts}
     if len(checked):
         rows = without_spikes(np.asarray(fetch(table, checked)), fit.fences)
-        own["held_out"] = TableProblem(Cells.of(rows), request, rows).fold_in(fit.model, fit.units)
+        others = TableProblem(Cells.of(rows), request, rows, borrowed_folds(rows, request.rng))
+        own["held_out"] = others.fold_in(fit.model, fit.units)
     return SpreadTable(**fields_of(fit) | own)
 
 
@@ -231,7 +229,7 @@ def _complete_table(
         fit = choose(problem, adjacent)
     else:
         fit = exact_if_small(problem, problem.scaled_factors())
-    fit = score_on_runs(problem, fit)
+    fit = score_on_like_gaps(problem, fit)
     if fit.method == "image":
         bounds = np.array([[np.nanmin(table)], [np.nanmax(table)]]).repeat(table.shape[1], axis=1)
     else:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MODELS = {
     "bayes": "a Bayesian factor model of rank {fit.rank}",
     "als": "ridge-penalised factors of rank {fit.rank}",
-    "covariance": "a covariance model; the filled table has rank {fit.rank} above its noise",
+    "covariance": "a covariance model; the filled table has rank {fit.rank}{bound} above its noise",
     "nuclear": "the matrix of least nuclear norm, which has rank {fit.rank}",
     "image": "the pixels around them",
 }
@@ -25,7 +25,8 @@ _SAMPLE = 100_000
 
 def sentences(fit: Completion) -> list[str]:
     (m, n), observed = fit.shape, fit.observed
-    model = _MODELS[fit.method].format(fit=fit)
+    # A rank is never given as 0.
+    model = _MODELS[fit.method].format(fit=fit, bound=" at most" * (fit.rank == 1))
     if fit.is_table:
         gaps = m * n - observed
         lines = [f"Filled {gaps:,} of {m:,} × {n:,} cells ({gaps / (m * n):.1%}) from {model}."]
@@ -78,7 +79,8 @@ def _open_questions(fit: Completion) -> list[str]:
     for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):
         if len(few):
             reason = f"with too few cells to be determined at rank {found.rank}"
-            lines.append(f"{nouns[axis]} {reason}: {_names(fit, few, axis)}.")
+            names = _names(fit, few, axis)
+            lines.append(f"{nouns[axis]} {reason}: {len(few):,}, namely {names}.")
     if found.blocks and found.blocks > 1:
         rows, columns = (
             np.flatnonzero(found.row_blocks == 1),

@@ -13,6 +13,7 @@ from rankfold._completion import covariance_fit, picture
 from rankfold._completion.determined import Undetermined
 from rankfold._completion.factor_fit import adopt_factors, fit_factors, new_monitor
 from rankfold._completion.model import AnyCells, Cells, Forecast, Model
+from rankfold._completion.runs import varies
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.convergence import Monitor
@@ -145,12 +146,10 @@ class TableProblem(Problem):
 
     @cached_property
     def folds(self) -> list[np.ndarray]:
-        """A constant column is predicted without error, which would flatter every score."""
         if self.runs:
             return self.runs
-        varies = np.fmin.reduce(self.table, axis=0) < np.fmax.reduce(self.table, axis=0)
-        folds = draw_folds(len(self.cells), self.request.rng)
-        return [fold[varies[self.cells.columns[fold]]] for fold in folds]
+        folds, scored = draw_folds(len(self.cells), self.request.rng), varies(self.table)
+        return [fold[scored[self.cells.columns[fold]]] for fold in folds]
 
     @cached_property
     def factor_units(self) -> ColumnUnits:

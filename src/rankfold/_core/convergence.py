@@ -110,10 +110,11 @@ class Monitor:
             self._bar.close()
         status = Status.CONVERGED if converged else self.limit_reached or Status.STALLED
         if not converged:
-            reached = f" with {self._latest()} (tolerance {self.tolerance:.1e})"
+            reached = ""
+            if self._history:
+                reached = f" with {self._latest()} (tolerance {self.tolerance:.1e})"
             warn(
-                f"{self.task} stopped at iteration {self.iterations}"
-                f"{reached if self._history else ''}. {status.message}",
+                f"{self.task} stopped at iteration {self.iterations}{reached}. {status.message}",
                 ConvergenceWarning,
             )
         history = np.array(self._history, dtype=float).reshape(-1, 2)
