@@ -20,7 +20,7 @@ class Row:
     peer_accuracy: str = ""
 
     def cells(self):
-        gain = (self.peer_seconds or 0) / self.seconds
+        gain = float((self.peer_seconds or 0) / self.seconds)
         ratio = f"{gain:.{(gain < 10) + (gain < 1)}f}×" if gain else ""
         ours = [self.problem, _time(self.seconds), self.accuracy]
         return [*ours, self.peer, _time(self.peer_seconds), self.peer_accuracy, ratio]
