@@ -8,6 +8,7 @@ import inspect
 import os
 import pkgutil
 import re
+import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -29,13 +30,19 @@ def main():
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     from benchmarks import suites
 
-    for choice in args.suites or [found.name for found in pkgutil.iter_modules(suites.__path__)]:
-        name, _, case = choice.partition(":")
-        table = run(import_module(f"benchmarks.suites.{name}"), case)
-        if args.page and not case:
-            between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-            page = re.sub(between, lambda _, t=table: t, PAGE.read_text("utf-8"), flags=re.DOTALL)
-            PAGE.write_text(page, "utf-8")
+    first, *others = args.suites or [found.name for found in pkgutil.iter_modules(suites.__path__)]
+    if others:
+        # One suite's peers must not leave their threads, settings or memory to the next.
+        for choice in first, *others:
+            command = [sys.executable, "-m", "benchmarks", choice, *["--page"] * args.page]
+            subprocess.run(command, check=True)
+        return
+    name, _, case = first.partition(":")
+    table = run(import_module(f"benchmarks.suites.{name}"), case)
+    if args.page and not case:
+        between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+        page = re.sub(between, lambda _: table, PAGE.read_text("utf-8"), flags=re.DOTALL)
+        PAGE.write_text(page, "utf-8")
 
 
 def run(suite, only):

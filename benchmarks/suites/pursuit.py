@@ -30,7 +30,7 @@ def video():
     M = data.street_video()
     seconds, fit = timed(lambda: rf.robust_pca(M, noise=0, tol=1e-4))
     peer_seconds, peer_L = timed_peer(lambda: pyrpca(M))
-    ours, theirs = (excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
+    ours, theirs = (_excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
     yield Row("Street video, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
     yield Row("Street video, defaults", *_solve(M))
 
@@ -66,11 +66,17 @@ def other_kinds():
         "Noisy, 1000×1000": _noisy((1000, 1000), 10),
     }
     for name, M in kinds.items():
-        seconds, fit = timed(lambda M=M: rf.robust_pca(M, noise=0, tol=1e-4))
-        peer_seconds, peer_L = timed_peer(lambda M=M: pyrpca(M))
-        ours, theirs = (excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
-        yield Row(f"{name}, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
+        yield at_equal_gap(name, M, *timed_peer(lambda M=M: pyrpca(M)))
         yield Row(f"{name}, defaults", *_solve(M))
+
+
+def at_equal_gap(name, M, peer_seconds, peer_L):
+    """Exact pursuit, certified to the gap at which pyrpca stopped."""
+    bound = rf.robust_pca(M, noise=0, tol=1e-5).certificate.lower_bound
+    reached = _gap(M, peer_L, bound)
+    seconds, fit = timed(lambda: rf.robust_pca(M, noise=0, tol=reached))
+    ours, theirs = (_excess(M, L, bound) for L in (fit.low_rank, peer_L))
+    return Row(f"{name}, exact, to the peer's gap", seconds, ours, "pyrpca", peer_seconds, theirs)
 
 
 def _table_one(n, share):
@@ -105,9 +111,13 @@ def _distance(found, truth):
     return np.linalg.norm(found - truth) / np.linalg.norm(truth)
 
 
-def excess(M, L, lower_bound):
+def _gap(M, L, lower_bound):
     objective = np.linalg.norm(L, "nuc") + np.abs(M - L).sum() / np.sqrt(max(M.shape))
-    return f"gap {1 - lower_bound / objective:.1e}"
+    return float(1 - lower_bound / objective)
+
+
+def _excess(M, L, lower_bound):
+    return f"gap {_gap(M, L, lower_bound):.1e}"
 
 
 def pyrpca(M):

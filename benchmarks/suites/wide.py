@@ -10,7 +10,7 @@ from sklearn.impute import IterativeImputer
 
 import rankfold as rf
 from benchmarks.measure import Row, timed
-from benchmarks.suites.pursuit import excess, pyrpca
+from benchmarks.suites.pursuit import at_equal_gap, pyrpca
 
 BUDGET = 0.4
 
@@ -46,15 +46,13 @@ def robust_pca():
     ]:
         X = _signal(shape, rank)
         X = (X + 15 * (np.random.default_rng(1).random(shape) < 0.03)).astype(kind)
-        seconds, fit = timed(lambda X=X: rf.robust_pca(X, noise=0, tol=1e-4), BUDGET)
         peer_seconds, L = timed(lambda X=X: pyrpca(X), BUDGET)
-        ours, theirs = (excess(X, part, fit.certificate.lower_bound) for part in (fit.low_rank, L))
         problem = _name("robust_pca", X, f"rank {rank}")
-        yield Row(f"{problem}, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
-        # The default is another program, so its gap is its own.
+        yield at_equal_gap(problem, X, peer_seconds, L)
+        # The default is another program, so the gaps cannot be compared.
         seconds, fit = timed(lambda X=X: rf.robust_pca(X), BUDGET)
         ours = f"gap {fit.certificate.gap:.1e}"
-        yield Row(f"{problem}, defaults", seconds, ours, "pyrpca", peer_seconds, theirs)
+        yield Row(f"{problem}, defaults", seconds, ours, "pyrpca", peer_seconds)
 
 
 def complete():
