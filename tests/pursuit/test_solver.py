@@ -151,6 +151,16 @@ def test_noise_large_enough_to_hold_huge_spikes_is_solved(shape, share, lam):
     assert_sound(proof)
 
 
+@pytest.mark.parametrize(("shape", "rank"), [((700, 90), 4), ((150, 130), 30)])
+def test_a_tight_gap_is_not_held_up_by_single_precision(shape, rank):
+    rng = np.random.default_rng(rank)
+    M = 2 * rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1])) + 2
+    M += 0.3 * rng.normal(size=shape) + 15 * (rng.random(shape) < 0.03)
+    proof = pursue(Program.of(M, None, 0), tol=1e-7, max_iter=600)
+    assert proof.optimal
+    assert_sound(proof)
+
+
 def test_a_limit_gives_the_answer_so_far_with_its_true_gap():
     M = noisy(np.random.default_rng(3), (120, 80))
     with pytest.warns(rf.ConvergenceWarning, match="raise max_iter"):

@@ -18,6 +18,8 @@ from rankfold._pursuit.tuning import Reading, Tuner
 
 # Below this many cells the calls cost more than the arithmetic, and float32 gains nothing.
 _SMALL = 2**14
+# Steps without a smaller residual, near the answer, after which float32 is taken to be the cause.
+_STALL = 20
 
 
 class Iterate:
@@ -29,6 +31,7 @@ class Iterate:
         self.levels = Levels.of(program, self.rng)
         self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
         self.T: Any = None
+        self._least, self._stalls = math.inf, 0
         self.spectrum: Spectrum
         if start is None:
             sigma, Vt = self.levels.directions(len(self.M))
@@ -71,9 +74,18 @@ class Iterate:
         size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
         eps = float(np.finfo(self.W.dtype).eps)
         self.rounded = reading.residual < 12 * eps * size or reading.gap < 5 * eps
-        if self.rounded:
+        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(reading)):
             self.refine()
         return reading
+
+    def _outgrows_float32(self, reading: Reading) -> bool:
+        """Whether rounding in the sketch holds the residual up."""
+        self._stalls = 0 if reading.residual < 0.95 * self._least else self._stalls + 1
+        self._least = self._least if self._stalls else reading.residual
+        # A Gram matrix squares the ratio of its largest value to those at the threshold.
+        ratio = self.spectrum.sigma[self.sketch.dominant :].max(initial=0) / self.tuner.threshold
+        floor = 0.0 if self.sketch.keeps_T else 0.15 * float(np.finfo(np.float32).eps) * ratio**2
+        return reading.residual < (1e-3 if self._stalls > _STALL else floor)
 
     def refine(self) -> None:
         """Go on in float64."""
