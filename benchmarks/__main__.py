@@ -7,7 +7,6 @@ import argparse
 import inspect
 import os
 import pkgutil
-import re
 import subprocess
 import sys
 from importlib import import_module
@@ -40,9 +39,8 @@ def main():
     name, _, case = first.partition(":")
     table = run(import_module(f"benchmarks.suites.{name}"), case)
     if args.page and not case:
-        between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between, lambda _: table, PAGE.read_text("utf-8"), flags=re.DOTALL)
-        PAGE.write_text(page, "utf-8")
+        before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
+        PAGE.write_text(before + marker + table + rest[rest.index("<!-- end -->") :], "utf-8")
 
 
 def run(suite, only):
