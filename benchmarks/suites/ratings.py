@@ -119,7 +119,7 @@ def _peak(fitter, train):
         path = Path(folder, "train.npz")
         np.savez(path, *train)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            return f"peak {pool.submit(_fit_from_file, fitter, path).result() / 1024:.0f} MB"
+            return f"peak {pool.submit(_fit_from_file, fitter, path).result() / 1024:.0f} MiB"
 
 
 def _fit_from_file(fitter, path):
