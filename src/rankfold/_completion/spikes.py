@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from rankfold._completion.model import Cells, evenly
+from rankfold._pursuit.preprocessing import column_quantiles
 
 _FEWEST_CELLS = 8
 _SAMPLED_ROWS = 1000
@@ -52,8 +53,9 @@ def spikes_among(cells: Cells) -> np.ndarray:
 
 
 def _fences(sample: np.ndarray) -> np.ndarray:
-    center = _quantiles(sample.astype(float), 0.5)[0]
-    middle, far = _quantiles(np.abs(sample - center), 0.5, 0.9)
+    center = column_quantiles(sample.astype(float), 0.5, lower=True)
+    distances = np.abs(sample - center)
+    middle, far = (column_quantiles(distances, share, lower=True) for share in (0.5, 0.9))
     judged = (middle > 0) & (np.count_nonzero(~np.isnan(sample), axis=0) >= _FEWEST_CELLS)
     # The bulk's own tail is extended, so that skewed columns keep their true extremes.
     # For a Gaussian column this comes to 20 deviations.
@@ -68,11 +70,5 @@ def _spikes(table: np.ndarray, fences: np.ndarray) -> tuple[np.ndarray, np.ndarr
     rows = np.flatnonzero(((table < center - reach) | (table > center + reach)).any(axis=1))
     sizes = np.abs(table[rows] - center) / np.where(np.isfinite(reach), reach, math.nan)
     several = np.count_nonzero(~np.isnan(sizes), axis=1) > 1
-    typical = np.where(several, _quantiles(sizes.T, 0.5)[0], 0)
+    typical = np.where(several, column_quantiles(sizes.T, 0.5, lower=True), 0)
     return rows, sizes > np.maximum(_ALONE * typical, 1)[:, np.newaxis]
-
-
-def _quantiles(table: np.ndarray, *levels: float) -> np.ndarray:
-    """The lower quantiles of each column. NumPy's, with NaN, would loop over the columns."""
-    last = np.count_nonzero(~np.isnan(table), axis=0) - 1
-    return np.take_along_axis(np.sort(table, axis=0), np.outer(levels, last).astype(int), axis=0)

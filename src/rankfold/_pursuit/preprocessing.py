@@ -76,13 +76,16 @@ def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.nda
     return np.concatenate(medians), np.concatenate(deviations)
 
 
-def column_quantiles(X: np.ndarray, share: float) -> np.ndarray:
-    """A quantile of each column's observed cells; 0 where there are none."""
+def column_quantiles(X: np.ndarray, share: float, *, lower: bool = False) -> np.ndarray:
+    """A quantile of each column's observed cells; 0 where there are none.
+
+    Between two cells it is interpolated, or with `lower` it is the lesser one.
+    """
     # Sorting puts NaN last, and is many times faster than np.nanquantile's loop over columns.
     ordered = np.array(X.T, order="C")
     ordered.sort()
     place = share * np.maximum(np.count_nonzero(ordered == ordered, axis=1) - 1, 0)
-    columns = np.arange(len(ordered))
+    place, columns = np.floor(place) if lower else place, np.arange(len(ordered))
     low, high = (ordered[columns, turn(place).astype(int)] for turn in (np.floor, np.ceil))
     return np.nan_to_num(low + (high - low) * (place % 1))
 
