@@ -1,5 +1,7 @@
 """Timing, and the row that sets rankfold beside a peer."""
 
+import subprocess
+import sys
 from dataclasses import dataclass
 from itertools import compress
 from time import perf_counter
@@ -53,6 +55,12 @@ def timed_peer(call, budget=2.0):
     with threadpool_limits(1):
         alone = timed(call, budget)
     return min(timed(call, budget), alone, key=lambda run: run[0])
+
+
+def timed_python(*arguments, budget=2.0):
+    """The best seconds of a new Python process with these arguments."""
+    command = [sys.executable, *map(str, arguments)]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True), budget)[0]
 
 
 def _time(seconds):

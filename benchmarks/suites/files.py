@@ -1,7 +1,5 @@
 """Files and the command line."""
 
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import rankfold as rf
-from benchmarks.measure import Row, timed
+from benchmarks.measure import Row, timed, timed_python
 from rankfold._files.grid import Style
 from rankfold._files.outputs import write_table
 
@@ -65,17 +63,12 @@ def write_csv(megabytes=100):
         )
 
 
-def _process(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    return timed(lambda: subprocess.run(command, check=True, capture_output=True))[0]
-
-
 def start_up():
-    bare = _process("-c", "pass")
+    bare = timed_python("-c", "pass")
     yield Row(
-        "A process that imports rankfold", _process("-c", "import rankfold"), "", "Python", bare
+        "A process that imports rankfold", timed_python("-c", "import rankfold"), "", "Python", bare
     )
-    yield Row("`rankfold --help`", _process("-m", "rankfold", "--help"), "", "Python", bare)
+    yield Row("`rankfold --help`", timed_python("-m", "rankfold", "--help"), "", "Python", bare)
 
 
 def small_csv_to_report(verbs=("svd", "complete", "rpca", "covariance")):
@@ -86,5 +79,5 @@ def small_csv_to_report(verbs=("svd", "complete", "rpca", "covariance")):
         for verb in verbs:
             gaps = rng.random(X.shape) < 0.1 * (verb == "complete")
             pd.DataFrame(X).add_prefix("c").mask(gaps).to_csv(path)
-            seconds = _process("-m", "rankfold", verb, path, "--out", Path(folder, verb))
+            seconds = timed_python("-m", "rankfold", verb, path, "--out", Path(folder, verb))
             yield Row(f"`rankfold {verb}`: a 200×12 CSV to its report", seconds, "")

@@ -1,9 +1,7 @@
 """Result methods and verbs: the time at 40,000 rows, and how it grew from 4,000."""
 
-import subprocess
-import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import rankfold as rf
-from benchmarks.measure import Row, timed
+from benchmarks.measure import Row, timed, timed_python
 
 ROWS, WIDTH, BUDGET = 4000, 45, 0.2
 EVERY_RESULT = {
@@ -27,18 +25,18 @@ def low_rank():
         {
             "to_dense": lambda fit, X, _: fit.to_dense(),
             "project": lambda fit, X, _: fit.project(X),
-            "fold_in": lambda fit, X, _: fit.fold_in(_with_gaps(X)),
+            "fold_in": lambda fit, X, _: fit.fold_in(_gappy(len(X))),
         },
     )
 
 
 def completion():
     yield from _methods(
-        lambda X: rf.complete(_with_gaps(X)),
+        lambda X: rf.complete(_gappy(len(X))),
         {
             "gap_table": lambda fit, X, _: fit.gap_table(),
             "pca": lambda fit, X, _: fit.pca,
-            "fold_in": lambda fit, X, _: fit.fold_in(_with_gaps(X)),
+            "fold_in": lambda fit, X, _: fit.fold_in(_gappy(len(X))),
             "recommend": lambda fit, X, _: fit.recommend(),
         },
     )
@@ -66,19 +64,10 @@ def verbs():
             seconds = []
             for rows in (10 * ROWS, ROWS):
                 X, path = _table(rows), Path(folder, "table.csv")
-                frame = pd.DataFrame(_with_gaps(X) if verb == "complete" else X).add_prefix("c")
+                frame = pd.DataFrame(_gappy(rows) if verb == "complete" else X).add_prefix("c")
                 frame.round(5).to_csv(path, index=False)
-                command = [
-                    sys.executable,
-                    "-m",
-                    "rankfold",
-                    verb,
-                    path,
-                    "--out",
-                    Path(folder, verb),
-                ]
-                run = partial(subprocess.run, command, check=True, capture_output=True)
-                seconds.append(timed(run, BUDGET)[0])
+                words = "-m", "rankfold", verb, path, "--out", Path(folder, verb)
+                seconds.append(timed_python(*words, budget=BUDGET))
             yield _row(f"`rankfold {verb}`, CSV to report", *seconds)
 
 
@@ -108,5 +97,7 @@ def _table(rows):
     return X + 0.2 * rng.normal(size=X.shape) + 6 * (rng.random(X.shape) < 0.005)
 
 
-def _with_gaps(X):
-    return np.where(np.random.default_rng(0).random(X.shape) < 0.15, np.nan, X)
+@cache
+def _gappy(rows):
+    """Made once, so that no timing includes it."""
+    return np.where(np.random.default_rng(0).random((rows, WIDTH)) < 0.15, np.nan, _table(rows))

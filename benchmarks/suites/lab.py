@@ -3,13 +3,11 @@
 Running this suite also redraws docs/images/uniformity.png and docs/images/phase.png.
 """
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import rankfold as rf
-from benchmarks.measure import Row, timed
+from benchmarks.measure import Row, timed_python
 from benchmarks.suites.pursuit import pyrpca
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
@@ -21,8 +19,7 @@ def default_experiment():
     """The whole command in a new process, as a user meets it, once its kernels are compiled."""
     rf.stress_test(sweep={"uniformity": [1, 100]}, trials=1, jobs=1)
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "rankfold", "stress", "--out", out]
-        seconds, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+        seconds = timed_python("-m", "rankfold", "stress", "--out", out)
         result = rf.load(Path(out, "model.npz"))
     _save(result.plot()["error"], "uniformity.png")
     auto, nuclear = (result.results.query(f"method == {name!r}") for name in ("auto", "nuclear"))
