@@ -4,6 +4,7 @@ Run this file to write them to saved/VERSION, where later releases must go on re
 """
 
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 import rankfold as rf
 
 FOLDER = Path(__file__).parent / "saved"
+UNITS = 10.0 ** np.arange(-2, 4)
 
 
 def table(gaps=0.0):
@@ -32,6 +34,33 @@ def ratings():
     return rf.Ratings(*(cells.index.get_level_values(level) for level in (0, 1)), cells)
 
 
+def chosen_ratings():
+    """People rate what they like, so the pattern informs the prior."""
+    rng = np.random.default_rng(0)
+    liking = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 100))
+    users, items = np.nonzero(rng.random(liking.shape) < 0.5 / (1 + np.exp(3 - 3 * liking)))
+    names = np.array([*"abcdef", *(f"film {number}" for number in range(94))])
+    return rf.Ratings(users, names[items], rng.normal(liking[users, items], 1.5))
+
+
+def with_spike():
+    X = table(0.1)
+    X.iloc[3, 2] = 1e6
+    return X
+
+
+def picture():
+    down, across = np.mgrid[:16, :18] / 6
+    pixels = np.stack([np.sin(down + across), np.cos(down), down * across / 9], axis=2)
+    pixels[np.random.default_rng(0).random(down.shape) < 0.2] = np.nan
+    return pixels
+
+
+def wide_covariance():
+    with warnings.catch_warnings(action="ignore", category=rf.DataWarning):
+        return rf.robust_covariance(spiked()[:5])
+
+
 MAKERS = {
     "low_rank": lambda: rf.svd(table(), center=True),
     "completion_covariance": lambda: rf.complete(table(0.1), method="covariance"),
@@ -39,9 +68,17 @@ MAKERS = {
     "completion_als": lambda: rf.complete(table(0.1), 2, method="als", penalty=0.01),
     "completion_nuclear": lambda: rf.complete(table(0.1), method="nuclear"),
     "completion_ratings": lambda: rf.complete(ratings()),
+    "completion_pattern": lambda: rf.complete(chosen_ratings()),
+    "completion_spikes": lambda: rf.complete(with_spike()),
+    "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
+    "completion_picture": lambda: rf.complete(picture()),
+    "decomposition_scaled": lambda: rf.robust_pca(
+        spiked() * UNITS + 7, center=np.full(6, 7.0), scale=UNITS
+    ),
     "decomposition": lambda: rf.robust_pca(spiked(), center="median", scale="mad"),
     "certificate": lambda: rf.robust_pca(spiked(), noise=0).certificate,
     "robust_covariance": lambda: rf.robust_covariance(spiked()),
+    "robust_covariance_wide": wide_covariance,
     "stress_result": lambda: rf.stress_test(
         sweep={"missing": [0.2, 0.4]}, methods=["mean"], trials=1, jobs=1, rows=8, columns=8, rank=1
     ),
@@ -54,6 +91,8 @@ def answers(result):
     match type(result).__name__:
         case "LowRank":
             found = [result.to_dense()[:2], result.fold_in(new)]
+        case "Completion" if result.method == "image":
+            found = [result.filled[:2], *result.interval([0, 1], [2, 3])]
         case "Completion" if result.is_table:
             found = [result.filled[:4], result.fold_in(new)]
         case "Completion":
@@ -70,6 +109,14 @@ def answers(result):
         case "StressResult":
             found = [result.results["mse"]]
     return np.concatenate([np.ravel(part) for part in found]).tolist()
+
+
+def claims(result):
+    """What a completion says of its own accuracy."""
+    cells = result.labels.names([0, 1, 2, 3], 0), result.labels.names([3, 2, 1, 0], 1)
+    figures = [result.rank, result.noise, result.validation.rmse, result.validation.baseline_mae]
+    found = [result.predict(*cells), *result.interval(*cells), *result.spikes, figures]
+    return np.concatenate(found).tolist()
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from importlib import import_module
 import numpy as np
 import pandas as pd
 import pytest
-from files.saved_models import FOLDER, MAKERS, answers
+from files.saved_models import FOLDER, MAKERS, answers, claims
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
@@ -44,6 +44,12 @@ def test_files_of_every_version_still_open(name, version):
     expected = json.loads((FOLDER / str(version) / "expected.json").read_text())[name]
     loaded = rf.load(FOLDER / str(version) / f"{name}.npz")
     assert_allclose(answers(loaded), expected, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in MAKERS if name.startswith("completion")])
+def test_a_saved_completion_keeps_its_claims(name):
+    expected = json.loads((FOLDER / "1" / "claims.json").read_text())[name]
+    assert_allclose(claims(rf.load(FOLDER / "1" / f"{name}.npz")), expected, rtol=1e-4, atol=1e-6)
 
 
 def test_every_listed_kind_exists():
@@ -116,8 +122,8 @@ def test_a_newer_file_asks_for_an_upgrade(path):
         lambda path: path.write_bytes(b""),
         lambda path: path.unlink(),
         lambda path: np.savez(path, X=X),
-        lambda path: resave(path, **{"result.s": np.ones(7)}),
-        lambda path: resave(path, **{"result.s": np.array([print])}),
+        lambda path: resave(path, **{"result.values": np.ones(7)}),
+        lambda path: resave(path, **{"result.values": np.array([print])}),
         lambda path: resave(path, {"result": {"kind": "os.system", "parts": {}}}),
     ],
 )
