@@ -8,8 +8,8 @@ import pandas as pd
 
 import rankfold as rf
 from benchmarks.measure import Row, timed, timed_python
-from rankfold._files.grid import Style
 from rankfold._files.outputs import write_table
+from rankfold._files.text.grid import Style
 
 
 def _table(megabytes, width, digits):

@@ -3,9 +3,8 @@
 from . import lab as lab
 from ._approximate.low_rank import LowRank as LowRank
 from ._approximate.svd import svd as svd
-from ._completion.complete import complete as complete
+from ._complete import complete as complete
 from ._completion.completion import Completion as Completion
-from ._completion.ratings import Ratings as Ratings
 from ._core.convergence import Status as Status
 from ._core.errors import ConvergenceWarning as ConvergenceWarning
 from ._core.errors import DataWarning as DataWarning
@@ -16,13 +15,14 @@ from ._estimators.low_rank_imputer import LowRankImputer as LowRankImputer
 from ._estimators.low_rank_svd import LowRankSVD as LowRankSVD
 from ._estimators.mcd import MCD as MCD
 from ._estimators.robust_pca import RobustPCA as RobustPCA
-from ._files.models import load as load
 from ._files.ratings import read_ratings as read_ratings
+from ._files.saved.archive import load as load
 from ._files.tables import read_table as read_table
 from ._pursuit.certificate import Certificate as Certificate
 from ._pursuit.certify import certify as certify
-from ._pursuit.decomposition import Decomposition as Decomposition
-from ._pursuit.robust_pca import robust_pca as robust_pca
+from ._ratings.ratings import Ratings as Ratings
+from ._screening.decomposition import Decomposition as Decomposition
+from ._screening.robust_pca import robust_pca as robust_pca
 from .lab.stress_result import StressResult as StressResult
 from .lab.stress_test import stress_test as stress_test
 

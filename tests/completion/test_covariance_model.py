@@ -7,7 +7,7 @@ from sklearn import datasets
 from sklearn.impute import KNNImputer
 
 import rankfold as rf
-from rankfold._completion.mixture import _FREEDOM, Mixture
+from rankfold._models.gaussian.mixture import _FREEDOM, Mixture
 
 
 def slow_conditional(mixture, row):

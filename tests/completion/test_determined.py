@@ -6,8 +6,8 @@ import pytest
 from scipy.linalg import null_space
 
 import rankfold as rf
-from rankfold._completion.determined import Undetermined
-from rankfold._completion.model import Cells
+from rankfold._models.cells import Cells
+from rankfold._models.factor.determined import Undetermined
 
 
 def jacobian_test(U, V, observed):

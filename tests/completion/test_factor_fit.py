@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from rankfold._completion.factor_fit import fit_factors, new_monitor
-from rankfold._completion.model import Cells
+from rankfold._models.cells import Cells
+from rankfold._models.factor.fit import fit_factors, new_monitor
 from rankfold.lab import gaussian_mask
 
 NONE = np.empty(0, np.intp)

@@ -7,7 +7,7 @@ import pytest
 
 import rankfold as rf
 from rankfold._completion import row_sample
-from rankfold._completion.bayes import BayesianFit
+from rankfold._models.factor.variational import BayesianFit
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from rankfold._completion.model import Cells
 from rankfold._completion.recommend import top_items
+from rankfold._models.cells import Cells
 
 
 def model_of(A, B):

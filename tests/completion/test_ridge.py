@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rankfold._completion.lines import Lines
-from rankfold._completion.ridge import pack_regressors
+from rankfold._models.factor.lines import Lines
+from rankfold._models.factor.ridge import pack_regressors
 
 
 def random_lines(rng, shape, dtype=np.float64):

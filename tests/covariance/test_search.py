@@ -8,7 +8,7 @@ from sklearn.covariance import MinCovDet
 from threadpoolctl import threadpool_limits
 
 import rankfold as rf
-from rankfold._covariance import kernels
+from rankfold._covariance.mcd import kernels
 from rankfold._covariance.units import median_and_spread
 
 

@@ -37,10 +37,10 @@ def ratings():
 def chosen_ratings():
     """People rate what they like, so the pattern informs the prior."""
     rng = np.random.default_rng(0)
-    liking = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 100))
-    users, items = np.nonzero(rng.random(liking.shape) < 0.5 / (1 + np.exp(3 - 3 * liking)))
-    names = np.array([*"abcdef", *(f"film {number}" for number in range(94))])
-    return rf.Ratings(users, names[items], rng.normal(liking[users, items], 1.5))
+    own = np.arange(400)[:, np.newaxis] % 2 == np.arange(80) % 2
+    users, items = np.nonzero(rng.random(own.shape) < np.where(own, 0.3, 0.02))
+    names = np.array([*"abcdef", *(f"film {number}" for number in range(74))])
+    return rf.Ratings(users, names[items], rng.normal(3.0 + own[users, items]))
 
 
 def with_spike():
@@ -120,7 +120,7 @@ def claims(result):
 
 
 if __name__ == "__main__":
-    from rankfold._files.models import VERSION
+    from rankfold._files.saved.archive import VERSION
 
     expected = {}
     for name, make in MAKERS.items():

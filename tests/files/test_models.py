@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
 from rankfold._core.labels import Labels
-from rankfold._files.codec import KINDS
-from rankfold._files.models import VERSION
+from rankfold._files.saved.archive import VERSION
+from rankfold._files.saved.codec import KINDS
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 

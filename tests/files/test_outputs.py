@@ -11,10 +11,10 @@ import pytest
 import rankfold as rf
 from rankfold._files.atomic import atomic_path
 from rankfold._files.content import read_content
-from rankfold._files.grid import Style
 from rankfold._files.outputs import write_table
 from rankfold._files.source import Source
 from rankfold._files.tables import as_table
+from rankfold._files.text.grid import Style
 
 LABELS = ["=1+1", "@SUM(A1)", "-2+3", "'=kept", "<b>é</b>", 'a "b",\nc', "-4"]
 

@@ -12,8 +12,8 @@ from test_places import chunked, client, mapped, place  # noqa: F401
 
 import rankfold as rf
 from rankfold._engine.cluster import OnCluster
-from rankfold._pursuit import tiles
 from rankfold._report import matrices
+from rankfold._stats import sampling
 
 # Fixtures are imported by name, and then named again as arguments.
 # ruff: noqa: F811
@@ -97,7 +97,7 @@ def test_a_spike_keeps_its_pixel_in_any_place(place):
 def test_only_samples_leave_a_cluster(client, monkeypatch, tmp_path):
     X, _, bad = plant((12_000, 12), 2, 0.03)
     fetched, fetch = [], OnCluster.fetch
-    monkeypatch.setattr(tiles, "SAMPLE_CELLS", 1)
+    monkeypatch.setattr(sampling, "SAMPLE_CELLS", 1)
     monkeypatch.setattr(
         OnCluster, "fetch", lambda *args: fetched.append(fetch(*args)) or fetched[-1]
     )
@@ -119,6 +119,6 @@ def test_own_memory_hardly_grows_with_the_rows_of_a_file(monkeypatch, tmp_path):
         tracemalloc.stop()
         return size
 
-    monkeypatch.setattr(tiles, "SAMPLE_CELLS", 1)
+    monkeypatch.setattr(sampling, "SAMPLE_CELLS", 1)
     _, small, large = map(peak, (4000, 20_000, 220_000))
     assert large - small < 16 * 200_000

@@ -34,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, out: Output) -> None:
     from rankfold._cli.inputs import Input
-    from rankfold._files.models import load
+    from rankfold._files.saved.archive import load
 
     out.protect(args.model)
     model = load(args.model)

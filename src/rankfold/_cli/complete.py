@@ -54,7 +54,7 @@ def run(args: Namespace, out: Output) -> Result | None:
 
     from rankfold._cli import places
     from rankfold._cli.inputs import Input, refuse_if_like_ratings
-    from rankfold._completion.complete import complete
+    from rankfold._complete import complete
 
     declared = args.ratings or args.columns
     if args.mask:
@@ -88,7 +88,7 @@ def run(args: Namespace, out: Output) -> Result | None:
 def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
     from rankfold._cli.places import open_ratings
     from rankfold._cli.recommending import predict_pairs
-    from rankfold._completion.complete import complete
+    from rankfold._complete import complete
     from rankfold._core.settings import check_count
 
     top = check_count("--top", args.top)

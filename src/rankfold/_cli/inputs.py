@@ -13,11 +13,11 @@ import numpy as np
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError, warn
 from rankfold._files import triplets
-from rankfold._files.block import Block
 from rankfold._files.content import read_content
-from rankfold._files.grid import Style
 from rankfold._files.source import Source
 from rankfold._files.tables import ID_NAME, Table, as_table
+from rankfold._files.text.block import Block
+from rankfold._files.text.grid import Style
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ class Input:
         return self.content
 
     def ratings(self) -> Any:
-        from rankfold._completion.ratings import Ratings
         from rankfold._files.ratings import as_ratings
+        from rankfold._ratings.ratings import Ratings
 
         if self.is_sparse:
             return Ratings.from_sparse(self.sparse("missing"))

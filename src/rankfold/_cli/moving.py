@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm import tqdm
 
-from rankfold._approximate.streamed import BATCH, streamed_svd
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._cli.still import tell_compression, write_factors
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.threads import own_threads
-from rankfold._files.clips import Clip, Stills
-from rankfold._files.images import describe_shape, is_image, to_levels
+from rankfold._files.media.clips import Clip, Stills
+from rankfold._files.media.images import describe_shape, is_image, to_levels
+from rankfold._video.streamed import BATCH, streamed_svd
 
 if TYPE_CHECKING:
     from rankfold._core.result import Result
@@ -30,8 +30,8 @@ _SAMPLED_FRAMES, _PROBES = 100, 2**13
 
 def separate(args: Namespace, out: Output) -> Result:
     """Split sampled cells of sampled frames, then carry that background to every frame."""
-    from rankfold._pursuit.background import Background
-    from rankfold._pursuit.robust_pca import robust_pca
+    from rankfold._screening.robust_pca import robust_pca
+    from rankfold._video.background import Background
 
     clip, _ = _open(args, out)
     if clip.count < 3:
@@ -107,7 +107,7 @@ def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
     if args.input.is_dir() or is_image(args.input):
         clip = Stills(args.input)
     else:
-        from rankfold._files.video import Video
+        from rankfold._files.media.video import Video
 
         clip = Video(args.input)
     frames, cells = f"{clip.count:,} frames of {describe_shape(clip.shape)}", math.prod(clip.shape)

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rankfold._core.result import Result
-    from rankfold._files.grid import Style
     from rankfold._files.tables import Table
+    from rankfold._files.text.grid import Style
 
 
 class Output:
@@ -95,8 +95,8 @@ class Output:
 
     def write_list(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write any other table as CSV, with the input's separator and decimal mark."""
-        from rankfold._files.grid import Style
         from rankfold._files.outputs import write_table
+        from rankfold._files.text.grid import Style
 
         delimiter = style.delimiter if style.suffix == ".csv" else ","
         decimal = "." if delimiter == "," else style.decimal

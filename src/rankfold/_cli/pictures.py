@@ -41,6 +41,6 @@ def run_rpca(args: Namespace, out: Output) -> Result:
 
 
 def _is_still(path: Path) -> bool:
-    from rankfold._files import images
+    from rankfold._files.media import images
 
     return not path.is_dir() and images.is_image(path) and images.count_pages(path) == 1

@@ -49,8 +49,8 @@ def run(args: Namespace, out: Output) -> Result | None:
         return pictures.run_rpca(args, out)
     from rankfold._cli.inputs import Input
     from rankfold._cli.places import open_matrix
-    from rankfold._files.grid import Style
-    from rankfold._pursuit.robust_pca import robust_pca
+    from rankfold._files.text.grid import Style
+    from rankfold._screening.robust_pca import robust_pca
 
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
         table = Input.open(args, out).table()

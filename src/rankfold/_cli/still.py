@@ -13,7 +13,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.svd import svd
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
-from rankfold._files.images import Picture, describe_shape, read_picture, to_levels
+from rankfold._files.media.images import Picture, describe_shape, read_picture, to_levels
 
 if TYPE_CHECKING:
     from rankfold._core.result import Result
@@ -35,7 +35,7 @@ def compress(args: Namespace, out: Output) -> Result:
 
 
 def repair(args: Namespace, out: Output) -> Result:
-    from rankfold._completion.complete import complete
+    from rankfold._complete import complete
 
     picture = _read(args, out)
     if args.mask is None:

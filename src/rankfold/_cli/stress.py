@@ -46,7 +46,7 @@ def run(args: Namespace, out: Output) -> Result:
 
     from rankfold._cli.inputs import Input
     from rankfold._core.settings import check_choice
-    from rankfold._files.grid import Style
+    from rankfold._files.text.grid import Style
     from rankfold.lab.problems import Settings
     from rankfold.lab.stress_test import stress_test
 

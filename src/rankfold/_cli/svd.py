@@ -21,7 +21,7 @@ from rankfold._cli.output import Output
 if TYPE_CHECKING:
     from rankfold._approximate.low_rank import LowRank
     from rankfold._core.result import Result
-    from rankfold._files.grid import Style
+    from rankfold._files.text.grid import Style
 
 # The file, the matrix, its approximation and the copies on their way out.
 _BYTES_A_CELL = 40
@@ -47,7 +47,7 @@ def run(args: Namespace, out: Output) -> Result | None:
     from rankfold._approximate.svd import svd
     from rankfold._cli.inputs import Input
     from rankfold._cli.places import open_matrix
-    from rankfold._files.grid import Style
+    from rankfold._files.text.grid import Style
 
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is not None:
         result = svd(X, **args.settings)

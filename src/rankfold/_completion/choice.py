@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from rankfold._approximate.svd import svd
-from rankfold._completion.covariance_fit import row_work
-from rankfold._completion.exact import exact_factors, hits_all, is_small, testable_ranks
 from rankfold._completion.fit import Fit, TableProblem
-from rankfold._completion.picture import looks_like_picture
 from rankfold._completion.runs import borrowed_folds, column_run_folds
 from rankfold._completion.validation import clearly_lower, deviation_of
+from rankfold._models.factor.exact import exact_factors, hits_all, is_small, testable_ranks
+from rankfold._models.gaussian.em import row_work
+from rankfold._models.image import looks_like_picture
 
 # Multiplications a cell in one EM step, up to which the covariance model is tried.
 _AFFORDABLE = 1500

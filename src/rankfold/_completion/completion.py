@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
+from rankfold._approximate.signal_rank import signal_rank
 from rankfold._approximate.svd import svd
 from rankfold._completion import description, users
-from rankfold._completion.determined import Undetermined
-from rankfold._completion.model import Cells, Forecast, Model
 from rankfold._completion.recommend import best_of, top_items
-from rankfold._completion.signal_rank import signal_rank
 from rankfold._completion.spikes import without_spikes
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, deviation_of, gaussian_multiplier
@@ -27,11 +25,13 @@ from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
 from rankfold._core.settings import check_count, check_memory, check_number
 from rankfold._engine.blocks import map_blocks
+from rankfold._models.cells import Cells, Forecast, Model
+from rankfold._models.factor.determined import Undetermined
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rankfold._completion.factor_model import FactorModel
+    from rankfold._models.factor.model import FactorModel
     from rankfold._pursuit.certificate import Certificate
 
 # The share of a column's spread to which a solver pins down a cell of an exact fit.

@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion import covariance_fit, picture
-from rankfold._completion.determined import Undetermined
-from rankfold._completion.factor_fit import adopt_factors, fit_factors, new_monitor
-from rankfold._completion.model import AnyCells, Cells, Forecast, Model
 from rankfold._completion.runs import varies
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.convergence import Monitor
+from rankfold._models import image
+from rankfold._models.cells import AnyCells, Cells, Forecast, Model
+from rankfold._models.factor.determined import Undetermined
+from rankfold._models.factor.fit import adopt_factors, fit_factors, new_monitor
+from rankfold._models.gaussian import em
 
 _USUAL_PENALTY = 0.05
 _EXACT = 1e-4
@@ -181,8 +182,8 @@ class TableProblem(Problem):
     def covariance(self) -> Fit:
         units = self.standard
         held_out = [(self.cells.rows[fold], self.cells.columns[fold]) for fold in self.folds]
-        monitor = self.request.monitor("change in held-out error", covariance_fit.TOLERANCE)
-        model, forecast, converged = covariance_fit.fit_covariance(
+        monitor = self.request.monitor("change in held-out error", em.TOLERANCE)
+        model, forecast, converged = em.fit_covariance(
             units.to_model(self.table), held_out, monitor, self.request.rng
         )
         validation = self.score(np.concatenate(self.folds), forecast, units, units.scale)
@@ -191,8 +192,8 @@ class TableProblem(Problem):
     def picture(self, channels: int, spreads: np.ndarray | None = None) -> Fit:
         units = ColumnUnits.shared(self.cells)
         held_out = self.cells.rows[self.folds[0]], self.cells.columns[self.folds[0]]
-        monitor = self.request.monitor("residual", picture.TOLERANCE)
-        model, forecast, converged = picture.fit_picture(
+        monitor = self.request.monitor("residual", image.TOLERANCE)
+        model, forecast, converged = image.fit_picture(
             units.to_model(self.table), channels, held_out, monitor
         )
         validation = self.score(self.folds[0], forecast, units, spreads)

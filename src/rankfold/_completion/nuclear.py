@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion.dense_model import DenseModel
-from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.labels import Labels
+from rankfold._models.cells import Cells, Forecast
+from rankfold._models.dense import DenseModel
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import pursue

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from rankfold._completion.factor_model import FactorModel
-from rankfold._completion.model import Cells
 from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import run
+from rankfold._models.cells import Cells
+from rankfold._models.factor.model import FactorModel
 
 # Users are scored a block at a time, in about this many cells.
 _BLOCK_CELLS = 2**18

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
-from rankfold._pursuit.tiles import pick
+from rankfold._engine.tiles import pick
 
 SAMPLE_CELLS = 2**22
 _ROWS_A_COLUMN = 10

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from rankfold._completion.model import Cells, evenly
-from rankfold._pursuit.preprocessing import column_quantiles
+from rankfold._models.cells import Cells, evenly
+from rankfold._stats.quantiles import column_quantiles
 
 _FEWEST_CELLS = 8
 _SAMPLED_ROWS = 1000

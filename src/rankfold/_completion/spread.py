@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rankfold._completion.completion import Completion
-from rankfold._completion.model import Cells, Forecast
 from rankfold._completion.units import ColumnUnits
 from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import allocate, map_blocks
-from rankfold._pursuit.tiles import pick
+from rankfold._engine.tiles import pick
+from rankfold._models.cells import Cells, Forecast
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

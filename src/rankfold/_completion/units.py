@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfold._completion.model import AnyCells, evenly
+from rankfold._models.cells import AnyCells, evenly
 
 # A column with fewer cells than this says little about its spread.
 _FEW_CELLS = 10

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rankfold._completion.model import Cells
-from rankfold._completion.ratings import Ratings
 from rankfold._completion.recommend import best_of, top_for_new
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.settings import check_memory
+from rankfold._models.cells import Cells
+from rankfold._ratings.ratings import Ratings
 
 if TYPE_CHECKING:
     import pandas as pd

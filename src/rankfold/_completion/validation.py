@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion.model import AnyCells, Cells, Forecast
 from rankfold._completion.units import ColumnUnits
+from rankfold._models.cells import AnyCells, Cells, Forecast
 
 _FEWEST_CELLS = 20
 _MOST_HELD_OUT = 5000

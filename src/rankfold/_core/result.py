@@ -55,7 +55,7 @@ class Result(ABC):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write this result as one .npz file, which `rankfold.load` opens."""
-        _outer("_files.models").save(self, path)
+        _outer("_files.saved.archive").save(self, path)
 
     def __repr__(self) -> str:
         lines = (

@@ -16,8 +16,8 @@ from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Result
 from rankfold._core.settings import check_count, check_memory
 from rankfold._covariance.ellipsoid import Ellipsoid
+from rankfold._covariance.mcd.reweight import LEVEL
 from rankfold._covariance.outlier_map import OutlierMap
-from rankfold._covariance.reweight import LEVEL
 from rankfold._engine.linalg import fix_signs
 
 # The outlier map's directions hold this share of the variance, unless a rank is given.

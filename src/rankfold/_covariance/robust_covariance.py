@@ -13,11 +13,11 @@ from rankfold._core.matrix import Matrix, as_matrix
 from rankfold._core.settings import check_count, check_memory, check_rng
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.estimate import RobustCovariance
-from rankfold._covariance.masking import unmask
-from rankfold._covariance.reweight import Reweighted, reweight, reweight_wide
-from rankfold._covariance.search import sample_size, search
-from rankfold._covariance.subset import Subset
-from rankfold._covariance.ties import untie
+from rankfold._covariance.mcd.masking import unmask
+from rankfold._covariance.mcd.reweight import Reweighted, reweight, reweight_wide
+from rankfold._covariance.mcd.search import sample_size, search
+from rankfold._covariance.mcd.subset import Subset
+from rankfold._covariance.mcd.ties import untie
 from rankfold._covariance.units import Units
 from rankfold._engine.threads import own_threads
 

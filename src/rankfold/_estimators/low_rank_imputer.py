@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from rankfold._completion.complete import complete
+from rankfold._complete import complete
 from rankfold._core.matrix import as_matrix
 from rankfold._estimators.base import Estimator, hidden_cell_errors, seed
 

@@ -10,7 +10,7 @@ from rankfold._approximate.svd import svd
 from rankfold._core.settings import check_count
 from rankfold._estimators.base import hidden_cell_errors
 from rankfold._estimators.components import Components
-from rankfold._pursuit.robust_pca import robust_pca
+from rankfold._screening.robust_pca import robust_pca
 
 
 class RobustPCA(Components):

@@ -10,9 +10,9 @@ from rankfold._core.errors import InputError
 from rankfold._core.settings import check_choice
 from rankfold._files import workbook
 from rankfold._files.arrays import holds_arrays, read_array
-from rankfold._files.block import find_block
-from rankfold._files.delimited import read_delimited
 from rankfold._files.source import Source, reading
+from rankfold._files.text.block import find_block
+from rankfold._files.text.delimited import read_delimited
 
 
 def read_content(

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankfold._files.grid import Style
-from rankfold._files.spelling import escape
+from rankfold._files.text.grid import Style
+from rankfold._files.text.spelling import escape
 from rankfold._files.workbook import write_workbook
 
 _BATCH_CELLS = 2**20

@@ -11,13 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankfold._completion.ratings import Ratings
 from rankfold._core.errors import InputError, warn
-from rankfold._files.block import Block
 from rankfold._files.content import read_content
 from rankfold._files.source import Source
-from rankfold._files.spelling import gaps, matches
+from rankfold._files.text.block import Block
+from rankfold._files.text.spelling import gaps, matches
 from rankfold._files.triplets import find_places
+from rankfold._ratings.ratings import Ratings
 
 
 def read_ratings(

@@ -15,11 +15,11 @@ import pyarrow as pa
 from rankfold._core.errors import InputError, warn
 from rankfold._core.matrix import as_matrix, float_type
 from rankfold._core.settings import check_memory
-from rankfold._files.block import Block
 from rankfold._files.content import read_content
-from rankfold._files.grid import Style
 from rankfold._files.source import Source
-from rankfold._files.spelling import Cells
+from rankfold._files.text.block import Block
+from rankfold._files.text.grid import Style
+from rankfold._files.text.spelling import Cells
 
 ID_NAME = re.compile(r"(?i:(.*[_ .])?id)|.*[a-z]I[dD]")
 _LABEL_NAME = re.compile(rf"(?i:|unnamed: 0|index|rownames|date)|{ID_NAME.pattern}")

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from rankfold._core.errors import InputError
-from rankfold._files.block import Block
 from rankfold._files.tables import position
+from rankfold._files.text.block import Block
 
 # As in userId, "User-ID", user_id:token and Book-Rating.
 _ROLES = [

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
-from rankfold._files.grid import Grid, Style, text_table
 from rankfold._files.source import Source, excel_library, reading
-from rankfold._files.spelling import NUMBER, decimal_mark, kinds
+from rankfold._files.text.grid import Grid, Style, text_table
+from rankfold._files.text.spelling import NUMBER, decimal_mark, kinds
 
 _MOST_ROWS, _MOST_COLUMNS = 2**20, 2**14
 _BYTES_A_CELL = 150

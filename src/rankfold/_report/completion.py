@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
 from rankfold._completion.completion import Completion
-from rankfold._completion.model import Cells
 from rankfold._completion.validation import Validation
+from rankfold._models.cells import Cells
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table

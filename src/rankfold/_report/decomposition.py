@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rankfold._pursuit.decomposition import Decomposition
 from rankfold._report import certificate, charts, low_rank, matrices
 from rankfold._report.parts import TOP, Claims, Picture, Table
 from rankfold._report.pixels import shrink_note
 from rankfold._report.text import label_text
+from rankfold._screening.decomposition import Decomposition
 
 TITLE = "Robust PCA"
 

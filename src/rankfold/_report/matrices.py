@@ -17,7 +17,6 @@ from matplotlib.patches import Patch
 from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
 from rankfold._engine.blocks import sum_blocks
-from rankfold._pursuit.preprocessing import column_quantiles
 from rankfold._report.charts import (
     BOX_ABOVE_LEGEND,
     GREY,
@@ -30,6 +29,7 @@ from rankfold._report.charts import (
 )
 from rankfold._report.pixels import SIDE, marked_shares, shrink
 from rankfold._report.text import plot_text
+from rankfold._stats.quantiles import column_quantiles
 
 _SAMPLE_CELLS = 50_000
 SIGNED = "RdBu_r"

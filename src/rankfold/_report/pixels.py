@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.elsewhere import on_host
-from rankfold._pursuit.tiles import pick
+from rankfold._engine.tiles import pick
 from rankfold._report.charts import spread_over
 
 # Fewer pixels than a phone has across a picture, so that the browser drops none of them.

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankfold._approximate.svd import svd
-from rankfold._completion.complete import complete
+from rankfold._complete import complete
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_choice
-from rankfold._pursuit.robust_pca import robust_pca
+from rankfold._screening.robust_pca import robust_pca
 from rankfold.lab.problems import Problem
 
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfold._completion.determined import Undetermined
-from rankfold._completion.model import Cells
 from rankfold._core.settings import check_choice, check_count, check_number
+from rankfold._models.cells import Cells
+from rankfold._models.factor.determined import Undetermined
 from rankfold.lab import masks, matrices
 
 MASKS = ("uniform", "gaussian", "blocks", "late_start", "power_law", "value", "mimic")

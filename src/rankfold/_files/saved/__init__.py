@@ -1,0 +1,1 @@
+"""Saved models: the format, and the upgrade of older files."""

@@ -1,0 +1,123 @@
+"""Find a grid's header among its titles, export details and units, or find that it has none.
+
+`held` says what each cell of the first rows holds, as `spelling.kinds` gives it.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from rankfold._core.errors import InputError, warn
+from rankfold._files.text.grid import Grid, flatten
+from rankfold._files.text.spelling import EMPTY, MEASURE, NUMBER, WORD, matches, parse_numbers
+
+
+def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int | None, int]:
+    """The row of names, if any, and the first row of data."""
+    filled = held != EMPTY
+    # A name such as "3 Mo" or "10%" is a word, where it stands above plain numbers.
+    plain = (held == NUMBER).sum(axis=0) >= (held == MEASURE).sum(axis=0)
+    numbers = (held == NUMBER) | ((held == MEASURE) & ~plain)
+    words = (held >= MEASURE) & ~numbers
+    if not numbers.any():
+        if header is not None:
+            return (0, 1) if header else (None, 0)
+        raise InputError(f"{grid.name} has no rows of numbers.")
+    # "Rows, 120" is a detail of the export, where the table is wider than that.
+    starts_with_word = words[np.arange(len(held)), filled.argmax(axis=1)]
+    detail = starts_with_word & (filled.sum(axis=1) <= 2) & (filled.sum(axis=1).max() > 2)
+    data = numbers.any(axis=1) & ~detail
+    first = int(data.argmax() if data.any() else numbers.any(axis=1).argmax())
+    numeric = numbers[first:].sum(axis=0) >= np.maximum(words[first:].sum(axis=0), 1)
+
+    naming = 2 * words[:first, numeric].sum(axis=1) > filled[:first, numeric].sum(axis=1)
+    # A title fills one cell of its row, the first.
+    naming &= 2 * filled[:first].sum(axis=1) >= filled[first].sum() + filled[:first, 0]
+    if header is not False and naming.any():
+        # Group names above the header and units below it repeat themselves; names do not.
+        row = max(np.flatnonzero(naming).tolist(), key=lambda row: len({*grid.row(row)} - {""}))
+        return row, _below_header(grid, held[:first], row, numeric)
+    if header or (header is None and _numbers_are_names(grid, held, first, numeric)):
+        return first, first + 1
+    # Rows of gaps, and sparse rows that looked like details, are data after all.
+    while first and filled[first - 1].any() and words[first - 1].sum() < filled[first - 1].sum():
+        first -= 1
+    if filled[:first].any():
+        warn(f"Left out what stands above line {grid.line(first)}, as a title.")
+    return None, first
+
+
+def has_labels(held: np.ndarray) -> bool:
+    """Whether the first column in use holds words."""
+    used = held[:, (held != EMPTY).any(axis=0)]
+    return bool(used.size) and 2 * (used[:, 0] == WORD).sum() > len(used)
+
+
+def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndarray) -> int:
+    """Pass over the rows of units or of further names that lie between header and numbers."""
+    start = names_row + 1
+    for row in range(start, len(held)):
+        # A rule, as in Markdown or in what a database prints.
+        if re.fullmatch(r" *(:?[-=]{3,}:? *)+", " ".join(grid.row(row))):
+            start = row + 1
+            continue
+        units = (held[row, numeric] >= MEASURE).sum()
+        alone = (held[row, ~numeric] == EMPTY).all()
+        # Under a header of several rows, pandas gives the name of the index a row of its own.
+        index_name = row > names_row + 1 and not re.search(r"\d", "".join(grid.row(row)))
+        if (held[row] == NUMBER).any() or not (units > 1 or (units and alone) or index_name):
+            break
+        warn(f"Left out line {grid.line(row)}, a second row of names or of units.")
+        start = row + 1
+    return start
+
+
+def _numbers_are_names(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarray) -> bool:
+    """Whether the first row with numbers is a header, such as years, wavelengths or 0, 1, 2.
+
+    Two signs settle it. One sign that data seldom shows is a question for the user.
+    """
+    places = np.flatnonzero(numeric & (held[row] == NUMBER)).tolist()
+    if (held[row, numeric] >= MEASURE).sum() > len(places):
+        return True
+    if len(places) < 2 or row + 1 == len(held):
+        return False
+    cells = flatten(grid.cells.select(places)[row : len(held)])
+    mark = "," if matches(cells, r",\d\d?$").any() else "."
+    values = parse_numbers(cells, mark).values.reshape(-1, len(places), order="F")
+    names, below = values[0], values[1:][np.isfinite(values[1:])]
+    if not below.size or not np.isfinite(names).all() or len(set(names)) < len(names):
+        return False
+
+    steps, whole = np.diff(names), (names == names.round()).all()
+    ordered = (steps > 0).all() or (steps < 0).all()
+    margin = 2 * np.ptp(below)
+    outside = (names < below.min() - margin) | (names > below.max() + margin)
+    far = ordered and len(values) > 3 and outside.all()
+    rounder = ordered and whole and (below != below.round()).mean() > 0.5
+    counting = cells[:: len(values)].to_pylist() == [str(i) for i in range(len(places))]
+    years = ordered and whole and (abs(names - 2000) <= 200).all()
+    years = years and np.median(abs(below - 2000)) > 200
+    corner = _corner_signs(grid, held, row) * (whole or ordered)
+    labelled = has_labels(held[row:]) and whole and ordered
+    from_one = labelled and len(places) > 2 and names[0] == 1 and (steps == 1).all()
+    # Data that counts this far from 0 goes on counting in the next row.
+    long_count = counting and len(places) > 3 and values[1, 0] != len(places)
+    signs = [far, rounder, counting, long_count, years, labelled, from_one]
+    if corner + sum(map(bool, signs)) >= 2:
+        return True
+    if far or years or counting or ((rounder or labelled) and len(places) > 4):
+        problem = "this row's numbers may be names or data. Say which: --header or --no-header."
+        raise grid.error(row, places[0] + 1, problem)
+    return False
+
+
+def _corner_signs(grid: Grid, held: np.ndarray, row: int) -> int:
+    """How strongly the first cell differs from those below it, as the corner of a table does."""
+    column = int((held[row + 1 :] != EMPTY).any(axis=0).argmax())
+    if held[row, column] == EMPTY:
+        return int((held[row + 1 :, column] != EMPTY).all()) + has_labels(held[row + 1 :])
+    digits = matches(grid.cells[column][row : len(held)], r"\d")
+    return 2 * int(held[row, column] == WORD and not digits[0] and digits[1:].all())

@@ -1,0 +1,176 @@
+"""How people spell numbers and gaps, and the exactly rounded floats that they mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rankfold._core.errors import InputError
+from rankfold._files.text.grid import flatten
+
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
+
+# What a cell holds. A measure is a number with a unit, a currency or a per cent sign.
+EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
+
+GAP_WORDS = [
+    *("na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "missing"),
+    *("null", "(null)", "none", "nil", r"\n"),
+    *("?", ":", ".", "..", "...", "-", "--", "---", "–", "—"),
+    *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"),
+]
+_GAPS = pa.array(["", *GAP_WORDS])
+
+_FORMULA = r"'*[\s]*[-+=@]"
+
+_SPACES = r"[ '’\x{a0}\x{202f}\x{2009}]"
+_DIGITS = {
+    mark: rf"(?:(?:[1-9]\d{{0,2}}(?:(?:\{group}\d\d)*\{group}\d{{3}})+"
+    rf"|[1-9]\d{{0,2}}(?:{_SPACES}\d{{3}})+|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?"
+    for mark, group in [(".", ","), (",", ".")]
+}
+_EITHER = f"(?:{_DIGITS['.']}|{_DIGITS[',']})"
+_UNIT = r"[\s\pZ]?(?:%|\p{Sc})|[\s\pZ][\pL°][^\s\d)]*"
+
+
+def _pattern(digits: str, unit: str = _UNIT, currency: str = r"\p{Sc}") -> str:
+    return (
+        rf"^(?P<open>\(?)(?P<sign>[-+−]?)(?P<currency>{currency}|)[\s\pZ]*(?P<inner>[-−(]?)"
+        rf"(?P<digits>{digits}|(?i:inf|infinity))(?P<after>-?)(?P<unit>{unit}|)(?P<close>\)?)$"
+    )
+
+
+class Parsed(NamedTuple):
+    """A column's values, the rows whose cells are neither numbers nor gaps, and the verdict."""
+
+    values: np.ndarray
+    strays: np.ndarray
+    mostly_numbers: bool
+
+
+def kinds(cells: pa.Table) -> np.ndarray:
+    """What each cell holds, under either decimal mark."""
+    flat = pc.utf8_trim_whitespace(flatten(cells))
+    tests = [
+        _mask(pc.equal(flat, "")),
+        gaps(flat),
+        matches(flat, _pattern(_EITHER, unit="", currency="")),
+        matches(flat, _pattern(_EITHER)),
+    ]
+    return np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
+
+
+def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
+    """The mark that more of the cells can only be read with. 1,234 alone settles nothing."""
+    cells = pc.utf8_trim_whitespace(cells)
+    point, comma = (matches(cells, _pattern(_DIGITS[mark])) for mark in ".,")
+    if (point != comma).any():
+        return "," if comma.sum() > point.sum() else "."
+    # Without proof a point is a decimal point, except in the semicolon files of comma countries.
+    doubtful = point & matches(cells, {",": "$^", ";": "[.,]"}.get(delimiter, ","))
+    if doubtful.any():
+        raise InputError(
+            f"{name}: the mark in {cells[int(doubtful.argmax())].as_py()!r} may be a decimal mark "
+            "or may separate thousands. Name the decimal mark: --decimal , or --decimal ."
+        )
+    return "."
+
+
+def parse_numbers(cells: Cells, decimal: str) -> Parsed:
+    """Read one column, by the cheapest route that fits its spelling."""
+    if cells.type == pa.float64():
+        return Parsed(_floats(cells), np.empty(0, np.intp), True)
+    for plain in _plain_spellings(cells, decimal):
+        with suppress(pa.ArrowInvalid):
+            # A cast that fails still visits every cell, so try a few first.
+            pc.cast(plain[:32], pa.float64())
+            return Parsed(_floats(plain), np.empty(0, np.intp), True)
+    return _parse_decorated(pc.utf8_trim_whitespace(cells), decimal)
+
+
+def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
+    if decimal == ",":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return
+        cells = pc.replace_substring(cells, ",", ".")
+    yield cells
+    cells = pc.utf8_trim_whitespace(cells)
+    yield pc.if_else(_is_gap(cells), None, cells)
+
+
+def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
+    """Read the numbers that carry the column's commonest unit, or none."""
+    filled = ~gaps(cells)
+    values = np.full(len(cells), np.nan)
+    # A number under the wrong decimal mark is a stray, and no reason to call its column text.
+    numbers, needed = int(matches(cells, _pattern(_EITHER)).sum()), 0.5
+    rows = np.flatnonzero(matches(cells, _pattern(_DIGITS[decimal])) if numbers else [])
+    if rows.size:
+        found = pc.extract_regex(cells.take(rows), _pattern(_DIGITS[decimal]))
+        units = pc.utf8_trim_whitespace(_joined(found, "currency", "unit"))
+        unit = max(pc.value_counts(units).to_pylist(), key=lambda seen: seen["counts"])["values"]
+        same_unit = _mask(pc.equal(units, unit))
+        values[rows] = np.where(same_unit, _signed(found, decimal, unit), np.nan)
+        numbers -= int((~same_unit).sum())
+        # "3 beds" beside "4+ beds" is a category.
+        needed = 0.9 if unit.isalpha() else needed
+    strays = np.flatnonzero(filled & np.isnan(values))
+    return Parsed(values, strays, numbers >= needed * filled.sum())
+
+
+def _signed(found: Cells, decimal: str, unit: str) -> np.ndarray:
+    """The values of what `_pattern` found: thousands marks go, and (5) and 5- are negative."""
+    digits = pc.replace_substring_regex(_joined(found, "digits"), rf"[^\w+\{decimal}-]", "")
+    digits = pc.replace_substring(digits, ",", ".")
+    if unit == "%":
+        # Moving the exponent rounds once, where a division would round twice.
+        bare = pc.match_substring_regex(digits, r"^[\d.]+$")
+        digits = pc.if_else(bare, pc.binary_join_element_wise(digits, "e-2", ""), None)
+    signs = _joined(found, "open", "sign", "inner", "after", "close")
+    cases = [matches(signs, r"^\+?$"), matches(signs, r"^([-−]|\(\))$")]
+    return np.select(cases, [1, -1], np.nan) * _floats(digits)
+
+
+def _joined(found: Cells, *groups: str) -> Cells:
+    return pc.binary_join_element_wise(*(pc.struct_field(found, name) for name in groups), "")
+
+
+def escape(cells: Cells) -> Cells:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    escaped = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(cells, r"^[-+][-\d.,]*%?$"), cells, escaped)
+
+
+def unescape(cells: Cells) -> Cells:
+    """Undo `escape`."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+
+
+def matches(cells: Cells, pattern: str) -> np.ndarray:
+    """Which cells a regular expression is found in."""
+    return _mask(pc.match_substring_regex(cells, pattern))
+
+
+def gaps(cells: Cells) -> np.ndarray:
+    """Which cells are empty, or spell a missing value."""
+    return _mask(_is_gap(pc.utf8_trim_whitespace(cells)))
+
+
+def _is_gap(cells: Cells) -> Cells:
+    return pc.is_in(pc.ascii_lower(cells), _GAPS)
+
+
+def _floats(cells: Cells) -> np.ndarray:
+    floats = cells if cells.type == pa.float64() else pc.cast(cells, pa.float64())
+    return floats.to_numpy(zero_copy_only=False)
+
+
+def _mask(flags: Cells) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)

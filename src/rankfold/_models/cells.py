@@ -1,0 +1,128 @@
+"""What a completion asks of a fitted model, and the observed cells that a model is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from rankfold._engine.blocks import sum_blocks
+from rankfold._models.factor.lines import AnyLines, Lines
+
+
+class Scaling(NamedTuple):
+    """How a factor model sees the values."""
+
+    offset: float
+    scale: float
+    dtype: type[np.floating]
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        centred = values - self.offset if self.offset else values
+        out = np.empty(len(values), self.dtype)
+        return np.divide(centred, self.scale, out=out, casting="same_kind")
+
+
+class AnyCells(Protocol):
+    """What a factor model is fitted to. `Cells` says what each means, and answers in memory."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def extremes(self) -> tuple[float, float]: ...
+
+    def __len__(self) -> int: ...
+
+    def take(self, chosen: np.ndarray) -> Cells: ...
+
+    def add_up(self, step: Callable[..., Any], *operands: Any) -> Any: ...
+
+    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[AnyLines, AnyLines]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The observed cells of a matrix, each one once, in any order."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> Cells:
+        """The cells of `table` that are not NaN, row by row."""
+        rows, columns = np.nonzero(~np.isnan(table))
+        shape = len(table), table.shape[1]
+        return cls(rows.astype(np.int32), columns.astype(np.int32), table[rows, columns], shape)
+
+    @classmethod
+    def stack(cls, parts: Iterable[tuple[Cells, int]], shape: tuple[int, int]) -> Cells:
+        """Join sets of cells, each given with the position of its first row."""
+        triplets = [
+            (part.rows + np.int32(first), part.columns, part.values) for part, first in parts
+        ]
+        rows, columns, values = map(np.concatenate, zip(*triplets, strict=True))
+        return cls(rows, columns, values, shape)
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        return float(self.values.min()), float(self.values.max())
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def add_up(self, step: Callable[..., Any], *operands: Any) -> Any:
+        """Add up `step(columns, values, *operands)`, whose result may have an entry a column."""
+        return sum_blocks(step, [self.columns, self.values], *operands, min_rows=8 * self.shape[1])
+
+    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[Lines, Lines]:
+        """The cells by row and by column, each with one more line, which is empty."""
+        values = scaling.of(self.values)
+        values[hidden] = np.nan
+        by_row = Lines.group(self.rows, self.columns, values, self.shape[0] + 1)
+        return by_row, Lines.group(self.columns, self.rows, values, self.shape[1] + 1)
+
+    def take(self, chosen: np.ndarray) -> Cells:
+        return Cells(self.rows[chosen], self.columns[chosen], self.values[chosen], self.shape)
+
+    def to_table(self) -> np.ndarray:
+        table = np.full(self.shape, np.nan, self.values.dtype)
+        table[self.rows, self.columns] = self.values
+        return table
+
+
+def evenly(cells: AnyCells, most: int) -> np.ndarray:
+    """The positions of a sample of the cells."""
+    return np.arange(0, len(cells), 1 + len(cells) // most)
+
+
+class Forecast(NamedTuple):
+    """The mean and the variance, noise included, of the values that some cells would show."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+class Model(Protocol):
+    """A fitted model: a frozen dataclass that speaks in positions and in the units it was given."""
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of what the model leaves unexplained."""
+
+    def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+        """Predict paired cells."""
+
+    def to_dense(self) -> np.ndarray:
+        """The mean of every cell, as a fresh array. Observed cells may be left as they are."""
+
+    def fold_in(self, rows: Cells) -> np.ndarray:
+        """The mean of every cell of new rows, each from its own observed cells alone."""

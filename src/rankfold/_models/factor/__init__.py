@@ -1,0 +1,1 @@
+"""Products of row and column factors: ridge, variational and exact fits."""

@@ -1,0 +1,109 @@
+"""A fitted factor model: offset + scale × U Vᵀ, with the doubt about each factor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rankfold._engine.blocks import map_blocks
+from rankfold._models.cells import Cells, Forecast
+from rankfold._models.factor.lines import Lines
+from rankfold._models.factor.pattern import PatternEffect
+from rankfold._models.factor.ridge import Solved
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """One side's factors, and each line's relative noise variance. The last is a newcomer's."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    noisiness: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class RowRidge:
+    """The regression that gives a new row its factors, in the terms of `Lines.solve`."""
+
+    regressors: np.ndarray
+    blur: np.ndarray
+    center: np.ndarray
+    penalty: np.ndarray
+    penalty_per_cell: float = 0.0
+    pattern: PatternEffect | None = None
+
+    def solve(self, lines: Lines, invert: bool) -> Solved:
+        counts = lines.lengths().astype(self.center.dtype)
+        penalty = self.penalty + self.penalty_per_cell * counts[:, np.newaxis]
+        # A penalty for each cell pulls to zero, and any other to the centre.
+        center = self.center * self.penalty / penalty
+        if self.pattern is not None:
+            center += self.pattern.of(lines, counts)
+        return lines.solve(self.regressors, self.blur, center, penalty, invert)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorModel:
+    """A `Model` in which position -1 stands for a row or a column that it has never seen."""
+
+    rows: Posterior
+    columns: Posterior
+    new_row: RowRidge
+    offset: float
+    scale: float
+    noise: float
+    rank: int
+
+    def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+        out = np.empty((len(rows), 2))
+        map_blocks(self._moments, [rows, columns], out=out)
+        return Forecast(self.offset + self.scale * out[:, 0], out[:, 1])
+
+    def to_dense(self) -> np.ndarray:
+        A, B = self.factors()
+        return A @ B.T
+
+    def fold_in(self, rows: Cells) -> np.ndarray:
+        return self._in_units(self._solve(rows, rows.shape[0], False).mean) @ self._factors[1].T
+
+    def of_new(self, rows: Cells) -> FactorModel:
+        """The same model, with these rows in place of the fitted ones."""
+        mean, inverse, _ = self._solve(rows, rows.shape[0] + 1, True)
+        variance = inverse * (self.noise / self.scale) ** 2
+        return replace(self, rows=Posterior(mean, variance, np.ones(len(mean), mean.dtype)))
+
+    def of_known(self, rows: np.ndarray) -> FactorModel:
+        """The same model, with only these of its rows."""
+        kept, side = np.append(rows, -1), self.rows
+        return replace(
+            self, rows=Posterior(side.mean[kept], side.variance[kept], side.noisiness[kept])
+        )
+
+    def factors(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._factors
+
+    @cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        V = self.columns.mean[:-1].astype(float)
+        if self.offset:
+            V = np.column_stack([V, np.ones(len(V))])
+        # Scoring all items for one user runs fastest down long columns.
+        return self._in_units(self.rows.mean[:-1]), np.asfortranarray(V)
+
+    def _solve(self, rows: Cells, count: int, invert: bool) -> Solved:
+        values = ((rows.values - self.offset) / self.scale).astype(self.rows.mean.dtype)
+        return self.new_row.solve(Lines.group(rows.rows, rows.columns, values, count), invert)
+
+    def _in_units(self, U: np.ndarray) -> np.ndarray:
+        U = np.multiply(U, self.scale, dtype=float)
+        return np.column_stack([U, np.full(len(U), self.offset)]) if self.offset else U
+
+    def _moments(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        U, V = self.rows.mean[rows].astype(float), self.columns.mean[columns].astype(float)
+        U_variance, V_variance = self.rows.variance[rows], self.columns.variance[columns]
+        doubt = np.vecdot(U_variance, V * V + V_variance) + np.vecdot(U * U, V_variance)
+        noisiness = (self.rows.noisiness[rows] * self.columns.noisiness[columns]).astype(float)
+        variance = np.square(self.scale) * doubt + np.square(self.noise) * noisiness
+        return np.column_stack([np.vecdot(U, V), variance])

@@ -1,0 +1,130 @@
+"""One side of a factorisation, the rows or the columns, while it is being fitted."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rankfold._models.factor.lines import AnyLines
+from rankfold._models.factor.prior import Prior, totals
+from rankfold._models.factor.ridge import pack_regressors
+
+# A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
+NEARLY_EXACT = 1e-6
+
+
+class Side:
+    """Each line's factors, as a mean and a variance, and the precision of its noise.
+
+    One line more than asked is kept, with no cells: it stands for any newcomer. The other side
+    sees a line's covariance only as `doubt[line] * diag(blur)`. That is scaled to be right at the
+    line's own cells, so it vanishes with the noise even where the line is not pinned down.
+    """
+
+    def __init__(self, lines: AnyLines, hidden: np.ndarray, dtype: np.dtype) -> None:
+        """`hidden` holds the line of each hidden cell."""
+        self.lines = lines
+        self.counts = (lines.lengths() - np.bincount(hidden, minlength=len(lines))).astype(dtype)
+        self.mean = self.variance = np.zeros((len(lines), 0), dtype)
+        self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
+        self.blur = np.zeros(0, dtype)
+        self.prior = Prior(len(lines), dtype)
+
+    def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
+        """Put the hidden cells back."""
+        self.lines.reveal(keys, values)
+        self.counts = self.lines.lengths().astype(self.counts.dtype)
+
+    def widen(self, mean: np.ndarray, center: float, spread: float) -> None:
+        """Take on more factors."""
+        ones = np.ones(mean.shape[1], mean.dtype)
+        self.mean = np.hstack([self.mean, mean])
+        self.variance = np.hstack([self.variance, np.zeros_like(mean)])
+        self.blur = np.append(self.blur, 0 * ones)
+        self.prior.widen(center * ones, spread * ones)
+
+    def rotate(self, R: np.ndarray) -> None:
+        self.mean, self.variance, self.blur = self.mean @ R, self.variance @ R**2, self.blur @ R**2
+        self.prior.rotate(R)
+
+    def noisiness(self) -> float:
+        """The reciprocal of the weight, averaged over the cells."""
+        return float(self.counts @ (1 / self.weight) / self.counts.sum())
+
+    def regressors(self) -> np.ndarray:
+        """This side as the ridge kernel reads it."""
+        root = np.sqrt(self.weight)
+        return pack_regressors(root[:, np.newaxis] * self.mean, self.doubt, root)
+
+    def solve(self, other: Side, noise: float) -> np.ndarray:
+        """Find the posterior given the other side, and return each line's squared error."""
+        own_noise = (noise / self.weight)[:, np.newaxis]
+        center, penalty = self.prior.center, own_noise / self.prior.spread
+        self.mean, inverse, error = self.lines.solve(
+            other.regressors(), other.blur, center, penalty, invert=True
+        )
+        self.variance = inverse * own_noise
+        return np.maximum(error, 0)
+
+    def gradient(self) -> np.ndarray:
+        """Of the evidence, in the prior's centre."""
+        return (self.mean - self.prior.center) / self.prior.spread
+
+    def learn(self, other: Side, noise: float, error: np.ndarray) -> float:
+        """Learn the prior, the doubt and the weights from a solve. Return the noise variance."""
+        seen, spread = (self.counts > 0)[:, np.newaxis], self.prior.spread
+        borrowed = np.minimum(self.variance / spread, 1 - 1e-6)
+        curvature = (1 - borrowed) * seen / spread
+        center_error = self.prior.learn(self.gradient(), curvature, self.counts)
+        self.mean = np.where(seen, self.mean, self.prior.center)
+        self.variance = (
+            np.where(seen, self.variance, self.prior.spread) + borrowed**2 * center_error
+        )
+
+        # The degrees of freedom that each factor of each line takes from its cells.
+        spent = curvature * (spread + borrowed * center_error)
+        by_line, by_factor = spent @ np.ones_like(spread), totals(spent)
+        energy = (other.counts * other.weight) @ other.mean**2
+        energy += other.blur * (other.counts @ other.doubt)
+        self.doubt = noise * by_line / np.maximum(self.counts, 1)
+        self.blur = by_factor / by_factor.sum() * self.counts.sum() / energy
+
+        free = np.maximum(self.counts - by_line, 1e-3 * self.counts)
+        # MacKay's estimate, mixed with a little of EM's for where almost nothing is left free.
+        spare = 0.1 * by_line.sum()
+        estimate = float((error @ self.weight + noise * spare) / (free.sum() + spare))
+        # Errors that are tiny or still falling show where the fit is slow, not where the noise is,
+        # and weighing by them would slow it further.
+        if estimate > max(0.9 * noise, NEARLY_EXACT):
+            self.weight = _weights(error, free, self.counts)
+        return estimate
+
+
+def _weights(error: np.ndarray, free: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each line's noise precision, under a gamma prior whose strength is matched by moments."""
+    error = error * (free.sum() / error.sum())
+    chance = 2 * free.sum()
+    unevenness = (((error - free) ** 2).sum() - chance) / (free @ free + chance)
+    strength = 4 + 2 / max(unevenness, 1e-6)
+    # Unbounded, a line that happens to be fitted exactly would draw the factors ever closer to it.
+    weight = np.minimum((strength + free) / (strength + error), 10)
+    return (weight * (counts.sum() / (counts @ weight))).astype(counts.dtype)
+
+
+def balance(rows: Side, columns: Side, floor: float, most: int) -> np.ndarray:
+    """Turn both sides to the singular vectors of their product, each line weighed by its count.
+
+    That undoes the slow drift between factors that alternating solves leave. Keep `most` of the
+    singular values at most, all above `floor`, and return them: each is a size per cell.
+    """
+    roots = []
+    for side in rows, columns:
+        gram = (side.mean.T * (side.counts / side.counts.sum())) @ side.mean
+        lengths = np.sqrt(np.diag(gram), dtype=float) + 1e-150
+        jitter = 10 * len(gram) * np.finfo(gram.dtype).eps * np.eye(len(gram))
+        root = np.linalg.cholesky(gram / lengths / lengths[:, np.newaxis] + jitter)
+        roots.append(root * lengths[:, np.newaxis])
+    A, sizes, Bt = np.linalg.svd(roots[0].T @ roots[1])
+    sizes = sizes[:most][sizes[:most] > floor]
+    for side, R in (rows, roots[1] @ Bt.T), (columns, roots[0] @ A):
+        side.rotate((R[:, : len(sizes)] / np.sqrt(sizes)).astype(side.mean.dtype))
+    return sizes

@@ -1,0 +1,1 @@
+"""Mixtures of Student laws over rows: conditioning and EM."""

@@ -1,0 +1,1 @@
+"""Ratings and clicks: predictions and recommendations."""

@@ -1,0 +1,227 @@
+"""Ratings that stay on the workers of a Dask cluster, each user's in one partition.
+
+Every task is pure and descends from the user's own frame, so a lost worker costs only time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import pairwise
+from operator import call, getitem
+from operator import methodcaller as method
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import Client, Future
+
+from rankfold._core.errors import InputError, warn
+from rankfold._core.labels import Labels
+from rankfold._engine.cluster import add_futures
+from rankfold._engine.threads import own_threads
+from rankfold._models.cells import Cells, Scaling
+from rankfold._models.factor.lines import Lines
+from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
+from rankfold._ratings.ratings import number_ratings
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """`AnyCells`, as futures of `Cells` that number users from 0 and items as the whole does.
+
+    Partition i holds the users from `firsts[i]` to `firsts[i + 1]`.
+    """
+
+    client: Client
+    parts: list[Future]
+    firsts: np.ndarray
+    row_counts: np.ndarray
+    column_counts: np.ndarray
+    extremes: tuple[float, float]
+
+    @classmethod
+    def admit(cls, frame: Any, client: Client) -> tuple[Partitions, Labels]:
+        """Bring each user's ratings together, from a frame of user, item and rating."""
+        placed = frame.map_partitions(_with_order, meta=_with_order(frame._meta))
+        frames = placed.shuffle("user", shuffle_method="tasks").to_delayed()
+        numbered = client.compute([dask.delayed(_number)(part) for part in frames])
+        facts = client.gather(client.map(getitem, numbered, [1] * len(numbered)))
+        found = [(part, fact) for part, fact in zip(numbered, facts, strict=True) if fact]
+        if not found:
+            raise InputError("There are no ratings.")
+        numbered, facts = (list(column) for column in zip(*found, strict=True))
+        users, items, row_counts, extremes, notes = zip(*facts, strict=True)
+        for note in next(filter(None, notes), []):
+            warn(f"{note} That counts one partition only.")
+        labels = Labels(users[0].append(list(users[1:])), items[0].append(list(items[1:])).unique())
+        assert labels.columns is not None
+        width, places = len(labels.columns), map(labels.columns.get_indexer, items)
+        parts = _each(client, (partial(_renumber, own, width) for own in places), numbered)
+        counts = add_futures(client, client.map(_column_counts, parts))
+        firsts, ends = np.cumsum([0, *map(len, users)]), (np.min(extremes), np.max(extremes))
+        return cls(client, parts, firsts, np.concatenate(row_counts), counts, ends), labels
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_counts), len(self.column_counts)
+
+    def __len__(self) -> int:
+        return int(self.column_counts.sum())
+
+    def take(self, chosen: np.ndarray) -> Cells:
+        """Fetch the cells at sorted positions."""
+        jobs = (method("take", own) for own in _share(chosen, self._first_cells()))
+        found = self.client.gather(_each(self.client, jobs, self.parts))
+        return Cells.stack(zip(found, self.firsts, strict=False), self.shape)
+
+    def of_rows(self, rows: np.ndarray) -> Cells:
+        """Fetch the cells of some users, given in order, who are numbered anew."""
+        counts, ends = self.row_counts[rows], self.row_counts.cumsum()[rows]
+        cells = self.take(np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum()))
+        own = np.repeat(np.arange(len(rows), dtype=np.int32), counts)
+        return Cells(own, cells.columns, cells.values, (len(rows), self.shape[1]))
+
+    def add_up(self, step: Callable[..., Any], *operands: Any) -> Any:
+        jobs = [method("add_up", step, *operands)] * len(self.parts)
+        return add_futures(self.client, _each(self.client, jobs, self.parts))
+
+    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[_Users, _Items]:
+        def grouped(hidden: np.ndarray) -> list[Future]:
+            jobs = (method("lines", scaling, own) for own in _share(hidden, self._first_cells()))
+            return _each(self.client, jobs, self.parts)
+
+        shown, whole = grouped(hidden), cache(partial(grouped, hidden[:0]))
+        return _Users(self, shown, whole), _Items(self, shown, whole)
+
+    def _first_cells(self) -> np.ndarray:
+        return np.append(0, self.row_counts.cumsum())[self.firsts]
+
+
+@dataclass(eq=False)
+class _Grouped:
+    """`AnyLines`, over futures of each partition's cells by user and by item."""
+
+    cells: Partitions
+    pairs: list[Future]
+    whole: Callable[[], list[Future]]
+
+    def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
+        """A task may not write to its input, so the cells are grouped again."""
+        self.pairs = self.whole()
+
+    def _start(self, axis: int, job: Callable[[slice], Callable[[Lines], Any]]) -> list[Future]:
+        """Run `job(users)` on each partition's lines. Its users end with a spare, empty line."""
+        spans = (slice(first, stop + 1) for first, stop in pairwise(self.cells.firsts))
+        jobs = (partial(_on_lines, job(users), axis) for users in spans)
+        return _each(self.cells.client, jobs, self.pairs)
+
+
+class _Users(_Grouped):
+    """A user's cells are all in one partition, so answers are stacked."""
+
+    def __len__(self) -> int:
+        return self.cells.shape[0] + 1
+
+    def lengths(self) -> np.ndarray:
+        return np.append(self.cells.row_counts, 0)
+
+    def sums(self, X: np.ndarray) -> np.ndarray:
+        return _stack(self._run(lambda _: method("sums", X)))
+
+    def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return _stack(self._run(lambda users: method("residual_times", A[users], B, X)))
+
+    def solve(
+        self, V: np.ndarray, blur: np.ndarray, center: np.ndarray, penalty: np.ndarray, invert: bool
+    ) -> Solved:
+        found = self._run(lambda own: method("solve", V, blur, center[own], penalty[own], invert))
+        return Solved(*map(_stack, zip(*found, strict=True)))
+
+    def _run(self, job: Callable[[slice], Any]) -> list[Any]:
+        return self.cells.client.gather(self._start(0, job))
+
+
+class _Items(_Grouped):
+    """An item's cells are in every partition, so answers are added up."""
+
+    def __len__(self) -> int:
+        return self.cells.shape[1] + 1
+
+    def lengths(self) -> np.ndarray:
+        return np.append(self.cells.column_counts, 0)
+
+    def sums(self, X: np.ndarray) -> np.ndarray:
+        return self._run(lambda users: method("sums", X[users]))
+
+    def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray:
+        return self._run(lambda users: method("residual_times", A, B[users], X[users]))
+
+    def solve(
+        self, U: np.ndarray, blur: np.ndarray, center: np.ndarray, penalty: np.ndarray, invert: bool
+    ) -> Solved:
+        equations = self._run(lambda users: partial(_equations, U[users], blur))
+        return solve_equations(equations, center, penalty, invert)
+
+    def _run(self, job: Callable[[slice], Any]) -> np.ndarray:
+        return add_futures(self.cells.client, self._start(1, job))
+
+
+def _each(
+    client: Client, jobs: Iterable[Callable[[Any], Any]], parts: list[Future]
+) -> list[Future]:
+    # Factors travel inside the tasks on purpose: scattered data could not be recovered.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        return client.map(call, list(jobs), parts, pure=False)
+
+
+def _share(positions: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
+    """Sorted positions in the whole, as positions in each partition."""
+    shares = np.split(positions, positions.searchsorted(firsts[1:-1]))
+    return [share - first for share, first in zip(shares, firsts, strict=False)]
+
+
+def _stack(parts: Any) -> np.ndarray:
+    """Only the last partition's spare line is the whole's."""
+    return np.concatenate([*(part[:-1] for part in parts), parts[-1][-1:]])
+
+
+def _with_order(frame: pd.DataFrame, partition_info: dict[str, Any] | None = None) -> pd.DataFrame:
+    """A shuffle keeps no order, but the last of repeated ratings must be known."""
+    number = partition_info["number"] if partition_info else 0
+    for name in "user", "item":
+        if frame[name].isna().any():
+            raise InputError(f"The {name} of a rating in partition {number} is missing.")
+    return frame.assign(order=(number << 32) + np.arange(len(frame), dtype=np.int64))
+
+
+def _number(frame: pd.DataFrame) -> tuple[Cells | None, tuple[Any, ...]]:
+    """A partition's cells, and what the whole must know of them: nothing, if there are none."""
+    if frame["rating"].isna().all():
+        return None, ()
+    frame, notes = frame.sort_values("order"), list[str]()
+    cells, labels = number_ratings(frame["user"], frame["item"], frame["rating"], notes.append)
+    counts = np.bincount(cells.rows, minlength=cells.shape[0])
+    return cells, (labels.rows, labels.columns, counts, cells.extremes, notes)
+
+
+def _renumber(places: np.ndarray, width: int, numbered: tuple[Cells, Any]) -> Cells:
+    cells = numbered[0]
+    return replace(
+        cells, columns=places.astype(np.int32)[cells.columns], shape=(cells.shape[0], width)
+    )
+
+
+def _column_counts(cells: Cells) -> np.ndarray:
+    return np.bincount(cells.columns, minlength=cells.shape[1])
+
+
+def _on_lines(job: Callable[[Lines], Any], axis: int, pair: tuple[Lines, Lines]) -> Any:
+    with own_threads():
+        return job(pair[axis])
+
+
+def _equations(regressors: np.ndarray, blur: np.ndarray, lines: Lines) -> np.ndarray:
+    return normal_equations(lines.starts, lines.others, lines.values, regressors, blur)

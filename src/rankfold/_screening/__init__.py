@@ -1,0 +1,1 @@
+"""From the convex split to findings: components, flagged cells, events and the audit."""

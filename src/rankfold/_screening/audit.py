@@ -1,0 +1,264 @@
+"""The audit: what was proved, what was only observed, and where the model breaks."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import asdict, dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from rankfold._approximate.low_rank import LowRank
+from rankfold._engine.tiles import count_nonzero
+from rankfold._pursuit.certificate import Certificate
+from rankfold._screening import patterns
+from rankfold._screening.findings import Findings
+from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.wording import count, listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """How far a decomposition can be believed. Print it, or read its fields.
+
+    Attributes
+    ----------
+    shape, center, scale, lam, noise
+        The problem that was solved. Rows are samples.
+    dominant_columns, dominant_share
+        Columns so much wider than the rest that they steer the convex split, if any.
+    feasible, gap, optimal, unique
+        What the certificate proves.
+    rank, signal_rank, rank_reason
+        The rank of the convex L, and of `pca`.
+    row_coherence, column_coherence
+        The largest leverage in `pca`, as a multiple of the mean.
+    sparse_share, outliers
+        The share of the observed cells that are in S, and the number that are flagged.
+    false_discovery_rate, threshold, tails, heavy_tailed
+        The rate asked for, the score that gives it, and the degrees of freedom of the t
+        distribution taken for the noise. `heavy_tailed` says that the noise may be heavier still.
+    clustering
+        The ways in which flagged cells pair up, as multiples of chance. Empty if they do not.
+    event_rows, event_columns
+        The labels of the rows and columns that break the model, worst first.
+    empty_rows, empty_columns
+        The labels of those that have no observed cell.
+    ambiguous
+        The components of L that are also sparse, and any solid block of flagged cells.
+    """
+
+    shape: tuple[int, ...]
+    center: str | None
+    scale: str | None
+    lam: float
+    noise: float | str
+    dominant_columns: list[Any]
+    dominant_share: float
+    feasible: bool
+    gap: float
+    optimal: bool
+    unique: bool | None
+    rank: int
+    signal_rank: int
+    rank_reason: str
+    row_coherence: float
+    column_coherence: float
+    sparse_share: float
+    outliers: int
+    false_discovery_rate: float
+    threshold: float
+    tails: float
+    heavy_tailed: bool
+    clustering: dict[str, float]
+    event_rows: list[Any]
+    event_columns: list[Any]
+    empty_rows: list[Any]
+    empty_columns: list[Any]
+    ambiguous: list[patterns.Ambiguity]
+
+    @classmethod
+    def of(
+        cls,
+        certificate: Certificate,
+        preprocessing: Preprocessing,
+        findings: Findings,
+        pca: LowRank,
+    ) -> Audit:
+        program, labels = certificate.program, certificate.labels
+        dominant, dominant_share = patterns.dominant_columns(findings.X, preprocessing, labels)
+        X, signs = program.tall(findings.X), program.tall(findings.signs)
+        empty = patterns.empty_lines(X, program.observed)
+        empty_rows, empty_columns = empty[::-1] if program.wide else empty
+        exact = "The convex split is exact, so its low-rank part is taken as it is."
+        return cls(
+            shape=program.M.shape,
+            center=preprocessing.center_rule,
+            scale=preprocessing.scale_rule,
+            lam=program.lam,
+            noise=program.noise,
+            dominant_columns=dominant,
+            dominant_share=dominant_share,
+            feasible=bool(certificate.feasible),
+            gap=float(certificate.gap),
+            optimal=bool(certificate.optimal),
+            unique=certificate.unique,
+            rank=len(certificate.split.s),
+            signal_rank=findings.rank,
+            rank_reason=findings.choice.reason if findings.choice else exact,
+            row_coherence=patterns.coherence(pca.left),
+            column_coherence=patterns.coherence(pca.right.T),
+            sparse_share=count_nonzero(certificate.split.S) / program.observed,
+            outliers=findings.flagged,
+            false_discovery_rate=findings.threshold.rate,
+            threshold=findings.threshold.score,
+            tails=findings.threshold.tails,
+            heavy_tailed=findings.threshold.at_heaviest,
+            clustering=patterns.clustering(signs, X, program.wide),
+            event_rows=labels.names(findings.row_events.positions, 0),
+            event_columns=labels.names(findings.column_events.positions, 1),
+            empty_rows=labels.names(empty_rows, 0),
+            empty_columns=labels.names(empty_columns, 1),
+            ambiguous=patterns.sparse_components(certificate)
+            + patterns.flagged_block(signs, certificate),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as plain data. A label that is not a number becomes text."""
+        return _plain(asdict(self))
+
+    def sections(self) -> dict[str, list[str]]:
+        """The audit in sentences, under headings."""
+        return {
+            "The problem": self._problem(),
+            "Proved": self._proved(),
+            "Observed, not proved": self._observed(),
+            "Events": self._events(),
+            "Ambiguous components": self._ambiguous(),
+            "Not shown": self._unshown(),
+        }
+
+    def __repr__(self) -> str:
+        lines = []
+        for heading, sentences in self.sections().items():
+            lines.append(heading)
+            for line in sentences:
+                lines += textwrap.wrap(line, 100, initial_indent="  ", subsequent_indent="    ")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            f"<p><strong>{heading}.</strong> {escape(' '.join(sentences))}</p>"
+            for heading, sentences in self.sections().items()
+        )
+
+    def _problem(self) -> list[str]:
+        centred = {None: "not centred", "median": "centred on their medians"}
+        scaled = {None: "not scaled", "mad": "divided by their median absolute deviations"}
+        forms: dict[float | str, str] = {
+            "auto": 'square-root pursuit (noise="auto")',
+            0: "exact pursuit (noise=0)",
+        }
+        form = forms.get(self.noise) or f"stable pursuit (noise={self.noise:.4g})"
+        sentences = [
+            f"The data has {count(self.shape[0], 'row')}, taken as samples, and "
+            f"{count(self.shape[1], 'column')}, {centred.get(self.center, 'centred as given')} "
+            f"and {scaled.get(self.scale, 'scaled as given')}.",
+            f"The program is {form}, with λ = {self.lam:.4g}.",
+        ]
+        for noun, names in (("row", self.empty_rows), ("column", self.empty_columns)):
+            if names:
+                sentences.append(
+                    f"Nothing is known of {count(len(names), noun)} ({listing(names)}), so what "
+                    "fills those cells is no estimate."
+                )
+        if self.dominant_columns:
+            sentences.append(
+                f"Unlike column scales dominate the convex split: {self.dominant_share:.1%} of the "
+                f"variance is in {count(len(self.dominant_columns), 'column')} "
+                f'({listing(self.dominant_columns)}). If the units differ, use scale="mad".'
+            )
+        return sentences
+
+    def _proved(self) -> list[str]:
+        if not self.feasible:
+            return ["Nothing: the split does not keep the program's constraint."]
+        short = "" if self.optimal else ", which is more than was asked for"
+        proved = [f"The split is feasible, and its relative duality gap is {self.gap:.1e}{short}."]
+        if self.unique:
+            proved.append("To working precision, no other split solves the program.")
+        elif self.unique is not None:
+            proved.append(
+                "Other splits solve the program equally well, so this one is arbitrary in part."
+            )
+        return proved
+
+    def _unshown(self) -> list[str]:
+        undecided = ["Whether another split solves the program as well was not decided."]
+        return [
+            "None of this shows that the true parts were recovered.",
+            *undecided * (self.unique is None),
+            "The rank and the flagged cells may change with λ: ask for their sensitivity.",
+        ]
+
+    def _observed(self) -> list[str]:
+        noise = "Gaussian noise"
+        if self.tails < np.inf:
+            noise = f"noise with the tails of Student's t on {self.tails:.0f} degrees of freedom"
+        sentences = [
+            f"The convex low-rank part has rank {self.rank}, and the signal rank "
+            f"{self.signal_rank}. {self.rank_reason}",
+            f"The heaviest row has {self.row_coherence:.1f} times the mean leverage (its "
+            f"coherence), and the heaviest column {self.column_coherence:.1f} times.",
+            f"S holds {self.sparse_share:.1%} of the observed cells.",
+            f"Scores of {self.threshold:.1f} or more flag {count(self.outliers, 'cell')}, at a "
+            f"false-discovery rate of {100 * self.false_discovery_rate:g}% against {noise}.",
+        ]
+        if self.heavy_tailed and self.outliers:
+            sentences.append(
+                "The noise's own tails may be heavier still, so some flagged cells may be only "
+                "its extremes."
+            )
+        if self.clustering:
+            ways = ", ".join(f"{way} {ratio:.1f} times" for way, ratio in self.clustering.items())
+            sentences.append(f"The flagged cells cluster: pairs lie {ways} as often as by chance.")
+        elif self.outliers > 1:
+            sentences.append("The flagged cells show no clustering by row, column or neighbour.")
+        return [*sentences, "A flagged cell is unusual, which does not make it wrong."]
+
+    def _events(self) -> list[str]:
+        found = [
+            f"The model breaks in {count(len(names), noun)}, worst first: {listing(names)}."
+            for noun, names in (("row", self.event_rows), ("column", self.event_columns))
+            if names
+        ]
+        if not found:
+            return ["No whole row or column breaks the model."]
+        return [*found, "No cell of an event is flagged, and `cleaned` leaves them as they are."]
+
+    def _ambiguous(self) -> list[str]:
+        if not self.ambiguous:
+            return ["No piece was found that is both low-rank and sparse."]
+        sentences = []
+        for found in self.ambiguous[: patterns.NAMED]:
+            piece = "A block of flagged cells is also low-rank"
+            if found.component is not None:
+                piece = f"Component {found.component + 1} of the convex L is also sparse"
+            sentences.append(
+                f"{piece}, so the split is ambiguous there. It sits on about "
+                f"{100 * found.share_of_cells:.2g}% of the cells (rows {listing(found.rows)}; "
+                f"columns {listing(found.columns)}), and costs {found.cost_ratio:.2g} times as "
+                "much in S as in L."
+            )
+        if more := len(self.ambiguous[patterns.NAMED :]):
+            sentences.append(f"The same holds for {count(more, 'more piece')}.")
+        return sentences
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, int | float) else listing([value])

@@ -1,0 +1,71 @@
+"""Noise levels: the least that data can show, and how they vary between rows and columns."""
+
+from typing import Any
+
+import numpy as np
+
+from rankfold._engine.blocks import sum_blocks
+from rankfold._stats.quantiles import column_deviations, column_quantiles
+from rankfold._stats.robust_scale import SCALE_VARIANCE, robust_scales
+
+
+def precision(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column, the error that rounding or the solver may leave, and if most cells tie."""
+    medians = column_quantiles(X, 0.5)
+    flat = 2 * np.equal(X, medians).sum(axis=0) > (X == X).sum(axis=0)
+    deviations = column_deviations(X, medians).astype(float)
+    sizes = np.abs(medians) + 2 * deviations
+    least = 1e-6 * np.where(deviations > 0, deviations, sizes) + 4 * np.finfo(X.dtype).eps * sizes
+    return np.where(least > 0, least, least[least > 0].min(initial=least.max() or 1e-6)), flat
+
+
+def resolution(X: np.ndarray) -> np.ndarray:
+    """Half the step of each column that lies on a grid, as counts do; 0 for the others.
+
+    Most cells of such a column may tie, and yet a cell one step from the rest is no outlier.
+    """
+    steps = np.diff(np.sort(X, axis=0), axis=0)
+    moves = steps > 0
+    distinct, tied = moves.sum(axis=0) + 1, (steps == 0).sum(axis=0)
+    whole = (np.rint(steps) == steps).all(axis=0, where=moves) & (distinct > 1)
+    smallest = steps.min(axis=0, where=moves, initial=np.inf)
+    # Among a few values, the smallest step may itself be an outlier.
+    return np.where((distinct >= 8) & (tied >= distinct), smallest, whole) / 2
+
+
+def live_rows(X: np.ndarray, blank: Any = 0) -> np.ndarray:
+    """Mark the rows that are not blank. Holidays or padding would pass for a lack of noise."""
+    marks = sum_blocks(lambda X: [((blank < X) | (blank > X)).any(axis=1)], [X], min_rows=8)
+    live = np.concatenate(marks)
+    # Where hardly any row is left, the blanks are the signal.
+    return live if live.sum() >= max(8, len(X) // 10) else np.ones(len(X), bool)
+
+
+def row_levels(errors: np.ndarray) -> np.ndarray:
+    """The robust deviation of each row of errors that are of the order of 1."""
+    levels = np.empty(len(errors))
+    robust_scales(np.ascontiguousarray(errors), levels)
+    return levels
+
+
+def log_spread(levels: np.ndarray) -> tuple[float, float]:
+    """The median and the robust deviation of the logarithms of some levels."""
+    logs = np.log(levels)[:, np.newaxis]
+    middle = column_quantiles(logs, 0.5)
+    return float(middle[0]), 1.4826 * float(column_quantiles(np.abs(logs - middle), 0.5)[0])
+
+
+def true_spread(levels: np.ndarray, freedom: np.ndarray | int) -> float:
+    """The variance of the logarithms of measured levels, less what measuring them adds."""
+    sampling = SCALE_VARIANCE / max(float(np.median(freedom)), 1)
+    return max(log_spread(levels)[1] ** 2 - sampling, 0.05**2)
+
+
+def moderate(levels: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """Draw measured levels towards their median, as far as their differences may be chance."""
+    sampling = SCALE_VARIANCE / np.maximum(freedom, 0.5)
+    pull = (log_spread(levels)[0] - np.log(levels)) * sampling
+    pull /= sampling + true_spread(levels, freedom)
+    # One odd column among like ones must keep its own level, above all if that is high.
+    deviation = np.sqrt(sampling)
+    return levels * np.exp(np.clip(pull, -0.5 * deviation, 5 * deviation))

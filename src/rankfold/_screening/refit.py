@@ -1,0 +1,158 @@
+"""From the convex split, which is shrunk and holds noise, to the signal's own components.
+
+Choose the rank; then, in turn, fit each row without the cells that stand out, and fit the
+components and noise levels to what is left. This is factor analysis, made robust. Everything
+here takes a tall matrix, whose short rows are the hard side to fit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._approximate.rank_choice import RankChoice, choose_rank
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._screening.first_model import first_model
+from rankfold._screening.levels import (
+    live_rows,
+    log_spread,
+    moderate,
+    precision,
+    resolution,
+    row_levels,
+    true_spread,
+)
+from rankfold._screening.row_fit import CUT
+from rankfold._screening.row_model import Noise, RowModel
+from rankfold._screening.sweep import Refit, sweep
+from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.sampling import sample_rows
+
+_MOST_SWEEPS = 16
+_MOST_CHOICES = 3
+
+
+def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankChoice | None]:
+    """Refit a tall M whose convex low-rank part is A @ B. An exact split keeps its own rank.
+
+    `offsets` says that M's columns are variables, so that each may have a level of its own.
+    """
+    X, L = _sample(M, A, B)
+    few = X[:: len(X) // 512 + 1]
+    least, flat = precision(few)
+    if len(B) and (rounding := _exact_to(X - L, least, len(B))) is not None:
+        noise = Noise(rounding, rounding, flat)
+        scores = map_blocks(_errors, [M, A], B, noise, out=allocate(M))
+        return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores), None
+
+    floor = np.maximum(least, resolution(few))
+    thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
+    if thin.any():
+        floor[thin] = np.fmax(floor[thin], _reach(M, X[:, thin], thin))
+    noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat | thin)
+    # Errors count for the gaps too. Gaps filled without noise would confirm any rank of the fill.
+    known = max(np.mean(X == X), 1e-9)
+    errors = np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
+    tame = noise.standardise(L) + errors / known
+    choice = _choose(tame)
+    for _ in range(_MOST_CHOICES):
+        rank = choice.rank
+        fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
+        while (rank := 2 * min(rank, len(fit.B)) // 3) and _overreaches(fit):
+            fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
+        # Clipped outliers can pass for a component, or hide one: choose again without them.
+        noise = fit.noise
+        L = fit.A @ fit.B
+        tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, L + (X - L) / known, L))
+        # With no noise at all, every stray row would count towards an exact rank.
+        tame += np.random.default_rng(0).uniform(-1, 1, X.shape) * (least / noise.columns)
+        before, choice = choice, _choose(tame)
+        if choice.rank == before.rank or len(fit.B) < before.rank < choice.rank:
+            break
+    if len(X) < len(M):
+        fit = sweep(M, model, 1 / len(X))
+    return fit, choice
+
+
+def _sample(M: Any, A: Any, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Enough rows of M and A @ B to settle a model, so that one sweep over all finishes it."""
+    rows = sample_rows(M.shape, max(2048, 16 * M.shape[1], len(M) // 8))
+    X = np.ascontiguousarray(fetch(M, rows))
+    live = live_rows(X)
+    return X if live.all() else X[live], fetch(A, rows)[live] @ B
+
+
+def _reach(M: Any, sampled: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The size of each column of a handful of cells, which stands in for its unknown noise.
+
+    It is the largest cell's, unless that dwarfs three or more others.
+    """
+    largest = np.fmax.reduce(sum_blocks(_largest, [M], columns))
+    usual = column_quantiles(np.abs(sampled), 0.5)
+    shown = ((sampled == sampled).sum(axis=0) > 3) & (usual > 0)
+    return np.where(shown, np.minimum(largest, 10 * usual), largest)
+
+
+def _largest(M: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
+    return [np.fmax.reduce(np.abs(M[:, columns]), axis=0)]
+
+
+def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int) -> np.ndarray | None:
+    """Each column's precision, if L meets far more cells than it has freedom to; else None."""
+    (m, n), observed = errors.shape, errors == errors
+    met = np.abs(errors, out=errors) <= 3 * least
+    if 2 * met.sum() <= observed.sum() + rank * (m + n - rank):
+        return None
+    for axis in (0, 1):
+        if (met.sum(axis) < np.minimum(observed.sum(axis), rank + 1)).any():
+            return None
+    # A solver that stopped early leaves a few errors above the rest, and still far from outliers.
+    return np.maximum(least, np.where(errors <= 100 * least, errors, 0).max(axis=0))
+
+
+def _errors(M: np.ndarray, A: np.ndarray, B: np.ndarray, noise: Noise) -> np.ndarray:
+    return noise.standardise(M - A @ B)
+
+
+def _choose(tame: np.ndarray) -> RankChoice:
+    """Choose the rank, with any huge offset made merely large, which leaves the rank as it is."""
+    means = tame.mean(axis=0)
+    excess = np.linalg.norm(means) / (1e3 * max(np.ptp(tame, axis=0).max(), 1))
+    return choose_rank(tame - (1 - 1 / excess) * means if excess > 1 else tame)
+
+
+def _settle(X: np.ndarray, model: RowModel) -> tuple[Refit, RowModel]:
+    """Sweep until the components and noise levels stop moving. Return that and the next model."""
+    share = X.shape[1] / max(np.count_nonzero(X == X), 1)
+    for _ in range(_MOST_SWEEPS):
+        fit = sweep(X, model, share)
+        model = _improve(fit)
+        change = np.log(model.noise.columns / fit.noise.columns)
+        steady = abs(change.mean()) < 0.02 and change.std() < max(0.03, 0.4 / len(X) ** 0.5)
+        if steady and fit.moved < 0.1:
+            break
+    return fit, model
+
+
+def _overreaches(fit: Refit) -> bool:
+    """Whether the fit is far larger where no cell holds it, as it is at too high a rank."""
+    held = np.abs(fit.scores) <= CUT
+    squares, count = np.square(fit.noise.standardise(fit.A @ fit.B)), held.sum(axis=0)
+    ratios = squares.mean(axis=0) / (1 + squares.sum(axis=0, where=held) / np.maximum(count, 1))
+    return bool(ratios[count >= 5].sum() > 2 * np.sum(count >= 5))
+
+
+def _improve(fit: Refit) -> RowModel:
+    """The next model: the sweep's components, and the noise levels that its scores show."""
+    observed, rank, noise = fit.scores == fit.scores, len(fit.B), fit.noise
+    typical = np.exp(log_spread(fit.levels)[0])
+    columns = np.maximum(noise.columns * row_levels(fit.scores.T) * typical, noise.floor)
+    # A level that comes out low draws the next fit to its column, so errors count several times.
+    freedom = (observed.sum(axis=0) - rank) / 3
+    varied = noise.varied
+    columns[varied] = np.maximum(moderate(columns[varied], freedom[varied]), noise.floor[varied])
+    spread = true_spread(fit.measured, observed.sum(axis=1) - rank)
+    return RowModel.of(fit.A, fit.B, fit.levels, replace(noise, columns=columns, spread=spread))

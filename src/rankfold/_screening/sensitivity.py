@@ -1,0 +1,145 @@
+"""Which findings survive halving and doubling λ."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.elsewhere import on_host
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import largest_cell
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import binary_scale
+from rankfold._engine.tiles import count_nonzero, map_tiles, sum_tiles
+from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.solver import DEFAULT_GAP, pursue
+from rankfold._screening.findings import Findings
+from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.wording import count
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The answer at another λ. The changes are relative, in the Frobenius norm."""
+
+    lam: float
+    gap: float
+    rank: int
+    signal_rank: int
+    low_rank_change: float
+    signal_change: float
+    outliers_kept: int
+    outliers_added: int
+    events_kept: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity:
+    """The findings at λ/2 and 2λ. `survives` marks the cells that are flagged at all three."""
+
+    signal_rank: int
+    outliers: int
+    outliers_surviving: int
+    events: int
+    trials: tuple[Trial, ...]
+    survives: Any
+
+    @classmethod
+    def of(
+        cls,
+        certificate: Certificate,
+        preprocessing: Preprocessing,
+        findings: Findings,
+        hand_back: Callable[[Any], Any],
+        **limits: Any,
+    ) -> Sensitivity:
+        program = certificate.program
+        if program.lam == math.inf:
+            raise InputError("lam is infinite, so it cannot be halved or doubled.")
+        trials, survives, events = [], findings.outliers(), _events(findings)
+        # A rough answer is compared with others as rough.
+        tol = certificate.tol if certificate.tol > DEFAULT_GAP else None
+        for lam in (program.lam / 2, program.lam * 2):
+            other = pursue(replace(program, lam=lam), start=certificate, tol=tol, **limits)
+            found = Findings.of(findings.X, other, preprocessing, findings.threshold.rate)
+            survives = map_tiles(np.logical_and, [survives, found.signs])
+            kept = int(sum_tiles(_both, [found.signs, findings.signs]))
+            signals = (program.tall_factors(each.A, each.B) for each in (findings, found))
+            trials.append(
+                Trial(
+                    lam=lam,
+                    gap=float(other.gap),
+                    rank=len(other.split.s),
+                    signal_rank=found.rank,
+                    low_rank_change=_change(_factors(certificate), _factors(other)),
+                    signal_change=_change(*signals),
+                    outliers_kept=kept,
+                    outliers_added=found.flagged - kept,
+                    events_kept=len(events & _events(found)),
+                )
+            )
+        counts = findings.flagged, count_nonzero(survives), len(events)
+        return cls(findings.rank, *counts, tuple(trials), hand_back(survives))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as plain data."""
+        return {
+            "signal_rank": self.signal_rank,
+            "outliers": self.outliers,
+            "outliers_surviving": self.outliers_surviving,
+            "events": self.events,
+            "trials": [asdict(trial) for trial in self.trials],
+        }
+
+    def sentences(self) -> list[str]:
+        steady = all(trial.signal_rank == self.signal_rank for trial in self.trials)
+        return [
+            f"Halving and doubling λ {'keeps' if steady else 'changes'} the signal rank of "
+            f"{self.signal_rank}, and keeps {self.outliers_surviving:,} of "
+            f"{count(self.outliers, 'flagged cell')}.",
+            *(
+                f"At λ = {trial.lam:.4g} the convex low-rank part has rank {trial.rank} and moves "
+                f"by {trial.low_rank_change:.1%}; the signal has rank {trial.signal_rank} and "
+                f"moves by {trial.signal_change:.1%}. It keeps {trial.events_kept:,} of "
+                f"{count(self.events, 'event')} and {count(trial.outliers_kept, 'flag')}, and "
+                f"adds {count(trial.outliers_added, 'flag')}."
+                for trial in self.trials
+            ),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences())
+
+
+def _events(findings: Findings) -> set[tuple[int, int]]:
+    axes = enumerate((findings.row_events, findings.column_events))
+    return {(axis, position) for axis, events in axes for position in events.positions.tolist()}
+
+
+def _both(first: np.ndarray, second: np.ndarray) -> int:
+    return int(np.count_nonzero(first * second))
+
+
+def _factors(certificate: Certificate) -> tuple[Any, np.ndarray]:
+    split = certificate.split
+    U, Vt = certificate.program.tall_factors(split.U, split.Vt)
+    return on_host(U), split.s[:, np.newaxis] * Vt
+
+
+def _change(before: tuple[Any, np.ndarray], after: tuple[Any, np.ndarray]) -> float:
+    """‖AB − CD‖ over the larger of the two norms, for two pairs of a tall and a small factor."""
+    (A, B), (C, D) = before, after
+
+    def norms(_: Any, A: np.ndarray, C: np.ndarray) -> list[np.ndarray]:
+        old, new = A @ B, C @ D
+        unit = binary_scale(max(largest_cell(old), largest_cell(new)))
+        return [unit * np.array([np.linalg.norm(part / unit) for part in (old - new, old, new)])]
+
+    # Blocks are cut to suit the first matrix, so it has the shape of the products.
+    shape = np.broadcast_to(0.0, (len(A), B.shape[1]))
+    change, *sizes = np.hypot.reduce(sum_blocks(norms, [shape, A, C]), axis=0)
+    return float(change / max(sizes)) if change else 0.0

@@ -1,0 +1,1 @@
+"""Quantiles and robust scales, seeded samples, small Cholesky solves and conjugate gradients."""

@@ -1,0 +1,1 @@
+"""Clips that are too long to hold: their background, and their SVD."""
