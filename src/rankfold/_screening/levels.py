@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
-from rankfold._stats.quantiles import column_deviations, column_quantiles
+from rankfold._stats.quantiles import median_and_deviation, median_and_mad
 from rankfold._stats.robust_scale import SCALE_VARIANCE, robust_scales
 
 
 def precision(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column, the error that rounding or the solver may leave, and if most cells tie."""
-    medians = column_quantiles(X, 0.5)
+    medians, deviations = median_and_deviation(X)
     flat = 2 * np.equal(X, medians).sum(axis=0) > (X == X).sum(axis=0)
-    deviations = column_deviations(X, medians).astype(float)
     sizes = np.abs(medians) + 2 * deviations
     least = 1e-6 * np.where(deviations > 0, deviations, sizes) + 4 * np.finfo(X.dtype).eps * sizes
     return np.where(least > 0, least, least[least > 0].min(initial=least.max() or 1e-6)), flat
@@ -50,9 +49,8 @@ def row_levels(errors: np.ndarray) -> np.ndarray:
 
 def log_spread(levels: np.ndarray) -> tuple[float, float]:
     """The median and the robust deviation of the logarithms of some levels."""
-    logs = np.log(levels)[:, np.newaxis]
-    middle = column_quantiles(logs, 0.5)
-    return float(middle[0]), 1.4826 * float(column_quantiles(np.abs(logs - middle), 0.5)[0])
+    middle, deviation = median_and_mad(np.log(levels))
+    return float(middle), float(deviation)
 
 
 def true_spread(levels: np.ndarray, freedom: np.ndarray | int) -> float:

@@ -13,7 +13,7 @@ from rankfold._core.matrix import Matrix, check_new_rows
 from rankfold._core.settings import check_choice
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import map_tiles
-from rankfold._stats.quantiles import column_deviations, column_quantiles
+from rankfold._stats.quantiles import median_and_deviation
 from rankfold._stats.sampling import sample_rows
 
 
@@ -66,8 +66,8 @@ def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.nda
     """Each column's median and robust deviation, in a sample of the rows if they are many."""
 
     def measure(columns: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        medians = column_quantiles(columns.T, 0.5)
-        return [medians], [column_deviations(columns.T, medians)]
+        medians, deviations = median_and_deviation(columns.T)
+        return [medians], [deviations]
 
     sample = fetch(X, sample_rows(X.shape, rows))
     medians, deviations = sum_blocks(measure, [sample.T], min_rows=8)
