@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+from rankfold._core.limits import Limits
 from rankfold._models.cells import Cells
 from rankfold._models.factor.fit import fit_factors, new_monitor
 from rankfold.lab import gaussian_mask
@@ -13,7 +14,7 @@ NONE = np.empty(0, np.intp)
 
 def fit(table, held_out=NONE, max_iter=None, **settings):
     cells = table if isinstance(table, Cells) else Cells.of(table)
-    monitor = new_monitor(max_iter, None, False)
+    monitor = new_monitor(Limits(max_iter))
     model, forecast, settled = fit_factors(
         cells, held_out, monitor, np.random.default_rng(0), **settings
     )

@@ -13,6 +13,7 @@ from rankfold._completion.runs import varies
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.convergence import Monitor
+from rankfold._core.limits import Limits
 from rankfold._models import image
 from rankfold._models.cells import AnyCells, Cells, Forecast, Model
 from rankfold._models.factor.determined import Undetermined
@@ -99,7 +100,7 @@ class Problem:
         method, penalty = "als" if request.method == "als" else "bayes", request.penalty
         if method == "als" and penalty is None:
             penalty = _USUAL_PENALTY * (ColumnUnits.shared(scaled).scale[0] if ratings else 1)
-        monitor = new_monitor(**request.limits)
+        monitor = new_monitor(Limits(**request.limits))
         settings: dict[str, Any] = {"rank": rank, "penalty": penalty, "pattern": ratings}
         model, forecast, converged = fit_factors(
             scaled, self.folds[0], monitor, request.rng, **settings

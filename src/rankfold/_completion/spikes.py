@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from rankfold._models.cells import Cells, evenly
+from rankfold._models.cells import Cells
+from rankfold._stats import sampling
 from rankfold._stats.quantiles import column_quantiles
 
 _FEWEST_CELLS = 8
@@ -40,7 +41,7 @@ def without_spikes(table: np.ndarray, fences: np.ndarray | None) -> np.ndarray:
 
 def spikes_among(cells: Cells) -> np.ndarray:
     """The positions of the spikes among ratings, which share one scale and so one fence."""
-    center, reach = _fences(cells.values[evenly(cells, 2**16), np.newaxis])[:, 0]
+    center, reach = _fences(cells.values[sampling.sample(len(cells), 2**16), np.newaxis])[:, 0]
     if max(abs(end - center) for end in cells.extremes) <= reach:
         return np.arange(0)
     far = np.flatnonzero(np.abs(cells.values - center) > reach)

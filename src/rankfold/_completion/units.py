@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfold._models.cells import AnyCells, evenly
+from rankfold._models.cells import AnyCells
+from rankfold._stats import sampling
 
 # A column with fewer cells than this says little about its spread.
 _FEW_CELLS = 10
@@ -53,7 +54,7 @@ class ColumnUnits:
     @classmethod
     def shared(cls, cells: AnyCells) -> ColumnUnits:
         """One mean and one deviation for all the columns, from a sample if cells are many."""
-        whole = cls.standard(cells.take(evenly(cells, 2**16)).values[:, np.newaxis])
+        whole = cls.standard(cells.take(sampling.sample(len(cells), 2**16)).values[:, np.newaxis])
         return cls.uniform(cells.shape[1], whole.center[0], whole.scale[0])
 
     def keeping_rank(self, counts: np.ndarray) -> ColumnUnits:

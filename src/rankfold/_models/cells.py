@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
-from rankfold._models.factor.lines import AnyLines, Lines
+from rankfold._models.factor.sparse_rows import AnySparseRows, SparseRows
 
 
 class Scaling(NamedTuple):
@@ -41,7 +41,9 @@ class AnyCells(Protocol):
 
     def add_up(self, step: Callable[..., Any], *operands: Any) -> Any: ...
 
-    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[AnyLines, AnyLines]: ...
+    def group(
+        self, scaling: Scaling, hidden: np.ndarray
+    ) -> tuple[AnySparseRows, AnySparseRows]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +82,12 @@ class Cells:
         """Add up `step(columns, values, *operands)`, whose result may have an entry a column."""
         return sum_blocks(step, [self.columns, self.values], *operands, min_rows=8 * self.shape[1])
 
-    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[Lines, Lines]:
-        """The cells by row and by column, each with one more line, which is empty."""
+    def group(self, scaling: Scaling, hidden: np.ndarray) -> tuple[SparseRows, SparseRows]:
+        """The cells by row and by column, each with one more of them, which is empty."""
         values = scaling.of(self.values)
         values[hidden] = np.nan
-        by_row = Lines.group(self.rows, self.columns, values, self.shape[0] + 1)
-        return by_row, Lines.group(self.columns, self.rows, values, self.shape[1] + 1)
+        by_row = SparseRows.group(self.rows, self.columns, values, self.shape[0] + 1)
+        return by_row, SparseRows.group(self.columns, self.rows, values, self.shape[1] + 1)
 
     def take(self, chosen: np.ndarray) -> Cells:
         return Cells(self.rows[chosen], self.columns[chosen], self.values[chosen], self.shape)
@@ -94,11 +96,6 @@ class Cells:
         table = np.full(self.shape, np.nan, self.values.dtype)
         table[self.rows, self.columns] = self.values
         return table
-
-
-def evenly(cells: AnyCells, most: int) -> np.ndarray:
-    """The positions of a sample of the cells."""
-    return np.arange(0, len(cells), 1 + len(cells) // most)
 
 
 class Forecast(NamedTuple):

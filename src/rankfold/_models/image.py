@@ -7,6 +7,8 @@ import numpy as np
 from rankfold._core.convergence import Monitor
 from rankfold._models.cells import Forecast
 from rankfold._models.dense import DenseModel
+from rankfold._stats.conjugate_gradients import conjugate_gradients
+from rankfold._stats.sampling import sample
 
 TOLERANCE = 2e-3
 _SHORTEST_SIDE = 16
@@ -19,13 +21,13 @@ def looks_like_picture(table: np.ndarray) -> bool:
     if min(table.shape) < _SHORTEST_SIDE:
         return False
     return all(
-        2 * _typical_step(lines, 1) < _typical_step(lines, lines.shape[1] // 3)
-        for lines in (table[:: len(table) // 256 + 1], table.T[:: table.shape[1] // 256 + 1])
+        2 * _typical_step(rows, 1) < _typical_step(rows, rows.shape[1] // 3)
+        for rows in (side[sample(len(side), 256)] for side in (table, table.T))
     )
 
 
-def _typical_step(lines: np.ndarray, lag: int) -> float:
-    steps = np.abs(lines[:, lag:] - lines[:, :-lag])
+def _typical_step(rows: np.ndarray, lag: int) -> float:
+    steps = np.abs(rows[:, lag:] - rows[:, :-lag])
     steps = steps[~np.isnan(steps)]
     return float(steps.mean()) if steps.size else np.nan
 
@@ -56,20 +58,14 @@ def _smoothest(
     gaps = np.isnan(pixels)
     filled = np.where(gaps, _coarse_fill(pixels) if start is None else start, pixels)
     residual = -_stiffness(filled) * gaps
-    direction, size = residual.copy(), np.vdot(residual, residual)
+    steps = conjugate_gradients(lambda change: _stiffness(change) * gaps, filled, residual)
     count = np.count_nonzero(gaps)
-    if not size:
+    if not residual.any():
         return filled, True
-    for _ in monitor.steps():
-        force = _stiffness(direction) * gaps
-        length = size / np.vdot(direction, force)
-        filled += length * direction
-        residual -= length * force
-        previous, size = size, np.vdot(residual, residual)
-        monitor.record(np.sqrt(size / count))
-        if size <= TOLERANCE**2 * count:
+    for _ in zip(monitor.steps(), steps, strict=False):
+        monitor.record(size := np.sqrt(np.vdot(residual, residual) / count))
+        if size <= TOLERANCE:
             return filled, True
-        direction = residual + size / previous * direction
     return filled, False
 
 

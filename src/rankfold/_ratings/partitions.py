@@ -23,8 +23,8 @@ from rankfold._core.labels import Labels
 from rankfold._engine.cluster import add_futures
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells, Scaling
-from rankfold._models.factor.lines import Lines
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
+from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.ratings import number_ratings
 
 
@@ -88,9 +88,9 @@ class Partitions:
         jobs = [method("add_up", step, *operands)] * len(self.parts)
         return add_futures(self.client, _each(self.client, jobs, self.parts))
 
-    def lines(self, scaling: Scaling, hidden: np.ndarray) -> tuple[_Users, _Items]:
+    def group(self, scaling: Scaling, hidden: np.ndarray) -> tuple[_Users, _Items]:
         def grouped(hidden: np.ndarray) -> list[Future]:
-            jobs = (method("lines", scaling, own) for own in _share(hidden, self._first_cells()))
+            jobs = (method("group", scaling, own) for own in _share(hidden, self._first_cells()))
             return _each(self.client, jobs, self.parts)
 
         shown, whole = grouped(hidden), cache(partial(grouped, hidden[:0]))
@@ -102,7 +102,7 @@ class Partitions:
 
 @dataclass(eq=False)
 class _Grouped:
-    """`AnyLines`, over futures of each partition's cells by user and by item."""
+    """`AnySparseRows`, over futures of each partition's cells by user and by item."""
 
     cells: Partitions
     pairs: list[Future]
@@ -112,7 +112,9 @@ class _Grouped:
         """A task may not write to its input, so the cells are grouped again."""
         self.pairs = self.whole()
 
-    def _start(self, axis: int, job: Callable[[slice], Callable[[Lines], Any]]) -> list[Future]:
+    def _start(
+        self, axis: int, job: Callable[[slice], Callable[[SparseRows], Any]]
+    ) -> list[Future]:
         """Run `job(users)` on each partition's lines. Its users end with a spare, empty line."""
         spans = (slice(first, stop + 1) for first, stop in pairwise(self.cells.firsts))
         jobs = (partial(_on_lines, job(users), axis) for users in spans)
@@ -218,10 +220,12 @@ def _column_counts(cells: Cells) -> np.ndarray:
     return np.bincount(cells.columns, minlength=cells.shape[1])
 
 
-def _on_lines(job: Callable[[Lines], Any], axis: int, pair: tuple[Lines, Lines]) -> Any:
+def _on_lines(
+    job: Callable[[SparseRows], Any], axis: int, pair: tuple[SparseRows, SparseRows]
+) -> Any:
     with own_threads():
         return job(pair[axis])
 
 
-def _equations(regressors: np.ndarray, blur: np.ndarray, lines: Lines) -> np.ndarray:
-    return normal_equations(lines.starts, lines.others, lines.values, regressors, blur)
+def _equations(regressors: np.ndarray, blur: np.ndarray, lines: SparseRows) -> np.ndarray:
+    return normal_equations(lines.starts, lines.indices, lines.values, regressors, blur)

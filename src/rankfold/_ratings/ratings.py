@@ -15,7 +15,7 @@ from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import run
 from rankfold._models.cells import Cells
-from rankfold._models.factor.lines import Lines
+from rankfold._models.factor.sparse_rows import SparseRows
 
 
 class Ratings:
@@ -170,11 +170,11 @@ def _tidy(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
             f"the first for {pair_name(cells, labels, int(finite.argmin()))}."
         )
         cells = cells.take(finite)
-    lines = Lines.group(cells.rows, cells.columns, cells.values, cells.shape[0])
+    lines = SparseRows.group(cells.rows, cells.columns, cells.values, cells.shape[0])
     if lines.values is cells.values:
         cells = replace(cells, values=cells.values.copy())
     else:
-        cells = Cells(lines.keys(), lines.others, lines.values, cells.shape)
+        cells = Cells(lines.keys(), lines.indices, lines.values, cells.shape)
     latest = _latest(cells.rows, cells.columns, cells.shape[1])
     if latest.all():
         return cells

@@ -30,7 +30,7 @@ class AlternatingFit(Factorisation):
         return self._movement()
 
     def model(self) -> FactorModel:
-        """Give a line with no cells the average factors, and each line a rough variance."""
+        """Give a row with no cells the average factors, and each row a rough variance."""
         sizes = self._sizes.astype(self.rows.mean.dtype)
         for side in self.rows, self.columns:
             seen = side.mean[side.counts > 0]
@@ -46,7 +46,7 @@ class AlternatingFit(Factorisation):
     def _solve(self, side: Side, other: Side) -> float:
         strengths = self._penalty * np.maximum(side.counts, 1)
         penalty = np.repeat(strengths[:, np.newaxis], len(other.blur), axis=1)
-        side.mean, _, error = side.lines.solve(
+        side.mean, _, error = side.cells.solve(
             other.regressors(), other.blur, side.prior.center, penalty, invert=False
         )
         return float(error.sum())

@@ -8,7 +8,8 @@ general position the answer depends on the pattern alone, so random ones stand i
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,7 @@ from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells
+from rankfold._stats.conjugate_gradients import conjugate_gradients
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -33,11 +35,11 @@ class Undetermined:
     Attributes
     ----------
     rows, columns
-        Positions of those with fewer cells than the rank, not counting cells in other such lines.
+        Positions of those with fewer cells than the rank, not counting cells shared with others.
     blocks
         How many groups the rest falls into, with no observed cell between any two.
     row_blocks, column_blocks
-        Each line's group, from the largest down; -1 for those in `rows` and `columns`.
+        The group of each, from the largest down; -1 for those in `rows` and `columns`.
     """
 
     cells: Cells
@@ -85,7 +87,7 @@ class Undetermined:
 
     @cached_property
     def _core(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lines left once those with too few cells, which constrain no other, are peeled."""
+        """What is left once rows and columns with too few cells to constrain any are peeled."""
         rows, columns = (np.ones(length, bool) for length in self.cells.shape)
         while True:
             rows = self._pattern @ columns.astype(np.int32) >= self.rank
@@ -119,32 +121,31 @@ class Undetermined:
     @cached_property
     def _flex(self) -> tuple[np.ndarray, np.ndarray]:
         """Random factors, rows' above columns', and a random change that keeps the core still."""
-        lines = sum(self.cells.shape)
+        count = sum(self.cells.shape)
         job = f"Testing which cells are determined at rank {self.rank}"
-        check_memory(24 * lines * self.rank**2, job, "Ask for a lower rank.")
-        factors, change = np.random.default_rng(0).standard_normal((2, lines, self.rank))
+        check_memory(24 * count * self.rank**2, job, "Ask for a lower rank.")
+        factors, change = np.random.default_rng(0).standard_normal((2, count, self.rank))
         with own_threads():
             return factors, _still_part(self._links, factors, change)
 
 
 def _still_part(links: csr_array, factors: np.ndarray, change: np.ndarray) -> np.ndarray:
     """Take from `change` the part that moves linked cells, by conjugate gradients on JᵀJ."""
-    from scipy.sparse.linalg import LinearOperator, cg
-
-    m, (lines, rank) = links.shape[0], factors.shape
-    squares = (factors[:, :, np.newaxis] * factors[:, np.newaxis]).reshape(lines, -1)
+    m, (count, rank) = links.shape[0], factors.shape
+    squares = (factors[:, :, np.newaxis] * factors[:, np.newaxis]).reshape(count, -1)
     grams = np.concatenate([links @ squares[m:], links.T @ squares[:m]]).reshape(-1, rank, rank)
     inverses = np.linalg.inv(grams + 1e-9 * np.eye(rank))
 
     def normal(step: np.ndarray) -> np.ndarray:
-        return _pull_back(links.indptr, links.indices, factors, step.reshape(lines, rank)).ravel()
+        return _pull_back(links.indptr, links.indices, factors, step)
 
-    def by_line(force: np.ndarray) -> np.ndarray:
-        return np.einsum("ijk,ik->ij", inverses, force.reshape(lines, rank)).ravel()
-
-    A, M = (LinearOperator((factors.size,) * 2, step, dtype=float) for step in (normal, by_line))
-    moving, _ = cg(A, normal(change), M=M, rtol=1e-13, maxiter=_MOST_STEPS)
-    return change - moving.reshape(lines, rank)
+    still, residual = change.copy(), -normal(change)
+    enough = 1e-13 * np.linalg.norm(residual)
+    steps = conjugate_gradients(normal, still, residual, partial(np.einsum, "ijk,ik->ij", inverses))
+    for _ in islice(steps, _MOST_STEPS):
+        if np.linalg.norm(residual) <= enough:
+            break
+    return still
 
 
 @kernel

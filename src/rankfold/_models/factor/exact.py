@@ -35,7 +35,7 @@ def hits_all(Z: np.ndarray, fitted: np.ndarray) -> bool:
 def testable_ranks(table: np.ndarray, most: int, given: int | None) -> list[int]:
     """Without a cell to spare, any table can be fitted, which shows nothing about its rank."""
     count = np.count_nonzero(~np.isnan(table))
-    # A copy of a line is fitted for nothing. Past rank 2, that can add up to a false fit.
+    # A copy of a row is fitted for nothing. Past rank 2, that can add up to a false fit.
     copies = max(np.sum(np.diff(np.sort(table, axis), axis=axis) == 0) for axis in (0, 1))
 
     def to_spare(rank: int) -> int:

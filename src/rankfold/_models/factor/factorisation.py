@@ -9,25 +9,26 @@ from dataclasses import replace
 import numpy as np
 
 from rankfold._core.settings import check_memory
-from rankfold._models.cells import AnyCells, Scaling, evenly
+from rankfold._models.cells import AnyCells, Scaling
 from rankfold._models.factor.model import FactorModel, Posterior, RowRidge
 from rankfold._models.factor.side import Side
+from rankfold._stats.sampling import sample
 
 # The noise variance is held above this share of the mean square, which keeps every ridge solvable.
 NOISE_FLOOR = 1e-13
 _WATCHED_CELLS, _SAMPLED_CELLS = 2048, 2**16
 _POWER_STEPS = 2
 
-# Multiplies X by a matrix that has the first side's lines as its rows.
+# Multiplies X by a matrix that has the first side down it, and the other across.
 Product = Callable[[Side, Side, np.ndarray], np.ndarray]
 
 
 def residual_times(side: Side, other: Side, X: np.ndarray) -> np.ndarray:
-    return side.lines.residual_times(side.mean, other.mean, X)
+    return side.cells.residual_times(side.mean, other.mean, X)
 
 
 def pattern_times(side: Side, other: Side, X: np.ndarray) -> np.ndarray:
-    return side.lines.sums(X)
+    return side.cells.sums(X)
 
 
 class Factorisation(ABC):
@@ -40,12 +41,12 @@ class Factorisation(ABC):
         self.rng, self.shape, self.cell_count = rng, cells.shape, len(cells)
         hidden = cells.take(held_out)
         self._hidden = replace(hidden, values=scaling.of(hidden.values))
-        by_row, by_column = cells.lines(scaling, held_out)
+        by_row, by_column = cells.group(scaling, held_out)
         self.rows = Side(by_row, hidden.rows, np.dtype(dtype))
         self.columns = Side(by_column, hidden.columns, np.dtype(dtype))
-        picks = evenly(cells, _WATCHED_CELLS), evenly(cells, _SAMPLED_CELLS)
-        watched, sample = (cells.take(some[~np.isin(some, held_out)]) for some in picks)
-        self._watched, self._sample = (watched.rows, watched.columns), scaling.of(sample.values)
+        picks = sample(len(cells), _WATCHED_CELLS), sample(len(cells), _SAMPLED_CELLS)
+        watched, sampled = (cells.take(some[~np.isin(some, held_out)]) for some in picks)
+        self._watched, self._sample = (watched.rows, watched.columns), scaling.of(sampled.values)
         self._predictions = np.zeros(len(watched), dtype)
         self.noise = 1.0
 
@@ -85,7 +86,7 @@ class Factorisation(ABC):
             f"{self.shape[1]:,} columns",
             "Ask for a lower rank, or leave out the empty rows and columns.",
         )
-        # Without these weights the busiest lines would make the leading directions.
+        # Without these weights the busiest rows would make the leading directions.
         row_weight, column_weight = (
             1 / (side.counts + side.counts.mean() / 2)[:, np.newaxis] for side in (rows, columns)
         )

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from rankfold._core.convergence import Monitor
+from rankfold._core.limits import Limits
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import AnyCells, Forecast, Scaling
@@ -22,16 +23,9 @@ _MANY_CELLS = 2**15
 _SINGLE_NOISE = 1e-3
 
 
-def new_monitor(max_iter: int | None, time_limit: float | None, progress: bool | None) -> Monitor:
+def new_monitor(limits: Limits) -> Monitor:
     """The monitor that `fit_factors` expects."""
-    return Monitor(
-        "Completion",
-        "change over noise",
-        _TOLERANCE,
-        max_iter=1000 if max_iter is None else max_iter,
-        time_limit=time_limit,
-        progress=progress,
-    )
+    return limits.monitor("Completion", "change over noise", _TOLERANCE, 1000)
 
 
 def fit_factors(

@@ -9,14 +9,14 @@ import numpy as np
 
 from rankfold._engine.blocks import map_blocks
 from rankfold._models.cells import Cells, Forecast
-from rankfold._models.factor.lines import Lines
 from rankfold._models.factor.pattern import PatternEffect
 from rankfold._models.factor.ridge import Solved
+from rankfold._models.factor.sparse_rows import SparseRows
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """One side's factors, and each line's relative noise variance. The last is a newcomer's."""
+    """One side's factors, and each row's relative noise variance. The last is a newcomer's."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -25,7 +25,7 @@ class Posterior:
 
 @dataclass(frozen=True, eq=False)
 class RowRidge:
-    """The regression that gives a new row its factors, in the terms of `Lines.solve`."""
+    """The regression that gives a new row its factors, in the terms of `SparseRows.solve`."""
 
     regressors: np.ndarray
     blur: np.ndarray
@@ -34,14 +34,14 @@ class RowRidge:
     penalty_per_cell: float = 0.0
     pattern: PatternEffect | None = None
 
-    def solve(self, lines: Lines, invert: bool) -> Solved:
-        counts = lines.lengths().astype(self.center.dtype)
+    def solve(self, cells: SparseRows, invert: bool) -> Solved:
+        counts = cells.lengths().astype(self.center.dtype)
         penalty = self.penalty + self.penalty_per_cell * counts[:, np.newaxis]
         # A penalty for each cell pulls to zero, and any other to the centre.
         center = self.center * self.penalty / penalty
         if self.pattern is not None:
-            center += self.pattern.of(lines, counts)
-        return lines.solve(self.regressors, self.blur, center, penalty, invert)
+            center += self.pattern.of(cells, counts)
+        return cells.solve(self.regressors, self.blur, center, penalty, invert)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,7 @@ class FactorModel:
 
     def _solve(self, rows: Cells, count: int, invert: bool) -> Solved:
         values = ((rows.values - self.offset) / self.scale).astype(self.rows.mean.dtype)
-        return self.new_row.solve(Lines.group(rows.rows, rows.columns, values, count), invert)
+        return self.new_row.solve(SparseRows.group(rows.rows, rows.columns, values, count), invert)
 
     def _in_units(self, U: np.ndarray) -> np.ndarray:
         U = np.multiply(U, self.scale, dtype=float)

@@ -16,7 +16,7 @@ _BATCH = 96
 
 
 class Solved(NamedTuple):
-    """Each line's solution, the diagonal of its inverse, and its squared error."""
+    """Each row's solution, the diagonal of its inverse, and its squared error."""
 
     mean: np.ndarray
     inverse: np.ndarray
@@ -38,7 +38,7 @@ def pack_regressors(V: np.ndarray, doubt: np.ndarray, root: np.ndarray) -> np.nd
 
 def normal_equations(
     starts: np.ndarray,
-    others: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     regressors: np.ndarray,
     blur: np.ndarray,
@@ -48,7 +48,7 @@ def normal_equations(
     A, lower = np.zeros((size, size, _LANES), values.dtype), np.tril_indices(size)
     packed = np.empty((len(firsts), len(lower[0]), _LANES), values.dtype)
     for batch, first in zip(packed, firsts, strict=True):
-        _gather(starts[first : first + _LANES + 1], others, values, regressors, blur, A)
+        _gather(starts[first : first + _LANES + 1], indices, values, regressors, blur, A)
         batch[:] = A[lower]
     return packed
 
@@ -60,15 +60,15 @@ def solve_equations(
     out, size = Solved.blank(center), center.shape[1] + 1
     A, lower = np.zeros((size, size, _LANES), packed.dtype), np.tril_indices(size)
     for index, batch in enumerate(packed):
-        A[lower], lines = batch, slice(index * _LANES, (index + 1) * _LANES)
-        _finish(A, center[lines], penalty[lines], invert, *(part[lines] for part in out))
+        A[lower], rows = batch, slice(index * _LANES, (index + 1) * _LANES)
+        _finish(A, center[rows], penalty[rows], invert, *(part[rows] for part in out))
     return out
 
 
 @kernel
 def solve_span(
     starts: np.ndarray,
-    others: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     regressors: np.ndarray,
     blur: np.ndarray,
@@ -79,26 +79,26 @@ def solve_span(
     inverse: np.ndarray,
     error: np.ndarray,
 ) -> None:
-    """The work of `Lines.solve`, on consecutive lines."""
+    """The work of `SparseRows.solve`, on consecutive rows."""
     count, k = center.shape
     width = min(_LANES, count)
     A = np.empty((k + 1, k + 1, width), mean.dtype)
     for first in range(0, count, width):
-        _gather(starts[first : first + width + 1], others, values, regressors, blur, A)
-        lines = slice(first, first + width)
-        _finish(A, center[lines], penalty[lines], invert, mean[lines], inverse[lines], error[lines])
+        _gather(starts[first : first + width + 1], indices, values, regressors, blur, A)
+        rows = slice(first, first + width)
+        _finish(A, center[rows], penalty[rows], invert, mean[rows], inverse[rows], error[rows])
 
 
 @kernel
 def _gather(
     starts: np.ndarray,
-    others: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     regressors: np.ndarray,
     blur: np.ndarray,
     A: np.ndarray,
 ) -> None:
-    """Write each line's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
+    """Write each row's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
     k, width = len(blur), regressors.shape[1]
     # Tiles are read and written unchecked.
     assert width % TILE_ROWS == 0
@@ -112,7 +112,7 @@ def _gather(
             count = 0
             while cell < stop and count < _BATCH:
                 if not np.isnan(values[cell]):
-                    other = np.uint32(others[cell])
+                    other = np.uint32(indices[cell])
                     weight = values[cell] * regressors[other, width - 1]
                     picks[count], weights[count] = other, weight
                     doubt += regressors[other, width - 2]

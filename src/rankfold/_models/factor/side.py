@@ -1,46 +1,49 @@
-"""One side of a factorisation, the rows or the columns, while it is being fitted."""
+"""One side of a factorisation, the rows or the columns, while it is being fitted.
+
+The two are alike: the columns are the rows of the transpose, and are called rows here too.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from rankfold._models.factor.lines import AnyLines
 from rankfold._models.factor.prior import Prior, totals
 from rankfold._models.factor.ridge import pack_regressors
+from rankfold._models.factor.sparse_rows import AnySparseRows
 
 # A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
 NEARLY_EXACT = 1e-6
 
 
 class Side:
-    """Each line's factors, as a mean and a variance, and the precision of its noise.
+    """Each row's factors, as a mean and a variance, and the precision of its noise.
 
-    One line more than asked is kept, with no cells: it stands for any newcomer. The other side
-    sees a line's covariance only as `doubt[line] * diag(blur)`. That is scaled to be right at the
-    line's own cells, so it vanishes with the noise even where the line is not pinned down.
+    One row more than asked is kept, with no cells: it stands for any newcomer. The other side
+    sees a row's covariance only as `doubt[row] * diag(blur)`. That is scaled to be right at the
+    row's own cells, so it vanishes with the noise even where the row is not pinned down.
     """
 
-    def __init__(self, lines: AnyLines, hidden: np.ndarray, dtype: np.dtype) -> None:
-        """`hidden` holds the line of each hidden cell."""
-        self.lines = lines
-        self.counts = (lines.lengths() - np.bincount(hidden, minlength=len(lines))).astype(dtype)
-        self.mean = self.variance = np.zeros((len(lines), 0), dtype)
+    def __init__(self, cells: AnySparseRows, hidden: np.ndarray, dtype: np.dtype) -> None:
+        """`hidden` holds the row of each hidden cell."""
+        self.cells = cells
+        self.counts = (cells.lengths() - np.bincount(hidden, minlength=len(cells))).astype(dtype)
+        self.mean = self.variance = np.zeros((len(cells), 0), dtype)
         self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
         self.blur = np.zeros(0, dtype)
-        self.prior = Prior(len(lines), dtype)
+        self.prior = Prior(len(cells), dtype)
 
     def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
         """Put the hidden cells back."""
-        self.lines.reveal(keys, values)
-        self.counts = self.lines.lengths().astype(self.counts.dtype)
+        self.cells.reveal(keys, values)
+        self.counts = self.cells.lengths().astype(self.counts.dtype)
 
-    def widen(self, mean: np.ndarray, center: float, spread: float) -> None:
+    def widen(self, mean: np.ndarray, center: float, variance: float) -> None:
         """Take on more factors."""
         ones = np.ones(mean.shape[1], mean.dtype)
         self.mean = np.hstack([self.mean, mean])
         self.variance = np.hstack([self.variance, np.zeros_like(mean)])
         self.blur = np.append(self.blur, 0 * ones)
-        self.prior.widen(center * ones, spread * ones)
+        self.prior.widen(center * ones, variance * ones)
 
     def rotate(self, R: np.ndarray) -> None:
         self.mean, self.variance, self.blur = self.mean @ R, self.variance @ R**2, self.blur @ R**2
@@ -56,10 +59,10 @@ class Side:
         return pack_regressors(root[:, np.newaxis] * self.mean, self.doubt, root)
 
     def solve(self, other: Side, noise: float) -> np.ndarray:
-        """Find the posterior given the other side, and return each line's squared error."""
+        """Find the posterior given the other side, and return each row's squared error."""
         own_noise = (noise / self.weight)[:, np.newaxis]
-        center, penalty = self.prior.center, own_noise / self.prior.spread
-        self.mean, inverse, error = self.lines.solve(
+        center, penalty = self.prior.center, own_noise / self.prior.variance
+        self.mean, inverse, error = self.cells.solve(
             other.regressors(), other.blur, center, penalty, invert=True
         )
         self.variance = inverse * own_noise
@@ -67,30 +70,30 @@ class Side:
 
     def gradient(self) -> np.ndarray:
         """Of the evidence, in the prior's centre."""
-        return (self.mean - self.prior.center) / self.prior.spread
+        return (self.mean - self.prior.center) / self.prior.variance
 
     def learn(self, other: Side, noise: float, error: np.ndarray) -> float:
         """Learn the prior, the doubt and the weights from a solve. Return the noise variance."""
-        seen, spread = (self.counts > 0)[:, np.newaxis], self.prior.spread
-        borrowed = np.minimum(self.variance / spread, 1 - 1e-6)
-        curvature = (1 - borrowed) * seen / spread
+        seen, variance = (self.counts > 0)[:, np.newaxis], self.prior.variance
+        borrowed = np.minimum(self.variance / variance, 1 - 1e-6)
+        curvature = (1 - borrowed) * seen / variance
         center_error = self.prior.learn(self.gradient(), curvature, self.counts)
         self.mean = np.where(seen, self.mean, self.prior.center)
         self.variance = (
-            np.where(seen, self.variance, self.prior.spread) + borrowed**2 * center_error
+            np.where(seen, self.variance, self.prior.variance) + borrowed**2 * center_error
         )
 
-        # The degrees of freedom that each factor of each line takes from its cells.
-        spent = curvature * (spread + borrowed * center_error)
-        by_line, by_factor = spent @ np.ones_like(spread), totals(spent)
+        # The degrees of freedom that each factor of each row takes from its cells.
+        spent = curvature * (variance + borrowed * center_error)
+        by_row, by_factor = spent @ np.ones_like(variance), totals(spent)
         energy = (other.counts * other.weight) @ other.mean**2
         energy += other.blur * (other.counts @ other.doubt)
-        self.doubt = noise * by_line / np.maximum(self.counts, 1)
+        self.doubt = noise * by_row / np.maximum(self.counts, 1)
         self.blur = by_factor / by_factor.sum() * self.counts.sum() / energy
 
-        free = np.maximum(self.counts - by_line, 1e-3 * self.counts)
+        free = np.maximum(self.counts - by_row, 1e-3 * self.counts)
         # MacKay's estimate, mixed with a little of EM's for where almost nothing is left free.
-        spare = 0.1 * by_line.sum()
+        spare = 0.1 * by_row.sum()
         estimate = float((error @ self.weight + noise * spare) / (free.sum() + spare))
         # Errors that are tiny or still falling show where the fit is slow, not where the noise is,
         # and weighing by them would slow it further.
@@ -100,18 +103,18 @@ class Side:
 
 
 def _weights(error: np.ndarray, free: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each line's noise precision, under a gamma prior whose strength is matched by moments."""
+    """Each row's noise precision, under a gamma prior whose strength is matched by moments."""
     error = error * (free.sum() / error.sum())
     chance = 2 * free.sum()
     unevenness = (((error - free) ** 2).sum() - chance) / (free @ free + chance)
     strength = 4 + 2 / max(unevenness, 1e-6)
-    # Unbounded, a line that happens to be fitted exactly would draw the factors ever closer to it.
+    # Unbounded, a row that happens to be fitted exactly would draw the factors ever closer to it.
     weight = np.minimum((strength + free) / (strength + error), 10)
     return (weight * (counts.sum() / (counts @ weight))).astype(counts.dtype)
 
 
 def balance(rows: Side, columns: Side, floor: float, most: int) -> np.ndarray:
-    """Turn both sides to the singular vectors of their product, each line weighed by its count.
+    """Turn both sides to the singular vectors of their product, each row weighed by its count.
 
     That undoes the slow drift between factors that alternating solves leave. Keep `most` of the
     singular values at most, all above `floor`, and return them: each is a size per cell.

@@ -1,7 +1,7 @@
 """Variational Bayesian matrix factorisation, which learns its rank, its priors and the noise.
 
 A cell is u·v plus Gaussian noise whose precision is a row's weight times a column's. Offsets need
-no terms of their own: a factor whose prior has a centre and no spread is one, and can vanish.
+no terms of their own: a factor whose prior has a centre and no variance is one, and can vanish.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class BayesianFit(Factorisation):
         balance(rows, columns, 0, self._most)
         for side in rows, columns:
             side.prior.center += side.mean.mean(axis=0)
-            side.prior.spread = side.mean.var(axis=0) + 1e-3 * np.mean(side.mean**2, axis=0)
+            side.prior.variance = side.mean.var(axis=0) + 1e-3 * np.mean(side.mean**2, axis=0)
         for _ in range(_ADOPTING_SWEEPS):
             self._update(rows, columns)
             self._estimate = self._update(columns, rows)
@@ -115,7 +115,7 @@ class BayesianFit(Factorisation):
             columns.regressors(),
             columns.blur,
             prior.center[-1].copy(),
-            self.noise / prior.spread,
+            self.noise / prior.variance,
             0.0,
             effect,
         )
@@ -144,7 +144,7 @@ class BayesianFit(Factorisation):
     def _update(self, side: Side, other: Side) -> float:
         error = side.solve(other, self.noise)
         if self._test_pattern and pattern_matters(side, other):
-            side.prior = PatternPrior(side.prior, side.lines, other.lines, self.rng)
+            side.prior = PatternPrior(side.prior, side.cells, other.cells, self.rng)
         return side.learn(other, self.noise, error)
 
     def _choose_width(self, rise: float) -> None:

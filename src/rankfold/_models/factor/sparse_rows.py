@@ -17,14 +17,14 @@ from rankfold._models.factor.ridge import Solved, solve_span
 # A task of fewer cells than this costs more to hand to a thread than to do.
 _TASK_CELLS = 2**14
 _MOST_TASKS = 32
-# A line costs about as much as this many of its cells.
-_LINE_CELLS = 16
-# Each part of a sort keeps a counter for every line.
+# A row costs about as much as this many of its cells.
+_ROW_CELLS = 16
+# Each part of a sort keeps a counter for every row.
 _MOST_SORTERS = 4
 
 
-class AnyLines(Protocol):
-    """What a fit asks of its cells. `Lines` says what each means, and answers in memory."""
+class AnySparseRows(Protocol):
+    """What a fit asks of its cells. `SparseRows` says what each means, and answers in memory."""
 
     def __len__(self) -> int: ...
 
@@ -48,21 +48,23 @@ class AnyLines(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
-    """Line i holds `values[starts[i]:starts[i + 1]]`, at the positions `others` across it.
+class SparseRows:
+    """Row i holds `values[starts[i]:starts[i + 1]]`, at the positions `indices` across it.
 
     A NaN value hides its cell: every kernel passes over it.
     """
 
     starts: np.ndarray
-    others: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
 
     @classmethod
-    def group(cls, keys: np.ndarray, others: np.ndarray, values: np.ndarray, count: int) -> Lines:
-        """Group cells into `count` lines by a stable counting sort. Sorted arrays are shared."""
+    def group(
+        cls, keys: np.ndarray, indices: np.ndarray, values: np.ndarray, count: int
+    ) -> SparseRows:
+        """Group cells into `count` rows by a stable counting sort. Sorted arrays are shared."""
         if (keys[:-1] <= keys[1:]).all():
-            return cls(keys.searchsorted(np.arange(count + 1, dtype=keys.dtype)), others, values)
+            return cls(keys.searchsorted(np.arange(count + 1, dtype=keys.dtype)), indices, values)
         sorters = min(_MOST_SORTERS, 1 + len(keys) // (16 * _TASK_CELLS))
         cuts = np.linspace(0, len(keys), sorters + 1).astype(int)
         parts = [slice(*ends) for ends in pairwise(cuts)]
@@ -70,24 +72,24 @@ class Lines:
         run(lambda i: _count(keys[parts[i]], counts[i]), sorters)
         starts = np.concatenate([[0], counts.sum(axis=0).cumsum()])
         slots = starts[:-1] + counts.cumsum(axis=0) - counts
-        lines = cls(starts, np.empty_like(others), np.empty_like(values))
+        rows = cls(starts, np.empty_like(indices), np.empty_like(values))
 
         def place(i: int) -> None:
             part = parts[i]
-            _place(keys[part], others[part], values[part], slots[i], lines.others, lines.values)
+            _place(keys[part], indices[part], values[part], slots[i], rows.indices, rows.values)
 
         run(place, sorters)
-        return lines
+        return rows
 
     def __len__(self) -> int:
         return len(self.starts) - 1
 
     def keys(self) -> np.ndarray:
-        """The line of each cell."""
+        """The row of each cell."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
     def lengths(self) -> np.ndarray:
-        """The number of cells in each line, hidden or not."""
+        """The number of cells in each row, hidden or not."""
         return self.starts[1:] - self.starts[:-1]
 
     def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
@@ -97,17 +99,17 @@ class Lines:
             self.values[hidden] = values[np.argsort(keys, kind="stable")]
 
     def each_span(self, task: Callable[[np.ndarray, slice], object]) -> None:
-        """Call `task(starts, span)` in parallel, on spans of lines that hold about equal work."""
-        if len(self.values) + _LINE_CELLS * len(self) < 2 * _TASK_CELLS:
+        """Call `task(starts, span)` in parallel, on spans of rows that hold about equal work."""
+        if len(self.values) + _ROW_CELLS * len(self) < 2 * _TASK_CELLS:
             task(self.starts, slice(None))
             return
         spans = self._spans
         run(lambda i: task(self.starts[spans[i].start : spans[i].stop + 1], spans[i]), len(spans))
 
     def sums(self, X: np.ndarray) -> np.ndarray:
-        """For each line, add up the rows of X that it crosses."""
+        """For each row, add up the rows of X that it crosses."""
         X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
-        self.each_span(lambda starts, span: _sum(starts, self.others, self.values, X, out[span]))
+        self.each_span(lambda starts, span: _sum(starts, self.indices, self.values, X, out[span]))
         return out
 
     def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -115,7 +117,7 @@ class Lines:
         X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
         self.each_span(
             lambda starts, span: _multiply(
-                starts, self.others, self.values, A[span], B, X, out[span]
+                starts, self.indices, self.values, A[span], B, X, out[span]
             )
         )
         return out
@@ -128,7 +130,7 @@ class Lines:
         penalty: np.ndarray,
         invert: bool,
     ) -> Solved:
-        """For each line, with values x and the `pack_regressors(V, c, w)` that it crosses, minimise
+        """For each row, with values x and the `pack_regressors(V, c, w)` that it crosses, minimise
 
             ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
 
@@ -139,14 +141,14 @@ class Lines:
 
         def solve(starts: np.ndarray, span: slice) -> None:
             prior, found = (center[span], penalty[span]), (part[span] for part in out)
-            solve_span(starts, self.others, self.values, regressors, blur, *prior, invert, *found)
+            solve_span(starts, self.indices, self.values, regressors, blur, *prior, invert, *found)
 
         self.each_span(solve)
         return out
 
     @cached_property
     def _spans(self) -> list[slice]:
-        work = self.starts + _LINE_CELLS * np.arange(len(self.starts))
+        work = self.starts + _ROW_CELLS * np.arange(len(self.starts))
         count = min(2 * (1 + work[-1] // (8 * _TASK_CELLS)), _MOST_TASKS)
         cuts = np.unique(work.searchsorted(np.linspace(0, work[-1], count + 1)))
         return [slice(*ends) for ends in pairwise(cuts)]
@@ -161,46 +163,46 @@ def _count(keys: np.ndarray, counts: np.ndarray) -> None:
 @kernel
 def _place(
     keys: np.ndarray,
-    others: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     slots: np.ndarray,
-    placed_others: np.ndarray,
+    placed_indices: np.ndarray,
     placed_values: np.ndarray,
 ) -> None:
     for cell in range(len(keys)):
         slot = slots[keys[cell]]
         slots[keys[cell]] = slot + 1
-        placed_others[slot] = others[cell]
+        placed_indices[slot] = indices[cell]
         placed_values[slot] = values[cell]
 
 
 @kernel
 def _sum(
-    starts: np.ndarray, others: np.ndarray, values: np.ndarray, X: np.ndarray, out: np.ndarray
+    starts: np.ndarray, indices: np.ndarray, values: np.ndarray, X: np.ndarray, out: np.ndarray
 ) -> None:
-    for line in range(len(out)):
-        for cell in range(starts[line], starts[line + 1]):
+    for row in range(len(out)):
+        for cell in range(starts[row], starts[row + 1]):
             if not np.isnan(values[cell]):
-                other = np.uint32(others[cell])
+                other = np.uint32(indices[cell])
                 for d in range(X.shape[1]):
-                    out[line, d] += X[other, d]
+                    out[row, d] += X[other, d]
 
 
 @kernel
 def _multiply(
     starts: np.ndarray,
-    others: np.ndarray,
+    indices: np.ndarray,
     values: np.ndarray,
     A: np.ndarray,
     B: np.ndarray,
     X: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for line in range(len(out)):
-        for cell in range(starts[line], starts[line + 1]):
-            other, residual = np.uint32(others[cell]), values[cell]
+    for row in range(len(out)):
+        for cell in range(starts[row], starts[row + 1]):
+            other, residual = np.uint32(indices[cell]), values[cell]
             if not np.isnan(residual):
                 for d in range(A.shape[1]):
-                    residual -= A[line, d] * B[other, d]
+                    residual -= A[row, d] * B[other, d]
                 for d in range(X.shape[1]):
-                    out[line, d] += residual * X[other, d]
+                    out[row, d] += residual * X[other, d]
