@@ -44,8 +44,9 @@ class Factorisation(ABC):
         by_row, by_column = cells.group(scaling, held_out)
         self.rows = Side(by_row, hidden.rows, np.dtype(dtype))
         self.columns = Side(by_column, hidden.columns, np.dtype(dtype))
-        picks = sample(len(cells), _WATCHED_CELLS), sample(len(cells), _SAMPLED_CELLS)
-        watched, sampled = (cells.take(some[~np.isin(some, held_out)]) for some in picks)
+        shown, before = len(cells) - len(held_out), held_out - np.arange(len(held_out))
+        picks = sample(shown, _WATCHED_CELLS), sample(shown, _SAMPLED_CELLS)
+        watched, sampled = (cells.take(some + before.searchsorted(some, "right")) for some in picks)
         self._watched, self._sample = (watched.rows, watched.columns), scaling.of(sampled.values)
         self._predictions = np.zeros(len(watched), dtype)
         self.noise = 1.0
