@@ -3,6 +3,7 @@
 Run this file to write them to saved/VERSION, where later releases must go on reading them.
 """
 
+import functools
 import json
 import warnings
 from pathlib import Path
@@ -83,6 +84,25 @@ MAKERS = {
         sweep={"missing": [0.2, 0.4]}, methods=["mean"], trials=1, jobs=1, rows=8, columns=8, rank=1
     ),
 }
+
+
+@functools.cache
+def made(name):
+    return MAKERS[name]()
+
+
+def new_row_answers(result):
+    """What a model must still give once it is saved without its data."""
+    new = table(0.3).iloc[:2, ::-1]
+    if isinstance(result, rf.LowRank):
+        found = [result.project(new), result.fold_in(new)]
+    elif isinstance(result, rf.Certificate):
+        found = [result.objective, result.gap, result.nu, result.optimal]
+    elif isinstance(result, rf.RobustCovariance):
+        found = [result.covariance, result.cutoff, result.distances_to(table().iloc[:2, ::-1])]
+    elif isinstance(result, rf.StressResult):
+        found = [result.results["mse"]]
+    return np.concatenate([np.ravel(part) for part in found])
 
 
 def answers(result):

@@ -5,18 +5,16 @@ import datetime
 import decimal
 import json
 import uuid
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import pytest
-from files.saved_models import FOLDER, MAKERS, answers, claims
+from files.saved_models import FOLDER, MAKERS, answers, claims, made
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
 from rankfold._core.labels import Labels
 from rankfold._files.saved.archive import VERSION
-from rankfold._files.saved.codec import KINDS
 
 X = np.random.default_rng(0).normal(size=(3, 4))
 
@@ -29,7 +27,7 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("name", MAKERS)
 def test_a_result_comes_back_whole(tmp_path, name):
-    result = MAKERS[name]()
+    result = made(name)
     result.save(tmp_path / "model")
     loaded = rf.load(tmp_path / "model")
     assert type(loaded) is type(result)
@@ -38,23 +36,18 @@ def test_a_result_comes_back_whole(tmp_path, name):
     assert loaded.convergence.status is result.convergence.status
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", MAKERS)
-def test_files_of_every_version_still_open(name, version):
-    expected = json.loads((FOLDER / str(version) / "expected.json").read_text())[name]
-    loaded = rf.load(FOLDER / str(version) / f"{name}.npz")
-    assert_allclose(answers(loaded), expected, rtol=1e-4, atol=1e-6)
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.npz")), ids=lambda file: file.stem)
+def test_files_of_every_version_still_open(tmp_path, file):
+    expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
+    assert_allclose(answers(rf.load(file)), expected, rtol=1e-4, atol=1e-6)
+    rf.load(file).save(tmp_path / "again.npz")
+    assert_allclose(answers(rf.load(tmp_path / "again.npz")), expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in MAKERS if name.startswith("completion")])
+@pytest.mark.parametrize("name", json.loads((FOLDER / "1" / "claims.json").read_text()))
 def test_a_saved_completion_keeps_its_claims(name):
     expected = json.loads((FOLDER / "1" / "claims.json").read_text())[name]
     assert_allclose(claims(rf.load(FOLDER / "1" / f"{name}.npz")), expected, rtol=1e-4, atol=1e-6)
-
-
-def test_every_listed_kind_exists():
-    for module, _, name in (home.rpartition(".") for home in KINDS.values()):
-        assert hasattr(import_module(f"rankfold.{module}"), name), name
 
 
 @pytest.mark.parametrize(
@@ -91,12 +84,12 @@ def test_a_label_that_needs_pickle_is_refused_and_leaves_no_file(tmp_path):
 
 
 def test_numpy_alone_reads_the_file_and_shared_arrays_are_stored_once(path):
-    result = rf.svd(X, 2)
+    result = rf.svd(X.T, 3)
     dataclasses.replace(result, origin=result.s[:]).save(path)
     with np.load(path, allow_pickle=False) as archive:
         assert json.loads(archive["header"].item())["result"]["kind"] == "low_rank"
-        assert_array_equal(archive["result.values"], result.s)
-        assert "result.origin" not in archive
+        assert_array_equal(archive["s"], result.s)
+        assert "center" not in archive
     assert_array_equal(rf.load(path).center, result.s)
 
 
@@ -122,8 +115,8 @@ def test_a_newer_file_asks_for_an_upgrade(path):
         lambda path: path.write_bytes(b""),
         lambda path: path.unlink(),
         lambda path: np.savez(path, X=X),
-        lambda path: resave(path, **{"result.values": np.ones(7)}),
-        lambda path: resave(path, **{"result.values": np.array([print])}),
+        lambda path: resave(path, **{"s": np.ones(7)}),
+        lambda path: resave(path, **{"s": np.array([print])}),
         lambda path: resave(path, {"result": {"kind": "os.system", "parts": {}}}),
     ],
 )

@@ -46,6 +46,8 @@ class LowRank(Result):
         What `svd` was asked for.
     left, values, right, origin
         U, s, Vt and the centre as they are stored: the last three are always NumPy's.
+    left_mean
+        The column means of U, where a saved file holds them in its place.
     """
 
     left: Any
@@ -59,6 +61,7 @@ class LowRank(Result):
     error_is_estimate: bool = False
     filled_cells: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
+    left_mean: np.ndarray | None = None
 
     @classmethod
     def from_factors(
@@ -210,7 +213,7 @@ class LowRank(Result):
         """Model a row as mean + w @ basis + noise, with w standard normal, from the fitted rows."""
         (m, n), k = self.shape, self.rank
         loadings = self.values[:, np.newaxis] * self.right.astype(np.float64)
-        average = column_means(self.left)
+        average = column_means(self.left) if self.left_mean is None else self.left_mean
         # The rows of U have covariance I/m − aaᵀ for their average a, whose own uncertainty adds
         # aaᵀ/m. This is the square root of the sum.
         lean = math.sqrt(m - 1) * average

@@ -7,20 +7,20 @@ from abc import ABC, abstractmethod
 from html import escape
 from importlib import import_module
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from rankfold._core.convergence import Convergence
+from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class Result(ABC):
-    """The base of every result. Subclasses are `@dataclass(frozen=True, eq=False, repr=False)`.
-
-    Their fields are what `save` writes, so each holds only an array, a sparse matrix, a pandas
-    Index, a scalar, None, an enum, a tuple of these, or another such dataclass.
-    """
+    """The base of every result. Subclasses are `@dataclass(frozen=True, eq=False, repr=False)`."""
 
     convergence: Convergence
 
@@ -53,9 +53,12 @@ class Result(ABC):
         """Write one offline HTML page."""
         _outer("_report.page").write_report(self, path)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write this result as one .npz file, which `rankfold.load` opens."""
-        _outer("_files.saved.archive").save(self, path)
+    def save(self, path: str | PathLike[str], *, data: bool = True) -> None:
+        """Write this result as one .npz file, which `rankfold.load` opens.
+
+        `data=False` keeps only what new rows need: no row of the input, and no row label.
+        """
+        _outer("_files.saved.archive").save(self, path, data)
 
     def __repr__(self) -> str:
         lines = (
@@ -72,6 +75,27 @@ class Result(ABC):
         if self.convergence.converged:
             return self.describe()
         return [f"The solver stopped short. {self.convergence.status.message}", *self.describe()]
+
+
+class Absent(Elsewhere):
+    """Stands for an array that `save(data=False)` left out. Any use but of its shape says so."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: Any = np.float64) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "This needs the rows that the model was fitted on, and it was saved without them. "
+            "Use it on new rows, or load a file from save(path, data=True) or --save-result."
+        )
+
+    allocate = sum_blocks = fetch = export = on_host = _refuse
+    __array__ = __array_ufunc__ = __array_function__ = __getitem__ = __iter__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
 
 
 def _outer(module: str) -> Any:

@@ -13,7 +13,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_new_rows
-from rankfold._core.result import Result
+from rankfold._core.result import Absent, Result
 from rankfold._core.settings import check_count, check_memory
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.mcd.reweight import LEVEL
@@ -136,6 +136,12 @@ class RobustCovariance(Result):
         )
 
     def describe(self) -> list[str]:
+        if isinstance(self.rows, Absent):
+            return [
+                f"A robust covariance of {self.shape[1]:,} columns, saved without its "
+                f"{self.shape[0]:,} rows. A new row is flagged beyond a distance of "
+                f"{self.cutoff:.3g}."
+            ]
         n, flagged = self.shape[0], np.count_nonzero(self._flagged)
         found = [
             f"{flagged:,} of {n:,} rows ({flagged / n:.1%}) lie beyond a robust distance of "
@@ -183,6 +189,8 @@ class RobustCovariance(Result):
         ]
 
     def _figures(self) -> dict[str, Any]:
+        if isinstance(self.rows, Absent):
+            return {"shape": list(self.shape), "cutoff": self.cutoff}
         return {
             "shape": list(self.shape),
             "outliers": int(np.count_nonzero(self._flagged)),

@@ -55,6 +55,11 @@ class Certificate(Result):
         return float(self.split.s.sum())
 
     @property
+    def nu(self) -> float:
+        """The price of the residual in the square-root form; infinite where `noise` bounds it."""
+        return self.program.nu
+
+    @property
     def dual(self) -> Any:
         return self.labels.wrap(self.Y)
 

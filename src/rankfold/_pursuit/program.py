@@ -29,7 +29,8 @@ from rankfold._engine.linalg import binary_scale
 class Program:
     """One instance of the program. NaN marks the missing cells of M.
 
-    `observed` counts the other cells, and `norm` is their Frobenius norm.
+    `observed` counts the other cells, and `norm` is their Frobenius norm. `nu` is the price of
+    the residual: infinite in the forms that bound it instead.
     """
 
     M: Any
@@ -37,6 +38,7 @@ class Program:
     noise: float | str
     observed: int
     norm: float
+    nu: float
 
     @classmethod
     def of(cls, M: Any, lam: Any = None, noise: Any = "auto") -> Program:
@@ -64,17 +66,13 @@ class Program:
         if lam is None:
             # 1/sqrt(max(m, n)), with the long side counted in observed cells.
             lam = math.sqrt(M.shape[1] / max(observed, M.shape[1]))
-        return cls(M.T if wide else M, lam, noise, int(observed), math.hypot(*norms))
+        nu = math.sqrt(M.shape[1] / 2) if noise == "auto" else math.inf
+        return cls(M.T if wide else M, lam, noise, int(observed), math.hypot(*norms), nu)
 
     @property
     def radius(self) -> float:
         """The bound δ on the residual; 0 in the square-root form, which prices it instead."""
         return 0.0 if isinstance(self.noise, str) else self.noise
-
-    @property
-    def nu(self) -> float:
-        """The price of the residual; infinite in the forms that bound it instead."""
-        return math.sqrt(min(self.M.shape) / 2) if self.noise == "auto" else math.inf
 
     @property
     def box(self) -> float:

@@ -1,10 +1,19 @@
-"""Saved results: one .npz file, with a versioned JSON header and no pickle."""
+"""Saved results: one .npz file, with a versioned JSON header and no pickle.
+
+Each kind of result has a module here, with three functions. docs/saved-models.md lists what
+they store.
+
+    write(result, data)   its parameters, as nested dictionaries of plain values and arrays
+    read(reader)          the result again, through getters that check each parameter
+    upgrade(tree)         the parameters, from the fields that format 1 stored
+"""
 
 from __future__ import annotations
 
 import json
 import zipfile
 import zlib
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,29 +25,32 @@ from rankfold._core.errors import InputError
 from rankfold._core.result import Result
 from rankfold._files.arrays import open_archive, write_array
 from rankfold._files.atomic import atomic_path
-from rankfold._files.saved.codec import Encoder, decode
+from rankfold._files.saved import codec
+from rankfold._files.saved.reader import Reader
+from rankfold._files.saved.values import TYPES, Encoder, decode
 from rankfold._files.source import reading
 
 # Raise this whenever an older release could not read what is written.
-VERSION = 1
+VERSION = 2
 _FORMAT = "rankfold model"
+# Each public class, and its kind: the name in saved files, and that of its module here.
+KINDS = {
+    "LowRank": "low_rank",
+    "Certificate": "certificate",
+    "RobustCovariance": "robust_covariance",
+    "StressResult": "stress_result",
+}
 
 
-def save(result: Result, path: str | PathLike[str]) -> None:
-    """Write the fields of a result to exactly this path."""
-    encoder = Encoder()
-    tree = encoder.encode(result, "result")
-    with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, array in encoder.arrays.items():
-            _store(archive, name, array)
-        header = {
-            "format": _FORMAT,
-            "version": VERSION,
-            "written_by": rankfold.__version__,
-            "checksum": _checksum(tree, archive),
-            "result": tree,
-        }
-        _store(archive, "header", np.array(json.dumps(header, allow_nan=False).encode()))
+def save(result: Result, path: str | PathLike[str], data: bool = True) -> None:
+    """Write a result to exactly this path."""
+    kind = next((KINDS[c.__name__] for c in type(result).__mro__ if c.__name__ in KINDS), None)
+    if kind is None:
+        if not data:
+            raise InputError(f"A {type(result).__name__} cannot be saved without its data.")
+        old = codec.Encoder()
+        return _write(path, old.encode(result, "result"), old.arrays, 1)
+    return write_parameters(path, {"kind": kind, **_module(kind).write(result, data)})
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -46,7 +58,35 @@ def load(path: str | PathLike[str]) -> Any:
 
     A file that is damaged, edited or from a newer release raises `InputError`.
     """
-    with reading(str(path), "a saved model"), Path(path).expanduser().open("rb") as file:
+    with reading(str(path), "a saved model"):
+        parameters = read_parameters(path)
+        if isinstance(parameters, Result):
+            return parameters
+        return _module(parameters["kind"]).read(Reader(parameters))
+
+
+def write_parameters(path: str | PathLike[str], parameters: dict[str, Any]) -> None:
+    encoder = Encoder()
+    _write(path, encoder.encode(parameters), encoder.arrays, VERSION)
+
+
+def _write(path: str | PathLike[str], tree: Any, arrays: dict[str, Any], version: int) -> None:
+    with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            _store(archive, name, array)
+        header = {
+            "format": _FORMAT,
+            "version": version,
+            "written_by": rankfold.__version__,
+            "checksum": _checksum(tree, archive),
+            "result": tree,
+        }
+        _store(archive, "header", np.array(json.dumps(header, allow_nan=False).encode()))
+
+
+def read_parameters(path: str | PathLike[str]) -> Any:
+    """A file's parameters in today's format, not yet checked."""
+    with Path(path).expanduser().open("rb") as file:
         archive = open_archive(file, str(path))
         header = json.loads(archive["header"].item()) if "header" in archive else {}
         if header.get("format") != _FORMAT:
@@ -56,13 +96,34 @@ def load(path: str | PathLike[str]) -> Any:
                 f"{path} is in version {header['version']} of the format, and this release reads "
                 f"up to version {VERSION}. It was saved by a newer rankfold: upgrade to open it."
             )
-        # The kernels trust a model's shapes and indices, so its parts must belong together.
-        if header["checksum"] != _checksum(header["result"], archive.zip):
+        tree = header["result"]
+        if header["checksum"] != _checksum(tree, archive.zip):
             raise ValueError("it was damaged or edited after it was saved")
-        result = decode(header["result"], dict(archive))
-        if not isinstance(result, Result):
-            raise ValueError("it holds no result")
-        return result
+        arrays = dict(archive)
+    if header["version"] == 1 and tree["kind"] not in KINDS.values():
+        return codec.decode(tree, arrays)
+    return _upgrade(tree, arrays) if header["version"] == 1 else decode(tree, arrays)
+
+
+def _upgrade(tree: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Format 1 stored private objects. Each arrives as a dictionary of its fields and "class"."""
+
+    def respelled(node: Any) -> Any:
+        if isinstance(node, list):
+            return [respelled(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        parts = {key: respelled(part) for key, part in node.get("parts", node).items()}
+        return {"$type" if node["kind"] in TYPES else "class": node["kind"], **parts}
+
+    kind = tree["kind"]
+    return {"kind": kind, **_module(kind).upgrade(decode(respelled(tree), arrays))}
+
+
+def _module(kind: Any) -> Any:
+    if kind not in KINDS.values():
+        raise ValueError(f"it holds a {kind!r}, which this release does not know")
+    return import_module(f"rankfold._files.saved.{kind}")
 
 
 def _store(archive: zipfile.ZipFile, name: str, array: Any) -> None:

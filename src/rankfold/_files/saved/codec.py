@@ -213,5 +213,7 @@ def decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return _BUILDERS[kind](**parts)
     if kind not in KINDS:
         raise ValueError(f"it holds a {kind!r}, which this release does not know")
+    if kind == "program" and "nu" not in parts:
+        parts["nu"] = math.sqrt(min(parts["M"].shape) / 2) if parts["noise"] == "auto" else math.inf
     module, _, name = KINDS[kind].rpartition(".")
     return getattr(import_module(f"rankfold.{module}"), name)(**parts)
