@@ -2,7 +2,6 @@
 
 from . import lab as lab
 from ._approximate.low_rank import LowRank as LowRank
-from ._approximate.svd import svd as svd
 from ._complete import complete as complete
 from ._completion.completion import Completion as Completion
 from ._core.convergence import Status as Status
@@ -23,6 +22,7 @@ from ._pursuit.certify import certify as certify
 from ._ratings.ratings import Ratings as Ratings
 from ._screening.decomposition import Decomposition as Decomposition
 from ._screening.robust_pca import robust_pca as robust_pca
+from ._svd import svd as svd
 from .lab.stress_result import StressResult as StressResult
 from .lab.stress_test import stress_test as stress_test
 

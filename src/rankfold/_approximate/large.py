@@ -76,14 +76,7 @@ def _begin(
 ) -> tuple[Monitor, np.random.Generator]:
     size = (24 * sum(shape) if holds_rows else 8 * shape[1]) * (request.rank or 1)
     check_memory(size, f"An SVD of a {shape[0]:,} × {shape[1]:,} matrix", "Ask for a lower rank.")
-    monitor = Monitor(
-        "svd",
-        "error in the singular values",
-        request.tol,
-        max_iter=request.max_iter or _MAX_ITER,
-        time_limit=request.time_limit,
-        progress=request.progress,
-    )
+    monitor = request.limits.monitor("svd", "error in the singular values", request.tol, _MAX_ITER)
     return monitor, np.random.default_rng(request.rng)
 
 

@@ -7,7 +7,7 @@ spectrum is cut by ScreeNOT (Donoho, Gavish and Romanov), which allows for corre
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from rankfold._engine.places import in_memory, sum_whole
 _FEWEST_VALUES = 5
 # A few dependent columns, such as a total, do not make the rest of a table free of noise.
 _MOST_SIGNAL = 0.9
+# A component this many times the largest that a model's noise would give is beyond doubt.
+_CLEAR = 2.0
 # The chooser needs a whole spectrum, which is slow to find beyond this short side.
 WIDEST = 1500
 # A block should outweigh the Gram matrix that it yields.
@@ -44,8 +46,13 @@ class RankChoice:
     equalised: bool = False
 
 
-def choose_rank(X: Any, *, center: bool = False) -> RankChoice:
-    """Choose the rank of the signal in a dense matrix without gaps; `center` takes means off."""
+def choose_rank(X: Any, *, center: bool = False, noise: float | None = None) -> RankChoice:
+    """Choose the rank of the signal in a dense matrix without gaps; `center` takes means off.
+
+    `noise` is the deviation that a model of X leaves in a cell, where one has been fitted.
+    """
+    if noise is not None:
+        return _given_noise(X, center, noise)
     scale = binary_scale(max(each_block(X, lambda b: max(float(b.max()), -float(b.min())))))
     Y = allocate(X)
     rounding = math.sqrt(sum_whole(_rescale, [X, Y], scale, writes=[Y])) * np.finfo(X.dtype).eps
@@ -69,6 +76,17 @@ def choose_rank(X: Any, *, center: bool = False) -> RankChoice:
     if exact >= most:
         reason = "The matrix is too small to tell signal from noise, so every component is kept."
     return RankChoice(exact, reason, s * scale, floor * scale)
+
+
+def _given_noise(X: np.ndarray, center: bool, noise: float) -> RankChoice:
+    """The noise is otherwise measured on the lower half of the spectrum, where signal hides it."""
+    most, Y = min(X.shape) // 2, X - X.mean(axis=0) if center else X
+    s = np.sqrt(np.abs(np.linalg.eigvalsh(Y.T @ Y if len(Y) >= Y.shape[1] else Y @ Y.T)))[::-1]
+    edge = math.sqrt((_CLEAR * noise * sum(map(math.sqrt, Y.shape))) ** 2 + 1e-13 * s[0] ** 2)
+    if (clear := int(np.sum(s > edge))) >= most:
+        return RankChoice(clear, f"{clear} components stand clear of the model's noise.", s, edge)
+    choice = choose_rank(X, center=center)
+    return replace(choice, rank=min(choice.rank, most))
 
 
 def _rescale(X: Any, out: Any, scale: float) -> float:

@@ -1,24 +1,23 @@
 """The settings of one call of `svd`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
 from rankfold._core.settings import check_count, check_number, check_rng
 
 
 @dataclass
 class Request:
     rank: int | None
-    error: float | None
-    center: bool
-    tol: float
-    rng: Any
-    max_iter: int | None
-    time_limit: float | None
-    progress: bool | None
+    error: float | None = None
+    center: bool = False
+    tol: float = 1e-6
+    rng: Any = 0
+    limits: Limits = field(default_factory=Limits)
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse a bad setting, whether or not the route for this shape would use it."""
@@ -31,10 +30,6 @@ class Request:
             self.rank = check_count("rank", self.rank, 1, min(shape))
         if self.error is not None:
             self.error = check_number("error", self.error, 0, 1)
-        if self.max_iter is not None:
-            check_count("max_iter", self.max_iter)
-        if self.time_limit is not None:
-            check_number("time_limit", self.time_limit, ends="(]")
         # Making a generator takes as long as a small SVD.
         if not (isinstance(self.rng, int) and self.rng >= 0):
             check_rng(self.rng)

@@ -1,21 +1,18 @@
-"""The truncated singular value decomposition: the checks at the door, and the choice of route."""
+"""The truncated singular value decomposition of a dense matrix: the choice of route."""
 
 from __future__ import annotations
 
 import math
 from contextlib import nullcontext
-from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-import rankfold
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import choose_rank, rank_for_error
 from rankfold._approximate.request import Request
 from rankfold._core.convergence import Convergence
-from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._engine.linalg import fix_signs
 from rankfold._engine.places import admit, in_memory
@@ -25,71 +22,30 @@ from rankfold._engine.threads import own_threads
 _SMALL = 2**22
 
 
-def svd(
-    X: Any,
-    rank: int | None = None,
-    *,
-    error: float | None = None,
-    center: bool = False,
-    tol: float = 1e-6,
-    rng: Any = 0,
-    max_iter: int | None = None,
-    time_limit: float | None = None,
-    progress: bool | None = None,
-) -> LowRank:
-    """Minimise ‖X − center − U diag(s) Vt‖ in the Frobenius norm, at a given or chosen rank.
-
-    Parameters
-    ----------
-    X
-        An array, a data frame, a SciPy sparse matrix (absent cells are zeros) or a
-        LinearOperator. Gaps in a dense table are first filled by `rankfold.complete`. A memory
-        map, a tall Dask array, or a PyTorch or CuPy array is worked on where it is, and the
-        large results stay there. Those must have no gaps.
-    rank, error
-        The number of components, or the relative error that the fewest possible must meet.
-        With neither, the components that stand clear of the noise are kept.
-    center
-        Take each column's mean off first, as PCA does. Sparse input stays sparse.
-    tol
-        The relative error allowed in each singular value.
-    rng
-        A seed or a NumPy generator, for the starting vectors.
-    max_iter, time_limit, progress
-        Limits on the Krylov steps and their seconds, and whether to show a bar.
-
-    Examples
-    --------
-    >>> import numpy as np, rankfold as rf
-    >>> X = np.outer([1, 2, 3, 4], [1, 0, 2]) + np.outer([1, -1, 1, -1], [0, 1, 0])
-    >>> rf.svd(X).rank, rf.svd(X, error=0.2).rank
-    (2, 1)
-    """
-    request = Request(rank, error, center, tol, rng, max_iter, time_limit, progress)
-    if not isinstance(X, np.ndarray) and _is_sparse_or_operator(X):
-        from rankfold._approximate.large import of_operator
-
-        return of_operator(X, request)
+def truncated_svd(X: Any, rank: int | None = None, **settings: Any) -> LowRank:
+    """`rankfold.svd` as a step of another solver: it takes no gaps, and draws no bar."""
     matrix = admit(X)
-    request.check(matrix.values.shape)
-    local = in_memory(matrix.values)
-    if local and matrix.values.size * min(matrix.values.shape) <= _SMALL:
-        result = _by_lapack(matrix, request)
-    else:
-        from rankfold._approximate.large import of_dense
-
-        result = of_dense(matrix, request)
-    return result or _with_gaps(matrix.check_cells(gaps=local), request)
+    result = of_matrix(matrix, Request(rank, limits=Limits(progress=False), **settings))
+    if result is None:
+        matrix.check_cells(gaps=False)
+    assert result
+    return result
 
 
-def _is_sparse_or_operator(X: Any) -> bool:
-    # Asking the type keeps a data frame with a column of either name out.
-    return hasattr(type(X), "tocsr") or hasattr(type(X), "rmatmat")
+def of_matrix(matrix: Matrix, request: Request) -> LowRank | None:
+    """None if a cell is not finite."""
+    X = matrix.values
+    request.check(X.shape)
+    if in_memory(X) and X.size * min(X.shape) <= _SMALL:
+        return _by_lapack(matrix, request)
+    from rankfold._approximate.large import of_dense
+
+    return of_dense(matrix, request)
 
 
 def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     """The whole SVD, cut short. None if a cell is not finite."""
-    started, X, rank = perf_counter(), matrix.values, request.rank
+    X, rank = matrix.values, request.rank
     # A finite sum of squares clears every cell in a third of the time that looking takes.
     if not (math.isfinite(np.vdot(X, X)) or np.isfinite(X).all()):
         return None
@@ -115,7 +71,7 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     error = math.hypot(*values[rank:]) / (math.hypot(*values) or 1.0)
     U, s, Vt = U[:, :rank].astype(X.dtype), s[:rank].astype(X.dtype), Vt[:rank].astype(X.dtype)
     fix_signs(U, Vt)
-    run = Convergence(seconds=perf_counter() - started)
+    run = Convergence(seconds=request.limits.seconds)
     return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice, settings=request.record())
 
 
@@ -133,16 +89,3 @@ def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     s, V = np.sqrt(np.maximum(squares, 0.0))[::-1], V[:, : -rank - 1 : -1].copy()
     U = tall.dot(V / s[:rank])
     return (V, s, U.T) if len(A) < A.shape[1] else (U, s, V.T)
-
-
-def _with_gaps(matrix: Matrix, request: Request) -> LowRank:
-    # The completion models are built on this room, so they are reached by their public name.
-    complete: Any = rankfold.complete
-    limits = {name: getattr(request, name) for name in ("rng", "time_limit", "progress")}
-    gaps = np.isnan(matrix.values)
-    if (empty := np.flatnonzero(gaps.all(axis=0))).size:
-        raise InputError(f"Column {matrix.labels.names(empty[:1], 1)[0]!r} has no value. Drop it.")
-    completion = complete(matrix.values, **limits)
-    result = svd(completion.filled, **vars(request))
-    run = result.convergence if completion.convergence.converged else completion.convergence
-    return replace(result, labels=matrix.labels, convergence=run, filled_cells=int(gaps.sum()))

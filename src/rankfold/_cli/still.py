@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
-from rankfold._approximate.svd import svd
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
 from rankfold._files.media.images import Picture, describe_shape, read_picture, to_levels
+from rankfold._svd import svd
 
 if TYPE_CHECKING:
     from rankfold._core.result import Result

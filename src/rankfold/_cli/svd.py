@@ -44,10 +44,10 @@ def run(args: Namespace, out: Output) -> Result | None:
         return pictures.run_svd(args, out)
     import pandas as pd
 
-    from rankfold._approximate.svd import svd
     from rankfold._cli.inputs import Input
     from rankfold._cli.places import open_matrix
     from rankfold._files.text.grid import Style
+    from rankfold._svd import svd
 
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is not None:
         result = svd(X, **args.settings)

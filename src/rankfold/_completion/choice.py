@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfold._approximate.svd import svd
+from rankfold._approximate.svd import truncated_svd
 from rankfold._completion.fit import Fit, TableProblem
 from rankfold._completion.runs import borrowed_folds, column_run_folds
 from rankfold._completion.validation import clearly_lower, deviation_of
@@ -126,7 +126,7 @@ def _is_photograph(picture: Fit, problem: TableProblem) -> bool:
     if min(problem.table.shape) < 2 * _FEW_FACTORS or not picture.validation.cells:
         return False
     held_out = problem.cells.take(problem.folds[0])
-    smooth = svd(picture.model.to_dense(), _FEW_FACTORS, tol=1e-2).to_dense()
+    smooth = truncated_svd(picture.model.to_dense(), _FEW_FACTORS, tol=1e-2).to_dense()
     guesses = picture.units.to_data(smooth[held_out.rows, held_out.columns], held_out.columns)
     errors = np.abs(guesses - held_out.values) / picture.validation.spreads
     return clearly_lower(picture.validation.errors, errors)

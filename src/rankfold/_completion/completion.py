@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
-from rankfold._approximate.signal_rank import signal_rank
-from rankfold._approximate.svd import svd
+from rankfold._approximate.rank_choice import choose_rank
+from rankfold._approximate.svd import truncated_svd
 from rankfold._completion import description, users
 from rankfold._completion.recommend import best_of, top_items
 from rankfold._completion.spikes import without_spikes
@@ -97,7 +97,7 @@ class Completion(Result):
         # Some factors stand in for noisy columns. They help predictions, but are not signal.
         filled = self.units.to_model(self._dense)
         filled[self.spikes] = self.model.forecast(*self.spikes).mean
-        found = signal_rank(filled, self.model.noise, center=False)
+        found = choose_rank(filled, noise=self.model.noise).rank
         return min(found, self.model.rank)
 
     @property
@@ -146,7 +146,7 @@ class Completion(Result):
         """The principal components and scores of the completed matrix, centred, at `rank`."""
         rank = min(max(self.rank, 1), *self.shape)
         if self.is_table:
-            return svd(self.labels.wrap(self._dense), rank, center=True)
+            return truncated_svd(self.labels.wrap(self._dense), rank, center=True)
         A, B = self._factor_model.factors()
         residual = self.noise * math.sqrt(math.prod(self.shape))
         return LowRank.from_factors(

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags
 
-from rankfold._approximate.svd import svd
 from rankfold._core.settings import check_count, check_number
 from rankfold._estimators.base import hidden_cell_errors, seed
 from rankfold._estimators.components import Components
+from rankfold._svd import svd
 
 
 class LowRankSVD(Components):

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfold._approximate.svd import svd
 from rankfold._core.settings import check_count
 from rankfold._estimators.base import hidden_cell_errors
 from rankfold._estimators.components import Components
 from rankfold._screening.robust_pca import robust_pca
+from rankfold._svd import svd
 
 
 class RobustPCA(Components):

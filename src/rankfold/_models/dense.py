@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rankfold._approximate.rank_choice import choose_rank
-from rankfold._approximate.svd import svd
+from rankfold._approximate.svd import truncated_svd
 from rankfold._models.cells import Cells, Forecast
 
 
@@ -33,4 +33,4 @@ class DenseModel:
         return self.mean.copy()
 
     def fold_in(self, rows: Cells) -> np.ndarray:
-        return svd(self.mean, max(self.rank, 1)).fold_in(rows.to_table())
+        return truncated_svd(self.mean, max(self.rank, 1)).fold_in(rows.to_table())

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfold._approximate.svd import svd
+from rankfold._approximate.svd import truncated_svd
 from rankfold._screening.levels import row_levels, true_spread
 from rankfold._screening.row_model import Noise, RowModel
 
@@ -22,7 +22,7 @@ def first_model(
     if rank:
         rows = _excess(np.linalg.norm(tame, axis=1))[:, np.newaxis]
         columns = _excess(np.linalg.norm(tame / rows, axis=0))
-        first = svd(tame / rows / columns, rank, tol=1e-2, progress=False)
+        first = truncated_svd(tame / rows / columns, rank, tol=1e-2)
         A, B = first.U * first.s * rows, first.Vt * columns
     if offsets and 2 * rank < n - 1:
         # A level that only one or two columns have looks to the rank chooser like their noise.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankfold._approximate.svd import svd
 from rankfold._engine.blocks import map_blocks
 from rankfold._screening.decomposition import Decomposition
+from rankfold._svd import svd
 
 _MOST_CHANGES = 8
 # Light changes at least this share of the picture. Somebody who stands still changes less.

@@ -9,12 +9,12 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import rank_for_error
-from rankfold._approximate.svd import svd
 from rankfold._approximate.thin import thin_svd
 from rankfold._core.errors import warn
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import fix_signs
+from rankfold._svd import svd
 
 # Rows held at a time, so that adding them to the factors is a matrix product.
 BATCH = 16

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._approximate.svd import svd
 from rankfold._complete import complete
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_choice
 from rankfold._screening.robust_pca import robust_pca
+from rankfold._svd import svd
 from rankfold.lab.problems import Problem
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rankfold._approximate.fold_in import fit_scores
-from rankfold._approximate.signal_rank import signal_rank
+from rankfold._approximate.rank_choice import choose_rank
 from rankfold._engine.blocks import map_blocks, sum_blocks
 from rankfold._models.cells import Cells, Forecast
 from rankfold._models.gaussian.mixture import Mixture
@@ -28,7 +28,7 @@ class CovarianceModel:
     @cached_property
     def rank(self) -> int:
         """The components that stand above the noise in the filled table. The fit has no rank."""
-        return max(signal_rank(self.to_dense(), self.noise, center=True), 1)
+        return max(choose_rank(self.to_dense(), center=True, noise=self.noise).rank, 1)
 
     def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """An observed cell is predicted from the rest of its row, as if it were a gap."""
