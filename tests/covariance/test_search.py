@@ -9,7 +9,6 @@ from threadpoolctl import threadpool_limits
 
 import rankfold as rf
 from rankfold._covariance.mcd import kernels
-from rankfold._covariance.units import median_and_spread
 
 
 def lifted(n, p, seed=0):
@@ -52,14 +51,6 @@ def test_smallest_agrees_with_a_stable_sort(distinct):
     for count in range(61):
         expected = np.sort(np.argsort(keys, kind="stable")[:count])
         np.testing.assert_array_equal(np.flatnonzero(kernels.smallest(keys, count)), expected)
-
-
-@pytest.mark.parametrize("n", [1, 2, 7, 10])
-def test_median_and_spread_agree_with_numpy(n):
-    A = lifted(n, 3)
-    median, spread = median_and_spread(A)
-    np.testing.assert_allclose(median, np.median(A, axis=0))
-    np.testing.assert_allclose(spread, 1.4826 * np.median(abs(A - median), axis=0), rtol=1e-5)
 
 
 def test_moments_stay_exact_after_a_wild_row_leaves_the_subset():

@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.errors import warn
+from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix, as_matrix
 from rankfold._core.settings import check_count, check_memory, check_rng
 from rankfold._covariance.ellipsoid import Ellipsoid
@@ -61,14 +62,8 @@ def robust_covariance(
     >>> bool(fit.outliers[:100].all()), bool(np.abs(fit.location).max() < 0.2)
     (True, True)
     """
-    monitor = Monitor(
-        "robust_covariance",
-        "share of the support replaced",
-        0.0,
-        max_iter=200 if max_iter is None else max_iter,
-        time_limit=time_limit,
-        progress=progress,
-    )
+    limits = Limits(max_iter, time_limit, progress)
+    monitor = limits.monitor("robust_covariance", "share of the support replaced", 0.0, 200)
     matrix = as_matrix(X)
     n, p = matrix.values.shape
     wide = n < 2 * p

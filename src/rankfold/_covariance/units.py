@@ -9,8 +9,8 @@ import numpy as np
 from rankfold._core.matrix import Matrix
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.jit import kernel
+from rankfold._stats.quantiles import median_and_mad
 
-_NORMAL_MAD = 0.6744897501960817
 # Far enough to be an outlier, and near enough that its square over the resolution is finite.
 _FARTHEST = 1e100
 # Moments in float64 cannot tell a cloud much thinner than this from a flat one.
@@ -30,7 +30,7 @@ class Units:
         """The medians and median absolute deviations of the rows at the positions `sample`."""
         # A cell that is not finite is reported by `lift`, which reads them all.
         cells = np.nan_to_num(X[sample].astype(np.float64), copy=False, posinf=0, neginf=0)
-        origin, scales = median_and_spread(cells)
+        origin, scales = median_and_mad(cells)
         for column in np.flatnonzero(scales == 0):
             # Half of the column is one value, so its other values set the scale.
             others = np.abs(X[:, column] - origin[column])
@@ -53,21 +53,6 @@ class Units:
         if sum_blocks(step, [X, Z]):
             matrix.check_cells(gaps=False)
         return Z
-
-
-def median_and_spread(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's median, and its median absolute deviation scaled for normal data."""
-    columns = np.ascontiguousarray(A.T)
-    median = _medians(columns)
-    return median, _medians(np.abs(columns - median[:, np.newaxis])) / _NORMAL_MAD
-
-
-def _medians(rows: np.ndarray) -> np.ndarray:
-    """Several times faster than np.median, which selects three ranks where one will do."""
-    half = rows.shape[1] // 2
-    parted = np.partition(rows, half)
-    upper = parted[:, half]
-    return upper.copy() if rows.shape[1] % 2 else parted[:, :half].max(axis=1) / 2 + upper / 2
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401
 
 from rankfold._engine.jit import kernel
+from rankfold._stats import cholesky
 
 # This many rows stay in cache between a product and its use.
 _TILE = 256
@@ -19,26 +20,10 @@ _TILE = 256
 @kernel
 def whiten(M: np.ndarray, W: np.ndarray) -> float:
     """Set W to the inverse of M's Cholesky factor, and return log det M."""
-    size = len(M)
-    L = np.empty((size, size))
-    log_det = 0.0
-    for i in range(size):
-        row, inverse = L[i], W[i]
-        for j in range(i + 1):
-            rest, above = M[i, j], L[j]
-            for k in range(j):
-                rest -= row[k] * above[k]
-            # Next to a wild row, rounding can swallow a pivot.
-            row[j] = rest * W[j, j] if j < i else np.sqrt(max(rest, 1e-14 * M[i, i]))
-        log_det += 2 * np.log(row[i])
-        for k in range(size):
-            inverse[k] = 0.0
-        for j in range(i):
-            weight, above = row[j] / row[i], W[j]
-            for k in range(j + 1):
-                inverse[k] -= weight * above[k]
-        inverse[i] = 1 / row[i]
-    return log_det
+    L = np.empty(M.shape)
+    cholesky.factor(M, L, len(M), 0.0)
+    cholesky.invert(L, W, len(M))
+    return cholesky.log_det(L, len(M))
 
 
 @kernel

@@ -13,6 +13,7 @@ import numpy as np
 from rankfold._covariance.mcd.kernels import smallest
 from rankfold._covariance.mcd.reweight import Reweighted, first_limit, reweight
 from rankfold._covariance.mcd.subset import Subset, all_leverages
+from rankfold._stats.sampling import sample
 
 _PROBES = 500
 # A rival is worth reweighting only if it rejects this share of the rows that the fit grew from.
@@ -39,7 +40,7 @@ def unmask(
 
 
 def _probes(subset: Subset) -> np.ndarray:
-    return subset.Z[np.flatnonzero(subset.members)[:: 1 + subset.size // _PROBES]]
+    return subset.Z[np.flatnonzero(subset.members)[sample(subset.size, _PROBES)]]
 
 
 def _is_better(other: Subset, kept: Subset, resolution: float) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from rankfold._covariance.mcd.subset import Ridge, Subset, all_leverages, ridge_moments
-from rankfold._covariance.units import median_and_spread
+from rankfold._stats.quantiles import median_and_mad
 
 LEVEL = 0.975
 _ROUNDS = 20
@@ -96,8 +96,8 @@ def new_row_limit(m: int, p: int) -> float:
 
 def empirical_cutoff(distances: np.ndarray) -> float:
     """The LEVEL quantile of the bulk, taking its distances to the power 2/3 as normal."""
-    median, spread = median_and_spread(distances[:, np.newaxis] ** (2 / 3))
-    return float(median[0] + special.ndtri(LEVEL) * spread[0]) ** 1.5
+    median, spread = median_and_mad(distances ** (2 / 3))
+    return float(median + special.ndtri(LEVEL) * spread) ** 1.5
 
 
 def shrinkage(covariance: np.ndarray, m: int, p: int) -> float:

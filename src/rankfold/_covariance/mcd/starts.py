@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankfold._covariance.mcd.kernels import moment_change, smallest
-from rankfold._covariance.units import median_and_spread
+from rankfold._stats.quantiles import median_and_mad
 
 
 def deterministic_starts(Z: np.ndarray, count: int) -> list[np.ndarray]:
@@ -20,7 +20,7 @@ def deterministic_starts(Z: np.ndarray, count: int) -> list[np.ndarray]:
     for bounded in (np.tanh(X), directions, inner):
         centred = bounded - bounded.mean(axis=0)
         scores = X @ np.linalg.eigh(centred.T @ centred)[1]
-        median, spread = median_and_spread(scores)
+        median, spread = median_and_mad(scores)
         deviations = (scores - median) / np.maximum(spread, 1e-12)
         # The sum misses a cluster that stands out along one axis of many; the maximum does not.
         measures += [_squared_lengths(deviations), np.abs(deviations).max(axis=1)]
