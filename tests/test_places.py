@@ -18,7 +18,7 @@ import rankfold as rf
 from rankfold._approximate.thin import thin_qr
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
-from rankfold._engine.blocks import is_mapped
+from rankfold._engine.blocks import is_mapped, sum_blocks
 from rankfold._engine.places import admit
 
 
@@ -261,3 +261,11 @@ def test_without_a_cluster_a_dask_array_goes_through_the_disk(monkeypatch):
     stored = admit(chunked(X)).values
     assert is_mapped(stored)
     assert_array_equal(stored, X.filled(np.nan))
+
+
+def test_a_block_knows_its_rows(place):
+    X = np.arange(200_000.0).reshape(-1, 2)
+    values = admit(place.put(X)).values
+    found = sum_blocks(lambda rows, X: [(rows, float(X.min()))], [range(len(X)), values])
+    assert [row for rows, _ in found for row in rows] == list(range(len(X)))
+    assert all(least == X[rows.start, 0] for rows, least in found)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from sklearn import datasets
 
 import rankfold as rf
+from rankfold._core.limits import Limits
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import pursue
 
@@ -146,7 +147,7 @@ def test_noise_large_enough_to_hold_huge_spikes_is_solved(shape, share, lam):
     rng = np.random.default_rng(shape[1])
     M = noisy(rng, shape, gaps=0.1) + 1e6 * (rng.random(shape) < 0.1)
     noise = share if share == "auto" else share * np.sqrt(np.nansum(M * M))
-    proof = pursue(Program.of(M, lam, noise), max_iter=1000)
+    proof = pursue(Program.of(M, lam, noise), limits=Limits(max_iter=1000))
     assert proof.optimal
     assert_sound(proof)
 
@@ -156,7 +157,7 @@ def test_a_tight_gap_is_not_held_up_by_single_precision(shape, rank):
     rng = np.random.default_rng(rank)
     M = 2 * rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1])) + 2
     M += 0.3 * rng.normal(size=shape) + 15 * (rng.random(shape) < 0.03)
-    proof = pursue(Program.of(M, None, 0), tol=1e-7, max_iter=600)
+    proof = pursue(Program.of(M, None, 0), tol=1e-7, limits=Limits(max_iter=600))
     assert proof.optimal
     assert_sound(proof)
 
@@ -164,9 +165,9 @@ def test_a_tight_gap_is_not_held_up_by_single_precision(shape, rank):
 def test_a_limit_gives_the_answer_so_far_with_its_true_gap():
     M = noisy(np.random.default_rng(3), (120, 80))
     with pytest.warns(rf.ConvergenceWarning, match="raise max_iter"):
-        early = pursue(Program.of(M), max_iter=5)
+        early = pursue(Program.of(M), limits=Limits(max_iter=5))
     with pytest.warns(rf.ConvergenceWarning, match="raise time_limit"):
-        hurried = pursue(Program.of(M), time_limit=1e-9)
+        hurried = pursue(Program.of(M), limits=Limits(time_limit=1e-9))
     assert (early.convergence.iterations, hurried.convergence.iterations) == (5, 1)
     assert not early.optimal
     assert early.lower_bound < pursue(Program.of(M)).objective < early.objective

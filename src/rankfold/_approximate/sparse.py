@@ -1,7 +1,6 @@
 """A SciPy sparse matrix as an operator. An absent cell is a zero."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from rankfold._approximate.operator import Stored
 from rankfold._approximate.sparse_kernels import LANES, gather, scatter
 from rankfold._core.errors import InputError
 from rankfold._engine.linalg import binary_scale
+from rankfold._engine.spans import spans
 from rankfold._engine.threads import run
 
 
@@ -117,9 +117,7 @@ class Sparse(Stored):
 def _share_rows(matrix: csr_array) -> list[slice]:
     """Cut the rows into runs of equal work, few enough that adding their products costs little."""
     count = min(2 * (matrix.nnz // (48 * matrix.shape[1] + 2**15)), 16) or 1 + (matrix.nnz > 2**16)
-    work = matrix.indptr + 4 * np.arange(len(matrix.indptr))
-    ends = np.searchsorted(work, np.linspace(0, work[-1], count + 1))
-    return [slice(*pair) for pair in pairwise(ends.tolist())]
+    return spans(matrix.indptr + 4 * np.arange(len(matrix.indptr)), count)
 
 
 def _lanes(V: np.ndarray) -> list[slice]:

@@ -10,6 +10,7 @@ import numpy as np
 from rankfold._completion.units import ColumnUnits
 from rankfold._completion.validation import Validation, draw_folds, means_without
 from rankfold._core.labels import Labels
+from rankfold._core.limits import Limits
 from rankfold._models.cells import Cells, Forecast
 from rankfold._models.dense import DenseModel
 from rankfold._pursuit.certificate import Certificate
@@ -21,7 +22,7 @@ def solve_nuclear(
     table: np.ndarray, labels: Labels, **limits: Any
 ) -> tuple[DenseModel, ColumnUnits, Certificate]:
     """Minimise ||L||_* over the matrices that agree with every observed cell."""
-    certificate = pursue(Program.of(table, math.inf, 0), labels, **limits)
+    certificate = pursue(Program.of(table, math.inf, 0), labels, limits=Limits(**limits))
     split, unit = certificate.split, certificate.program.unit
     model = DenseModel((split.U * (split.s / unit)) @ split.Vt, np.ones((1, 1)), 0.0, len(split.s))
     return model, ColumnUnits.uniform(table.shape[1], scale=unit), certificate

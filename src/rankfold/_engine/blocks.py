@@ -11,13 +11,13 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
+from rankfold._engine.spans import spans
 from rankfold._engine.threads import own_threads, run
 
 # A few blocks of this many cells stay in a core's cache between the operations of a step.
@@ -32,7 +32,7 @@ def row_blocks(shape: tuple[int, ...], min_rows: int = 128, effort: int = 1) -> 
     # Two smaller blocks are still worth two threads.
     if count > 1 or (rows * width > 0.7 * _BLOCK_CELLS and rows >= 1.5 * min_rows):
         count += count % 2
-    return [slice(*ends) for ends in pairwise(rows * index // count for index in range(count + 1))]
+    return spans(rows, count)
 
 
 def sum_blocks(
@@ -46,17 +46,18 @@ def sum_blocks(
     """Add up `step(*blocks, *operands)`: a number, a new array or list, None, or a tuple of them.
 
     A step may write to its blocks of a matrix that the solver owns; if they can be on a cluster,
-    `writes` must list that matrix. A matrix that is None is passed on as None. Raise `min_rows`
-    where the summand or an operand is as large as a block, and `effort` where a cell costs so
-    much that smaller blocks are worth a thread.
+    `writes` must list that matrix. A matrix that is None is passed on as None, and one that is
+    `range(m)` tells the step its rows. Raise `min_rows` where the summand or an operand is as
+    large as a block, and `effort` where a cell costs so much that smaller blocks are worth a
+    thread.
     """
     for matrix in matrices:
         if isinstance(matrix, Elsewhere):
             return matrix.sum_blocks(step, matrices, operands, writes, min_rows)
-    widest = max((matrix.shape for matrix in matrices if matrix is not None), key=math.prod)
+    widest = max((m.shape for m in matrices if hasattr(m, "shape")), key=math.prod)
     blocks = row_blocks(widest, min_rows, effort)
     matrices = [np.asarray(m) if isinstance(m, np.memmap) else m for m in matrices]
-    if len(blocks) == 1:
+    if len(blocks) <= 1:
         with own_threads():
             return step(*matrices, *operands)
     total = _OrderedSum()

@@ -1,14 +1,13 @@
 """Arithmetic on cells, written once: fused into one loop for NumPy, and run as it is on a GPU."""
 
 from collections.abc import Callable
-from hashlib import sha256
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import overload, register_jitable
 
-from rankfold._engine.jit import OPTIONS, kernel
+from rankfold._engine.intrinsics import add_terms, zero_terms
+from rankfold._engine.jit import OPTIONS, kernel, source_stamp
 
 Formula = Callable[..., tuple[Any, tuple[Any, ...]]]
 
@@ -43,17 +42,17 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
     """
     count = rule.__code__.co_argcount - 1
     compiled_rule: Any = formula(rule)
-    # Numba's cache watches this file alone, but it keys on what a closure holds.
-    stamp = sha256(Path(rule.__code__.co_filename).read_bytes()).hexdigest()
+    # The loop's file does not import the rule's, but Numba keys on what a closure holds.
+    stamp = source_stamp(rule.__module__)
 
     def loop(first: Any, second: Any, third: Any, scalars: Any) -> Any:
-        totals = _zeros(compiled_rule(scalars, *(0.0, 0.0, 0.0, stamp)[:count])[1])
+        totals = zero_terms(compiled_rule(scalars, *(0.0, 0.0, 0.0, stamp)[:count])[1])
         for i in range(len(first)):
             cells = np.float64(first[i]), np.float64(second[i]), np.float64(third[i])
             value, terms = compiled_rule(scalars, *cells[:count])
             if writes:
                 first[i] = value
-            totals = _add(totals, terms)
+            totals = add_terms(totals, terms)
         return np.array(totals)
 
     loop.__qualname__ = rule.__qualname__
@@ -73,22 +72,3 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
     # A worker must find the step by name, and not be sent a copy to compile at every task.
     step.__module__, step.__qualname__ = rule.__module__, rule.__name__.removeprefix("_")
     return step
-
-
-def _define_add(context: Any, left: Any, right: Any) -> Any:
-    """Add two tuples of floats, in any order that lets the loop around it be vectorised."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = ([builder.extract_value(a, k) for a in arguments] for k in range(len(left)))
-        sums = [builder.fadd(*pair, flags=("reassoc", "contract", "nsz")) for pair in pairs]
-        return context.make_tuple(builder, left, sums)
-
-    return left(left, right), generate
-
-
-def _define_zeros(context: Any, like: Any) -> Any:
-    return like(like), lambda context, builder, signature, _: context.get_constant_null(like)
-
-
-_add: Any = intrinsic(_define_add)
-_zeros: Any = intrinsic(_define_zeros)

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
@@ -164,6 +165,8 @@ class OnCluster(Elsewhere):
         """For each chunk: the slot that holds it, or a call that makes it on the worker."""
         if matrix is None:
             return [None] * len(self.sizes)
+        if isinstance(matrix, range):
+            return [partial(range, *ends) for ends in pairwise(np.cumsum((0, *self.sizes)))]
         if isinstance(matrix, OnCluster) and matrix._chunks:
             return [matrix._chunks.slot] * len(self.sizes)
         shapes = [(size, *matrix.shape[1:]) for size in self.sizes]

@@ -18,6 +18,7 @@ from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import add_summands
+from rankfold._engine.spans import spans
 
 # Large enough to hide the launch of a kernel; small enough for a step's temporaries to fit.
 _BLOCK_CELLS = 2**24
@@ -59,9 +60,8 @@ class OnDevice(Elsewhere):
             blocks = [None if m is None else self._adopt(m[rows]) for m in matrices]
             return _fetched(step(*blocks, *operands))
 
-        cells = max(m.size for m in matrices if m is not None)
-        size = max(_BLOCK_CELLS * len(self) // max(cells, 1), min_rows)
-        cuts = (slice(first, min(first + size, len(self))) for first in range(0, len(self), size))
+        cells = max(getattr(matrix, "size", 0) for matrix in matrices)
+        cuts = spans(len(self), max(min(-(-cells // _BLOCK_CELLS), len(self) // min_rows), 1))
         return reduce(add_summands, map(summand, cuts), None)
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -146,8 +146,8 @@ class OnDevice(Elsewhere):
     def _kind(self, dtype: Any) -> Any:
         return getattr(self.xp, np.dtype(dtype).name)
 
-    def _adopt(self, values: Any) -> OnDevice:
-        return values if isinstance(values, OnDevice) else OnDevice(self._native(values))
+    def _adopt(self, values: Any) -> Any:
+        return values if isinstance(values, OnDevice | range) else OnDevice(self._native(values))
 
     def _native(self, values: Any, dtype: Any = None) -> Any:
         if isinstance(values, OnDevice):

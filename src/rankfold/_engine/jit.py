@@ -1,13 +1,18 @@
 """The one way that a kernel is compiled."""
 
 import logging
+import re
+import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core import caching, event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -16,10 +21,75 @@ OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
     "error_model": "numpy",
 }
+_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_COMPILERS = ("numba", __name__, "rankfold._engine.cells")
 
 
-class _Cache(FunctionCache):
+def source_stamp(module: str) -> str:
+    """A digest of a module, and of every file of compiled code that it reaches through imports.
+
+    A kernel holds a copy of all that it calls, and Numba itself watches only the kernel's file.
+    """
+    reached, packages = [module], (module.partition(".")[0], "rankfold")
+    for name in reached:
+        for other in _read(name)[1]:
+            new = other.partition(".")[0] in packages and other not in reached
+            if new and _read(other)[1].intersection(_COMPILERS):
+                reached.append(other)
+    return sha256(b"".join(sorted(_read(name)[0] for name in reached))).hexdigest()
+
+
+def _read(module: str) -> tuple[bytes, set[str]]:
+    """A module's digest, and the dotted names in its imports, any of which may be a module."""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return _scan(Path(file).read_bytes() if file else b"")
+
+
+@cache
+def _scan(source: bytes) -> tuple[bytes, set[str]]:
+    names = set()
+    for home, members in _IMPORT.findall(source.decode()):
+        names |= {home, home.partition(".")[0]}
+        names |= {f"{home}.{member}" for member in re.findall(r"\w+", members)}
+    return sha256(source).digest(), names
+
+
+class _Stamped:
+    """Has one of Numba's cache locators go by `source_stamp`."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        super().__init__(function, file)  # type: ignore[call-arg]
+        self.module = function.__module__
+
+    def get_source_stamp(self) -> str:
+        return source_stamp(self.module)
+
+
+class _Chosen(_Stamped, caching.UserProvidedCacheLocator): ...
+
+
+class _InTree(_Stamped, caching.InTreeCacheLocator): ...
+
+
+class _UserWide(_Stamped, caching.UserWideCacheLocator): ...
+
+
+_LOCATORS = ",".join(f"{__name__}.{cls.__name__}" for cls in (_Chosen, _InTree, _UserWide))
+_SETTING = threading.Lock()
+
+
+class _Cache(caching.FunctionCache):
     """What `cache=True` sets up, except that a full disk or quota does not end the call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # The setting is the whole process's, and other code must keep its own locators.
+        config: Any = numba.config
+        with _SETTING:
+            theirs, config.CACHE_LOCATOR_CLASSES = config.CACHE_LOCATOR_CLASSES, _LOCATORS
+            try:
+                super().__init__(function)
+            finally:
+                config.CACHE_LOCATOR_CLASSES = theirs
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

@@ -46,13 +46,14 @@ def pick(
     step: Callable[..., Any], matrices: Sequence[Any], *operands: Any, min_rows: int = 128
 ) -> list[np.ndarray]:
     """Join the `(rows, *values)` that a step picks in each block, counting rows from the top."""
-    parts = sum_blocks(
-        lambda *blocks: [(len(blocks[0]), step(*blocks))], matrices, *operands, min_rows=min_rows
-    )
-    lengths, picks = zip(*parts, strict=True)
-    rows, *values = zip(*picks, strict=True)
-    shifted = [found + first for found, first in zip(rows, np.cumsum([0, *lengths]), strict=False)]
-    return [np.concatenate(pieces) for pieces in (shifted, *values)]
+
+    def from_the_top(rows: range, *blocks: Any) -> list[tuple[np.ndarray, ...]]:
+        found, *values = step(*blocks)
+        return [(found + rows.start, *values)]
+
+    rows = range(len(matrices[0]))
+    parts = sum_blocks(from_the_top, [rows, *matrices], *operands, min_rows=min_rows)
+    return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
 
 
 def count_nonzero(matrix: Any) -> int:

@@ -12,6 +12,7 @@ from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.split import Split
+from rankfold._pursuit.uniqueness import is_unique
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +25,8 @@ class Certificate(Result):
         ||L||_*, ||S||_1 and ||M - L - S||_F, the last two over the observed cells.
     objective
         The program's objective at the split.
+    nu
+        The price of the residual in the square-root form; infinite in the others.
     feasible
         Whether the residual keeps its bound, give or take `tol` times ||M||_F.
     lower_bound, dual
@@ -56,7 +59,6 @@ class Certificate(Result):
 
     @property
     def nu(self) -> float:
-        """The price of the residual in the square-root form; infinite where `noise` bounds it."""
         return self.program.nu
 
     @property
@@ -78,9 +80,9 @@ class Certificate(Result):
 
     @cached_property
     def unique(self) -> bool | None:
-        from rankfold._pursuit.uniqueness import is_unique
-
-        return is_unique(self)
+        if not self.optimal:
+            return None
+        return is_unique(self.program, self.split, self.Y, self.residual_norm, self.gap)
 
     def describe(self) -> list[str]:
         if self.optimal:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix, as_matrix, check_matrix
 from rankfold._core.settings import check_number
 from rankfold._engine.blocks import sum_blocks
@@ -69,7 +70,7 @@ def certify(
     """
     data = check_matrix(X, gaps=True)
     tol = check_number("tol", tol, high=1)
-    monitor = new_monitor(tol, max_iter, time_limit, progress)
+    monitor = new_monitor(tol, Limits(max_iter, time_limit, progress))
     program = Program.of(data.values, lam, noise)
     L = _part(low_rank, "low_rank", data, everywhere=True)
     S = None if sparse is None else _part(sparse, "sparse", data)

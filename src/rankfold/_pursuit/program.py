@@ -30,7 +30,7 @@ class Program:
     """One instance of the program. NaN marks the missing cells of M.
 
     `observed` counts the other cells, and `norm` is their Frobenius norm. `nu` is the price of
-    the residual: infinite in the forms that bound it instead.
+    the residual; infinite in the forms that bound it instead.
     """
 
     M: Any

@@ -6,6 +6,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.labels import Labels
+from rankfold._core.limits import Limits
 from rankfold._core.settings import check_number
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.threads import own_threads
@@ -26,27 +27,20 @@ def pursue(
     labels: Labels | None = None,
     *,
     tol: float | None = None,
-    max_iter: int | None = None,
-    time_limit: float | None = None,
-    progress: bool | None = None,
+    limits: Limits | None = None,
     start: Certificate | None = None,
 ) -> Certificate:
     """Solve the program to a gap of `tol`; by default 1e-4, and further while that is cheap."""
     required = DEFAULT_GAP if tol is None else check_number("tol", tol, high=1)
-    monitor = new_monitor(required, max_iter, time_limit, progress)
+    monitor = new_monitor(required, limits or Limits())
     hoped = _HOPED_GAP if tol is None else required
     warm = None if start is None else (start.split, start.Y)
     answer = solve(program, monitor, required, hoped, warm)
     return replace(answer, labels=labels or Labels(), convergence=monitor.finish(answer.optimal))
 
 
-def new_monitor(
-    tol: float, max_iter: int | None, time_limit: float | None, progress: bool | None
-) -> Monitor:
-    limit = _MAX_ITER if max_iter is None else max_iter
-    return Monitor(
-        "Pursuit", "duality gap", tol, max_iter=limit, time_limit=time_limit, progress=progress
-    )
+def new_monitor(tol: float, limits: Limits) -> Monitor:
+    return limits.monitor("Pursuit", "duality gap", tol, _MAX_ITER)
 
 
 def solve(

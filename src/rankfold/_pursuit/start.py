@@ -13,6 +13,8 @@ from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.program import Program
+from rankfold._stats.quantiles import row_middles
+from rankfold._stats.sampling import sample
 
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 63, 15
 
@@ -30,18 +32,18 @@ class Levels:
     @classmethod
     def of(cls, program: Program, rng: np.random.Generator) -> "Levels":
         M = program.tall(program.M)
-        sample = fetch(M, _pick(len(M), _SAMPLE_ROWS, rng)).astype(np.float64) / program.unit
-        columns = _medians(sample.T, _medians(sample.reshape(1, -1), 0.0)[0])
-        deviations = sample - columns
-        deviations = np.abs(deviations - _medians(deviations, 0.0)[:, np.newaxis])
+        rows = fetch(M, sample(len(M), _SAMPLE_ROWS, rng)).astype(np.float64) / program.unit
+        columns = row_middles(rows.T, row_middles(rows.reshape(1, -1), 0.0)[0])
+        deviations = rows - columns
+        deviations = np.abs(deviations - row_middles(deviations, 0.0)[:, np.newaxis])
         # Ties, as in counts or a still background, say nothing about the size of the other cells.
-        deviations[deviations <= 1e-14 * np.abs(sample)] = np.nan
-        typical = _medians(deviations.T, 0.0)
+        deviations[deviations <= 1e-14 * np.abs(rows)] = np.nan
+        typical = row_middles(deviations.T, 0.0)
         # The mean, since the columns in the largest units make up most of the objective.
         spread = min(typical.mean(), 1e4 * np.median(typical[typical > 0])) if typical.any() else 1
         spread = max(spread, 1e-30)
         unit = binary_scale(spread)
-        probes = _pick(M.shape[1], _SAMPLE_COLUMNS, rng)
+        probes = sample(M.shape[1], _SAMPLE_COLUMNS, rng)
         live = None
         if program.observed < M.size:
             live = sum_blocks(lambda block: (block == block).sum(axis=0), [M]) > 0
@@ -49,7 +51,9 @@ class Levels:
 
     def fit(self, M: Any) -> Any:
         """A block of the first guess at L: each column's level plus each row's."""
-        rows = _medians(M[:, self.probes] / np.float64(self.unit) - self.columns[self.probes], 0.0)
+        rows = row_middles(
+            M[:, self.probes] / np.float64(self.unit) - self.columns[self.probes], 0.0
+        )
         L = self.columns + rows[:, np.newaxis]
         if self.live_columns is None:
             return L
@@ -61,15 +65,3 @@ class Levels:
         rows = np.stack([self.columns, np.full_like(self.columns, self.spread)]) * np.sqrt(m)
         _, sigma, Vt = np.linalg.svd(rows, full_matrices=False)
         return sigma, Vt
-
-
-def _pick(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
-    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))
-
-
-def _medians(values: Any, default: float) -> Any:
-    """Each row's median, ignoring NaN; several times faster than np.nanmedian on short rows."""
-    seen = values == values
-    ordered, counts = np.sort(np.where(seen, values, np.inf), axis=1), seen.sum(axis=1)
-    middle = np.take_along_axis(ordered, (counts // 2)[:, np.newaxis], axis=1)[:, 0]
-    return np.where(counts > 0, middle, default)

@@ -105,7 +105,7 @@ class Tuner:
         ranks, tau = np.arange(len(below)), self.last_tau
         if not self.radius:
             # ||P|| <= nu τ
-            room = self.n / 2 - ranks
+            room = self.program.nu**2 - ranks
             threshold = math.sqrt((below[room > 0] / room[room > 0]).min())
             self.theta = tau / max(threshold, tau)
             return

@@ -13,36 +13,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from rankfold._core.elsewhere import fetch
-
-if TYPE_CHECKING:
-    from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.split import Split
+from rankfold._stats.conjugate_gradients import conjugate_gradients
 
 # The most cells looked at, and the multiplications that one search may spend.
 _MOST_CELLS, _BUDGET = 10**7, 2e10
 _PRECISION, _MARGIN = 1e-6, 1e-5
 
 
-def is_unique(certificate: Certificate) -> bool | None:
-    """Decide, at a bounded cost, whether the certified split is the program's only answer."""
-    program, split = certificate.program, certificate.split
-    if not certificate.optimal:
-        return None
+def is_unique(program: Program, split: Split, Y: Any, residual: float, gap: float) -> bool | None:
+    """Decide, at a bounded cost, whether an optimal split is the program's only answer."""
     if program.norm <= program.radius:
         # L = S = 0 is feasible, and nothing else costs nothing.
         return True
     precision = max(_PRECISION, 100 * float(np.finfo(program.M.dtype).eps))
     # The second bound is for a few huge cells in S, beside which everything else is rounding.
-    allowed = min(precision * program.norm, 1e-3 * certificate.nuclear_norm)
-    exact = certificate.residual_norm <= allowed
+    allowed = min(precision * program.norm, 1e-3 * split.s.sum())
+    exact = residual <= allowed
     if program.radius or not exact or program.M.size > _MOST_CELLS:
         return None
     U, Vt = map(fetch, program.tall_factors(split.U, split.Vt))
-    M, S, Y = (fetch(program.tall(part)) for part in (program.M, split.S, certificate.Y))
+    M, S, Y = (fetch(program.tall(part)) for part in (program.M, split.S, Y))
     s, S = split.s / program.norm, np.divide(S, program.norm, dtype=float)
     # What is dropped as rounding must, in all, be within the precision.
     real = s > precision / max(len(s), 1) ** 0.5
@@ -50,7 +47,7 @@ def is_unique(certificate: Certificate) -> bool | None:
     point = _Point(U[:, real], s[real], Vt[real].T, S, M == M, program.lam, program.nu)
     if _strictly_optimal(point, Y):
         return True
-    return False if certificate.gap <= _PRECISION and _has_flat_segment(point, Y) else None
+    return False if gap <= _PRECISION and _has_flat_segment(point, Y) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,21 +102,17 @@ def _strictly_optimal(point: _Point, hint: np.ndarray) -> bool:
     return False
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _solve(
     point: _Point, free: np.ndarray, target: np.ndarray, steps: Iterator[int]
 ) -> np.ndarray | None:
     """Find X in T whose free cells project to `target`, by conjugate gradients, if steps last."""
-    X, residual, direction = np.zeros(target.shape), target.copy(), target
-    size = np.vdot(residual, residual)
-    while size > 1e-18:
-        image = point.tangent(free * direction)
-        curvature = np.vdot(direction, image)
-        if next(steps, None) is None or curvature <= 1e-8 * size:
+    X, residual = np.zeros(target.shape), target.copy()
+    lengths = conjugate_gradients(lambda direction: point.tangent(free * direction), X, residual)
+    while np.vdot(residual, residual) > 1e-18:
+        # A step this long is along a direction that the free cells hardly see.
+        if next(steps, None) is None or not 0 < next(lengths) < 1e8:
             return None
-        X += size / curvature * direction
-        residual -= size / curvature * image
-        before, size = size, np.vdot(residual, residual)
-        direction = residual + size / before * direction
     return X
 
 

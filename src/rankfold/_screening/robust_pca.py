@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.errors import warn
+from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_number
 from rankfold._engine.blocks import is_mapped, map_blocks
@@ -65,9 +66,8 @@ def robust_pca(
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
     preprocessing = Preprocessing.of(matrix, center, scale)
     program = Program.of(preprocessing.apply(matrix.values), lam, noise)
-    certificate = pursue(
-        program, matrix.labels, tol=tol, max_iter=max_iter, time_limit=time_limit, progress=progress
-    )
+    limits = Limits(max_iter, time_limit, progress)
+    certificate = pursue(program, matrix.labels, tol=tol, limits=limits)
     if lam is not None:
         _warn_if_trivial(certificate)
     if preprocessing.changes_data:

@@ -11,6 +11,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import on_host
 from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
 from rankfold._core.matrix import largest_cell
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
@@ -64,7 +65,8 @@ class Sensitivity:
         # A rough answer is compared with others as rough.
         tol = certificate.tol if certificate.tol > DEFAULT_GAP else None
         for lam in (program.lam / 2, program.lam * 2):
-            other = pursue(replace(program, lam=lam), start=certificate, tol=tol, **limits)
+            changed = replace(program, lam=lam)
+            other = pursue(changed, start=certificate, tol=tol, limits=Limits(**limits))
             found = Findings.of(findings.X, other, preprocessing, findings.threshold.rate)
             survives = map_tiles(np.logical_and, [survives, found.signs])
             kept = int(sum_tiles(_both, [found.signs, findings.signs]))

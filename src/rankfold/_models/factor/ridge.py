@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankfold._engine.intrinsics import TILE_BYTES, TILE_ROWS, add_tile
 from rankfold._engine.jit import inner, kernel
-from rankfold._models.factor.gram_tile import TILE_BYTES, TILE_ROWS, add_tile
 
 # Small systems are solved side by side, so that the innermost loop is long and vectorises.
 _LANES = 64

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
 
 from rankfold._engine.jit import kernel
+from rankfold._engine.spans import spans
 from rankfold._engine.threads import run
 from rankfold._models.factor.ridge import Solved, solve_span
 
@@ -66,8 +66,7 @@ class SparseRows:
         if (keys[:-1] <= keys[1:]).all():
             return cls(keys.searchsorted(np.arange(count + 1, dtype=keys.dtype)), indices, values)
         sorters = min(_MOST_SORTERS, 1 + len(keys) // (16 * _TASK_CELLS))
-        cuts = np.linspace(0, len(keys), sorters + 1).astype(int)
-        parts = [slice(*ends) for ends in pairwise(cuts)]
+        parts = spans(len(keys), sorters)
         counts = np.zeros((sorters, count), np.int64)
         run(lambda i: _count(keys[parts[i]], counts[i]), sorters)
         starts = np.concatenate([[0], counts.sum(axis=0).cumsum()])
@@ -150,8 +149,7 @@ class SparseRows:
     def _spans(self) -> list[slice]:
         work = self.starts + _ROW_CELLS * np.arange(len(self.starts))
         count = min(2 * (1 + work[-1] // (8 * _TASK_CELLS)), _MOST_TASKS)
-        cuts = np.unique(work.searchsorted(np.linspace(0, work[-1], count + 1)))
-        return [slice(*ends) for ends in pairwise(cuts)]
+        return spans(work, count)
 
 
 @kernel

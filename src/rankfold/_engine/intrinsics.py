@@ -1,13 +1,13 @@
-"""One tile of the Gram matrix of scattered rows, summed in vector registers.
+"""All the code that is written in LLVM's own terms, each piece beside its plain version.
 
-Gathering the rows for BLAS costs more than the product, and a plain loop over so few factors
-stays scalar.
+The plain versions say what the pieces do. They are tested against each other, and the plain ones
+run where NUMBA_DISABLE_JIT is set.
 """
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -15,15 +15,22 @@ from numba.extending import intrinsic
 TILE_ROWS, TILE_BYTES = 8, 32
 
 
-def _define_add_tile(
+def plain_add_tile(
+    V: Any, picks: Any, weights: Any, count: int, i: int, j: int, out: Any, extra: int
+) -> None:
+    """Add the tile at (i, j) of the Gram matrix of V's picked rows to `out`, and their weighted
+    sum to its row `extra`. The arrays must be C-ordered and of one width. Nothing is checked.
+    """
+    rows, columns = V[picks[:count]], slice(j, j + TILE_BYTES // V.itemsize)
+    out[i : i + TILE_ROWS, columns] += rows[:, i : i + TILE_ROWS].T @ rows[:, columns]
+    out[extra, columns] += weights[:count] @ rows[:, columns]
+
+
+def _add_tile(
     context: Any, V: Any, picks: Any, weights: Any, count: Any, i: Any, j: Any, out: Any, extra: Any
 ) -> Any:
-    """Over the first `count` picked rows v of V, and the tile's columns J from j on, add
-
-    v[i + a] * v[J] to out[i + a, J], for each of the tile's rows a, and
-    the pick's weight * v[J] to out[extra, J].
-
-    The arrays must be C-ordered, and V as wide as `out`. Nothing is checked.
+    """In vector registers: gathering the rows for BLAS costs more than the product, and a plain
+    loop over so few factors stays scalar.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -66,4 +73,33 @@ def _define_add_tile(
     return types.void(V, picks, weights, whole, whole, whole, out, whole), generate
 
 
-add_tile: Any = intrinsic(_define_add_tile)
+def plain_add_terms(left: tuple[float, ...], right: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(map(sum, zip(left, right, strict=True)))
+
+
+def _add_terms(context: Any, left: Any, right: Any) -> Any:
+    """In any order that lets the loop around it be vectorised."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = ([builder.extract_value(a, k) for a in arguments] for k in range(len(left)))
+        sums = [builder.fadd(*pair, flags=("reassoc", "contract", "nsz")) for pair in pairs]
+        return context.make_tuple(builder, left, sums)
+
+    return left(left, right), generate
+
+
+def plain_zero_terms(like: tuple[float, ...]) -> tuple[float, ...]:
+    return (0.0,) * len(like)
+
+
+def _zero_terms(context: Any, like: Any) -> Any:
+    return like(like), lambda context, builder, signature, _: context.get_constant_null(like)
+
+
+def _either(plain: Any, definition: Any) -> Any:
+    return plain if getattr(config, "DISABLE_JIT", False) else intrinsic(definition)
+
+
+add_tile = _either(plain_add_tile, _add_tile)
+add_terms = _either(plain_add_terms, _add_terms)
+zero_terms = _either(plain_zero_terms, _zero_terms)
