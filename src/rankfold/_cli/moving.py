@@ -18,6 +18,7 @@ from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.threads import own_threads
 from rankfold._files.media.clips import Clip, Stills
 from rankfold._files.media.images import describe_shape, is_image, to_levels
+from rankfold._stats import sampling
 from rankfold._video.streamed import BATCH, streamed_svd
 
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ def separate(args: Namespace, out: Output) -> Result:
     if clip.count < 3:
         raise InputError("A background cannot be told from fewer than 3 frames.")
     count = min(clip.count, _SAMPLED_FRAMES)
-    positions = np.linspace(0, clip.count - 1, count).round().astype(int).tolist()
+    positions = sampling.sample(clip.count, count).tolist()
     sample = np.empty((count, math.prod(clip.shape)), np.uint8)
     for row, frame in zip(sample, clip.frames(positions), strict=True):
         row[:] = frame.ravel()
-    probes = _some_cells(clip, _PROBES)
+    probes = sampling.sample(sample.shape[1], _PROBES)
     split = robust_pca(sample[:, probes], **args.settings)
     model = Background.fit(sample, probes, split)
     del sample, row
@@ -77,7 +78,7 @@ def compress(args: Namespace, out: Output) -> Result:
     most = int(spare // (12 * (cells + clip.count)))
     if args.settings.get("rank", 1) > most:
         raise InputError(f"The budget allows a rank of {most} for this clip. Raise --memory.")
-    columns = _some_cells(clip, min(int(spare // (32 * clip.count)), 2**16))
+    columns = sampling.sample(cells, min(int(spare // (32 * clip.count)), 2**16))
     fit = streamed_svd(
         lambda: (frame.ravel() for frame in clip),
         (clip.count, cells),
@@ -123,11 +124,6 @@ def _open(args: Namespace, out: Output) -> tuple[Clip, float]:
         "shape": (clip.count, *clip.shape),
     }
     return clip, 1e9 * budget - OVERHEAD - _STREAMING * cells
-
-
-def _some_cells(clip: Clip, most: int) -> np.ndarray:
-    cells = math.prod(clip.shape)
-    return np.sort(np.random.default_rng(0).choice(cells, min(cells, most), replace=False))
 
 
 def _difference(
