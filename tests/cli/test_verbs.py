@@ -134,6 +134,14 @@ def test_covariance_finds_the_bad_row_then_and_later(rankfold):
     assert_array_equal(read("o/covariance.csv"), rf.robust_covariance(SPIKED).covariance)
 
 
+def test_only_the_result_file_holds_the_rows(rankfold):
+    NOISY.to_csv("x.csv")
+    rankfold("svd x.csv --rank 2 --out o --save-result")
+    with np.load("o/model.npz") as archive:
+        assert all(len(NOISY) not in archive[name].shape for name in archive)
+    assert_allclose(rf.load("o/result.npz").to_dense(), TRUTH, atol=0.1)
+
+
 def test_certify_gives_both_verdicts(rankfold):
     Path("m.csv").write_text("1,1,1\n1,9,1\n1,1,1\n")
     np.save("l.npy", np.ones((3, 3)))

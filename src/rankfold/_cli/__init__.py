@@ -55,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
         verb = verbs.add_parser(
             name, help=about.partition("\n")[0], description=about, formatter_class=layout
         )
-        verb.set_defaults(run=module.run, settings={})
+        verb.set_defaults(run=module.run, settings={}, save_result=False)
         add_output(verb, name)
         if module is not demo:
             module.configure(verb)

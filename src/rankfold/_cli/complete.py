@@ -81,7 +81,7 @@ def run(args: Namespace, out: Output) -> Result | None:
     if out.facts["input"]["gaps"] <= _MOST_LISTED:
         out.write_list("gaps", result.gap_table(), table.style)
     else:
-        out.conclusions.append("The gaps are too many for gaps.csv: ask model.npz for intervals.")
+        out.conclusions.append("The gaps are too many for gaps.csv: --save-result keeps them.")
     return result
 
 
@@ -104,7 +104,5 @@ def _sampled(result: Any, out: Output) -> Result:
     out.model = result.sample
     if result.sample.shape != result.shape:
         rows = result.sample.shape[0]
-        out.conclusions.append(
-            f"model.npz and the report hold the model with {rows:,} of the rows."
-        )
+        out.conclusions.append(f"The report, and any result.npz, show {rows:,} of the rows.")
     return result

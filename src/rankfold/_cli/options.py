@@ -44,6 +44,9 @@ def add_output(parser: ArgumentParser, verb: str) -> None:
     )
     if verb != "demo":
         parser.add_argument("--json", action="store_true", help="print summary.json, for programs")
+    if verb not in ("demo", "apply"):
+        about = "also write result.npz: the whole result, the input's rows included"
+        parser.add_argument("--save-result", action="store_true", help=about)
 
 
 def add_input(parser: ArgumentParser, **details: Any) -> None:

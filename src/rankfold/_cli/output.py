@@ -120,13 +120,19 @@ class Output:
             source["Warnings"] = " ".join(self._warnings)
         write_report(result, self.path("report.html"), source)
 
-    def finish(self, result: Result | None) -> None:
+    def finish(self, result: Result | None, save_result: bool) -> None:
         """Add the files that every verb writes."""
         if result is not None:
             self.facts = {**self.facts, **result.summary()}
             self.converged = result.convergence.converged
             model = self.model or result
-            model.save(self.path("model.npz"))
+            # People pass the model on, so it must not give their data away.
+            from rankfold._files.saved.archive import KINDS
+
+            converted = any(kind.__name__ in KINDS for kind in type(model).__mro__)
+            model.save(self.path("model.npz"), data=not converted)
+            if save_result:
+                model.save(self.path("result.npz"))
             self.write_report(model)
             self._sentences += [*result.describe(), *self.conclusions]
         files = sorted({"summary.json", *(path.name for path in self._staging.iterdir())})

@@ -58,7 +58,7 @@ def _work(args: Namespace, out: Output) -> None:
         for kind in (DataWarning, ConvergenceWarning):
             warnings.simplefilter("always", kind)
         warnings.showwarning = lambda message, *_, **__: out.warn(str(message))
-        out.finish(args.run(args, out))
+        out.finish(args.run(args, out), args.save_result)
 
 
 def _interruptibly(work: Callable[[], None]) -> None:
