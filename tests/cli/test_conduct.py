@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rankfold._cli import _VERBS, build_parser
+import rankfold as rf
+from rankfold._cli import _VERBS, build_parser, main
 
 TABLE = "a,b,c\n1,3,5\n2,4,4\n2,3,5\n1,3,4\n"
 
@@ -131,6 +132,15 @@ def test_a_signal_ends_a_native_call_and_leaves_nothing(tmp_path, sent):
             child.kill()
     assert (child.returncode, err.strip()) == (130, "Interrupted.")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("verb", ["svd", "covariance"])
+def test_a_model_without_its_rows_is_applied_and_reported(tmp_path, monkeypatch, verb):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X := np.random.default_rng(0).normal(size=(30, 4)))
+    (rf.svd(X, 2) if verb == "svd" else rf.robust_covariance(X)).save("m.npz", data=False)
+    assert main(["apply", "m.npz", "x.npy"]) == 0
+    assert "30 new rows" in Path("rankfold-apply/report.html").read_text("utf-8")
 
 
 def test_from_standard_input_to_a_real_report(tmp_path):

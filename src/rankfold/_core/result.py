@@ -77,6 +77,10 @@ class Result(ABC):
         return [f"The solver stopped short. {self.convergence.status.message}", *self.describe()]
 
 
+class RowsAbsentError(InputError):
+    """A model that was saved without its data is asked about its own rows."""
+
+
 class Absent(Elsewhere):
     """Stands for an array that `save(data=False)` left out. Any use but of its shape says so."""
 
@@ -84,7 +88,7 @@ class Absent(Elsewhere):
         self.shape, self.dtype = shape, np.dtype(dtype)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(
+        raise RowsAbsentError(
             "This needs the rows that the model was fitted on, and it was saved without them. "
             "Use it on new rows, or load a file from save(path, data=True) or --save-result."
         )

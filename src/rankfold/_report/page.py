@@ -5,7 +5,8 @@ from __future__ import annotations
 import base64
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.resources import files
 from os import PathLike
 from typing import Any
@@ -15,7 +16,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rankfold import __version__
-from rankfold._core.result import Result
+from rankfold._core.result import Result, RowsAbsentError
 from rankfold._files.atomic import atomic_path
 from rankfold._report.parts import presenter
 from rankfold._report.text import as_text
@@ -40,7 +41,7 @@ def write_report(
     summary.pop("audit", None)
     with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        pictures = [(picture, _embed(picture.figure)) for picture in parts.pictures(result)]
+        pictures = [(picture, _embed(picture.figure)) for picture in _shown(parts.pictures, result)]
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -51,14 +52,20 @@ def write_report(
         finding=result.describe(),
         convergence=result.convergence,
         pictures=pictures,
-        tables=[table for table in parts.tables(result) if table.rows],
-        claims=parts.claims(result),
+        tables=[table for table in _shown(parts.tables, result) if table.rows],
+        claims=dict(_shown(lambda result: parts.claims(result).items(), result)),
         settings=[*((k, v) for k, v in (source or {}).items() if v), *_flatten(settings)],
         figures=list(_flatten(summary)),
         version=__version__,
     )
     with atomic_path(path) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def _shown(parts: Callable[[Any], Iterable[Any]], result: Result) -> Iterator[Any]:
+    """Of a model that was saved without its data, the parts before the first that needs them."""
+    with suppress(RowsAbsentError):
+        yield from parts(result)
 
 
 def _embed(figure: Figure) -> str:
