@@ -96,6 +96,8 @@ def new_row_answers(result):
     new = table(0.3).iloc[:2, ::-1]
     if isinstance(result, rf.LowRank):
         found = [result.project(new), result.fold_in(new)]
+    elif isinstance(result, rf.Decomposition):
+        found = [*result.fold_in(new.assign(c=30.0)), result.threshold, result.pca.Vt]
     elif isinstance(result, rf.Certificate):
         found = [result.objective, result.gap, result.nu, result.optimal]
     elif isinstance(result, rf.RobustCovariance):

@@ -15,7 +15,7 @@ from rankfold._pursuit.certificate import Certificate
 from rankfold._screening import patterns
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
-from rankfold._screening.wording import count, listing
+from rankfold._screening.wording import NAMED, count, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,13 +111,13 @@ class Audit:
             column_coherence=patterns.coherence(pca.right.T),
             sparse_share=count_nonzero(certificate.split.S) / program.observed,
             outliers=findings.flagged,
-            false_discovery_rate=findings.threshold.rate,
-            threshold=findings.threshold.score,
-            tails=findings.threshold.tails,
-            heavy_tailed=findings.threshold.at_heaviest,
+            false_discovery_rate=findings.screen.threshold.rate,
+            threshold=findings.screen.threshold.score,
+            tails=findings.screen.threshold.tails,
+            heavy_tailed=findings.screen.threshold.at_heaviest,
             clustering=patterns.clustering(signs, X, program.wide),
             event_rows=labels.names(findings.row_events.positions, 0),
-            event_columns=labels.names(findings.column_events.positions, 1),
+            event_columns=labels.names(findings.screen.broken.positions, 1),
             empty_rows=labels.names(empty_rows, 0),
             empty_columns=labels.names(empty_columns, 1),
             ambiguous=patterns.sparse_components(certificate)
@@ -241,7 +241,7 @@ class Audit:
         if not self.ambiguous:
             return ["No piece was found that is both low-rank and sparse."]
         sentences = []
-        for found in self.ambiguous[: patterns.NAMED]:
+        for found in self.ambiguous[:NAMED]:
             piece = "A block of flagged cells is also low-rank"
             if found.component is not None:
                 piece = f"Component {found.component + 1} of the convex L is also sparse"
@@ -251,7 +251,7 @@ class Audit:
                 f"columns {listing(found.columns)}), and costs {found.cost_ratio:.2g} times as "
                 "much in S as in L."
             )
-        if more := len(self.ambiguous[patterns.NAMED :]):
+        if more := len(self.ambiguous[NAMED:]):
             sentences.append(f"The same holds for {count(more, 'more piece')}.")
         return sentences
 

@@ -12,7 +12,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import beside, on_host
 from rankfold._core.labels import Labels
-from rankfold._core.result import Result
+from rankfold._core.result import Absent, Result
 from rankfold._core.settings import check_count
 from rankfold._engine.places import admit_rows
 from rankfold._engine.tiles import map_tiles
@@ -47,17 +47,20 @@ class Decomposition(Result):
     solved
         The solver's answer, holding the input in place of the matrix that `preprocessing` made
         of it, so that only one of the two is kept. Read `certificate` and `data`.
+    loaded
+        The findings and the components, where they were read from a file.
     """
 
     solved: Certificate
     preprocessing: Preprocessing
     false_discovery_rate: float
     convergence: Convergence
+    loaded: tuple[Findings, LowRank] | None = None
 
     @cached_property
     def certificate(self) -> Certificate:
         """The evidence that the split solves the program, in the units after `preprocessing`."""
-        if not self.preprocessing.changes_data:
+        if not self.preprocessing.changes_data or isinstance(self.data, Absent):
             return self.solved
         program = replace(self.solved.program, M=self.preprocessing.apply(self.data))
         return replace(self.solved, program=program)
@@ -104,6 +107,8 @@ class Decomposition(Result):
     @cached_property
     def pca(self) -> LowRank:
         """The components at the signal's rank, refitted without the outliers and unshrunk."""
+        if self.loaded:
+            return self.loaded[1]
         return self._findings.pca(self.data, labels=self.labels, convergence=self.convergence)
 
     @cached_property
@@ -117,7 +122,7 @@ class Decomposition(Result):
     @property
     def threshold(self) -> float:
         """The size of score from which a cell is flagged."""
-        return self._findings.threshold.score
+        return self._findings.screen.threshold.score
 
     @cached_property
     def outliers(self) -> Any:
@@ -160,7 +165,7 @@ class Decomposition(Result):
         """
         import pandas as pd
 
-        rows, columns = self._findings.row_events, self._findings.column_events
+        rows, columns = self._findings.row_events, self._findings.screen.broken
         return pd.DataFrame(
             {
                 "axis": ["row"] * len(rows.positions) + ["column"] * len(columns.positions),
@@ -183,7 +188,7 @@ class Decomposition(Result):
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
-        low_rank, sparse = self._findings.split(on_host(new.values))
+        low_rank, sparse = self._findings.screen.split(on_host(new.values))
         return RowSplit(*(new.wrap(beside(new.values, part)) for part in (low_rank, sparse)))
 
     def sensitivity(
@@ -207,26 +212,38 @@ class Decomposition(Result):
             f"{count(flagged, 'outlying cell')} ({flagged / (m * n):.2%}), at a false-discovery "
             f"rate of {100 * self.false_discovery_rate:g}%."
         ]
-        for axis, events in enumerate((found.row_events, found.column_events)):
-            if names := self.labels.names(events.positions, axis):
-                what = count(len(names), ("row", "column")[axis])
-                sentences.append(f"The model breaks in {what}, left as events: {listing(names)}.")
+        for axis, events in enumerate((found.row_events, found.screen.broken)):
+            if number := len(events.positions):
+                what = count(number, ("row", "column")[axis])
+                known = not isinstance(events.positions, Absent)
+                names = f": {listing(self.labels.names(events.positions, axis))}" if known else ""
+                sentences.append(f"The model breaks in {what}, left as events{names}.")
         convex = f"The convex low-rank part has rank {self.rank}."
         return [*sentences, f"{convex} {self.solved.describe()[0]}"]
 
     def _figures(self) -> dict[str, Any]:
-        audit, certificate = self.audit.to_dict(), self.solved.summary()
-        settings = ("center", "scale", "lam", "noise", "false_discovery_rate")
+        certificate, program = self.solved.summary(), self.solved.program
         proof = certificate.keys() - {"result", "convergence", "shape", "settings"}
         return {
-            **{name: audit[name] for name in ("shape", "rank", "signal_rank", "outliers")},
-            "settings": {name: audit[name] for name in settings},
+            "shape": list(self.shape),
+            "rank": self.rank,
+            "signal_rank": self._findings.rank,
+            "outliers": self._findings.flagged,
+            "settings": {
+                "center": self.preprocessing.center_rule,
+                "scale": self.preprocessing.scale_rule,
+                "lam": program.lam,
+                "noise": program.noise,
+                "false_discovery_rate": self.false_discovery_rate,
+            },
             "certificate": {name: certificate[name] for name in certificate if name in proof},
-            "audit": audit,
+            "audit": None if isinstance(self.data, Absent) else self.audit.to_dict(),
         }
 
     @cached_property
     def _findings(self) -> Findings:
+        if self.loaded:
+            return self.loaded[0]
         X = on_host(self.data)
         return Findings.of(X, self.solved, self.preprocessing, self.false_discovery_rate)
 

@@ -1,18 +1,17 @@
-"""The findings of one split, in the input's orientation, and the splitting of new rows."""
+"""The findings of one split, in the input's orientation."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import RankChoice
-from rankfold._core.elsewhere import Elsewhere, fetch, on_host
-from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._core.elsewhere import fetch, on_host
+from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import count_nonzero, map_tiles, pick, sum_tiles
@@ -22,17 +21,15 @@ from rankfold._screening.levels import live_rows, log_spread, true_spread
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.refit import refit
 from rankfold._screening.row_model import Noise, RowModel
+from rankfold._screening.screen import Screen
 from rankfold._screening.sweep import Refit
 from rankfold._screening.threshold import Threshold, find_threshold
 from rankfold._stats.sampling import sample_rows
 
-# Under this many cells, handing rows to the threads costs more than splitting them.
-_SMALL_BATCH = 2**13
-
 
 @dataclass(frozen=True, eq=False)
 class Findings:
-    """The signal is `center + A @ B`. `model`, `rule` and `threshold` also judge new rows.
+    """The signal is `screen.center + A @ B`.
 
     `choice` is None where the convex split was exact, and was taken as it is. `signs` is the sign
     of each flagged cell's score, and 0 elsewhere. It, `X`, `A` and `scores` may be in any place
@@ -40,17 +37,14 @@ class Findings:
     """
 
     X: Any
-    center: np.ndarray
+    screen: Screen
     A: Any
     B: np.ndarray
     choice: RankChoice | None
     scores: Any
     signs: Any
+    flagged: int
     row_events: Events
-    column_events: Events
-    model: RowModel
-    rule: RowRule
-    threshold: Threshold
 
     @classmethod
     def of(
@@ -80,18 +74,16 @@ class Findings:
                     choice = replace(choice, rank=len(fit.B), reason=reason)
             rows = rule.events(fit.A, fit.scales, turn)
             signs = _flag(fit, rule, turn, columns, threshold.score)
-        return cls(
-            X, center, fit.A, fit.B, choice, fit.scores, signs,
-            rows, columns, model, rule, threshold,
-        )  # fmt: skip
+        screen = Screen(center, model, rule, threshold, columns)
+        return cls(X, screen, fit.A, fit.B, choice, fit.scores, signs, count_nonzero(signs), rows)
 
     @property
     def rank(self) -> int:
         return len(self.B)
 
-    @cached_property
-    def flagged(self) -> int:
-        return count_nonzero(self.signs)
+    @property
+    def center(self) -> np.ndarray:
+        return self.screen.center
 
     def outliers(self) -> Any:
         return map_tiles(lambda _, signs: signs != 0, [self.X, self.signs], dtype=bool)
@@ -130,7 +122,7 @@ class Findings:
 
     def pca(self, like: Any, **fields: Any) -> LowRank:
         """The signal in singular form, in the place of `like`. Its error is on the cleaned X."""
-        unit = binary_scale(float(self.model.noise.columns.max()))
+        unit = binary_scale(float(self.screen.model.noise.columns.max()))
 
         def squares(X: Any, signs: Any, A: Any, B: Any, center: Any) -> float:
             errors = np.where((signs != 0) | np.isnan(X), 0, (X - center - A @ B) / unit)
@@ -144,29 +136,6 @@ class Findings:
         kind = like.dtype
         U = map_blocks(lambda U: U, [pca.left], out=allocate(like, pca.rank, kind))
         return replace(pca, left=U, values=pca.values.astype(kind), right=pca.right.astype(kind))
-
-    def split(self, rows: Any) -> tuple[Any, Any]:
-        """The signal of new rows, and their outliers' distances from it."""
-        low_rank, sparse = allocate(rows, dtype=rows.dtype), allocate(rows, dtype=rows.dtype)
-        judge = self.center, self.model, self.rule, self.threshold.score, self.column_events
-        if rows.size < _SMALL_BATCH and not isinstance(rows, Elsewhere):
-            _split_block(rows, low_rank, sparse, *judge)
-        else:
-            parts = low_rank, sparse
-            sum_blocks(_split_block, [rows, *parts], *judge, writes=parts, min_rows=1)
-        return low_rank, sparse
-
-
-def _split_block(
-    rows: np.ndarray, low_rank: np.ndarray, sparse: np.ndarray,
-    center: np.ndarray, model: RowModel, rule: RowRule, limit: float, broken: Events,
-) -> None:  # fmt: skip
-    fit = model.fit(rows - center)
-    low_rank[...] = center + fit.weights @ model.Vt * model.noise.columns
-    outliers = np.abs(fit.scores) >= limit
-    outliers[rule.breaks(fit.weights, fit.measured)] = False
-    outliers[:, broken.positions] = False
-    sparse[...] = np.where(outliers, rows - low_rank, 0)
 
 
 def _refit(

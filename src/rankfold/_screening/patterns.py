@@ -14,9 +14,8 @@ from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.tiles import pick
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening.preprocessing import Preprocessing, sampled_spreads
+from rankfold._screening.wording import NAMED
 
-# How many rows or columns are named where there may be many.
-NAMED = 5
 _WAYS = "in the same row", "in the same column", "one above the other", "side by side"
 
 

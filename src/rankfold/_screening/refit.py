@@ -29,7 +29,7 @@ from rankfold._screening.row_fit import CUT
 from rankfold._screening.row_model import Noise, RowModel
 from rankfold._screening.sweep import Refit, sweep
 from rankfold._stats.quantiles import column_quantiles
-from rankfold._stats.sampling import sample_rows
+from rankfold._stats.sampling import sample, sample_rows
 
 _MOST_SWEEPS = 16
 _MOST_CHOICES = 3
@@ -41,7 +41,7 @@ def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankC
     `offsets` says that M's columns are variables, so that each may have a level of its own.
     """
     X, L = _sample(M, A, B)
-    few = X[:: len(X) // 512 + 1]
+    few = X[sample(len(X), 512)]
     least, flat = precision(few)
     if len(B) and (rounding := _exact_to(X - L, least, len(B))) is not None:
         noise = Noise(rounding, rounding, flat)

@@ -93,7 +93,7 @@ class RowModel:
         sizes = np.sqrt(1 + (1 / prior) @ np.square(self.Vt))
         return Operands(self.Vt, prior, odds, sizes, floor, mute, float(self.noise.spread), least)
 
-    def fit(self, rows: np.ndarray, share: float = 0.0) -> RowFit:
+    def condition(self, rows: np.ndarray, share: float = 0.0) -> RowFit:
         """Fit each row, robustly and on its own.
 
         `share` is 1 / m for any of the m rows from which the model was learnt, and 0 for new rows.

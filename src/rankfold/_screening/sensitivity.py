@@ -67,7 +67,7 @@ class Sensitivity:
         for lam in (program.lam / 2, program.lam * 2):
             changed = replace(program, lam=lam)
             other = pursue(changed, start=certificate, tol=tol, limits=Limits(**limits))
-            found = Findings.of(findings.X, other, preprocessing, findings.threshold.rate)
+            found = Findings.of(findings.X, other, preprocessing, findings.screen.threshold.rate)
             survives = map_tiles(np.logical_and, [survives, found.signs])
             kept = int(sum_tiles(_both, [found.signs, findings.signs]))
             signals = (program.tall_factors(each.A, each.B) for each in (findings, found))
@@ -118,7 +118,7 @@ class Sensitivity:
 
 
 def _events(findings: Findings) -> set[tuple[int, int]]:
-    axes = enumerate((findings.row_events, findings.column_events))
+    axes = enumerate((findings.row_events, findings.screen.broken))
     return {(axis, position) for axis, events in axes for position in events.positions.tolist()}
 
 

@@ -35,7 +35,7 @@ class Refit:
 
 
 def sweep(M: Any, model: RowModel, share: float) -> Refit:
-    """Refit a tall M once. `share` is as for `RowModel.fit`."""
+    """Refit a tall M once. `share` is as for `RowModel.condition`."""
     A, scores, scales = written = [allocate(M, width) for width in (len(model.Vt), None, 2)]
     # Components may differ in size by many digits. Uncorrelated axes, each scaled by its own
     # size, keep that out of the solve.
@@ -63,7 +63,7 @@ def _fit_block(
     axes: np.ndarray,
     share: float,
 ) -> tuple[np.ndarray, np.ndarray, int]:
-    filled, weights, scores[...], scales[:, 0], scales[:, 1] = model.fit(M, share)
+    filled, weights, scores[...], scales[:, 0], scales[:, 1] = model.condition(M, share)
     A[...] = weights @ axes.T
     weighted = A / np.square(np.maximum(scales[:, 1:], 1))
     return weighted.T @ A, weighted.T @ filled, int(np.isnan(scores.max()))

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rankfold._screening.patterns import NAMED
+# How many rows or columns are named where there may be many.
+NAMED = 5
 
 
 def count(number: int, noun: str) -> str:

@@ -37,6 +37,7 @@ _FORMAT = "rankfold model"
 KINDS = {
     "LowRank": "low_rank",
     "Certificate": "certificate",
+    "Decomposition": "decomposition",
     "RobustCovariance": "robust_covariance",
     "StressResult": "stress_result",
 }
