@@ -64,6 +64,14 @@ def test_the_findings_are_as_in_memory(place, case):
     assert_array_equal(place.get(given), X)
 
 
+@pytest.mark.parametrize("data", [True, False])
+def test_a_saved_screen_judges_new_rows_as_before(place, tmp_path, data):
+    X = eventful((300, 12))
+    result = rf.robust_pca(place.put(X), tol=1e-2, **SCALED)
+    result.save(tmp_path / "model.npz", data=data)
+    assert_array_equal(rf.load(tmp_path / "model.npz").fold_in(X), result.fold_in(X))
+
+
 def test_sensitivity_is_as_in_memory(place):
     X = eventful((300, 12))
     ours, truth = (rf.robust_pca(A, tol=1e-2, **SCALED).sensitivity() for A in (place.put(X), X))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._columns.scaling import ColumnScale
 from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import Matrix, check_new_rows
@@ -18,11 +19,9 @@ from rankfold._stats.sampling import sample_rows
 
 
 @dataclass(frozen=True, eq=False)
-class Preprocessing:
+class Preprocessing(ColumnScale):
     """The solver sees (X − center) / scale. Each rule is None, the name of a rule, or "given"."""
 
-    center: np.ndarray
-    scale: np.ndarray
     center_rule: str | None = None
     scale_rule: str | None = None
 

@@ -1,10 +1,14 @@
-"""Ridge regression of one row on orthonormal components, as cells come and go."""
+"""Ridge regression of one row on orthonormal components, as cells come and go.
+
+Unlike `fit_scores`, it updates its Gram matrix by the few cells that change between refits.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from rankfold._engine.jit import inner
+from rankfold._stats import cholesky
 
 
 class Regression(NamedTuple):
@@ -50,14 +54,13 @@ def regress(fit: Regression, x: np.ndarray) -> None:
         for j in range(n):
             total += Vt[a, j] * errors[j]
         weights[a] = total
-    _cholesky(fit.gram, factor)
-    _forward(factor, weights)
+    cholesky.factor(fit.gram, factor, r, 1.0)
+    cholesky.forward(factor, weights, r)
+    cholesky.backward(factor, weights, r)
     for j in range(n):
         errors[j] = x[j]
-    for a in range(r - 1, -1, -1):
-        weight = weights[a] = weights[a] / factor[a, a]
-        for b in range(a):
-            weights[b] -= factor[a, b] * weight
+    for a in range(r):
+        weight = weights[a]
         for j in range(n):
             errors[j] -= weight * Vt[a, j]
 
@@ -65,31 +68,8 @@ def regress(fit: Regression, x: np.ndarray) -> None:
 @inner
 def predict(fit: Regression, j: int) -> tuple[float, float]:
     """The fitted value of a cell that is not kept, and the variance of that value."""
-    v, value, variance = fit.column, 0.0, 0.0
+    v, value = fit.column, 0.0
     for a in range(len(v)):
         v[a] = fit.Vt[a, j]
         value += fit.weights[a] * v[a]
-    _forward(fit.factor, v)
-    for a in range(len(v)):
-        variance += v[a] * v[a]
-    return value, variance
-
-
-@inner
-def _cholesky(gram: np.ndarray, factor: np.ndarray) -> None:
-    for a in range(len(gram)):
-        for b in range(a + 1):
-            rest = gram[a, b]
-            for c in range(b):
-                rest -= factor[a, c] * factor[b, c]
-            # Where a row's cells cannot see a component, only rounding is left of its pivot.
-            factor[a, b] = rest / factor[b, b] if b < a else np.sqrt(max(rest, 1e-14))
-
-
-@inner
-def _forward(factor: np.ndarray, v: np.ndarray) -> None:
-    for a in range(len(v)):
-        rest = v[a]
-        for b in range(a):
-            rest -= factor[a, b] * v[b]
-        v[a] = rest / factor[a, a]
+    return value, cholesky.forward(fit.factor, v, len(v))

@@ -29,8 +29,6 @@ KINDS = {
     "certificate": "_pursuit.certificate.Certificate",
     "program": "_pursuit.program.Program",
     "split": "_pursuit.split.Split",
-    "decomposition": "_screening.decomposition.Decomposition",
-    "preprocessing": "_screening.preprocessing.Preprocessing",
     "completion": "_completion.completion.Completion",
     "cells": "_models.cells.Cells",
     "column_units": "_completion.units.ColumnUnits",
