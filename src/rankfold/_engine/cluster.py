@@ -1,22 +1,17 @@
 """Matrices whose row chunks live on the workers of a Dask cluster.
 
-Every task is pure: it copies a chunk before a step writes to it, and the handle here then points
-to the new chunk. So whatever a lost worker held can be computed again, from the last checkpoint.
+A task copies a chunk before a step writes to it, and the handle here then points to the new chunk.
+So whatever a lost worker held can be computed again, from the last checkpoint.
 """
 
 from __future__ import annotations
 
-import ctypes
-import os
-import platform
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import pairwise
-from operator import getitem
+from operator import getitem, itemgetter
 from typing import Any
 
 import dask.array as da
@@ -27,13 +22,12 @@ from distributed import Client, Future
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.matrix import float_type
 from rankfold._core.settings import check_memory
-from rankfold._engine.blocks import add_summands, copy_blocks, map_blocks, sum_blocks
+from rankfold._engine.blocks import copy_blocks, map_blocks, sum_blocks
 from rankfold._engine.checkpoint import Checkpoint
+from rankfold._engine.tasks import add_futures, share_out, start_each
 
 # A lost chunk costs at most this many steps to compute again.
 _LINEAGE = 32
-# Summands are added on the workers in groups of this many.
-_FAN_IN = 16
 
 
 @dataclass(frozen=True)
@@ -93,13 +87,9 @@ class OnCluster(Elsewhere):
         job = _Job(step, operands, [place[id(matrix)] for matrix in matrices], written, min_rows)
         held = [m._chunks for m in distinct if isinstance(m, OnCluster) and m._chunks]
         readers = zip(*(self._readers(matrix) for matrix in distinct), strict=True)
-        tasks = self.client.map(
-            _run,
-            [partial(job.run, list(chunk)) for chunk in readers],
-            *(chunks.futures for chunks in held),
-            pure=False,
-        )
-        total = add_futures(self.client, self.client.map(_summand, tasks, pure=False))
+        jobs = (partial(job.run, list(chunk)) for chunk in readers)
+        tasks = start_each(self.client, jobs, *(chunks.futures for chunks in held))
+        total = add_futures(self.client, start_each(self.client, itemgetter(-1), tasks))
         depth = 1 + max((chunks.depth for chunks in held), default=0)
         roots = frozenset().union(*(chunks.roots for chunks in held))
         chunks = _Chunks(tasks, 0, depth, roots)
@@ -116,21 +106,18 @@ class OnCluster(Elsewhere):
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
         count = len(self) if rows is None else len(rows)
-        check_memory(2 * self.itemsize * count * self.size / len(self), "Fetching", "Fetch less.")
-        rows, firsts = np.arange(len(self)) if rows is None else rows, np.cumsum((0, *self.sizes))
-        homes, found = firsts.searchsorted(rows, "right") - 1, []
+        check_memory(3 * self.itemsize * count * self.size / len(self), "Fetching", "Fetch less.")
+        rows, back = np.unique(np.arange(count) if rows is None else rows, return_inverse=True)
         assert self._chunks
-        for home in np.unique(homes):
-            take = partial(_take, self._chunks.slot, rows[homes == home] - firsts[home])
-            found.append(self.client.submit(_run, take, self._chunks.futures[home], pure=False))
-        out = np.empty((count, *self.shape[1:]), self.dtype)
-        for home, part in zip(np.unique(homes), self.client.gather(found), strict=True):
-            out[homes == home] = part
-        return out
+        shares = share_out(rows, np.cumsum((0, *self.sizes)))
+        homes = [index for index, share in enumerate(shares) if share.size] or [0]
+        jobs = (partial(_take, self._chunks.slot, shares[home]) for home in homes)
+        found = start_each(self.client, jobs, [self._chunks.futures[home] for home in homes])
+        return np.concatenate(self.client.gather(found))[back]
 
     def export(self) -> da.Array:
         assert self._chunks
-        futures = [self.client.submit(getitem, f, self._chunks.slot) for f in self._chunks.futures]
+        futures = start_each(self.client, itemgetter(self._chunks.slot), self._chunks.futures)
         # The checkpoint must outlive every array that the user derives from this one.
         for future in futures:
             weakref.finalize(future, len, self._chunks.roots)
@@ -177,14 +164,6 @@ class OnCluster(Elsewhere):
         return [partial(np.asarray, p) for p in np.split(matrix, np.cumsum(self.sizes)[:-1])]
 
 
-def add_futures(client: Client, summands: list[Future]) -> Any:
-    """Add summands in order, mostly on the workers, and fetch the total."""
-    while len(summands) > _FAN_IN:
-        groups = [summands[i : i + _FAN_IN] for i in range(0, len(summands), _FAN_IN)]
-        summands = [client.submit(_total, group, pure=False) for group in groups]
-    return _total(client.gather(summands))
-
-
 @dataclass(frozen=True)
 class _Job:
     """One step, as a pure function of one chunk of each matrix."""
@@ -210,44 +189,9 @@ class _Job:
         return *(chunks[index] for index in self.written), summand
 
 
-def _run(job: Callable[..., Any], *held: Any) -> Any:
-    with _reused_memory():
-        return job(*held)
-
-
-@contextmanager
-def _reused_memory() -> Iterator[None]:
-    """Let a block's temporaries use the pages of the last block's, for the length of a task.
-
-    Dask sets a threshold that makes glibc hand every such array back to the system, and faulting
-    it in again costs as much as the arithmetic.
-    """
-    threshold = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    if not threshold.isdigit() or platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    trim, mmap, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-    mallopt(trim, 2**26)
-    mallopt(mmap, 2**24)
-    try:
-        yield
-    finally:
-        mallopt(trim, int(threshold))
-        mallopt(mmap, 2**17)
-
-
 def _load(chunk: Any, dtype: Any) -> tuple[np.ndarray]:
     return (np.ascontiguousarray(np.ma.filled(chunk.astype(dtype, copy=False), np.nan)),)
 
 
 def _take(slot: int, rows: np.ndarray, held: tuple[np.ndarray, ...]) -> np.ndarray:
     return held[slot][rows]
-
-
-def _summand(task: tuple[Any, ...]) -> Any:
-    return task[-1]
-
-
-def _total(summands: list[Any]) -> Any:
-    # Adding works in place, and a task must leave its inputs as they are.
-    return reduce(add_summands, summands[1:], deepcopy(summands[0]))

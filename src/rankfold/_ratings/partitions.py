@@ -5,11 +5,11 @@ Every task is pure and descends from the user's own frame, so a lost worker cost
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
-from operator import call, getitem
+from operator import itemgetter
 from operator import methodcaller as method
 from typing import Any
 
@@ -20,8 +20,7 @@ from distributed import Client, Future
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
-from rankfold._engine.cluster import add_futures
-from rankfold._engine.threads import own_threads
+from rankfold._engine.tasks import Job, add_futures, share_out, start_each
 from rankfold._models.cells import Cells, Scaling
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
 from rankfold._models.factor.sparse_rows import SparseRows
@@ -48,7 +47,7 @@ class Partitions:
         placed = frame.map_partitions(_with_order, meta=_with_order(frame._meta))
         frames = placed.shuffle("user", shuffle_method="tasks").to_delayed()
         numbered = client.compute([dask.delayed(_number)(part) for part in frames])
-        facts = client.gather(client.map(getitem, numbered, [1] * len(numbered)))
+        facts = client.gather(start_each(client, itemgetter(1), numbered))
         found = [(part, fact) for part, fact in zip(numbered, facts, strict=True) if fact]
         if not found:
             raise InputError("There are no ratings.")
@@ -59,8 +58,8 @@ class Partitions:
         labels = Labels(users[0].append(list(users[1:])), items[0].append(list(items[1:])).unique())
         assert labels.columns is not None
         width, places = len(labels.columns), map(labels.columns.get_indexer, items)
-        parts = _each(client, (partial(_renumber, own, width) for own in places), numbered)
-        counts = add_futures(client, client.map(_column_counts, parts))
+        parts = start_each(client, (partial(_renumber, own, width) for own in places), numbered)
+        counts = add_futures(client, start_each(client, _column_counts, parts))
         firsts, ends = np.cumsum([0, *map(len, users)]), (np.min(extremes), np.max(extremes))
         return cls(client, parts, firsts, np.concatenate(row_counts), counts, ends), labels
 
@@ -73,8 +72,8 @@ class Partitions:
 
     def take(self, chosen: np.ndarray) -> Cells:
         """Fetch the cells at sorted positions."""
-        jobs = (method("take", own) for own in _share(chosen, self._first_cells()))
-        found = self.client.gather(_each(self.client, jobs, self.parts))
+        jobs = (method("take", own) for own in share_out(chosen, self._first_cells()))
+        found = self.client.gather(start_each(self.client, jobs, self.parts))
         return Cells.stack(zip(found, self.firsts, strict=False), self.shape)
 
     def of_rows(self, rows: np.ndarray) -> Cells:
@@ -85,13 +84,13 @@ class Partitions:
         return Cells(own, cells.columns, cells.values, (len(rows), self.shape[1]))
 
     def add_up(self, step: Callable[..., Any], *operands: Any) -> Any:
-        jobs = [method("add_up", step, *operands)] * len(self.parts)
-        return add_futures(self.client, _each(self.client, jobs, self.parts))
+        job = method("add_up", step, *operands)
+        return add_futures(self.client, start_each(self.client, job, self.parts))
 
     def group(self, scaling: Scaling, hidden: np.ndarray) -> tuple[_Users, _Items]:
         def grouped(hidden: np.ndarray) -> list[Future]:
-            jobs = (method("group", scaling, own) for own in _share(hidden, self._first_cells()))
-            return _each(self.client, jobs, self.parts)
+            jobs = (method("group", scaling, own) for own in share_out(hidden, self._first_cells()))
+            return start_each(self.client, jobs, self.parts)
 
         shown, whole = grouped(hidden), cache(partial(grouped, hidden[:0]))
         return _Users(self, shown, whole), _Items(self, shown, whole)
@@ -112,13 +111,11 @@ class _Grouped:
         """A task may not write to its input, so the cells are grouped again."""
         self.pairs = self.whole()
 
-    def _start(
-        self, axis: int, job: Callable[[slice], Callable[[SparseRows], Any]]
-    ) -> list[Future]:
-        """Run `job(users)` on each partition's lines. Its users end with a spare, empty line."""
+    def _start(self, axis: int, job: Callable[[slice], Job]) -> list[Future]:
+        """Run `job(users)` on each partition's cells. Its users end with a spare, empty row."""
         spans = (slice(first, stop + 1) for first, stop in pairwise(self.cells.firsts))
-        jobs = (partial(_on_lines, job(users), axis) for users in spans)
-        return _each(self.cells.client, jobs, self.pairs)
+        jobs = (partial(_on_side, job(users), axis) for users in spans)
+        return start_each(self.cells.client, jobs, self.pairs)
 
 
 class _Users(_Grouped):
@@ -171,22 +168,8 @@ class _Items(_Grouped):
         return add_futures(self.cells.client, self._start(1, job))
 
 
-def _each(
-    client: Client, jobs: Iterable[Callable[[Any], Any]], parts: list[Future]
-) -> list[Future]:
-    # Factors travel inside the tasks on purpose: scattered data could not be recovered.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-        return client.map(call, list(jobs), parts, pure=False)
-
-
-def _share(positions: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
-    """Sorted positions in the whole, as positions in each partition."""
-    shares = np.split(positions, positions.searchsorted(firsts[1:-1]))
-    return [share - first for share, first in zip(shares, firsts, strict=False)]
-
-
 def _stack(parts: Any) -> np.ndarray:
-    """Only the last partition's spare line is the whole's."""
+    """Only the last partition's spare row is the whole's."""
     return np.concatenate([*(part[:-1] for part in parts), parts[-1][-1:]])
 
 
@@ -220,11 +203,8 @@ def _column_counts(cells: Cells) -> np.ndarray:
     return np.bincount(cells.columns, minlength=cells.shape[1])
 
 
-def _on_lines(
-    job: Callable[[SparseRows], Any], axis: int, pair: tuple[SparseRows, SparseRows]
-) -> Any:
-    with own_threads():
-        return job(pair[axis])
+def _on_side(job: Job, axis: int, pair: tuple[SparseRows, SparseRows]) -> Any:
+    return job(pair[axis])
 
 
 def _equations(regressors: np.ndarray, blur: np.ndarray, lines: SparseRows) -> np.ndarray:
