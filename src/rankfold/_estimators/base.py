@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_rng
+from rankfold._stats.sampling import sample
 
 _SCORED_CELLS = 2_000_000
 
@@ -69,7 +70,7 @@ def hidden_cell_errors(rows: Any, fill: Callable[[np.ndarray], np.ndarray]) -> n
 
     The error in reproducing cells that a model can see would always favour the highest rank.
     """
-    rows = rows[:: 1 + rows.shape[0] * rows.shape[1] // _SCORED_CELLS]
+    rows = rows[sample(rows.shape[0], 1 + _SCORED_CELLS // rows.shape[1])]
     rows = rows.toarray() if sparse.issparse(rows) else rows
     known = np.flatnonzero(~np.isnan(rows))
     if not known.size:

@@ -14,6 +14,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm, Normalize, to_rgb
 from matplotlib.patches import Patch
 
+from rankfold._columns.scaling import ColumnScale
 from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
 from rankfold._engine.blocks import sum_blocks
@@ -25,11 +26,11 @@ from rankfold._report.charts import (
     chart,
     legend_below,
     log_ticks,
-    spread_over,
 )
 from rankfold._report.pixels import SIDE, marked_shares, shrink
 from rankfold._report.text import plot_text
-from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.quantiles import median_and_mad
+from rankfold._stats.sampling import sample
 
 _SAMPLE_CELLS = 50_000
 SIGNED = "RdBu_r"
@@ -55,17 +56,16 @@ class Shading:
 
         The matrix keeps its own units unless a few columns would then take all the contrast.
         """
-        rows = spread_over(len(values), max(_SAMPLE_CELLS // values.shape[1], 8))
-        sample = fetch(values, rows)
-        offset, unit = np.concatenate(sum_blocks(_medians, [sample.T]), axis=1)
-        shown = np.s_[:: len(offset) // _SAMPLE_CELLS + 1]
+        cells = fetch(values, sample(len(values), max(_SAMPLE_CELLS // values.shape[1], 8)))
+        offset, unit = np.concatenate(sum_blocks(_medians, [cells.T]), axis=1)
+        shown = sample(len(offset), _SAMPLE_CELLS)
         typical = np.median(unit[unit > 0]) if unit.any() else np.inf
-        if unit.max() < 10 * typical and np.ptp(offset) < 50 * typical:
+        if unit.max() < 10 * typical and np.ptp(offset) < 35 * typical:
             offset, unit, label = 0.0, 1.0, "Value"
-            cells = sample[:, shown].astype(float)
+            cells = cells[:, shown].astype(float)
         else:
             unit, label = np.where(unit > 0, unit, typical), "Deviations from the column's median"
-            cells = (sample[:, shown] - offset[shown]) / unit[shown]
+            cells = ColumnScale(offset, unit).to_model(cells[:, shown], shown)
         cells = cells[np.isfinite(cells)]
         cells = cells if cells.size else np.zeros(1)
         lower, upper = np.quantile(cells, [0.25, 0.75])
@@ -76,9 +76,7 @@ class Shading:
 
 def _medians(columns: np.ndarray) -> list[np.ndarray]:
     """The median of each of some columns, which are given as rows, and its median deviation."""
-    cells = np.where(np.isfinite(columns), columns, np.nan).T.astype(float)
-    middle = column_quantiles(cells, 0.5)
-    return [np.stack([middle, column_quantiles(abs(cells - middle), 0.5)])]
+    return [np.stack(median_and_mad(np.where(np.isfinite(columns), columns, np.nan).T))]
 
 
 def matrix_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Axes:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rankfold._engine.blocks import map_blocks
 from rankfold._screening.decomposition import Decomposition
+from rankfold._stats.quantiles import column_quantiles, median_and_mad
 from rankfold._svd import svd
 
 _MOST_CHANGES = 8
@@ -82,14 +83,14 @@ class _Light:
         lit = mean + U @ (U.T @ L)
         gain = np.maximum(lit.mean(axis=1) / max(lit.mean(), 1), 0.05)
         swing = np.quantile(np.abs(lit - np.outer(gain, mean)), 0.99)
-        noise = 1.4826 * np.median(np.abs(data - lit))
+        noise = median_and_mad((data - lit).ravel())[1]
         courses = np.column_stack([np.full(len(U), len(U) ** -0.5), U])
         return cls(courses.astype(np.float32), gain.astype(np.float32), float(swing), float(noise))
 
     def fit_pixels(self, series: np.ndarray) -> np.ndarray:
         """Each pixel's scores on the courses, starting from its median under the common gain."""
         series = series.astype(np.float32, order="C")
-        medians = np.sort(series / self.gain, axis=1)[:, len(self.gain) // 2]
+        medians = column_quantiles((series / self.gain).T, 0.5).astype(np.float32)
         start = np.outer(medians, self.gain @ self.courses)
         return _refit(series, self.courses, start, 2 * self.swing, self.noise)
 
