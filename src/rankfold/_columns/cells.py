@@ -1,0 +1,151 @@
+"""One column of a data frame as numbers: ids, dates, text, and limits such as "<0.5"."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rankfold._core.errors import InputError
+
+_NUMERIC = {"empty", "integer", "floating", "mixed-integer-float", "decimal"}
+_TIMES = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
+_ID_WORDS = {
+    *("id", "ids", "uid", "uuid", "key", "code", "barcode", "ean", "isbn", "sku", "rownames"),
+    *("zip", "zipcode", "postcode", "phone", "telephone", "account", "iban", "cusip", "permno"),
+}
+# "order no" is an id, and "copy number" is not: these count only where no value repeats.
+_SERIAL_WORDS = {"no", "nr", "num", "number"}
+_DATE = re.compile(
+    r"\d{4}-\d\d(-\d\d.*)?|\d\d?[./-]\d\d?[./-]\d{2,4}( .*)?|\d{4}/\d\d?/\d\d?( .*)?"
+)
+_LIMIT = r"^\s*(?:(<=?|≤)|(>=?|≥))?\s*(.*?)\s*$"
+_PADDED = re.compile(r"\s*(\+|0\d)")
+_FEW_LEVELS = 10
+
+
+class Column(NamedTuple):
+    """A kind of None is left to the values. With `texts`, a value is a position among them."""
+
+    kind: str | None
+    values: np.ndarray | None = None
+    texts: pd.Index | None = None
+    limits: tuple[np.ndarray, np.ndarray] | None = None
+
+
+def read_column(cells: pd.Series, name: Any, kind: str | None = None) -> Column:
+    """Read a column as the given kind, or as the one that it shows."""
+    if kind == "label":
+        return Column(kind)
+    if isinstance(cells.dtype, pd.CategoricalDtype) and kind in (None, "category", "ordinal"):
+        kind = kind or ("ordinal" if cells.cat.ordered else "category")
+        used = cells.cat.remove_unused_categories().cat
+        if not len(used.categories):
+            return Column("label")
+        return Column(kind, _positions(used.codes.to_numpy()), used.categories)
+    if cells.dtype.kind == "c":
+        raise InputError(f"Column {name!r} holds complex values, not real numbers.")
+    held = "floating" if cells.dtype.kind in "iuf" else pd.api.types.infer_dtype(cells.dropna())
+    if held in _NUMERIC or (held == "boolean" and kind in ("number", "count")):
+        values = _floats(cells)
+        # No one counts past 2⁵³, where a float would also lose digits.
+        long = cells.dtype.kind in "iu" and (np.abs(values) > 2**53).any()
+        named = kind is None and (long or is_id(name, values))
+        return Column("label") if named else Column(kind, values)
+    if held in _TIMES and kind is None:
+        return Column("label")
+    return _read_text(cells, name, kind)
+
+
+def read_numbers(cells: pd.Series, name: Any) -> Column:
+    """Read a column that must hold numbers, or limits on them."""
+    return read_column(cells, name, "number")
+
+
+def is_id(name: Any, values: np.ndarray) -> bool:
+    """Whether a column of numbers names its rows, and does not measure them."""
+    known = values[~np.isnan(values)]
+    if not len(known) or (known != np.round(known)).any() or known.min() < 0:
+        return False
+    words = _words(name)
+    if words[-1] in _ID_WORDS or (words[0] == "id" and len(words) > 1):
+        return True
+    serial = len(words) > 1 and words[-1] in _SERIAL_WORDS
+    # What a data frame's own row numbers are called, once they have been through a file.
+    serial |= words[0] == "unnamed" or words == ["index"]
+    return serial and len(np.unique(known)) == len(known)
+
+
+def _words(name: Any) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name if isinstance(name, str) else "")
+    return re.findall(r"[^\W_]+", spaced.lower()) or [""]
+
+
+def _read_text(cells: pd.Series, name: Any, kind: str | None) -> Column:
+    try:
+        codes, texts = pd.factorize(cells)
+    except TypeError:
+        if kind is None:
+            return Column("label")
+        raise InputError(f"Column {name!r} holds lists or the like, so it is a label.") from None
+    spelt = pd.Series(np.asarray(texts, object)).astype(str)
+    if (blank := (spelt.str.strip() == "").to_numpy()).any():
+        codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
+        texts, spelt = texts[~blank], spelt[~blank].reset_index(drop=True)
+    counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    if kind is None:
+        if not len(texts) or _words(name)[-1] in _ID_WORDS or _DATE.fullmatch(spelt[0]):
+            return Column("label")
+        kind = _kind_of_text(spelt, counts, name)
+    if kind == "label":
+        return Column(kind)
+    if kind == "category":
+        order = np.argsort(spelt.to_numpy(object), kind="stable")
+        return Column(kind, _positions(np.append(np.argsort(order), -1)[codes]), texts[order])
+    numbers, below, above = _spelt_numbers(spelt)
+    if np.isnan(numbers).any():
+        remedy = "Make it an ordered pandas Categorical." if kind == "ordinal" else "Correct it."
+        raise InputError(
+            f"Column {name!r} holds {texts[np.isnan(numbers).argmax()]!r} among its numbers. "
+            f'{remedy} Or leave the cell empty, or give the column the kind "category" or "label".'
+        )
+    values = np.append(np.where(below | above, math.nan, numbers), math.nan)[codes]
+    if not (below | above).any():
+        return Column(kind, values)
+    low = np.append(np.where(above, numbers, -math.inf), -math.inf)[codes]
+    high = np.append(np.where(below, numbers, math.inf), math.inf)[codes]
+    return Column(kind, values, None, (low, high))
+
+
+def _kind_of_text(spelt: pd.Series, counts: np.ndarray, name: Any) -> str | None:
+    """None for numbers that were read as text."""
+    common = np.argsort(-counts, kind="stable")[:1000]
+    numbers, below, above = _spelt_numbers(spelt[common])
+    numeric = ~np.isnan(numbers)
+    coded = spelt[common][numeric & (numbers == np.round(numbers))].str.match(_PADDED).any()
+    # "1", "2", "3+" are levels, and so are "<5", "5-9", ">9".
+    many = np.count_nonzero(numeric & ~below & ~above) > _FEW_LEVELS
+    if not coded and (numeric.all() or (many and numeric.mean() > 0.8)):
+        return "label" if numeric.all() and is_id(name, numbers) else None
+    repeats = len(counts) <= max(counts.sum() / 2, min(_FEW_LEVELS, counts.sum() - 1))
+    # One word and blanks may mean yes and no, so the blanks are not filled with the word.
+    return "category" if repeats and len(counts) > 1 else "label"
+
+
+def _spelt_numbers(spelt: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The number in each text, or NaN, and whether it is given as an upper or a lower limit."""
+    parts = spelt.str.extract(_LIMIT)
+    numbers = pd.to_numeric(parts[2], errors="coerce").to_numpy(float, na_value=math.nan)
+    return numbers, parts[0].notna().to_numpy(), parts[1].notna().to_numpy()
+
+
+def _floats(cells: pd.Series) -> np.ndarray:
+    cells = pd.to_numeric(cells) if cells.dtype.kind == "O" else cells
+    return cells.to_numpy(np.float64, na_value=math.nan)
+
+
+def _positions(codes: np.ndarray) -> np.ndarray:
+    return np.where(codes < 0, math.nan, codes)

@@ -1,0 +1,110 @@
+"""Kinds of column, and a table's way to numbers and back."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import rankfold as rf
+from rankfold._columns.table import as_new_rows, as_table
+
+
+@pytest.fixture
+def frame():
+    rng, n = np.random.default_rng(0), 300
+    table = pd.DataFrame(
+        {
+            "order_no": 1234567890123456789 + np.arange(n),
+            "storeId": rng.integers(100, 110, n),
+            "day": pd.date_range("2024-01-01", periods=n),
+            "written": pd.date_range("2024-01-01", periods=n // 3).astype(str).repeat(3),
+            "remark": [f"note {i}" for i in range(n)],
+            "change": rng.normal(size=n),
+            "share": rng.random(n).astype(np.float32),
+            "rain": rng.gamma(2, 9, n) * (rng.random(n) < 0.4),
+            "visits": pd.array(rng.poisson(3, n), "Int16"),
+            "copy_number": rng.integers(1, 6, n),
+            "arm": rng.integers(1, 3, n).astype(float),
+            "smokes": pd.array(rng.random(n) < 0.3, "boolean"),
+            "colour": rng.choice(["red", "green", "blue"], n),
+            "size": pd.Categorical(rng.choice([*"SML"], n), [*"SML"], ordered=True),
+        }
+    )
+    table.iloc[:2, [5, 6, 7, 8, 10, 11, 12, 13]] = None
+    return table.set_axis([f"r{i // 2}" for i in range(n)])
+
+
+KINDS = [*["label"] * 5, *["number"] * 3, "count", "ordinal", *["category"] * 3, "ordinal"]
+
+
+def filled(table):
+    return np.where(np.isnan(table.values), table.values[2], table.values)
+
+
+def test_kinds_supports_and_masses(frame):
+    schema = as_table(frame).schema
+    assert schema.by_name() == dict(zip(frame, KINDS, strict=True))
+    assert schema.low[:6].tolist() == [-np.inf, 0, 0, 0, 1, 1]
+    assert schema.high[:6].tolist() == [np.inf, 1, np.inf, np.inf, 5, 2]
+    np.testing.assert_array_equal(schema.mass[:3], [np.nan, np.nan, 0])
+    assert schema.texts[8].tolist() == [*"SML"]
+
+
+def test_a_frame_comes_back_with_its_types_and_other_cells(frame):
+    table, expected = as_table(frame), frame.copy()
+    for at in range(5, frame.shape[1]):
+        if frame.iloc[:, at].hasnans:
+            expected.iloc[:2, at] = frame.iloc[2, at]
+    pd.testing.assert_frame_equal(table.restore(filled(table)), expected)
+    new = as_new_rows(frame.iloc[:, :1:-1], table.schema)
+    pd.testing.assert_frame_equal(new.restore(filled(new)), expected.iloc[:, 2:])
+    row = as_new_rows(frame.iloc[0], table.schema)
+    assert row.restore(filled(table)[:1]).tolist() == expected.iloc[0].tolist()
+
+
+def test_a_polars_frame_comes_back_with_its_types(frame):
+    given = pl.from_pandas(frame).with_columns(pl.col("size").cast(pl.Enum([*"SML"])))
+    table, twin = as_table(given), as_table(frame)
+    assert table.schema.by_name() == twin.schema.by_name()
+    expected = pl.from_pandas(twin.restore(filled(twin))).cast(dict(given.schema))
+    assert_frame_equal(table.restore(filled(table)), expected)
+
+
+def test_kinds_can_be_given(frame):
+    given = {"storeId": "category", "arm": "number", "change": "label", "smokes": "number"}
+    assert as_table(frame, given).schema.by_name().items() >= given.items()
+    X = frame[["change", "rain", "arm"]].to_numpy()
+    table = as_table(X, {0: "label"})
+    np.testing.assert_array_equal(table.restore(filled(table))[0], [np.nan, *X[2, 1:]])
+
+
+def test_limits_are_read_from_text():
+    table = as_table(pd.DataFrame({"lead": ["<0.5", "1.25", None, "> 200", 3]}))
+    np.testing.assert_array_equal(table.values[:, 0], [np.nan, 1.25, np.nan, np.nan, 3])
+    assert table.limits[0][:, 0].tolist() == [-np.inf, -np.inf, -np.inf, 200, -np.inf]
+    assert table.limits[1][:, 0].tolist() == [0.5, *[np.inf] * 4]
+
+
+def test_a_new_level_is_unknown_and_stays(frame):
+    table = as_table(frame)
+    with pytest.warns(rf.DataWarning, match="'colour' has the level 'teal'"):
+        new = as_new_rows(frame[2:4].assign(colour=["teal", None]), table.schema)
+    assert np.isnan(new.values[:, 7]).all()
+    assert new.restore(np.nan_to_num(new.values)).colour.tolist() == ["teal", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("column", "kinds", "message"),
+    [
+        ([*map(str, range(30)), "n.d."], None, "'x' holds 'n.d.' among its numbers"),
+        (["low", "high"], {"x": "ordinal"}, "ordered pandas Categorical"),
+        ([-1, 2], {"x": "count"}, "below 0"),
+        ([1, 2], {"y": "count"}, "no column labelled 'y'"),
+        ([1, 2], {"x": "text"}, "must be one of"),
+        (["a", "b"], None, "no column to learn from"),
+    ],
+)
+def test_what_cannot_be_read_is_named(column, kinds, message):
+    with pytest.raises(rf.InputError, match=message):
+        as_table(pd.DataFrame({"x": column}), kinds)
