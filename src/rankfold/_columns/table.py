@@ -84,11 +84,11 @@ def as_new_rows(rows: Any, schema: Schema) -> Table:
 
         if (found := frame.source_of_rows(rows, schema)) is not None:
             source, single_row = found
-            values, *rest = source.read_like(schema)
+            values, kept, limits, unknown = source.read_like(schema)
             labels = replace(source.labels, columns=schema.columns)
             if schema.names is None and source.labels.library:
                 labels = replace(labels, columns=source.labels.columns[schema.modelled])
-            table = Table(values, labels, single_row, *rest, schema=schema)
+            table = Table(values, labels, single_row, kept, limits, unknown, schema=schema)
             table.check_cells(gaps=True)
             return table
     new = check_new_rows(rows, Labels(None, schema.columns), len(schema.modelled), gaps=True)
