@@ -44,7 +44,7 @@ def top_for_new(
     model: FactorModel, columns: np.ndarray, values: np.ndarray, n: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `top_items`, for one user who is known only by these ratings."""
-    columns, width = np.asarray(columns, np.int32), len(model.factors()[1])
+    columns, width = np.asarray(columns, np.int32), len(model.column_factors)
     table = model.fold_in(Cells(np.zeros(len(columns), np.int32), columns, values, (1, width)))
     ends = np.array([0, len(columns)])
     items, scores = np.empty((1, n), np.intp), np.empty((1, n))

@@ -66,7 +66,15 @@ class FactorModel:
         return A @ B.T
 
     def fold_in(self, rows: Cells) -> np.ndarray:
-        return self._in_units(self._solve(rows, rows.shape[0], False).mean) @ self._factors[1].T
+        return self.new_factors(rows) @ self.column_factors.T
+
+    def new_factors(self, rows: Cells) -> np.ndarray:
+        """The rows of A in `factors` that new rows would have."""
+        return self._in_units(self._solve(rows, rows.shape[0], False).mean)
+
+    def known_factors(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Some rows of A in `factors`."""
+        return self._in_units(self.rows.mean[rows])
 
     def of_new(self, rows: Cells) -> FactorModel:
         """The same model, with these rows in place of the fitted ones."""
@@ -82,18 +90,19 @@ class FactorModel:
         )
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._factors
+        """A and B, whose product A Bᵀ is the mean of every cell."""
+        return self.known_factors(slice(-1)), self.column_factors
 
     @cached_property
-    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+    def column_factors(self) -> np.ndarray:
         V = self.columns.mean[:-1].astype(float)
         if self.offset:
             V = np.column_stack([V, np.ones(len(V))])
         # Scoring all items for one user runs fastest down long columns.
-        return self._in_units(self.rows.mean[:-1]), np.asfortranarray(V)
+        return np.asfortranarray(V)
 
     def _solve(self, rows: Cells, count: int, invert: bool) -> Solved:
-        values = ((rows.values - self.offset) / self.scale).astype(self.rows.mean.dtype)
+        values = ((rows.values - self.offset) / self.scale).astype(self.columns.mean.dtype)
         return self.new_row.solve(SparseRows.group(rows.rows, rows.columns, values, count), invert)
 
     def _in_units(self, U: np.ndarray) -> np.ndarray:
