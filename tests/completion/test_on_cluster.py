@@ -173,7 +173,7 @@ def test_a_killed_worker_changes_nothing(client, ratings, monkeypatch):
     def sweep_and_kill(fit):
         sweeps.append(sweep(fit))
         if len(sweeps) == 3:
-            (holder, *_), *_ = client.who_has(fit.rows.lines.pairs).values()
+            (holder, *_), *_ = client.who_has(fit.rows.cells.pairs).values()
             os.kill(client.run(os.getpid)[holder], getattr(signal, "SIGKILL", signal.SIGTERM))
         return sweeps[-1]
 
