@@ -30,7 +30,8 @@ def planted(n, share, seed=0):
     return L, (rng.random((n, n)) < share) * rng.choice([-1.0, 1.0], (n, n))
 
 
-def optimum(M, lam, noise):
+def optimum(program):
+    M, lam, noise = program.M, program.lam, program.noise
     L, S, seen = cp.Variable(M.shape), cp.Variable(M.shape), ~np.isnan(M)
     R = cp.multiply(seen, np.nan_to_num(M) - L - S)
     cost, rules = cp.normNuc(L), []
@@ -39,7 +40,7 @@ def optimum(M, lam, noise):
     else:
         cost += lam * cp.sum(cp.abs(S))
     if noise == "auto":
-        cost += np.sqrt(min(M.shape) / 2) * cp.norm(R, "fro")
+        cost += program.nu * cp.norm(R, "fro")
     else:
         rules.append(cp.norm(R, "fro") <= noise if noise else R == 0)
     return cp.Problem(cp.Minimize(cost), rules).solve(solver=cp.CLARABEL)
@@ -69,7 +70,7 @@ def test_every_form_matches_cvxpy(shape, lam, noise):
     M = noisy(np.random.default_rng(shape[0]), shape, gaps=0.15)
     proof = pursue(Program.of(M, lam, noise), tol=1e-7)
     assert proof.optimal
-    assert proof.objective == pytest.approx(optimum(M, proof.program.lam, noise), rel=1e-6)
+    assert proof.objective == pytest.approx(optimum(proof.program), rel=1e-6)
     assert_sound(proof)
 
 
@@ -84,12 +85,47 @@ def test_every_form_matches_cvxpy(shape, lam, noise):
 def test_the_optimum_lies_between_the_bounds_of_any_candidate(seed, shape, form, max_iter):
     rng = np.random.default_rng(seed)
     M, lam, noise = noisy(rng, shape, gaps=0.2), *form
+    M[0, 0] = 1
     L, S, Y = rng.normal(size=(3, *shape))
     S = None if seed % 2 or lam == np.inf else S
     proof = rf.certify(M, L, S, lam=lam, noise=noise, dual=5 * Y, max_iter=max_iter)
-    best = optimum(M, proof.program.lam, noise)
+    best = optimum(proof.program)
     assert proof.lower_bound - 1e-6 <= best <= proof.upper_bound + 1e-6
     assert_sound(proof)
+
+
+def test_a_capped_nu_matches_cvxpy():
+    M = noisy(np.random.default_rng(0), (14, 12), rank=1, noise=0.3, gaps=0.1)
+    # A matrix small enough for CVXPY would lose the cap, which a warm start keeps.
+    proof = pursue(Program.of(M), tol=1e-7, start=pursue(Program.of(M)))
+    assert proof.nu == pytest.approx(0.95 * np.sqrt(14 * 12) / (np.sqrt(14) + np.sqrt(12)))
+    assert proof.lower_bound - 1e-5 <= optimum(proof.program) <= proof.upper_bound + 1e-5
+    assert proof.optimal
+    assert_sound(proof)
+
+
+def test_a_square_matrix_s_noise_stays_out_of_the_low_rank_part():
+    M = noisy(np.random.default_rng(0), (200, 200), rank=3)
+    proof = pursue(Program.of(M), tol=1e-7)
+    assert len(proof.split.s) == 3
+    assert len(pursue(Program.of(M).at_full_price()).split.s) > 40
+    again = rf.certify(M, proof.split.low_rank(), noise="auto")
+    assert (again.nu, again.optimal) == (proof.nu, True)
+
+
+@pytest.mark.parametrize(
+    ("rank", "share", "low"), [(2, 0.3, -9), (1, 0.27, 9), (12, 0.15, -9), (24, 0.03, -9)]
+)
+def test_the_cap_on_nu_costs_no_exact_recovery(rank, share, low):
+    # With the cap kept, each of these errs by 1% or more.
+    rng = np.random.default_rng(0)
+    L = rng.normal(size=(120, rank)) @ rng.normal(size=(rank, 120)) / np.sqrt(rank)
+    M = L + (rng.random(L.shape) < share) * rng.choice([low, 9], L.shape)
+    proof = pursue(Program.of(M))
+    assert np.linalg.norm(proof.split.low_rank() - L) < 1e-6 * np.linalg.norm(L)
+    for dual in (None, proof.Y):
+        again = rf.certify(M, L, noise="auto", dual=dual)
+        assert (again.nu, again.optimal) == (np.sqrt(60), True)
 
 
 @pytest.mark.parametrize("noise", [0, "auto"])
@@ -237,6 +273,23 @@ class TestCertify:
         assert hinted.optimal
         assert hinted.convergence.iterations == 0
         assert rf.certify(M, fit.low_rank, noise=noise).optimal
+
+    @pytest.mark.parametrize("noise", [0, "auto"])
+    @pytest.mark.parametrize("swamp", ["offset", "spike"])
+    def test_a_swamped_objective_passes_only_the_optimum(self, swamp, noise):
+        rng = np.random.default_rng(0)
+        L = noisy(rng, (60, 40), noise=0, spikes=0) + (swamp == "offset") * 1e8
+        M = L + 10 * (rng.random(L.shape) < 0.05)
+        unsplit = M.copy()
+        M[5, 5] += (swamp == "spike") * 1e11
+        fit = rf.robust_pca(M, noise=noise, tol=1e-7)
+        for dual in (None, fit.certificate.dual):
+            proof = rf.certify(M, unsplit, noise=noise, dual=dual)
+            assert 1 - proof.lower_bound / proof.upper_bound < 1e-4 < proof.gap
+            assert not proof.optimal
+            assert rf.certify(M, fit.low_rank, noise=noise, dual=dual).optimal
+        with pytest.warns(rf.ConvergenceWarning):
+            assert not rf.robust_pca(M, noise=noise, max_iter=3).certificate.optimal
 
     def test_bad_parts_are_named(self):
         with pytest.raises(rf.InputError, match="low_rank has shape"):

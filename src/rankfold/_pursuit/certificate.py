@@ -34,7 +34,10 @@ class Certificate(Result):
     upper_bound
         `objective`, plus the cost of making the split exactly feasible.
     gap
-        (upper_bound - lower_bound) / upper_bound.
+        (upper_bound - lower_bound) / upper_bound, or `unrest` if that is larger.
+    unrest
+        0, unless an offset or a huge cell swamps the objective and makes that ratio small for any
+        split. Then it is the estimated excess over the optimum, beside the spread of the cells.
     optimal
         Whether the split is feasible and the gap is at most `tol`.
     unique
@@ -50,6 +53,7 @@ class Certificate(Result):
     upper_bound: float
     lower_bound: float
     tol: float
+    unrest: float = 0.0
     labels: Labels = field(default_factory=Labels)
     convergence: Convergence = field(default_factory=Convergence)
 
@@ -72,7 +76,7 @@ class Certificate(Result):
 
     @property
     def gap(self) -> float:
-        return relative_gap(self.upper_bound, self.lower_bound)
+        return max(relative_gap(self.upper_bound, self.lower_bound), self.unrest)
 
     @property
     def optimal(self) -> bool:

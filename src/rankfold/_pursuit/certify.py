@@ -1,5 +1,6 @@
 """`certify`: audit any candidate split."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +16,14 @@ from rankfold._engine.linalg import binary_scale, fix_signs
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.dual import prove
-from rankfold._pursuit.primal import Cost, price, separate, tally
+from rankfold._pursuit.primal import price, separate, tally
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, solve
+from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, settle_nu, solve
 from rankfold._pursuit.split import Split
+from rankfold._pursuit.start import Levels
+from rankfold._pursuit.tuning import yardstick
+
+_EPSILON = float(np.finfo(np.float64).eps)
 
 
 def certify(
@@ -75,12 +80,19 @@ def certify(
     L = _part(low_rank, "low_rank", data, everywhere=True)
     S = None if sparse is None else _part(sparse, "sparse", data)
     Y = np.zeros_like(program.M, np.float64)
-    if dual is not None:
-        Y[...] = _part(dual, "dual", data)
     with own_threads():
-        split, cost = _assess(program, L, S)
-        lower = 0.0 if dual is None else prove(program, program.tall(Y), tol)[1]
-        certificate, settled = _search(Certificate(program, split, Y, *cost, lower, tol), monitor)
+        factors, certificate = _factorise(program, L), None
+        if dual is not None:
+            Y[...] = _part(dual, "dual", data)
+            # A dual point's length shows whether its solver kept the cap on nu.
+            uncapped = np.linalg.norm(Y.clip(-1, 1)) > program.nu
+            hinted = program.at_full_price() if uncapped else program
+            certificate = _assess(hinted, L, factors, S, Y, tol)
+        if certificate is None or not certificate.optimal:
+            program = settle_nu(program, monitor)
+            if certificate is None or certificate.nu != program.nu:
+                certificate = _assess(program, L, factors, S, Y, tol)
+        certificate, settled = _search(certificate, monitor)
     return replace(certificate, labels=data.labels, convergence=monitor.finish(settled))
 
 
@@ -107,21 +119,43 @@ def _reordered(ours: Any, theirs: Any) -> bool:
     return bool(ours.isin(theirs).all())
 
 
-def _assess(program: Program, L: np.ndarray, S: np.ndarray | None) -> tuple[Split, Cost]:
+def _factorise(program: Program, L: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Every singular value, and the vectors of those that are more than rounding."""
     unit = binary_scale(float(np.abs(L).max()))
     U, s, Vt = np.linalg.svd(program.tall(L) / unit, full_matrices=False)
-    s *= unit
+    rank = np.count_nonzero(s > s[0] * len(s) * _EPSILON)
+    U, Vt = program.tall_factors(U[:, :rank].copy(), Vt[:rank].copy())
+    fix_signs(U, Vt)
+    return U, s * unit, Vt
+
+
+def _assess(
+    program: Program,
+    L: np.ndarray,
+    factors: tuple[np.ndarray, ...],
+    S: np.ndarray | None,
+    Y: np.ndarray,
+    tol: float,
+) -> Certificate:
+    """Price the candidate, and make Y feasible."""
     R = np.subtract(program.tall(program.M), program.tall(L), order="C")
     if S is None:
         sums, S = separate(program, R), program.tall(R)
     else:
         sums = sum_blocks(tally, [R, program.tall(S)], program.unit)
-    # The nuclear norm counts every value; the factors leave out those that are only rounding.
-    rank = np.count_nonzero(s > s[0] * len(s) * np.finfo(np.float64).eps)
-    U, Vt = program.tall_factors(U[:, :rank].copy(), Vt[:rank].copy())
-    fix_signs(U, Vt)
-    split = Split(U, s[:rank], Vt, S.astype(program.M.dtype, copy=False))
-    return split, price(program, float(s.sum()), sums)
+    U, s, Vt = factors
+    split = Split(U, s[: len(Vt)], Vt, S.astype(program.M.dtype, copy=False))
+    lower = prove(program, program.tall(Y), tol)[1] if Y.any() else 0.0
+    found = Certificate(program, split, Y, *price(program, float(s.sum()), sums), lower, tol)
+    # No bound can vouch for a split whose objective is swamped, so it must meet a rival.
+    return replace(found, unrest=float(found.upper_bound > _yardstick(program, program.radius)))
+
+
+def _yardstick(program: Program, noise: float) -> float:
+    if not program.norm:
+        return math.inf
+    levels = Levels.of(program, np.random.default_rng(0))
+    return yardstick(program, levels.spread * levels.unit, noise)
 
 
 def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool]:
@@ -129,16 +163,21 @@ def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool
 
     The second answer is whether either happened within the monitor's limits.
     """
+    program, upper = candidate.program, candidate.upper_bound
     tol, required, start = candidate.tol, max(DEFAULT_GAP, candidate.tol), None
     # A poor candidate is a worse start than none, so it serves only beside a good dual point.
     if candidate.gap < 1e-2:
         required, start = candidate.gap / 5, (candidate.split, candidate.Y)
     while candidate.gap > tol and not monitor.limit_reached:
-        rival = solve(candidate.program, monitor, required, tol / 10, start)
+        rival = solve(program, monitor, required, tol / 10, start, settled=True)
         if rival.lower_bound > candidate.lower_bound:
             candidate = replace(candidate, Y=rival.Y, lower_bound=rival.lower_bound)
-        beaten = rival.upper_bound < (1 - tol) * candidate.upper_bound
-        if (beaten and rival.gap <= candidate.gap / 2) or rival.gap <= tol / 100:
+        scale = min(upper, _yardstick(program, rival.residual_norm))
+        # Rounding in the two objectives could hide this much.
+        excess = max(upper - rival.upper_bound, _EPSILON * upper) / scale
+        unrest = min(excess + rival.unrest, 1.0) if scale < upper else 0.0
+        candidate = replace(candidate, unrest=unrest)
+        if (excess > tol and rival.gap <= candidate.gap / 2) or rival.gap <= tol / 100:
             return candidate, True
         if not rival.optimal:
             break

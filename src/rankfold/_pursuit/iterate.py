@@ -1,12 +1,14 @@
 """The solver's state: W in row blocks, and the passes that advance it and read answers off it."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
 from rankfold._engine.linalg import peak_signs
+from rankfold._pursuit.cap import ROUGH, keeps_cap
 from rankfold._pursuit.dual import tighten
 from rankfold._pursuit.primal import Cost, price, separate
 from rankfold._pursuit.program import Program
@@ -25,11 +27,14 @@ _STALL = 20
 class Iterate:
     """W = L + τY for the tall form of a program, in float32 for as long as that resolves it."""
 
-    def __init__(self, program: Program, start: tuple[Split, np.ndarray] | None) -> None:
+    def __init__(
+        self, program: Program, start: tuple[Split, np.ndarray] | None, may_raise_nu: bool
+    ) -> None:
         self.program, self.M = program, program.tall(program.M)
         self.rng = np.random.default_rng(0)
         self.levels = Levels.of(program, self.rng)
         self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
+        self.may_raise_nu = may_raise_nu and program.at_full_price() is not program
         self.T: Any = None
         self._least, self._stalls = math.inf, 0
         self.spectrum: Spectrum
@@ -70,6 +75,9 @@ class Iterate:
         sums = Sums(*totals.tolist())
         reading = tuner.read(sums, last.shrunk(tuner.threshold))
         tuner.adapt(reading, self.spectrum)
+        if self.may_raise_nu and max(reading.gap, reading.unrest) < ROUGH:
+            self._judge_cap()
+            reading = replace(reading, gap=ROUGH)
         # What rounding W alone would leave of the residual.
         size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
         eps = float(np.finfo(self.W.dtype).eps)
@@ -77,6 +85,14 @@ class Iterate:
         if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(reading)):
             self.refine()
         return reading
+
+    def _judge_cap(self) -> None:
+        tuner, last, self.may_raise_nu = self.tuner, self.spectrum, False
+        rank = len(last.shrunk(tuner.threshold))
+        chain = last.multipliers(tuner.threshold, self.W.dtype)
+        if not keeps_cap(self.program, rank, [self.M, self.W, self._source], chain, tuner.step()):
+            self.program = tuner.program = self.program.at_full_price()
+            tuner.share_noise(last)
 
     def _outgrows_float32(self, reading: Reading) -> bool:
         """Whether rounding in the sketch holds the residual up."""
@@ -95,8 +111,8 @@ class Iterate:
             self._use(choose_sketch(last.sigma, last.Vt, self.tuner.threshold, "f8", self.rng))
             self._sketch_afresh()
 
-    def dual(self) -> tuple[Any, float]:
-        """A nearly feasible tall dual point, and the objective, in the data's units."""
+    def dual(self) -> tuple[Any, Reading]:
+        """A nearly feasible tall dual point, and a reading of the present state."""
         last, tuner, Y = self.spectrum, self.tuner, allocate(self.M, dtype=self.W.dtype)
         chain = last.multipliers(tuner.threshold, self.W.dtype)
         totals = sum_blocks(
@@ -110,8 +126,7 @@ class Iterate:
         V = last.Vt[: len(last.Vt) * self.sketch.keeps_T].T.astype(self.W.dtype, order="C")
         s = last.shrunk(tuner.threshold)
         tighten(self.program, Y, Sketch(V, 0, self.sketch.keeps_T), s, last.Vt)
-        reading = tuner.read(Sums(*totals.tolist()), s)
-        return Y, reading.upper * self.levels.unit
+        return Y, tuner.read(Sums(*totals.tolist()), s)
 
     def into_split(self, tol: float) -> tuple[Split, Cost]:
         """The split, and its cost. W is given up to make room for S."""

@@ -12,7 +12,7 @@ lam = inf forbids S, which leaves nuclear-norm completion.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,8 +66,13 @@ class Program:
         if lam is None:
             # 1/sqrt(max(m, n)), with the long side counted in observed cells.
             lam = math.sqrt(M.shape[1] / max(observed, M.shape[1]))
-        nu = math.sqrt(M.shape[1] / 2) if noise == "auto" else math.inf
+        nu = min(_noise_edge(*M.shape), _full_price(M.shape)) if noise == "auto" else math.inf
         return cls(M.T if wide else M, lam, noise, int(observed), math.hypot(*norms), nu)
+
+    def at_full_price(self) -> Program:
+        """The same program with nu uncapped; itself, if nu has no cap."""
+        full = _full_price(self.M.shape)
+        return replace(self, nu=full) if self.nu < full else self
 
     @property
     def radius(self) -> float:
@@ -95,6 +100,19 @@ class Program:
     def unit(self) -> float:
         """A power of two near M's norm, in which squares stay in range."""
         return binary_scale(self.norm)
+
+
+def _full_price(shape: tuple[int, ...]) -> float:
+    """Zhang, Yan and Wright's nu, for square-root pursuit."""
+    return math.sqrt(min(shape) / 2)
+
+
+def _noise_edge(m: int, n: int) -> float:
+    """A little under the nu at which pure noise, scaled to ||Y||_F = nu, leaves the spectral ball.
+
+    Above it L fits noise, at a high rank and many times the cost.
+    """
+    return 0.95 * math.sqrt(m * n) / (math.sqrt(m) + math.sqrt(n))
 
 
 @np.errstate(over="ignore")

@@ -39,6 +39,18 @@ def pursue(
     return replace(answer, labels=labels or Labels(), convergence=monitor.finish(answer.optimal))
 
 
+def settle_nu(program: Program, monitor: Monitor) -> Program:
+    """The program that `pursue` would end on: the first steps decide whether nu keeps its cap."""
+    if program.at_full_price() is program or not program.norm:
+        return program
+    state = Iterate(program, None, may_raise_nu=True)
+    for _ in monitor.steps():
+        state.advance()
+        if state.rounded or not state.may_raise_nu:
+            break
+    return state.program
+
+
 def new_monitor(tol: float, limits: Limits) -> Monitor:
     return limits.monitor("Pursuit", "duality gap", tol, _MAX_ITER)
 
@@ -49,44 +61,46 @@ def solve(
     required: float,
     hoped: float,
     start: tuple[Split, np.ndarray] | None,
+    settled: bool = False,
 ) -> Certificate:
-    """Iterate until the gap is at most `required`, or `monitor` or rounding ends the run."""
+    """Iterate until the gap is at most `required`, or `monitor` or rounding ends the run.
+
+    A cold start may lift the cap on nu, unless that is `settled`.
+    """
     with own_threads():
         if program.norm <= program.radius:
             return _nothing_to_split(program, required)
         # A run prices its split by estimates, and the split may turn out a little dearer.
         for margin in (1, 4, 16, 64):
-            answer, rounded = _run(program, monitor, required / margin, hoped, start)
+            state = Iterate(program, start, may_raise_nu=start is None and not settled)
+            answer = _run(state, monitor, required / margin, hoped)
             answer, start = replace(answer, tol=required), (answer.split, answer.Y)
-            if answer.optimal or rounded or monitor.limit_reached:
+            program = answer.program
+            if answer.optimal or state.rounded or monitor.limit_reached:
                 break
     monitor.record(answer.gap)
     return answer
 
 
-def _run(
-    program: Program,
-    monitor: Monitor,
-    required: float,
-    hoped: float,
-    start: tuple[Split, np.ndarray] | None,
-) -> tuple[Certificate, bool]:
-    stop = StoppingRule(required, hoped, program.M.size)
-    state = Iterate(program, start)
+def _run(state: Iterate, monitor: Monitor, required: float, hoped: float) -> Certificate:
+    stop = StoppingRule(required, hoped, state.M.size)
     for _ in monitor.steps():
         reading = state.advance()
         monitor.record(reading.gap)
-        if state.rounded or stop.worth_checking(reading):
-            Y, upper = state.dual()
-            Y, lower = prove(program, Y, stop.hoped, required)
-            if state.rounded or stop.accepts(relative_gap(upper, lower)):
+        if state.rounded or (stop.worth_checking(reading) and not state.may_raise_nu):
+            Y, reading = state.dual()
+            Y, lower = prove(state.program, Y, stop.hoped, required)
+            if state.rounded or stop.accepts(
+                relative_gap(reading.upper * state.levels.unit, lower)
+            ):
                 break
             del Y
     else:
-        Y, _ = state.dual()
-        Y, lower = prove(program, Y, stop.hoped, required)
+        Y, reading = state.dual()
+        Y, lower = prove(state.program, Y, stop.hoped, required)
     split, cost = state.into_split(required)
-    return Certificate(program, split, program.tall(Y), *cost, lower, required), state.rounded
+    unrest = reading.unrest if reading.swamped else 0.0
+    return Certificate(state.program, split, state.program.tall(Y), *cost, lower, required, unrest)
 
 
 def _nothing_to_split(program: Program, tol: float) -> Certificate:

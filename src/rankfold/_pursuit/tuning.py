@@ -24,14 +24,22 @@ class Reading:
     unrest: float  # the gap, on a scale that an offset or a huge spike cannot inflate
     balance: float  # the part that a larger τ would close, over the part that a smaller one would
     residual: float  # ||C - P|| / ||C||
+    swamped: bool  # whether the objective is above the scale of `unrest`
     exact: bool  # whether L fits more cells than its degrees of freedom can explain
+
+
+def yardstick(program: Program, spread: float, noise: float = 0.0) -> float:
+    """A hundred times the objective of pure noise with this spread, which no offset or huge cell
+    can inflate. A residual of norm `noise` that is large enough to hold such cells sets it itself.
+    """
+    return 100 * math.sqrt(min(program.M.shape)) * max(spread * math.sqrt(program.observed), noise)
 
 
 class Tuner:
     """Holds τ, θ and the relaxation from one step to the next."""
 
     def __init__(self, program: Program, unit: float, spread: float, warm: bool) -> None:
-        self.program, self.unit = program, unit
+        self.program, self.unit, self.spread = program, unit, spread
         self.m, self.n = program.tall(program.M).shape
         self.radius = program.radius / unit
         # About the objective of a matrix of pure noise with this spread.
@@ -73,9 +81,9 @@ class Tuner:
         weight = 0.3 if self.theta < 1 else 1 if self.program.lam <= 1 else 2
         balance = min(weight * pull / misfit, 30) if misfit else 30
         exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
-        # Noise that is large enough to hold the spikes sets the scale itself.
-        scale = 100 * max(self.bulk, math.sqrt(sums.noise * self.n) if self.theta < 1 else 0)
-        return Reading(upper, gap, (misfit + pull) / scale, balance, residual, exact)
+        scale = yardstick(self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0)
+        unrest = (misfit + pull) / scale
+        return Reading(upper, gap, unrest, balance, residual, upper > scale, exact)
 
     def adapt(self, reading: Reading, spectrum: Spectrum) -> None:
         """Set the next step's scalars, for a W with this spectrum."""

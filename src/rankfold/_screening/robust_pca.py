@@ -42,7 +42,7 @@ def robust_pca(
         Dask array or a GPU's array is worked on where it is, and the large results stay there.
     noise
         0 asks for L + S = X, and δ > 0 for ‖X − L − S‖_F ≤ δ, in the units after `scale`.
-        "auto" needs no noise level: it adds √(min(m, n) / 2) ‖X − L − S‖_F to the objective.
+        "auto" needs no noise level: it adds `certificate.nu` ‖X − L − S‖_F to the objective.
     lam
         The price of S. The default is 1 / √max(m, n), raised to allow for missing cells.
     center, scale

@@ -26,6 +26,7 @@ def write(certificate: Certificate, data: bool) -> dict[str, Any]:
         "Vt": split.Vt,
         **{key: getattr(program, key) for key in _PROGRAM},
         **{key: getattr(certificate, key) for key in _FIGURES},
+        "unrest": certificate.unrest,
         **write_common(certificate, data),
     }
 
@@ -53,6 +54,7 @@ def read(saved: Reader) -> Certificate:
         Split(U, saved.array("s", "k", 0), Vt, matrix("S")),
         matrix("dual"),
         **{key: saved.number(key, allow="inf") for key in _FIGURES},
+        unrest=saved.number("unrest", 0),
         **read_common(saved),
     )
 
@@ -66,5 +68,6 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         **{key: program[key] for key in ("M", "lam", "noise", "observed", "norm")},
         "nu": math.sqrt(min(program["M"].shape) / 2) if program["noise"] == "auto" else math.inf,
         **{key: old[key] for key in _FIGURES},
+        "unrest": 0.0,
         **upgrade_common(old),
     }
