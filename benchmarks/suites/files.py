@@ -8,7 +8,7 @@ import pandas as pd
 
 import rankfold as rf
 from benchmarks.measure import Row, timed, timed_python
-from rankfold._files.outputs import write_table
+from rankfold._files.outputs import write_list
 from rankfold._files.text.grid import Style
 
 
@@ -36,7 +36,7 @@ def read_csv(megabytes=100):
 
 
 def _read(truth, path, style, digits):
-    write_table(truth.reset_index(), path, style)
+    write_list(truth.reset_index(), path, style)
     options = {"index_col": 0, "sep": style.delimiter, "decimal": style.decimal}
     ours, table = timed(lambda: rf.read_table(path))
     theirs, frame = timed(lambda: pd.read_csv(path, **options))
@@ -52,7 +52,7 @@ def write_csv(megabytes=100):
     with TemporaryDirectory() as folder:
         path, found = Path(folder, "table.csv"), []
         for write in (
-            lambda: write_table(truth.reset_index(), path, Style()),
+            lambda: write_list(truth.reset_index(), path, Style()),
             lambda: truth.to_csv(path),
         ):
             seconds, _ = timed(write)

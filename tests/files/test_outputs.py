@@ -10,21 +10,38 @@ import pytest
 
 import rankfold as rf
 from rankfold._files.atomic import atomic_path
+from rankfold._files.columns import Wishes
 from rankfold._files.content import read_content
-from rankfold._files.outputs import write_table
+from rankfold._files.outputs import write_list
 from rankfold._files.source import Source
-from rankfold._files.tables import as_table
+from rankfold._files.tables import file_table
 from rankfold._files.text.grid import Style
 
 LABELS = ["=1+1", "@SUM(A1)", "-2+3", "'=kept", "<b>é</b>", 'a "b",\nc', "-4"]
 
 
-def rewrite(path):
+def rewrite(path, patched=False):
     source = Source.of(path)
-    table = as_table(read_content(source), source)
+    table = file_table(read_content(source), source, Wishes())
     copy = path.with_name("copy" + table.style.suffix)
-    write_table(table.like(table.numbers), copy, table.style)
+    table.write(copy, table.frame if patched else table.numbers, patched=patched)
     return copy
+
+
+def save(frame, path):
+    """Every string as text, and every digit of every float."""
+    if path.suffix == ".csv":
+        write_list(frame, path, Style())
+    elif path.suffix == ".parquet":
+        frame.to_parquet(path)
+    else:
+        book = openpyxl.Workbook()
+        for i, row in enumerate([frame.columns, *frame.itertuples(index=False)], 1):
+            for j, value in enumerate(row, 1):
+                if value == value:
+                    cell = book.active.cell(i, j, str(value))
+                    cell.data_type = "s" if isinstance(value, str) else "n"
+        book.save(path)
 
 
 @pytest.mark.parametrize(
@@ -46,17 +63,19 @@ def test_values_and_awkward_labels_survive_exactly(tmp_path, suffix):
     values[1, 1] = np.nan
     frame = pd.DataFrame(values, pd.Index(LABELS, name="name"), ["=A1", "b"])
     path = tmp_path / f"table{suffix}"
-    write_table(frame.reset_index(), path, Style())
+    save(frame.reset_index(), path)
     pd.testing.assert_frame_equal(rf.read_table(rewrite(path)), frame, check_exact=True)
 
 
 def test_no_label_becomes_a_formula(tmp_path):
-    frame = pd.DataFrame({"=A1": LABELS})
-    write_table(frame, tmp_path / "a.csv", Style())
-    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
-        assert [cell for (cell,) in csv.reader(file) if cell[0] in "=+-@"] == ["-4"]
-    write_table(frame, tmp_path / "a.xlsx", Style())
-    cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]
+    frame = pd.DataFrame({"=A1": LABELS, "x": 0.5})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    save(frame, tmp_path / "list.csv")
+    for path in rewrite(tmp_path / "a.csv"), tmp_path / "list.csv":
+        with path.open(encoding="utf-8", newline="") as file:
+            assert [cell for cell, _ in csv.reader(file) if cell[0] in "=+-@"] == ["-4"]
+    save(frame, tmp_path / "a.xlsx")
+    cells = openpyxl.load_workbook(rewrite(tmp_path / "a.xlsx")).active["A"]
     assert [(c.value, c.data_type) for c in cells] == [(text, "s") for text in ["=A1", *LABELS]]
 
 

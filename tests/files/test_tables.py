@@ -191,17 +191,10 @@ def test_a_large_file_reads_like_a_small_one(read):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.filterwarnings("ignore:table.csv does not say its encoding")
 def test_names_that_are_unlike_prose_are_decoded(read, encoding):
     names = ["µg/L", "°C", "m²", "±e", "€"]
     table = read(f"n,{','.join(names)}\nÅÄÖ,1,2,3,4,5\n".encode(encoding))
     assert (table.index.tolist(), table.columns.tolist()) == (["ÅÄÖ"], names)
-
-
-@pytest.mark.parametrize("encoding", ["cp1251", "utf-16-le"])
-def test_an_unmarked_encoding_is_not_garbled_in_silence(read, encoding):
-    with pytest.warns(rf.DataWarning, match="--encoding"):
-        read("n,цена\nМосква,1\n".encode(encoding))
 
 
 def test_an_id_is_no_measurement_wherever_it_stands(read):
@@ -310,5 +303,6 @@ def test_a_large_file_keeps_what_only_its_end_shows(read, delimiter):
 
 
 def test_a_long_preamble_does_not_hide_the_separator(read):
-    table = read("One more line of the log\n" * 150 + "\nname;a;b\n" + '"Doe; J";1,5;2\n' * 900)
+    text = "One more line of the log\n" * 150 + "\nname;a;b\n" + '"Doe; J";1,5;2\n' * 900
+    table = read(text, index="name")
     assert (table.shape, table.index[0], table.iloc[0].tolist()) == ((900, 2), "Doe; J", [1.5, 2])

@@ -23,7 +23,7 @@ from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
-    from rankfold._files.tables import Table
+    from rankfold._files.tables import FileTable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def run(args: Namespace, out: Output) -> None:
     out.write_report(model)
 
 
-def _matched(model: Any, given: Input) -> tuple[Table, Any, Callable[[Any], Any]]:
+def _matched(model: Any, given: Input) -> tuple[FileTable, Any, Callable[[Any], Any]]:
     """The table, its numbers in the model's order, and the way back to the file's order."""
     import numpy as np
     import pandas as pd
@@ -80,33 +80,39 @@ def _matched(model: Any, given: Input) -> tuple[Table, Any, Callable[[Any], Any]
     return table, table.numbers.to_numpy()[:, order], lambda values: values[:, order.argsort()]
 
 
-def _fill(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
-    out.write_like("filled", table, back(model.fold_in(rows)))
+def _fill(model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+    out.write_patched("filled", table, back(model.fold_in(rows)), table.numbers.isna())
     return f"Filled {table.numbers.isna().to_numpy().sum():,} gaps in {len(rows):,} new rows."
 
 
-def _project(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
-    out.write_list("scores", table.by_row(numbered(model.project(rows))), table.style)
+def _project(
+    model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
+) -> str:
+    scores = table.by_row(numbered(model.project(rows)), lines=bool(table.set_aside))
+    out.write_list("scores", scores, table.style)
     return f"{_fill(model, table, rows, back, out)} Scored them on {model.rank} components."
 
 
-def _split(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+def _split(model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
     import numpy as np
     import pandas as pd
 
     values, (low_rank, sparse) = back(rows), map(back, model.fold_in(rows))
     flagged = np.nan_to_num(sparse) != 0
     cleaned = np.where(flagged | np.isnan(values), low_rank, values)
-    for name, part in {"low_rank": low_rank, "sparse": sparse, "cleaned": cleaned}.items():
-        out.write_like(name, table, part)
+    out.write_like("low_rank", table, low_rank)
+    out.write_like("sparse", table, sparse)
+    out.write_patched("cleaned", table, cleaned)
     i, j = np.nonzero(flagged)
     cells = {"row": table.numbers.index[i], "column": table.numbers.columns[j]}
     found = pd.DataFrame({**cells, "value": values[i, j], "expected": low_rank[i, j]})
-    out.write_list("outliers", found, table.style)
+    out.write_list("outliers", table.located(found), table.style)
     return f"Flagged {len(found):,} cells in {len(rows):,} new rows."
 
 
-def _measure(model: Any, table: Table, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
+def _measure(
+    model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
+) -> str:
     distances = model.distances_to(rows)
     write_distances(out, table, distances, flagged := distances > model.cutoff)
     return f"Flagged {flagged.sum():,} of {len(rows):,} new rows."

@@ -36,6 +36,7 @@ def run(args: Namespace, out: Output) -> Result:
 
     given = Input.open(args, out)
     table = given.table()
+    out.reserve("dual", suffix=table.style.suffix)
 
     def part(path: Path) -> Any:
         numbers = given.companion(path, args.header).table().numbers

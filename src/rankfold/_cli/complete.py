@@ -65,6 +65,7 @@ def run(args: Namespace, out: Output) -> Result | None:
     if streams and (X := places.open_matrix(args, out, _BYTES_A_CELL)) is not None:
         if not args.table:
             refuse_if_like_ratings(np.asarray(X[:1000]), args.input.name)
+        out.reserve("filled.npy")
         result = complete(X, **args.settings)
         out.write_array("filled", result.filled)
         return _sampled(result, out)
@@ -76,10 +77,11 @@ def run(args: Namespace, out: Output) -> Result | None:
     if args.scheduler:
         raise InputError(f"--scheduler needs a table as a .npy file, and {given.name} is not one.")
     table = given.table()
+    out.reserve("filled", "gaps.csv", suffix=table.style.suffix)
     result = complete(table.numbers, **args.settings)
-    out.write_like("filled", table, result.filled)
+    out.write_patched("filled", table, result.filled)
     if out.facts["input"]["gaps"] <= _MOST_LISTED:
-        out.write_list("gaps", result.gap_table(), table.style)
+        out.write_list("gaps", table.located(result.gap_table()), table.style)
     else:
         out.conclusions.append("The gaps are too many for gaps.csv: --save-result keeps them.")
     return result
@@ -92,6 +94,7 @@ def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
     from rankfold._core.settings import check_count
 
     top = check_count("--top", args.top)
+    out.reserve("recommendations.csv", *["predictions.csv"] * bool(args.predict))
     pairs = args.predict and given.companion(args.predict, header=given.has_header)
     result = complete(open_ratings(given) if args.scheduler else given.ratings(), **args.settings)
     out.write_list("recommendations", result.recommend(None, top), given.style)

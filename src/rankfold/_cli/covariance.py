@@ -18,7 +18,7 @@ from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
     from rankfold._core.result import Result
-    from rankfold._files.tables import Table
+    from rankfold._files.tables import FileTable
 
 _WIDEST = 2000
 
@@ -40,6 +40,7 @@ def run(args: Namespace, out: Output) -> Result:
     from rankfold._cli.inputs import Input
     from rankfold._covariance.robust_covariance import robust_covariance
 
+    out.reserve("distances.csv", "outliers.csv", "location.csv", "covariance.csv")
     table = Input.open(args, out).table()
     result = robust_covariance(table.numbers, **args.settings)
     write_distances(out, table, result.distances, result.outliers, support=result.support)
@@ -53,7 +54,9 @@ def run(args: Namespace, out: Output) -> Result:
     return result
 
 
-def write_distances(out: Output, table: Table, distances: Any, flagged: Any, **more: Any) -> None:
+def write_distances(
+    out: Output, table: FileTable, distances: Any, flagged: Any, **more: Any
+) -> None:
     import numpy as np
 
     rows = table.by_row({"distance": distances, "outlier": flagged, **more})

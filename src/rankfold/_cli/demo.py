@@ -62,6 +62,13 @@ def write_samples(folder: Path) -> None:
         "cells_with_errors.csv": cells.mask(spoilt, 10 * cells),
         "planted.csv": pd.DataFrame(planted, cells.index[rows]),
     }
-    for name, frame in samples.items():
-        with atomic_path(folder / name) as draft:
-            frame.to_csv(draft, float_format="%.10g")
+    texts = {
+        folder / name: frame.to_csv(float_format="%.10g").encode()
+        for name, frame in samples.items()
+    }
+    for path, text in texts.items():
+        if path.exists() and path.read_bytes() != text:
+            raise FileExistsError(0, f"{path.name} is there already, and is not the sample")
+    for path, text in texts.items():
+        with atomic_path(path) as draft:
+            draft.write_bytes(text)

@@ -8,14 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from rankfold._cli.output import Output
+from rankfold._columns.kinds import KINDS
 from rankfold._core.errors import InputError, warn
+from rankfold._core.settings import check_choice
 from rankfold._files import triplets
+from rankfold._files.columns import Wishes
 from rankfold._files.content import read_content
 from rankfold._files.source import Source
-from rankfold._files.tables import ID_NAME, Table, as_table
+from rankfold._files.tables import FileTable, file_table
 from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
 
@@ -32,7 +35,7 @@ class Input:
     @classmethod
     def open(cls, args: Namespace, out: Output) -> Input:
         source = Source.of(args.input)
-        names = ("header", "decimal", "encoding", "sheet", "variable")
+        names = ("header", "decimal", "encoding", "sheet", "variable", "keep_totals")
         content = read_content(source, **{name: getattr(args, name) for name in names})
         return cls(source, content, args, out)
 
@@ -40,7 +43,8 @@ class Input:
         """Open a further input, which --sheet and --variable do not speak of."""
         self.out.protect(path)
         source, args = Source.of(path), self.args
-        content = read_content(source, header=header, decimal=args.decimal, encoding=args.encoding)
+        how = {name: getattr(args, name) for name in ("decimal", "encoding", "keep_totals")}
+        content = read_content(source, header=header, **how)
         return replace(self, source=source, content=content)
 
     @property
@@ -66,37 +70,63 @@ class Input:
         refuse_if_like_ratings(self.content, self.name)
         return False
 
-    def table(self, wanted: Collection[str] | None = None) -> Table:
-        """The file as a table; of the columns `wanted` alone, if they are given."""
-        index, text = self.args.index, list(self.args.text)
+    def table(
+        self,
+        wanted: Collection[str] | None = None,
+        text: Collection[str] = (),
+        *,
+        typed: bool = False,
+    ) -> FileTable:
+        """The file as a table. `typed` says that the solver will take `frame`, text and all.
+
+        Given the columns `wanted` by a model, all others pass through. Those of them in which the
+        model knows `text` stay text, whatever they look like here.
+        """
+        args = self.args
+        kinds: dict[Any, str] = dict.fromkeys(args.text, "label")
+        for name, kind in args.kinds:
+            kinds[name] = check_choice(f"The kind of column {name!r}", kind, KINDS)
         if wanted is not None:
-            names = triplets.column_names(self.content)
-            text += [place for place, name in enumerate(names, 1) if name not in wanted]
-            # What the model was fitted on is a measurement, even if it is named like a label.
-            if index is None and (names[0] in wanted or any(map(ID_NAME.fullmatch, wanted))):
-                index = False
-        table = as_table(self.content, self.source, index=index, text=text)
-        numbers, gaps = table.numbers, int(np.isnan(table.numbers.to_numpy()).sum())
-        label = None if table.label_place is None else table.others[table.label_place].name
-        said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
-        said.append(f"columns {_listed(numbers.columns)}" if table.style.header else "no header")
-        if table.label_place is not None:
-            named = table.style.header and label != ""
-            said.append(f"row labels from column {repr(label) if named else table.label_place + 1}")
-        if table.set_aside:
-            said.append(f"set aside {_listed(table.set_aside)}")
-        if self.is_sparse:
-            said.append("cells that are not listed are 0")
-        self._say(
-            f"a table of {len(numbers):,} rows and {numbers.shape[1]:,} columns: {'; '.join(said)}",
-            {"kind": "table", "shape": numbers.shape, "gaps": gaps, "header": table.style.header}
-            | {"row_labels": label, "set_aside": table.set_aside},
-        )
-        if self.args.verb != "complete" and triplets.named_as_ratings(numbers):
+            # What the model was fitted on is data, even if it is named like a label.
+            kinds |= {name: "text" if name in text else "number" for name in wanted}
+        wishes = Wishes(args.index, kinds, args.missing, args.keep_totals, only_these=bool(wanted))
+        table = file_table(self.content, self.source, wishes)
+        self._describe(table, table.frame if typed else table.numbers)
+        if args.verb != "complete" and triplets.named_as_ratings(self.content):
             warn(
                 "The columns are named like ratings, which only `rankfold complete` reads as such."
             )
         return table
+
+    def _describe(self, table: FileTable, handed: pd.DataFrame) -> None:
+        columns, header = table.columns, table.style.header
+        aside = table.set_aside
+        if handed.shape[1] > len(columns.places):
+            aside = [columns.names[at] for at in sorted(columns.ids) if at not in columns.in_labels]
+            handed = handed.drop(
+                columns=[k for k, v in (table.kinds or {}).items() if v == "label"]
+            )
+        gaps = int(handed.isna().to_numpy().sum())
+        said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
+        if limits := sum(len(column.strays) for column in columns.limits.values()):
+            said.append(f"{limits:,} cells given as limits")
+        said.append(f"columns {_listed(handed.columns)}" if header else "no header")
+        if columns.label_place is not None:
+            name = (
+                repr(table.label_name) if header and table.label_name else columns.label_place + 1
+            )
+            said.append(f"row labels from column {name}")
+        if aside:
+            said.append(f"set aside {_listed(aside)}")
+        if self.is_sparse:
+            said.append("cells that are not listed are 0")
+        if columns.block and columns.block.grid.encoding == "cp1252":
+            said.append("text in Windows-1252 (if names look wrong, give --encoding)")
+        self._say(
+            f"a table of {len(handed):,} rows and {handed.shape[1]:,} columns: {'; '.join(said)}",
+            {"kind": "table", "shape": handed.shape, "gaps": gaps, "header": header}
+            | {"row_labels": table.label_name, "set_aside": aside},
+        )
 
     def sparse(self, unlisted: str) -> Any:
         (m, n), count = self.content.shape, self.content.nnz

@@ -37,6 +37,7 @@ def separate(args: Namespace, out: Output) -> Result:
     clip, _ = _open(args, out)
     if clip.count < 3:
         raise InputError("A background cannot be told from fewer than 3 frames.")
+    out.reserve("background", "foreground", "mask", suffix=clip.suffix)
     count = min(clip.count, _SAMPLED_FRAMES)
     positions = sampling.sample(clip.count, count).tolist()
     sample = np.empty((count, math.prod(clip.shape)), np.uint8)
@@ -73,6 +74,7 @@ def separate(args: Namespace, out: Output) -> Result:
 def compress(args: Namespace, out: Output) -> Result:
     """Each frame is a row of the matrix."""
     clip, spare = _open(args, out)
+    out.reserve("low_rank", "factors.npz", suffix=clip.suffix)
     cells = math.prod(clip.shape)
     # A component is an image and a time course in float32, with room to copy them twice.
     most = int(spare // (12 * (cells + clip.count)))

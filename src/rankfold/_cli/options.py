@@ -29,9 +29,20 @@ def number_or_word(text: str) -> int | float | str:
     return text
 
 
+def kind(text: str) -> tuple[str, str]:
+    column, equals, word = text.rpartition("=")
+    if not equals:
+        raise ArgumentTypeError(f"write COLUMN=KIND, not {text!r}")
+    return column, word
+
+
 def is_picture(path: Path) -> bool:
     """Whether an input is a picture, a video or a folder of frames."""
-    return path.suffix.lower() in _PICTURE_SUFFIXES or path.is_dir()
+    if path.is_dir():
+        from rankfold._files.source import parquet_parts
+
+        return not parquet_parts(path)
+    return path.suffix.lower() in _PICTURE_SUFFIXES
 
 
 def add_output(parser: ArgumentParser, verb: str) -> None:
@@ -56,6 +67,11 @@ def add_input(parser: ArgumentParser, **details: Any) -> None:
     add("--index", metavar="COLUMN", help="the column of row labels, by name or number from 1")
     add("--no-index", dest="index", action="store_const", const=False, help="there is none")
     add("--text", action="append", default=[], metavar="COLUMN", help="set a column aside")
+    about = "what a column is: number, count, ordinal, category or label"
+    add("--kinds", action="append", default=[], type=kind, metavar="COLUMN=KIND", help=about)
+    about = "a further word or number that marks a gap, as in --missing=-999"
+    add("--missing", action="append", default=[], metavar="WORD", help=about)
+    add("--keep-totals", action="store_true", help="take rows of totals as data")
     add("--header", action=BooleanOptionalAction, help="whether a row names the columns")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="for text that is not Unicode or Windows-1252")

@@ -1,4 +1,4 @@
-"""What a command writes and says. Files are made in a hidden folder, then moved together."""
+"""What a command writes and says. Its folder takes all of its files or none."""
 
 from __future__ import annotations
 
@@ -10,18 +10,18 @@ import shutil
 import sys
 import tempfile
 import textwrap
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import rankfold
-from rankfold._core.errors import InputError
+from rankfold._cli.folder import Folder
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from rankfold._core.result import Result
-    from rankfold._files.tables import Table
+    from rankfold._files.tables import FileTable
     from rankfold._files.text.grid import Style
 
 
@@ -33,7 +33,7 @@ class Output:
     """
 
     def __init__(self, folder: Path, verb: str) -> None:
-        self.folder = folder
+        self.folder = Folder(folder)
         self.facts: dict[str, Any] = {"command": verb, "version": rankfold.__version__}
         self.conclusions: list[str] = []
         self.converged = True
@@ -41,33 +41,26 @@ class Output:
         self.held = ExitStack()
         self._sentences: list[str] = []
         self._warnings: list[str] = []
-        self._inputs: list[Path] = []
-        self._staging = folder / f".rankfold-{os.urandom(4).hex()}"
-        self._scratch = folder / f"{self._staging.name}-scratch"
-        self._new_folders: list[Path] = []
-
-    def open(self) -> None:
-        """Make the folder first, so that a long solve is not lost for want of it."""
-        try:
-            self._new_folders = [p for p in (self.folder, *self.folder.parents) if not p.exists()]
-            self._staging.mkdir(parents=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.folder}: {error.strerror}.") from None
 
     def use_scratch(self) -> None:
         """Keep temporary files in the folder: the system's own place for them may be in memory."""
-        self._scratch.mkdir()
-        self.held.callback(shutil.rmtree, self._scratch, ignore_errors=True)
+        scratch = self.folder.scratch
+        scratch.mkdir()
+        self.held.callback(shutil.rmtree, scratch, ignore_errors=True)
         self.held.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
-        tempfile.tempdir = str(self._scratch.resolve())
+        tempfile.tempdir = str(scratch.resolve())
 
     def protect(self, path: Path) -> None:
         """Mark a file or a folder as an input, which no output may replace."""
-        self._inputs.append(path)
+        self.folder.inputs.append(path)
+
+    def reserve(self, *names: str, suffix: str = "") -> None:
+        """Refuse now, before solving, to replace the user's files. Bare names take the `suffix`."""
+        self.folder.check(name if "." in name else name + suffix for name in names)
 
     def path(self, name: str) -> Path:
         """Where to write the file or folder that is to appear under this name."""
-        return self._staging / name
+        return self.folder.staging / name
 
     def say(self, sentence: str) -> None:
         self._sentences.append(sentence)
@@ -77,11 +70,13 @@ class Output:
             self._warnings.append(message)
             show(f"warning: {message}", sys.stderr)
 
-    def write_like(self, name: str, table: Table, values: Any) -> None:
-        """Write a matrix of the input's shape in the input's format, with its labels and text."""
-        from rankfold._files.outputs import write_table
+    def write_like(self, name: str, table: FileTable, values: Any) -> None:
+        """Write the input in its own format, with a computed matrix in place of its numbers."""
+        table.write(self.path(name + table.style.suffix), values, patched=False)
 
-        write_table(table.like(values), self.path(name + table.style.suffix), table.style)
+    def write_patched(self, name: str, table: FileTable, values: Any, where: Any = None) -> None:
+        """Write the input as it came, but for the cells in which `values` differs from it."""
+        table.write(self.path(name + table.style.suffix), values, patched=True, where=where)
 
     def write_array(self, name: str, values: Any) -> None:
         """Write a memory map or a Dask array as .npy, a piece at a time."""
@@ -95,13 +90,13 @@ class Output:
 
     def write_list(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write any other table as CSV, with the input's separator and decimal mark."""
-        from rankfold._files.outputs import write_table
+        from rankfold._files.outputs import write_list
         from rankfold._files.text.grid import Style
 
         delimiter = style.delimiter if style.suffix == ".csv" else ","
         decimal = "." if delimiter == "," else style.decimal
         style = Style(delimiter=delimiter, decimal=decimal, mark=style.mark)
-        write_table(frame, self.path(f"{name}.csv"), style)
+        write_list(frame, self.path(f"{name}.csv"), style)
 
     def write_by_column(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write a list whose index is the input's columns, which may have several levels."""
@@ -135,39 +130,13 @@ class Output:
                 model.save(self.path("result.npz"))
             self.write_report(model)
             self._sentences += [*result.describe(), *self.conclusions]
-        files = sorted({"summary.json", *(path.name for path in self._staging.iterdir())})
+        files = sorted({"summary.json", *(path.name for path in self.folder.staging.iterdir())})
         self.facts |= {"sentences": self._sentences, "warnings": self._warnings, "files": files}
+        self.facts["checksums"] = self.folder.checksums()
         self.path("summary.json").write_text(self._json() + "\n", encoding="utf-8")
 
-    def publish(self) -> None:
-        """Move the files into the folder, unless any of them would replace an input."""
-        drafts = [path for path in self._staging.rglob("*") if path.is_file()]
-        targets = [self.folder / draft.relative_to(self._staging) for draft in drafts]
-        for target in filter(Path.exists, targets):
-            if target.is_dir():
-                raise InputError(f"{target} is a folder. Choose another --out.")
-            for given in filter(Path.exists, self._inputs):
-                if given.samefile(target) or given.samefile(target.parent):
-                    raise InputError(
-                        f"Writing {target} would replace an input. Choose another --out."
-                    )
-        for draft, target in zip(drafts, targets, strict=True):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(target)
-        shutil.rmtree(self._staging)
-
-    def discard(self) -> None:
-        for folder in (self._staging, self._scratch):
-            # After Ctrl-C the work goes on for a moment, and must not add files to the folder.
-            with suppress(OSError):
-                folder = folder.rename(f"{folder}-gone")
-            shutil.rmtree(folder, ignore_errors=True)
-        with suppress(OSError):
-            for folder in self._new_folders:
-                folder.rmdir()
-
     def print(self, as_json: bool) -> None:
-        wrote = f"Wrote to {self.folder}: {', '.join(self.facts['files'])}"
+        wrote = f"Wrote to {self.folder.path}: {', '.join(self.facts['files'])}"
         lines = [
             textwrap.fill(line, 100, subsequent_indent="  ", break_on_hyphens=False)
             for line in self._sentences

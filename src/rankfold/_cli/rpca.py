@@ -52,20 +52,28 @@ def run(args: Namespace, out: Output) -> Result | None:
     from rankfold._files.text.grid import Style
     from rankfold._screening.robust_pca import robust_pca
 
+    parts = "low_rank", "sparse", "cleaned"
+    out.reserve("outliers.csv", "events.csv")
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
         table = Input.open(args, out).table()
-        result, style, top = robust_pca(table.numbers, **args.settings), table.style, None
+        out.reserve(*parts, suffix=table.style.suffix)
+        result = robust_pca(table.numbers, **args.settings)
+        out.write_like("low_rank", table, result.low_rank)
+        out.write_like("sparse", table, result.sparse)
+        out.write_patched("cleaned", table, result.cleaned)
+        out.write_list("outliers", table.located(result.outlier_table()), table.style)
+        out.write_list("events", table.located(result.event_table()), table.style)
     else:
-        result, style, top = robust_pca(X, **args.settings), Style(), _MOST_LISTED
-    for name in ("low_rank", "sparse", "cleaned"):
-        if X is None:
-            out.write_like(name, table, getattr(result, name))
-        else:
+        out.reserve(*parts, suffix=".npy")
+        result = robust_pca(X, **args.settings)
+        for name in parts:
             out.write_array(name, getattr(result, name))
-    out.write_list("outliers", outliers := result.outlier_table(top), style)
-    out.write_list("events", result.event_table(), style)
-    if len(outliers) == top:
-        out.conclusions.append(f"outliers.csv has the worst {top:,}. cleaned.npy mends them all.")
+        out.write_list("outliers", outliers := result.outlier_table(_MOST_LISTED), Style())
+        out.write_list("events", result.event_table(), Style())
+        if len(outliers) == _MOST_LISTED:
+            out.conclusions.append(
+                f"outliers.csv has the worst {_MOST_LISTED:,}. cleaned.npy mends them all."
+            )
     if args.sensitivity:
         sensitivity = result.sensitivity()
         out.facts["sensitivity"] = sensitivity.to_dict()

@@ -21,25 +21,27 @@ def execute(args: Namespace) -> int:
     if args.input:
         out.protect(args.input)
     try:
-        out.open()
+        out.folder.open()
+        out.reserve("summary.json", "report.html", *["model.npz"] * (args.verb != "apply"))
+        out.reserve(*["result.npz"] * args.save_result)
         if args.verb == "stress":
             # It waits on other processes, which joblib ends tidily if it sees Ctrl-C itself.
             _work(args, out)
         else:
             _interruptibly(lambda: _work(args, out))
-        out.publish()
+        out.folder.publish()
     except (InputError, OSError, MemoryError) as error:
-        out.discard()
+        out.folder.discard()
         show(f"rankfold {args.verb}: error: {_explain(error, out)}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        out.discard()
+        out.folder.discard()
         show("\nInterrupted.", sys.stderr)
         if args.verb != "stress":
             os._exit(INTERRUPTED)  # An ordinary exit would wait for the threads that still compute.
         return INTERRUPTED
     except BaseException:
-        out.discard()
+        out.folder.discard()
         raise
     out.print(as_json=args.json)
     return 0 if out.converged else NO_CONVERGENCE
@@ -49,7 +51,7 @@ def _explain(error: Exception, out: Output) -> str:
     if isinstance(error, MemoryError):
         return f"Out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename is None:
-        return f"Nothing was written to {out.folder}, whose disk may be full: {error}"
+        return f"Nothing was written to {out.folder.path}, whose disk may be full: {error}"
     return str(error)
 
 

@@ -23,6 +23,7 @@ def compress(args: Namespace, out: Output) -> Result:
     """Each row of pixels, with its channels side by side, is a row of the matrix."""
     picture = _read(args, out)
     pixels = picture.pixels
+    out.reserve("low_rank.png", "factors.npz")
     fit = svd(pixels.reshape(len(pixels), -1), **args.settings)
     alpha = {} if picture.alpha is None else {"alpha": picture.alpha}
     U, Vt = write_factors(out, fit, pixels.shape, **alpha)
@@ -43,6 +44,7 @@ def repair(args: Namespace, out: Output) -> Result:
             "Give --mask: a picture of the same size, white where this one is damaged."
         )
     out.protect(args.mask)
+    out.reserve("filled.png")
     damaged = _marked(read_picture(args.mask), picture)
     pixels = np.where(damaged[..., np.newaxis], np.nan, picture.pixels)
     result = complete(pixels, **{"method": "image", **args.settings})

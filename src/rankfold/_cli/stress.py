@@ -53,6 +53,7 @@ def run(args: Namespace, out: Output) -> Result:
     fixed, known = dict(args.set or []), [field.name for field in fields(Settings)]
     for name in fixed:
         check_choice("A setting's name", name, known)
+    out.reserve("results.csv")
     data = Input.open(args, out).table().numbers if args.input else None
     sweep = dict(args.sweep) if args.sweep else None
     result = stress_test(data, sweep=sweep, checkpoint=args.out, **args.settings, **fixed)

@@ -49,20 +49,25 @@ def run(args: Namespace, out: Output) -> Result | None:
     from rankfold._files.text.grid import Style
     from rankfold._svd import svd
 
+    out.reserve("components.csv", "singular_values.csv")
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is not None:
+        out.reserve("low_rank.npy", "scores.npy")
         result = svd(X, **args.settings)
         out.write_array("low_rank", result.to_dense())
         out.write_array("scores", result.scores)
         return _write_components(result, out, Style())
+    out.reserve("scores.csv")
     given = Input.open(args, out)
     if given.is_sparse:
         result = svd(given.sparse("0"), **args.settings)
         scores = pd.DataFrame(numbered(result.scores)).rename_axis("row").reset_index()
     else:
         table = given.table()
+        out.reserve("low_rank", suffix=table.style.suffix)
         result = svd(table.numbers, **args.settings)
         out.write_like("low_rank", table, result.to_dense())
-        scores = table.by_row(numbered(result.scores))
+        # Without text columns the file is a plain matrix, which programs read as one.
+        scores = table.by_row(numbered(result.scores), lines=bool(table.set_aside))
     out.write_list("scores", scores, given.style)
     return _write_components(result, out, given.style)
 

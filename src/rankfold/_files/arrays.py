@@ -11,16 +11,18 @@ import numpy as np
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory
+from rankfold._files.matlab import OCTAVE, matlab_variables, octave_variables
 from rankfold._files.source import Source, reading
 
 _FORMATS = {".npy": "NumPy", ".npz": "NumPy", ".mat": "MATLAB", ".mtx": "Matrix Market"}
 _PIECE_BYTES = 2**26
 _COMMENTS = re.compile(rb"\A(?:\s*%.*)*")
-_OCTAVE = re.compile(rb"(?:[#%].*\s*){0,5}?[#%] name: .*\s*[#%] type: ")
+# A sparse matrix costs memory for each row and column, whether or not it has a cell there.
+_FREE_SIDE, _SIDE_A_CELL = 2**22, 1000
 
 
 def holds_arrays(source: Source) -> bool:
-    if _OCTAVE.match(source.data):
+    if OCTAVE.match(source.data):
         return True
     # `save -ascii` writes plain rows of numbers, under the name .mat too.
     return b"\0" in source.data[:128] if source.suffix == ".mat" else source.suffix in _FORMATS
@@ -28,16 +30,24 @@ def holds_arrays(source: Source) -> bool:
 
 def read_array(source: Source, variable: str | None) -> Any:
     """The matrix named, or the file's only one: an array, or a SciPy sparse matrix."""
-    if _OCTAVE.match(source.data):
-        with reading(source.name, "an Octave text file"):
-            found = _octave_variables(source.data.decode())
-    else:
-        with reading(source.name, f"a {_FORMATS[source.suffix]} file"):
-            found = _variables(source)
-            # SciPy trusts the indices of a compressed matrix, and a file's may point anywhere.
-            for X in found.values():
-                if hasattr(X, "check_format"):
-                    X.check_format(full_check=True)
+    kind = "an Octave text" if OCTAVE.match(source.data) else f"a {_FORMATS[source.suffix]}"
+    with reading(source.name, f"{kind} file"):
+        found = _variables(source)
+        # SciPy trusts the indices of a compressed matrix, and a file's may point anywhere.
+        for X in found.values():
+            if hasattr(X, "check_format"):
+                X.check_format(full_check=True)
+    X = _chosen(found, source, variable)
+    if hasattr(X, "nnz") and max(X.shape) > _FREE_SIDE + _SIDE_A_CELL * X.nnz:
+        raise InputError(
+            f"{source.name} claims the shape {X.shape[0]:,} × {X.shape[1]:,} for {X.nnz:,} cells, "
+            f"which would take {8e-9 * X.shape[0] * X.shape[1]:,.1f} GB in full. Correct its "
+            "shape, or list its cells as user, item, rating rows."
+        )
+    return X
+
+
+def _chosen(found: dict[str, Any], source: Source, variable: str | None) -> Any:
     matrices = {name: X for name, X in found.items() if X.dtype.kind in "biuf" and X.ndim == 2}
     if variable is not None:
         if variable not in matrices:
@@ -45,6 +55,9 @@ def read_array(source: Source, variable: str | None) -> Any:
         return matrices[variable]
     # MATLAB stores scalars and vectors with two dimensions too.
     names = [name for name, X in matrices.items() if min(X.shape) > 1] or list(matrices)
+    if source.suffix != ".npz":
+        # A variable comes before anything inside a struct or a cell array.
+        names = [name for name in names if name.isidentifier()] or names
     if len(names) > 1:
         raise InputError(f"{source.name} holds the matrices {names}. Choose one with --variable.")
     if not names:
@@ -54,6 +67,10 @@ def read_array(source: Source, variable: str | None) -> Any:
 
 
 def _variables(source: Source) -> dict[str, Any]:
+    if OCTAVE.match(source.data):
+        return dict(octave_variables(source.data.decode()))
+    if source.suffix == ".mat":
+        return dict(matlab_variables(source.data))
     stream = io.BytesIO(source.data)
     if source.suffix == ".npy":
         return {"": np.lib.format.read_array(stream, allow_pickle=False)}
@@ -64,21 +81,28 @@ def _variables(source: Source) -> dict[str, Any]:
         from scipy.sparse import load_npz
 
         return {"": load_npz(stream)}
-    import scipy.io
+    from scipy.io import mmread
 
-    if source.suffix == ".mtx":
-        return {"": scipy.io.mmread(io.BytesIO(_sound_market(source.data)), spmatrix=False)}
-    if source.data.startswith(b"MATLAB 7.3"):
-        raise InputError(f"{source.name} is in MATLAB's 7.3 format. Save it with the flag -v7.")
-    found = scipy.io.loadmat(stream, spmatrix=False)
-    return {name: X for name, X in found.items() if not name.startswith("__")}
+    return {"": mmread(io.BytesIO(_sound_market(source.data)), spmatrix=False)}
 
 
 def _sound_market(data: bytes) -> bytes:
-    """SciPy's reader takes 1,5 for 1, and crashes on a NUL or on an unfinished last line."""
-    cells = data[len(_COMMENTS.findall(data, 0, 2**20)[0]) :]
-    if stray := cells.translate(None, b"0123456789+-.eE \t\r\nnNaAiIfFty")[:1]:
+    """SciPy's reader stops at the first mark that it does not expect, and so takes 1,5 for 1.
+
+    It also crashes on a NUL, or on an unfinished last line.
+    """
+    head = _COMMENTS.findall(data, 0, 2**20)[0]
+    banner, cells = head.lstrip().partition(b"\n")[0].lower(), data[len(head) :]
+    marks = cells.translate(None, b"0123456789 \t\r\n")
+    if stray := marks.translate(None, b"+-.eEnNaAiIfFty")[:1]:
         raise ValueError(f"it has {stray.decode('latin-1')!r} among its numbers")
+    if b"coordinate" in banner:
+        value = b"" if b"pattern" in banner else rb"[ \t]+\S+" * (1 + (b"complex" in banner))
+        entries = re.match(rb"\s*.*(?:\s*\d+[ \t]+\d+" + value + rb"[ \t\r]*(?:\n|\Z))*+\s*", cells)
+        if entries and (line := cells[entries.end() :][:40].partition(b"\n")[0].strip()):
+            raise ValueError(f"the line {line.decode()!r} is not what its header promises")
+    if marks.translate(None, b"+-"):
+        data = re.sub(rb"(?i)(unsigned-)?integer", b"real", head, count=1) + cells
     return data if data.endswith(b"\n") else data + b"\n"
 
 
@@ -100,32 +124,3 @@ def write_array(file: IO[bytes], array: Any) -> None:
     step = max(_PIECE_BYTES * len(array) // max(array.size * array.itemsize, 1), 1)
     for first in range(0, len(array), step):
         file.write(array.fetch(np.arange(first, min(first + step, len(array)))).tobytes())
-
-
-def _octave_variables(text: str) -> dict[str, Any]:
-    """The real matrices, full or sparse, that Octave's `save -text` wrote."""
-    found: dict[str, Any] = {}
-    for part in re.split(r"^[#%] name: ", text, flags=re.MULTILINE)[1:]:
-        name, _, body = part.partition("\n")
-        about = dict(re.findall(r"^[#%] (\w+): (.*?)\s*$", body, flags=re.MULTILINE))
-        kind = about["type"].removeprefix("global ")
-        if not kind.endswith("matrix") or re.search("complex|permutation|null", kind):
-            continue
-        words = re.sub(r"(?m)^[#%].*", "", body).replace("NA", "nan").split()
-        values = np.array(words, dtype=float)
-        shape = int(about.get("rows", 0)), int(about.get("columns", 0))
-        if "ndims" in about:
-            count = int(about["ndims"])
-            matrix = values[count:].reshape(values[:count].astype(int), order="F")
-        elif "sparse" in kind:
-            from scipy.sparse import coo_array
-
-            rows, columns, cells = values.reshape(int(about["nnz"]), 3).T
-            matrix = coo_array((cells, (rows.astype(int) - 1, columns.astype(int) - 1)), shape)
-        elif "diagonal" in kind:
-            matrix = np.zeros(shape)
-            np.fill_diagonal(matrix, values)
-        else:
-            matrix = values.reshape(shape)
-        found[name.strip()] = matrix
-    return found

@@ -1,85 +1,116 @@
-"""Write a table in the style of the file that it came from, with every digit of every float."""
+"""Write tables: an input with some cells changed, or a list of our own. Floats keep every digit."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rankfold._files.patch import Patch
+from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import escape
-from rankfold._files.workbook import write_workbook
+from rankfold._files.text.spelling import escape, without_marks
 
 _BATCH_CELLS = 2**20
 
 
-def write_table(frame: pd.DataFrame, path: Path, style: Style) -> None:
-    """Write the columns of `frame`, without its index, in the format of the path's suffix."""
+def write_list(frame: pd.DataFrame, path: Path, style: Style) -> None:
+    """Write the columns of `frame`, without its index, as delimited text."""
+    doubles = [place for place, kind in enumerate(frame.dtypes) if kind == np.float64]
+    others = sorted(set(range(frame.shape[1])).difference(doubles))
+    text = {place: _column(frame.iloc[:, place], style) for place in others}
+    patch = Patch(doubles, frame.iloc[:, doubles].to_numpy(np.float64))
+    _write_delimited(path, _words(frame.columns.to_series()), text, patch, style)
+
+
+def write_block(block: Block, patch: Patch, path: Path) -> None:
+    """Write a text file's header and rows of data, patched."""
+    style, text = block.style, {}
+    for place in sorted(set(range(block.cells.num_columns)).difference(patch.places)):
+        cells = block.text(place).combine_chunks()
+        if place in patch.levels:
+            changed, levels = patch.levels[place]
+            cells = pc.replace_with_mask(cells, changed, _words(pd.Series(levels)))
+        text[place] = _quoted(escape(cells), style)
+    for place in () if patch.is_whole else patch.places:
+        cells = block.text(place).combine_chunks()
+        # A column that Arrow took for floats has no marks.
+        if block.cells[place].type == pa.string():
+            cells = without_marks(cells, block.decimal)
+        text[place] = _quoted(cells, style)
+    _write_delimited(path, pa.array(block.header or [], pa.string()), text, patch, style)
+
+
+def write_matrix(values: np.ndarray, path: Path) -> None:
+    """Write a matrix with no labels, in the format of the path's suffix."""
     if path.suffix == ".npy":
-        np.save(path, frame.to_numpy())
+        np.save(path, values)
     elif path.suffix == ".mat":
         from scipy.io import savemat
 
-        savemat(path, {path.stem: frame.to_numpy()})
-    elif path.suffix == ".parquet":
-        if style.index:
-            frame = frame.set_index([*frame.columns[: len(style.index)]]).rename_axis(
-                [*style.index]
-            )
-        frame.to_parquet(path)
-    elif path.suffix == ".xlsx":
-        write_workbook(frame, path, style.header)
+        savemat(path, {path.stem: values})
     else:
-        with path.open("wb") as file:
-            _write_delimited(frame, file, style)
+        patch = Patch(list(range(values.shape[1])), values)
+        _write_delimited(path, None, {}, patch, Style(header=False))
 
 
-def _write_delimited(frame: pd.DataFrame, file: BinaryIO, style: Style) -> None:
-    """Arrow's own writer would quote all text and knows no decimal comma."""
-    width = frame.shape[1]
-    if style.mark:
-        file.write("\ufeff".encode())
-    if style.header:
-        file.write(_lines(_words(frame.columns.to_series(), style), width, style))
-    alike: dict[object, list[int]] = {}
-    for place, kind in enumerate(frame.dtypes):
-        alike.setdefault(kind if kind in (np.float32, np.float64) else place, []).append(place)
-    order = np.argsort(np.concatenate(list(alike.values())))
+def _write_delimited(
+    path: Path, names: pa.Array, text: dict[int, pa.Array], patch: Patch, style: Style
+) -> None:
+    """Only the changed numbers are spelled, which is the slow part. The rest is one gather.
+
+    Arrow's own writer would quote all text and knows no decimal comma.
+    """
+    width, where = len({*text, *patch.places}), patch.where
     step = max(_BATCH_CELLS // width, 1)
-    for start in range(0, len(frame), step):
-        batch = frame.iloc[start : start + step]
-        cells = pa.concat_arrays(
-            [_cells(batch.iloc[:, places], style) for places in alike.values()]
-        )
-        by_row = (order * len(batch) + np.arange(len(batch))[:, np.newaxis]).ravel()
-        file.write(_lines(cells.take(by_row), width, style))
+    with path.open("wb") as file:
+        if style.mark:
+            file.write("\ufeff".encode())
+        if style.header:
+            file.write(_lines(_quoted(escape(names), style), width, style))
+        for start in range(0, len(where), step):
+            rows = slice(start, start + step)
+            count, changed = len(where[rows]), where[rows]
+            new = _numbers(patch.numbers[rows][changed], style)
+            order = np.empty((count, width), np.int64)
+            order[:, list(text)] = len(new) + np.arange(len(text) * count).reshape(-1, count).T
+            from_new = np.zeros(order.shape, bool)
+            from_new[:, patch.places] = changed
+            order[from_new] = np.arange(len(new))
+            cells = pa.concat_arrays([new, *(column[rows] for column in text.values())])
+            file.write(_lines(cells.take(order.ravel()), width, style))
 
 
-def _cells(columns: pd.DataFrame, style: Style) -> pa.Array:
-    """Floats of one type, or one column of anything else, as text, column after column."""
-    first = columns.iloc[:, 0]
-    if first.dtype.kind not in "fiu":
-        return _words(first, style)
-    numbers = pa.array(columns.to_numpy().ravel(order="F"), from_pandas=True)
-    text = pc.cast(numbers, pa.string()).fill_null("")
+def _column(column: pd.Series, style: Style) -> pa.Array:
+    if column.dtype.kind in "fiu":
+        return _numbers(column.array, style)
+    # A column of values may hold numbers beside levels.
+    if column.dtype == object and (floats := column.map(pd.api.types.is_float)).any():
+        numbers = _numbers(column.where(floats).to_numpy(np.float64), style)
+        return pc.if_else(floats.to_numpy(), numbers, _column(column.astype("string"), style))
+    return _quoted(escape(_words(column)), style)
+
+
+def _numbers(values: object, style: Style) -> pa.Array:
+    text = pc.cast(pa.array(values, from_pandas=True), pa.string()).fill_null("")
     if style.decimal == ".":
         return text
     return _quoted(pc.replace_substring(text, ".", style.decimal), style)
 
 
-def _words(column: pd.Series, style: Style) -> pa.Array:
-    text = pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
-    return _quoted(escape(text), style)
+def _words(column: pd.Series) -> pa.Array:
+    return pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
 
 
 def _quoted(text: pa.Array, style: Style) -> pa.Array:
-    needed = pc.match_substring_regex(text, rf'["\r\n{style.delimiter}]')
-    if not pc.any(needed).as_py():
+    # A search of the bytes is many times as quick as a test of each cell.
+    raw = pa.concat_arrays([text]).buffers()[2].to_pybytes()
+    if not any(mark.encode() in raw for mark in f'"\r\n{style.delimiter}'):
         return text
+    needed = pc.match_substring_regex(text, rf'["\r\n{style.delimiter}]')
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
     return pc.if_else(needed, quoted, text)
 
@@ -88,4 +119,5 @@ def _lines(cells: pa.Array, width: int, style: Style) -> bytes:
     """Cells in reading order as lines of text."""
     rows = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, width, dtype=np.int32), cells)
     lines = pa.ListArray.from_arrays([0, len(rows)], pc.binary_join(rows, style.delimiter))
-    return pc.binary_join(lines, "\n")[0].as_buffer().to_pybytes() + b"\n"
+    joined = pc.binary_join(lines, style.newline)[0].as_buffer().to_pybytes()
+    return joined + style.newline.encode()

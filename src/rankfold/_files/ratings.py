@@ -55,26 +55,43 @@ def read_triplets(content: Any, places: list[int]) -> tuple[Any, Any, Any]:
     if isinstance(content, Block):
         parsed = content.parse(places[2])
         content.refuse_strays(places[2], parsed, "name the three columns with --columns")
-        values, void = parsed.values, np.flatnonzero(np.isnan(parsed.values))
-        # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
-        if void.size:
-            user, item = (gaps(content.text(place).take(void)) for place in places[:2])
-            void = void[user | item]
-        if void.size:
-            if void.size == values.size:
-                raise InputError(f"{content.grid.name} has no ratings.")
-            warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
-            content, values = content.without(void), np.delete(values, void)
+        values = parsed.values
     else:
-        values = pd.DataFrame(content).iloc[:, places[2]]
+        content = pd.DataFrame(content).reset_index(drop=True)
+        values = content.iloc[:, places[2]].array
+    # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
+    if (void := np.flatnonzero(pd.isna(values))).size:
+        void = void[_absent(content, places[0], void) | _absent(content, places[1], void)]
+    if void.size:
+        if void.size == len(values):
+            raise InputError("The file has no ratings.")
+        warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
+        content = content.without(void) if isinstance(content, Block) else content.drop(void)
+        values = values[np.delete(np.arange(len(values)), void)]
+    values = pd.Series(values, copy=False)
     return read_ids(content, places[0]), read_ids(content, places[1]), values
+
+
+def _absent(content: Any, place: int, rows: np.ndarray) -> np.ndarray:
+    if isinstance(content, Block):
+        return gaps(content.text(place).take(rows))
+    ids = content.iloc[rows, place]
+    return (ids.isna() | ids.isin([""])).to_numpy()
 
 
 def read_ids(content: Any, place: int) -> Any:
     """One column of ids: integers if all are plain whole numbers, and text otherwise."""
     if not isinstance(content, Block):
         ids = pd.DataFrame(content).iloc[:, place]
-        return ids.astype("int64") if ids.dtype.kind == "f" and (ids % 1 == 0).all() else ids
+        absent = ids.isna() | ids.isin([""] * (ids.dtype.kind == "O"))
+        if absent.any():
+            column = ids.name if isinstance(ids.name, str) else place + 1
+            raise InputError(
+                f"Row {np.argmax(absent) + 1}, column {column!r}: the id is missing. "
+                "Give it, or delete the row."
+            )
+        whole = ids.dtype.kind == "i" or (ids.dtype.kind == "f" and (ids % 1 == 0).all())
+        return ids.astype("int64") if whole else ids
     # Each distinct id is looked at once, however many ratings it has.
     coded = pc.dictionary_encode(content.text(place)).combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import Any
 from rankfold._core.errors import InputError, missing_extra
 from rankfold._core.settings import check_memory
 
+PARQUET = (".parquet", ".pq")
 _UNPACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _CHUNK = 2**28
 # The bytes, the cells cut from them and the numbers are all held at one moment.
@@ -23,11 +25,15 @@ _MEMORY_PER_BYTE = 4
 
 @dataclass(frozen=True)
 class Source:
-    """A file's name for messages, its suffix under any compression, and its content."""
+    """A file's name for messages, its suffix under any compression, and its content.
+
+    A `folder` of Parquet parts is left to be read in place.
+    """
 
     name: str
     suffix: str
     data: bytes
+    folder: Path | None = None
 
     @classmethod
     def of(cls, path: str | PathLike[str]) -> Source:
@@ -40,6 +46,10 @@ class Source:
         suffix = path.suffix.lower()
         way_out = "Split it, or save it as .npy, which svd, complete and rpca can stream."
         with reading(str(path)):
+            if path.is_dir():
+                if not parquet_parts(path):
+                    raise InputError(f"{path} is a folder, with no Parquet files in it.")
+                return cls(path.resolve().name, PARQUET[0], b"", path)
             if suffix == ".zip":
                 with zipfile.ZipFile(path) as archive:
                     member = _only_member(archive, path.name)
@@ -57,6 +67,19 @@ class Source:
                     size = sum(map(len, chunks))
                     check_memory((_MEMORY_PER_BYTE - 1) * size, f"Unpacking {path}", way_out)
         return cls(path.name, Path(path.stem).suffix.lower(), b"".join(chunks))
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """A folder's Parquet files, without the hidden ones and the notes that Spark leaves."""
+    parts = (part.relative_to(folder) for part in folder.rglob("*") if part.is_file())
+    shown = (part for part in parts if all(name[0] not in "._" for name in part.parts))
+    return sorted((folder / part for part in shown if part.suffix in PARQUET), key=natural_order)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """A key by which part2 comes before part10."""
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
 
 
 def _only_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:

@@ -1,64 +1,196 @@
-"""A file as a labelled table of floats, with the text columns that pass through to its outputs."""
+"""A file as a table: what a solver is handed, and the way back into the user's own cells."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from rankfold._core.errors import InputError, warn
-from rankfold._core.matrix import as_matrix, float_type
-from rankfold._core.settings import check_memory
+from rankfold._files import outputs
+from rankfold._files.columns import Columns, Wishes, sort_columns
 from rankfold._files.content import read_content
+from rankfold._files.labels import as_dates
+from rankfold._files.parquet import write_parquet
+from rankfold._files.patch import Patch
 from rankfold._files.source import Source
-from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import Cells
-
-ID_NAME = re.compile(r"(?i:(.*[_ .])?id)|.*[a-z]I[dD]")
-_LABEL_NAME = re.compile(rf"(?i:|unnamed: 0|index|rownames|date)|{ID_NAME.pattern}")
-_ORDER_NAME = re.compile(
-    r"(?i)time|timestamp|datetime|year|month|week|day|sample|subject|datum|row|#|n[or]\."
-)
-_ISO_DATE = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
-_ANY_DATE = r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}([ T].*)?"
+from rankfold._files.workbook import write_workbook
 
 
 @dataclass(frozen=True)
-class Table:
-    """A file's numbers, and its other columns by their place in the file, labels included."""
+class FileTable:
+    """A solver takes `numbers`, or `frame` and `kinds` if it can learn from text as well.
 
-    numbers: pd.DataFrame
-    others: dict[int, pd.Series]
-    label_place: int | None
-    style: Style
+    Both have `index`, which tells every row apart. A column's place is its position in the file.
+    """
+
+    columns: Columns
+    source: Source
+    given_kinds: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def style(self) -> Style:
+        return self.columns.style
+
+    @property
+    def label_name(self) -> Any:
+        place = self.columns.label_place
+        return None if place is None else self.columns.names[place]
 
     @property
     def set_aside(self) -> list[Any]:
-        """The names of the columns that are neither numbers nor labels."""
-        labels = {self.label_place, *range(len(self.style.index))}
-        return [text.name for place, text in self.others.items() if place not in labels]
+        """The names of the columns that are neither numbers nor row labels."""
+        columns = self.columns
+        return [columns.names[place] for place in columns.others if place not in columns.in_labels]
 
-    def like(self, values: Any) -> pd.DataFrame:
-        """The file's columns in the file's order, with these values in place of its numbers."""
-        frame = pd.DataFrame(np.asarray(values), columns=self.numbers.columns, copy=False)
-        for place, text in self.others.items():
-            frame.insert(place, text.name, text, allow_duplicates=True)
-        return frame
+    @cached_property
+    def index(self) -> pd.Index:
+        """The row labels, as dates if they have only that reading; else positions."""
+        labels = self.columns.labels
+        if labels is None or not labels.is_unique:
+            return pd.RangeIndex(len(self.columns.numbers))
+        dates = as_dates(labels)
+        return dates if dates is not None and dates.is_unique else labels
 
-    def by_row(self, columns: dict[str, Any]) -> pd.DataFrame:
-        """One row for each of the file's: its label or its position, its text, then `columns`."""
-        left = list(self.others.values())
-        if self.label_place is None:
-            left.insert(0, pd.Series(range(len(self.numbers)), name="row"))
-        right = pd.DataFrame({name: np.asarray(values) for name, values in columns.items()})
+    @cached_property
+    def numbers(self) -> pd.DataFrame:
+        """The measured columns, as floats."""
+        if self.columns.numbers.empty:
+            raise InputError(f"{self.source.name} has no column of numbers.")
+        self.columns.refuse_limits()
+        return self.columns.numbers.set_axis(self.index)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """Every column but the row labels, typed. Text has NaN in its gaps, and <0.5 stays so."""
+        columns = self.columns
+        typed = {place: columns.typed(place) for place in self._typed_places}
+        frame = columns.numbers
+        if typed:
+            plain = [at for at, place in enumerate(columns.places) if place not in typed]
+            frame = pd.concat([frame.iloc[:, plain], *typed.values()], axis=1)
+            frame = frame.iloc[:, np.argsort([*(columns.places[at] for at in plain), *typed])]
+            frame.columns = self._frame_names
+        return frame.set_axis(self.index)
+
+    @property
+    def kinds(self) -> dict[Any, str] | None:
+        """The kinds that the user gave, or that only the file's own spelling shows."""
+        columns = self.columns
+        kinds = dict.fromkeys(columns.limits, "number") | dict.fromkeys(columns.ids, "label")
+        kinds |= self.given_kinds
+        named = zip(self._frame_places, self._frame_names, strict=True)
+        return {name: kinds[at] for at, name in named if at in kinds} or None
+
+    def write(self, path: Path, values: Any, *, patched: bool, where: Any = None) -> None:
+        """Write the file with a solver's table in it, whose columns are among those handed over.
+
+        `patched` changes only the cells that differ, or those marked in `where`, and keeps each
+        column's type. Otherwise the solver's numbers replace their columns whole.
+        """
+        columns, patch = self.columns, self._patch(values, patched, where)
+        if columns.block is not None:
+            write = outputs.write_block if columns.block.grid.typed is None else write_workbook
+            write(columns.block, patch, path)
+        elif self.style.suffix == ".parquet":
+            write_parquet(self.source, columns.rows, columns.index_levels, patch, path)
+        else:
+            matrix = columns.numbers.to_numpy(patch.numbers.dtype, copy=True)
+            matrix[:, patch.places] = np.where(patch.where, patch.numbers, matrix[:, patch.places])
+            outputs.write_matrix(matrix, path)
+
+    def by_row(self, found: Mapping[str, Any], *, lines: bool = True) -> pd.DataFrame:
+        """One row for each of the file's: its label or position, its text, `found`, its line."""
+        left = list(self.columns.others.values())
+        if self.columns.label_place is None:
+            left.insert(0, pd.Series(range(len(self.index)), name="row"))
+        right = pd.DataFrame({name: np.asarray(values) for name, values in found.items()})
+        if lines and self.columns.lines is not None:
+            right["line"] = self.columns.lines
         return pd.concat([*left, right], axis=1)
+
+    def located(self, found: pd.DataFrame) -> pd.DataFrame:
+        """A solver's list, with its rows named as the file spells them, and their lines.
+
+        The rows are in the column `row`; or in `label`, where the column `axis` says "row".
+        """
+        key = "row" if "row" in found else "label"
+        about_rows = (
+            np.full(len(found), True) if key == "row" else np.asarray(found["axis"] == "row")
+        )
+        rows = self.index.get_indexer(pd.Index(found[key][about_rows].infer_objects()))
+        found, columns = found.reset_index(drop=True), self.columns
+        if columns.label_place is not None and self.index.nlevels == 1:
+            names = found[key].astype(object)
+            names[about_rows] = columns.others[columns.label_place].to_numpy(object)[rows]
+            found = found.assign(**{key: names.infer_objects()})
+        if columns.lines is None:
+            return found
+        lines = pd.Series(columns.lines[rows], np.flatnonzero(about_rows), "Int64")
+        return found.assign(line=lines)
+
+    @property
+    def _frame_places(self) -> list[int]:
+        return [at for at in range(len(self.columns.names)) if at not in self.columns.in_labels]
+
+    @property
+    def _frame_names(self) -> pd.Index:
+        names, places = self.columns.names, self._frame_places
+        return pd.Index([names[at] for at in places] if self.style.header else range(len(places)))
+
+    @property
+    def _typed_places(self) -> list[int]:
+        """The frame's columns that are more than floats."""
+        columns = self.columns
+        typed = {*columns.others, *columns.limits, *columns.whole}
+        return [at for at in self._frame_places if at in typed]
+
+    def _places_of(self, values: Any) -> list[int]:
+        columns, names = self.columns, getattr(values, "columns", None)
+        handed = (columns.places, columns.numbers.columns), (self._frame_places, self._frame_names)
+        for places, own in handed:
+            if len(own) == values.shape[1] and (names is None or own.equals(names)):
+                return places
+        return [self._frame_places[at] for at in self._frame_names.get_indexer(names)]
+
+    def _patch(self, values: Any, patched: bool, where: Any) -> Patch:
+        columns, places = self.columns, self._places_of(values)
+        values, found = pd.DataFrame(values), {place: at for at, place in enumerate(places)}
+        own = [at for at, place in enumerate(columns.places) if place in found]
+        theirs = [found[columns.places[at]] for at in own]
+        new = values.iloc[:, theirs]
+        if any(kind.kind == "O" for kind in new.dtypes):
+            new = new.apply(pd.to_numeric, errors="coerce")  # a limit that is left as it was
+        single = set(new.dtypes) == {np.dtype(np.float32)}
+        numbers = new.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+        patch = Patch([columns.places[at] for at in own], numbers)
+        if not patched:
+            return patch
+        marked = np.ones(values.shape, bool) if where is None else np.asarray(where)
+        differs = (numbers != columns.numbers.iloc[:, own].to_numpy()) & ~np.isnan(numbers)
+        levels = {}
+        for place in found.keys() & columns.others.keys() - columns.ids:
+            old, cells = columns.typed(place), values.iloc[:, found[place]].reset_index(drop=True)
+            changed = cells.notna().to_numpy() & marked[:, found[place]]
+            if not cells.equals(old):
+                both = changed & old.notna().to_numpy()
+                changed[both] = cells[both].to_numpy(object) != old[both].to_numpy(object)
+                levels[place] = changed, cells[changed].to_numpy(object)
+        levels = {place: change for place, change in levels.items() if change[0].any()}
+        return replace(patch, changed=differs & marked[:, theirs], levels=levels)
+
+
+def file_table(content: Any, source: Source, wishes: Wishes) -> FileTable:
+    """Take what `read_content` found as a table."""
+    columns = sort_columns(content, source, wishes)
+    return FileTable(columns, source, wishes.kinds_by_place(columns.names, source.name))
 
 
 def read_table(
@@ -66,6 +198,8 @@ def read_table(
     *,
     index: str | int | bool | None = None,
     text: Collection[str | int] = (),
+    missing: Collection[str] = (),
+    keep_totals: bool = False,
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -75,8 +209,8 @@ def read_table(
     """Read a table of numbers as a labelled DataFrame of floats, NaN where a cell is missing.
 
     The file may be CSV or other delimited text, a workbook, Parquet, .npy, .npz, .mat, Matrix
-    Market or Octave text, compressed or not; "-" is standard input. Text columns are set aside
-    with a `DataWarning`. A stray word among numbers, or a real ambiguity, is an `InputError`.
+    Market or Octave text, compressed or not; "-" is standard input. Text and id columns are set
+    aside with a `DataWarning`. A stray word among numbers, or a real ambiguity, is an `InputError`.
 
     Parameters
     ----------
@@ -84,156 +218,30 @@ def read_table(
         The column of row labels, by name or by number from 1; False for none. Found if not given.
     text
         Columns to set aside although they hold numbers.
+    missing
+        Further words or numbers that mark a gap, such as "nil" or "-999".
+    keep_totals
+        Take rows of totals as data.
     header, decimal, encoding
         Whether a row names the columns; "." or ","; a codec. Each is found if not given.
     sheet, variable
         Which part of a workbook, or of a .npz, .mat or Octave file.
     """
     source = Source.of(path)
+    dialect: dict[str, Any] = {"header": header, "decimal": decimal, "encoding": encoding}
     content = read_content(
-        source, header=header, decimal=decimal, encoding=encoding, sheet=sheet, variable=variable
+        source, **dialect, sheet=sheet, variable=variable, keep_totals=keep_totals
     )
-    table = as_table(content, source, index=index, text=[text] if isinstance(text, str) else text)
+    labels = dict.fromkeys([text] if isinstance(text, str) else text, "label")
+    words = [missing] if isinstance(missing, str) else [*map(str, missing)]
+    wishes = Wishes(index, labels, words, keep_totals, find_ids=index is None)
+    table = file_table(content, source, wishes)
+    numbers, rows = table.columns.numbers, table.columns.labels
+    if numbers.empty:
+        raise InputError(f"{source.name} has no column of numbers.")
+    table.columns.refuse_limits()
     if table.set_aside:
         warn(f"Set aside the text columns {table.set_aside} of {source.name}.")
-    return table.numbers
-
-
-def as_table(
-    content: Any,
-    source: Source,
-    *,
-    index: str | int | bool | None = None,
-    text: Collection[str | int] = (),
-) -> Table:
-    """Sort the columns of what `read_content` found into labels, text and numbers."""
-    if isinstance(content, Block):
-        table = _from_block(content, index, text)
-    elif isinstance(content, pd.DataFrame):
-        table = _from_frame(content, source.name, index, text)
-    else:
-        table = _from_matrix(content, source)
-    if table.numbers.empty:
-        raise InputError(f"{source.name} has no column of numbers.")
-    return table
-
-
-def _from_block(block: Block, index: Any, text: Collection[str | int]) -> Table:
-    count, file = block.cells.num_columns, block.grid.name
-    names: list[Any] = [*(block.names or range(count))]
-    aside = {position(names, name, file) for name in text}
-    aside |= set(np.flatnonzero(block.plainly_text).tolist())
-    parsed = block.parse_text(skip=aside)
-    aside |= {column for column in parsed if not parsed[column].mostly_numbers}
-    others = {column: _original(block, column, names[column]) for column in aside}
-    label = _label_place(names, others, None if 0 in aside else parsed[0].values, index, file)
-    if label is not None and label not in others:
-        others[label] = _original(block, label, names[label])
-
-    columns = block.cells.columns
-    for column in set(range(count)).difference(others) if index is None else ():
-        if _is_id(names[column], parsed[column].values if column in parsed else columns[column]):
-            others[column] = _original(block, column, names[column])
-    for column in sorted(parsed.keys() - others):
-        block.refuse_strays(column, parsed[column], "set the column aside with --text or --index")
-        columns[column] = parsed[column].values
-    kept = [column for column in range(count) if column not in others]
-    # Arrow gathers the columns into one array in a single pass, on all cores.
-    numbers = pa.table({str(column): columns[column] for column in kept}).to_pandas()
-    numbers.columns = [names[column] for column in kept] if block.names else range(len(kept))
-    if label is not None:
-        numbers.index = _labels(block.text(label)).rename(
-            names[label] or None if block.names else None
-        )
-    return Table(numbers, dict(sorted(others.items())), label, block.style)
-
-
-def _original(block: Block, column: int, name: Any) -> pd.Series:
-    return pd.Series(block.original(column), name=name)
-
-
-def _from_frame(stored: pd.DataFrame, file: str, index: Any, text: Collection[str | int]) -> Table:
-    unlabelled = stored.index.equals(pd.RangeIndex(len(stored))) and stored.index.name is None
-    levels = () if unlabelled else tuple(stored.index.names)
-    frame = stored.reset_index(drop=unlabelled, allow_duplicates=True)
-    names, columns = list(frame.columns), [column for _, column in frame.items()]
-    aside = {place for place, column in enumerate(columns) if not _holds_numbers(column)}
-    aside |= {*range(len(levels)), *(position(names, name, file) for name in text)}
-    others = {place: columns[place] for place in aside}
-    label = _label_place(names, others, columns[0], index, file) if columns else None
-    if label is not None:
-        others[label] = columns[label]
-    for place in set(range(len(names))).difference(others) if index is None else ():
-        if _is_id(names[place], columns[place]):
-            others[place] = columns[place]
-    numbers = frame.iloc[:, [place for place in range(len(names)) if place not in others]]
-    if not numbers.empty:
-        numbers = pd.DataFrame(as_matrix(numbers).values, columns=numbers.columns, copy=False)
-    if label is not None:
-        numbers.index = stored.index if label < len(levels) else pd.Index(others[label])
-    return Table(numbers, dict(sorted(others.items())), label, Style(".parquet", index=levels))
-
-
-def _holds_numbers(column: pd.Series) -> bool:
-    return column.dtype.kind in "iuf" or pd.api.types.infer_dtype(column) in {"decimal", "empty"}
-
-
-def _from_matrix(matrix: Any, source: Source) -> Table:
-    if hasattr(matrix, "toarray"):
-        size = 8.0 * matrix.shape[0] * matrix.shape[1]
-        check_memory(size, f"A dense copy of {source.name}", "svd and complete keep it sparse.")
-        matrix = matrix.toarray()
-    suffix = {".npy": ".npy", ".npz": ".npy", ".mat": ".mat"}.get(source.suffix, ".csv")
-    numbers = pd.DataFrame(matrix.astype(float_type(matrix.dtype), copy=False), copy=False)
-    return Table(numbers, {}, None, Style(suffix, header=False))
-
-
-def position(names: list[Any], wanted: str | int, file: str) -> int:
-    """Find a column by its name, or by its number from 1."""
-    if isinstance(wanted, str) and wanted in names:
-        return names.index(wanted)
-    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
-    raise InputError(f"{file} has no column {wanted!r}. Give a name, or a number from 1.")
-
-
-def _label_place(
-    names: list[Any], text: dict[int, pd.Series], first: Any, index: Any, file: str
-) -> int | None:
-    """The first column, if it is text or is named like a label; or else a column of dates."""
-    if index is not None:
-        return None if index is False else position(names, 1 if index is True else index, file)
-    if 0 in text or _LABEL_NAME.fullmatch(str(names[0])):
-        return 0
-    if _ORDER_NAME.fullmatch(str(names[0])) and _in_order(first):
-        return 0
-    return next((place for place in sorted(text) if _all_match(text[place][:99], _ANY_DATE)), None)
-
-
-def _in_order(values: Any) -> bool:
-    steps = np.diff(np.asarray(values, float))
-    return bool((steps > 0).all() or (steps < 0).all())
-
-
-def _is_id(name: Any, values: Any) -> bool:
-    """Whether a column of numbers is named like an id, and has a whole number for each row."""
-    if not ID_NAME.fullmatch(str(name)):
-        return False
-    values = pd.Series(np.asarray(values, float))
-    return bool((values % 1 == 0).all()) and values.is_unique
-
-
-def _labels(cells: Cells) -> pd.Index:
-    """Whole numbers and ISO dates become such. 01/02/2024 stays text: it has two readings."""
-    text = cells.to_pandas().str.strip()
-    labels = pd.Index(text)
-    if _all_match(text, r"0|-?[1-9]\d{0,17}"):
-        return labels.astype("int64")
-    if _all_match(text, _ISO_DATE):
-        dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
-        return labels if dates.hasnans else dates
-    return labels
-
-
-def _all_match(cells: pd.Series, pattern: str) -> bool:
-    return all(part.astype(str).str.fullmatch(pattern).all() for part in (cells[:1], cells))
+    if rows is not None:
+        numbers.index = rows
+    return numbers

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rankfold._core.errors import InputError
-from rankfold._files.tables import position
+from rankfold._files.columns import position
 from rankfold._files.text.block import Block
 
 # As in userId, "User-ID", user_id:token and Book-Rating.
@@ -19,6 +19,8 @@ _ROLES = [
         "user|customer|member|reviewer|u(?=id)",
         "item|movie|product|book|anime|song|track|business|isbn|asin|i(?=id)",
         r"(\w+[-_ ])?ratings?|score|stars|overall",
+        # These stand for the item only where nothing better does.
+        r"(\w+[-_ ]?)?title|film|game|album|artist",
     ]
 ]
 _TIME = re.compile(r"(?i).*(time|date).*")
@@ -85,7 +87,8 @@ def shaped_as_ratings(content: Any) -> bool:
 
 
 def _named_places(names: list[Any]) -> list[int | None]:
-    return [
+    user, item, rating, title = (
         next((place for place, name in enumerate(names) if role.fullmatch(str(name))), None)
         for role in _ROLES
-    ]
+    )
+    return [user, title if item is None else item, rating]

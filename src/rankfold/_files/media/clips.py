@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,6 +11,7 @@ import numpy as np
 
 from rankfold._core.errors import InputError
 from rankfold._files.media import images
+from rankfold._files.source import natural_order
 
 Write = Callable[[np.ndarray], None]
 
@@ -21,6 +21,8 @@ class Clip(ABC):
 
     count: int
     shape: tuple[int, ...]
+    # That of an output: none for a folder.
+    suffix = ""
 
     @abstractmethod
     def frames(self, positions: Sequence[int]) -> Iterator[np.ndarray]:
@@ -72,11 +74,7 @@ class Stills(Clip):
 
 
 def _pictures_in(folder: Path) -> list[Path]:
-    def order(file: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", file.name)
-        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
     files = [file for file in folder.iterdir() if images.is_image(file) and file.name[0] != "."]
     if not files:
         raise InputError(f"{folder} is a folder with no pictures in it.")
-    return sorted(files, key=order)
+    return sorted(files, key=natural_order)

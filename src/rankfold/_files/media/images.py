@@ -77,16 +77,20 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _decode(image: Image.Image) -> Picture:
-    if image.mode[0] not in "IF" and re.search(";16[BLN]", str(getattr(image, "tile", ""))):
+    # Pillow names the depth only to its decoder: as a raw mode, or as a PPM file's highest level.
+    decoders = [str(tile[3]) for tile in getattr(image, "tile", ())]
+    top = re.findall(r", (\d+)\)", "".join(decoders)) if image.format == "PPM" else []
+    deep = re.search(";16[BLN]", "".join(decoders)) or any(int(level) > 255 for level in top)
+    if image.mode[0] not in "IF" and deep:
         warn("The picture has 16 bits a channel, and only grey ones are read so: it now has 8.")
     image = ImageOps.exif_transpose(image) or image
     profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
     if image.mode[0] in "IF":
         # Pillow's own conversion would clip these to 8 bits.
-        deep = np.asarray(image)
-        if image.mode == "F" or deep.min() < 0 or deep.max() > 65535:
+        grey = np.asarray(image)
+        if image.mode == "F" or grey.min() < 0 or grey.max() > 65535:
             raise InputError("only pixels of 8 or 16 bits are read. Save it as a .npy matrix.")
-        return Picture(deep.astype(np.uint16)[..., np.newaxis], None, profile)
+        return Picture(grey.astype(np.uint16)[..., np.newaxis], None, profile)
     mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
     if not image.has_transparency_data:
         return Picture(np.atleast_3d(np.asarray(image.convert(mode))), None, profile)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,21 +25,27 @@ _BT601 = 6
 
 
 class Video(Clip):
-    """The first video stream of a file, upright and in RGB."""
+    """The first video stream of a file, as a player shows it and in RGB."""
+
+    suffix = ".mp4"
 
     def __init__(self, path: Path) -> None:
-        self._path, self.count = path, 0
+        self._path = path
+        stamps: list[int | None] = []
         with self._opened() as stream:
-            rate = stream.average_rate or stream.guessed_rate or Fraction(25)
-            self.rate = Fraction(rate.numerator, rate.denominator)  # PyAV has its own rationals
+            self.rate = _fraction(stream.average_rate or stream.guessed_rate or 25)
             # Headers leave the count out or get it wrong, and decoding is the quick part.
             for frame in stream.container.decode(stream):
-                if not self.count:
-                    self._size, self._turns = (frame.width, frame.height), frame.rotation // 90
+                if not stamps:
+                    self._size, self._matrix = (frame.width, frame.height), _display_matrix(frame)
                     self.shape = self._pixels(frame).shape
-                self.count += 1
-        if not self.count:
-            raise InputError(f"{path} has no frames.")
+                stamps.append(frame.pts)
+            if not stamps:
+                raise InputError(f"{path} has no frames.")
+            self.count = len(stamps)
+            self._tick, self._times = _timeline(stamps, frame.duration, stream.time_base, self.rate)
+            aspect = _fraction(stream.sample_aspect_ratio or 1)
+            self._aspect = aspect if self._matrix[0, 0] else 1 / aspect
 
     def frames(self, positions: Sequence[int]) -> Iterator[np.ndarray]:
         wanted = set(positions)
@@ -57,16 +64,27 @@ class Video(Clip):
             stream = container.add_stream("libx264", self.rate.limit_denominator(1001), quality)
             codec = stream.codec_context
             codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
-            codec.colorspace = _BT601
+            codec.colorspace, codec.sample_aspect_ratio = _BT601, self._aspect
+            codec.time_base = stream.time_base = self._tick
+            starts = iter(self._times)
+            lengths: dict[Any, int] = {start: end - start for start, end in pairwise(self._times)}
+
+            def mux(frame: Any) -> None:
+                for packet in stream.encode(frame):
+                    # Without its length, the last frame would be shown for no time at all.
+                    packet.duration = lengths[packet.pts]
+                    container.mux(packet)
 
             def write(pixels: np.ndarray) -> None:
                 layout = "rgb24" if pixels.shape[2] == 3 else "gray"
                 pixels = np.pad(pixels, margins, "edge")
                 pixels = pixels if layout == "rgb24" else pixels[..., 0]
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, layout)))
+                frame = av.VideoFrame.from_ndarray(pixels, layout)
+                frame.pts, frame.time_base = next(starts), self._tick
+                mux(frame)
 
             yield write
-            container.mux(stream.encode())
+            mux(None)
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -82,4 +100,33 @@ class Video(Clip):
 
     def _pixels(self, frame: Any) -> np.ndarray:
         pixels = frame.to_ndarray(width=self._size[0], height=self._size[1], format="rgb24")
-        return np.rot90(pixels, self._turns)
+        if not self._matrix[0, 0]:
+            pixels = pixels.transpose(1, 0, 2)
+        across, down = self._matrix.sum(axis=0)
+        return pixels[::down, ::across]
+
+
+def _fraction(number: Any) -> Fraction:
+    """PyAV has its own rationals."""
+    return Fraction(number.numerator, number.denominator)
+
+
+def _display_matrix(frame: Any) -> np.ndarray:
+    """The quarter turn or mirroring that takes a stored (x, y) to the one that is shown."""
+    found = frame.side_data.get("DISPLAYMATRIX")
+    matrix = np.eye(2) if found is None else np.frombuffer(found, np.int32).reshape(3, 3)[:2, :2]
+    upright = abs(matrix[0, 0]) >= abs(matrix[0, 1])
+    return np.where(matrix < 0, -1, 1) * (np.eye(2, dtype=int) == upright)
+
+
+def _timeline(
+    stamps: list[Any], last_length: int, tick: Any, rate: Fraction
+) -> tuple[Fraction, list[int]]:
+    """A tick in seconds, and in ticks the start of each frame and the end of the last.
+
+    A file with no times, or with times that do not rise, goes by its mean rate.
+    """
+    if None in stamps or not tick or any(a >= b for a, b in pairwise(stamps)):
+        return 1 / rate.limit_denominator(1001), list(range(len(stamps) + 1))
+    times, tick = [stamp - stamps[0] for stamp in stamps], _fraction(tick)
+    return tick, [*times, times[-1] + (last_length or max(round(1 / (rate * tick)), 1))]

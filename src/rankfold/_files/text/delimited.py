@@ -9,7 +9,6 @@ from __future__ import annotations
 import codecs
 import csv
 import io
-import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,23 +16,27 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 from charset_normalizer import from_bytes
 from clevercsv import Detector
 
-from rankfold._core.errors import InputError, warn
+from rankfold._core.errors import InputError
 from rankfold._files.source import Source, reading
 from rankfold._files.text.grid import Grid, Style, text_table
 from rankfold._files.text.spelling import GAP_WORDS
 
 # Given every code page, the detector takes a few accents among numbers for Arabic or Japanese.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_GARBLED = 0.2
 _SAMPLE_BYTES = 2**11
 _HEAD_BYTES = 2**16
 _HEAD_LINES = 12
 _WHOLE_RECORDS = re.compile(rb'^(?:(?:[^"\n]|"[^"]*")*+\n)*+')
+_CRLF = re.compile(rb"[^\r\n]*\r\n")
+_ONE_COLUMN = re.compile(
+    rb"(?:(?P<name>[^-\d,\n][^,;\t\n]*)\n+)*(?P<numbers>(?:-?[\d.]+(?:,\d+)? *\n+|NA\n+)++)"
+)
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+]?[.,]?\d")
 
 
@@ -43,13 +46,18 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def read_delimited(source: Source, encoding: str | None = None) -> Grid:
+def read_delimited(source: Source, encoding: str | None, decimal: str | None) -> Grid:
     """Cut a text file into cells, whatever its encoding and separator."""
-    name = source.name
-    data, marked = _as_utf8(source, encoding)
+    name, encoding = source.name, encoding or _encoding(source)
+    data = source.data
+    if encoding != "utf_8":
+        with reading(name, "text"):
+            data = data.decode(encoding).encode()
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
+    marked, newline = len(data) != len(source.data), "\r\n" if _CRLF.match(data) else "\n"
     if re.match(rb"\w+::\w+::", data):  # MovieLens 1M and 10M
         data = data.replace(b"::", b"\t")
-    delimiter = _delimiter(data, name)
+    delimiter = "\t" if _is_one_column(data, decimal, name) else _delimiter(data, name)
     if delimiter == " ":
         data = _single_spaces(data)
 
@@ -72,36 +80,45 @@ def read_delimited(source: Source, encoding: str | None = None) -> Grid:
                 return _regular_rows(data, top[start].offset, delimiter, width, attempt, decimal)
         return text_table([record.cells for record in rows(start)])
 
+    def lines(start: int, count: int) -> np.ndarray:
+        end = len(data[:-_SAMPLE_BYTES]) + len(data[-_SAMPLE_BYTES:].rstrip(b"\r\n"))
+        if data.count(b"\n", top[start].offset, end) + 1 == count:
+            return top[start].line + np.arange(count)
+        return np.array([record.line for record in rows(start)])
+
     suffix = ".tsv" if source.suffix == ".tsv" else ".csv"
-    style = Style(suffix, "," if delimiter == " " else delimiter, mark=marked)
+    style = Style(suffix, "," if delimiter == " " else delimiter, mark=marked, newline=newline)
     later = _marked_cells(data, delimiter) if large and delimiter != "," else []
-    return Grid(name, cells, body, lambda row: next(rows(row)).line, style, later=later)
-
-
-def _as_utf8(source: Source, encoding: str | None) -> tuple[bytes, bool]:
-    """The text as UTF-8 without NULs, and whether the file was anything but plain UTF-8."""
-    data, encoding = source.data, encoding or _encoding(source)
-    if encoding != "utf_8":
-        with reading(source.name, "text"):
-            data = data.decode(encoding).encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\0", b"") if b"\0" in data else data, len(data) != len(source.data)
+    return Grid(
+        name, cells, body, lambda row: next(rows(row)).line, lines, style, None, later, encoding
+    )
 
 
 def _encoding(source: Source) -> str:
-    """The first encoding that fits. A valid file is not refused for being unlike prose."""
+    """The first that fits. Numbers are no prose, so the least of the text is judged as such."""
     found = from_bytes(
-        source.data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    if not found:
+        source.data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if found is None:
         raise InputError(
             f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding, "
             "as in --encoding cp1251, or give the file the suffix of its format."
         )
-    match = min(found, key=lambda match: _ENCODINGS.index(match.encoding))
-    if match.chaos > _GARBLED and (match.encoding == "cp1252" or b"\0" in source.data[:2]):
-        warn(f"{source.name} does not say its encoding. If labels look wrong, give --encoding.")
-    return match.encoding
+    return found.encoding
+
+
+def _is_one_column(data: bytes, decimal: str | None, name: str) -> bool:
+    """Whether the lines are single numbers with decimal commas, and not pairs of whole numbers."""
+    head = data if len(data) < _HEAD_BYTES else data[:_HEAD_BYTES].rpartition(b"\n")[0]
+    found = _ONE_COLUMN.fullmatch(head.replace(b"\r", b"\n").strip() + b"\n")
+    if not found or b"," not in found["numbers"]:
+        return False
+    if found["name"] and decimal is None:
+        raise InputError(
+            f"{name} has one name above lines like 1,5. Give --decimal , for one column with "
+            "decimal commas, or --decimal . for two columns under a title."
+        )
+    return decimal == ","
 
 
 def _delimiter(data: bytes, name: str) -> str:
@@ -156,7 +173,9 @@ def _records(data: bytes, delimiter: str, name: str) -> Iterator[_Record]:
             end += len(text.encode())
             yield text
 
-    reader, line = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    # Spaces belong to their cell, unless they stand between a separator and a quote.
+    padded = re.search(rf'\{delimiter} +"'.encode(), data[:_HEAD_BYTES]) is not None
+    reader, line = csv.reader(lines(), delimiter=delimiter, skipinitialspace=padded, strict=True), 1
     try:
         for cells in reader:
             if len(cells) > 1 or "".join(cells).strip():
@@ -175,7 +194,7 @@ def _regular_rows(
         raise pa.ArrowInvalid("Arrow would take all that follows an open quote as one cell.")
     types = {str(place): pa.string() for place in range(width)}
     types |= {str(place): pa.float64() for place in floats}
-    gaps = ["", "NaN", "None", *GAP_WORDS, *map(str.upper, GAP_WORDS)]
+    gaps = ["", "NaN", *GAP_WORDS, *map(str.upper, GAP_WORDS)]
     # Each block costs a fixed amount for each column.
     block = min(2**20 + 2**12 * width, 2**30)
     return pyarrow.csv.read_csv(
@@ -205,7 +224,7 @@ def _full_rows(records: Iterable[_Record], width: int, name: str) -> Iterator[_R
             if footnote:
                 raise _ragged(footnote, width, name)
             yield record
-        elif "".join(record.cells).strip() and not record.cells[0].startswith("#"):
+        elif "".join(record.cells).strip() and not record.cells[0].lstrip().startswith("#"):
             if any(map(_STARTS_AS_NUMBER.match, record.cells)):
                 raise _ragged(record, width, name)
             footnote = footnote or record
@@ -221,8 +240,8 @@ def _uneven_header(record: _Record, below: _Record, name: str) -> Iterator[_Reco
         raise _ragged(record, width, name)
     if len(cells) == width - 1:
         # Either the rows end in a separator, or R left the column of row names unnamed.
-        yield record._replace(cells=["", *cells] if below.cells[-1] else [*cells, ""])
-    elif len(cells) > width and not any(cells[width:]):
+        yield record._replace(cells=["", *cells] if below.cells[-1].strip() else [*cells, ""])
+    elif len(cells) > width and not "".join(cells[width:]).strip():
         yield record._replace(cells=cells[:width])
     elif len(cells) > 2:
         raise _ragged(record, width, name)

@@ -21,8 +21,7 @@ class Style:
     header: bool = True
     # Excel takes a CSV file for UTF-8 only if it starts with a byte-order mark.
     mark: bool = False
-    # The names of the index that pandas stored in a Parquet file, whose columns come first.
-    index: tuple[Any, ...] = ()
+    newline: str = "\n"
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,20 @@ class Grid:
     """The rows of full width, titles and header included. Of a large file, `cells` has the first.
 
     `body(start, floats, decimal)` gives every row from `start` on, and may give the columns listed
-    in `floats` as floats. `line` gives a row's line in the file. `typed` holds a worksheet's cells
-    before they became text. `later` has a few cells from further down, to show the decimal mark
-    of a file that starts with whole numbers.
+    in `floats` as floats. `lines(start, count)` gives the lines in the file of those `count` rows,
+    and `line` that of one. `typed` holds a worksheet's cells before they became text. `later` has a
+    few cells from further down, to show the decimal mark of a file that starts with whole numbers.
     """
 
     name: str
     cells: pa.Table
     body: Callable[[int, Sequence[int], str], pa.Table]
     line: Callable[[int], int]
+    lines: Callable[[int, int], Any]
     style: Style
     typed: list[list[Any]] | None = None
     later: Sequence[str] = ()
+    encoding: str = "utf_8"
 
     def row(self, position: int) -> list[str]:
         return [cell.strip() for cell in flatten(self.cells.slice(position, 1)).to_pylist()]

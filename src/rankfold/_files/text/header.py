@@ -11,7 +11,15 @@ import numpy as np
 
 from rankfold._core.errors import InputError, warn
 from rankfold._files.text.grid import Grid, flatten
-from rankfold._files.text.spelling import EMPTY, MEASURE, NUMBER, WORD, matches, parse_numbers
+from rankfold._files.text.spelling import (
+    EMPTY,
+    MEASURE,
+    NUMBER,
+    WORD,
+    Cells,
+    matches,
+    parse_numbers,
+)
 
 
 def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int | None, int]:
@@ -77,7 +85,7 @@ def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndar
 def _numbers_are_names(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarray) -> bool:
     """Whether the first row with numbers is a header, such as years, wavelengths or 0, 1, 2.
 
-    Two signs settle it. One sign that data seldom shows is a question for the user.
+    Its corner cell can say so. A row that only stands apart is a question for the user.
     """
     places = np.flatnonzero(numeric & (held[row] == NUMBER)).tolist()
     if (held[row, numeric] >= MEASURE).sum() > len(places):
@@ -93,31 +101,39 @@ def _numbers_are_names(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarr
 
     steps, whole = np.diff(names), (names == names.round()).all()
     ordered = (steps > 0).all() or (steps < 0).all()
-    margin = 2 * np.ptp(below)
-    outside = (names < below.min() - margin) | (names > below.max() + margin)
-    far = ordered and len(values) > 3 and outside.all()
-    rounder = ordered and whole and (below != below.round()).mean() > 0.5
-    counting = cells[:: len(values)].to_pylist() == [str(i) for i in range(len(places))]
-    years = ordered and whole and (abs(names - 2000) <= 200).all()
-    years = years and np.median(abs(below - 2000)) > 200
-    corner = _corner_signs(grid, held, row) * (whole or ordered)
-    labelled = has_labels(held[row:]) and whole and ordered
-    from_one = labelled and len(places) > 2 and names[0] == 1 and (steps == 1).all()
-    # Data that counts this far from 0 goes on counting in the next row.
-    long_count = counting and len(places) > 3 and values[1, 0] != len(places)
-    signs = [far, rounder, counting, long_count, years, labelled, from_one]
-    if corner + sum(map(bool, signs)) >= 2:
+    counting = [cell.strip() for cell in cells[:: len(values)].to_pylist()] == [
+        *map(str, range(len(places)))
+    ]
+    rounder = whole and (below != below.round()).mean() > 0.5
+    # 0, 1, 2 is how pandas names columns.
+    if ((whole or ordered) and _has_corner(grid, held, row)) or (counting and rounder):
         return True
-    if far or years or counting or ((rounder or labelled) and len(places) > 4):
-        problem = "this row's numbers may be names or data. Say which: --header or --no-header."
-        raise grid.error(row, places[0] + 1, problem)
-    return False
+    margin, labelled = 2 * np.ptp(below), has_labels(held[row:])
+    outside = (names < below.min() - margin) | (names > below.max() + margin)
+    far = outside.all() and len(values) > 3
+    years = whole and (abs(names - 2000) <= 200).all() and np.median(abs(below - 2000)) > 200
+    if not ordered:
+        return False
+    if labelled and (far or years or counting):
+        return True
+    numbered = labelled and len(places) > 2 and names[0] == 1 and (steps == 1).all()
+    long_run = whole and (rounder or labelled) and len(places) > 4
+    if not (far or years or counting or numbered or long_run):
+        return False
+    problem = "this row's numbers may be names or data. Say which: --header or --no-header."
+    raise grid.error(row, places[0] + 1, problem)
 
 
-def _corner_signs(grid: Grid, held: np.ndarray, row: int) -> int:
-    """How strongly the first cell differs from those below it, as the corner of a table does."""
+def _has_corner(grid: Grid, held: np.ndarray, row: int) -> bool:
+    """Whether the first cell is empty above labels, or a plain word above numbers or codes."""
     column = int((held[row + 1 :] != EMPTY).any(axis=0).argmax())
+    cells = grid.cells[column][row : len(held)]
     if held[row, column] == EMPTY:
-        return int((held[row + 1 :, column] != EMPTY).all()) + has_labels(held[row + 1 :])
-    digits = matches(grid.cells[column][row : len(held)], r"\d")
-    return 2 * int(held[row, column] == WORD and not digits[0] and digits[1:].all())
+        return has_labels(held[row + 1 :]) or _in_order(cells[1:])
+    digits = matches(cells, r"\d")
+    return bool(held[row, column] == WORD and not digits[0] and digits[1:].all())
+
+
+def _in_order(cells: Cells) -> bool:
+    values = parse_numbers(cells, ".").values
+    return bool((values % 1 == 0).all() and (np.diff(values) > 0).all())

@@ -20,11 +20,14 @@ EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
 
 GAP_WORDS = [
     *("na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "missing"),
-    *("null", "(null)", "none", "nil", r"\n"),
+    *("null", "(null)", r"\n"),
     *("?", ":", ".", "..", "...", "-", "--", "---", "–", "—"),
     *("#n/a", "#na", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#nv"),
 ]
-_GAPS = pa.array(["", *GAP_WORDS])
+# Among numbers these may mean zero, and among words they are words.
+DOUBTFUL = r"(?i)^(none|nil)$"
+_GAPS = pa.array(["", *GAP_WORDS, "none", "nil"])
+LIMIT = r"^\s*[<>≤≥]=?\s*"
 
 _FORMULA = r"'*[\s]*[-+=@]"
 
@@ -46,11 +49,15 @@ def _pattern(digits: str, unit: str = _UNIT, currency: str = r"\p{Sc}") -> str:
 
 
 class Parsed(NamedTuple):
-    """A column's values, the rows whose cells are neither numbers nor gaps, and the verdict."""
+    """A column's values, the rows whose cells are neither numbers nor gaps, and the verdict.
+
+    Where every such cell is a limit, as <0.5 is, `limits` has the numbers in them.
+    """
 
     values: np.ndarray
     strays: np.ndarray
     mostly_numbers: bool
+    limits: np.ndarray | None = None
 
 
 def kinds(cells: pa.Table) -> np.ndarray:
@@ -62,12 +69,16 @@ def kinds(cells: pa.Table) -> np.ndarray:
         matches(flat, _pattern(_EITHER, unit="", currency="")),
         matches(flat, _pattern(_EITHER)),
     ]
-    return np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
+    held = np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
+    # <18 may name a column, but under a name it is a limit on a number.
+    limits = matches(flat, f"{LIMIT}-?{_EITHER}$").reshape(cells.shape, order="F")
+    held[limits & np.logical_or.accumulate((held == WORD) & ~limits)] = NUMBER
+    return held
 
 
 def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
     """The mark that more of the cells can only be read with. 1,234 alone settles nothing."""
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), LIMIT, "")
     point, comma = (matches(cells, _pattern(_DIGITS[mark])) for mark in ".,")
     if (point != comma).any():
         return "," if comma.sum() > point.sum() else "."
@@ -90,7 +101,14 @@ def parse_numbers(cells: Cells, decimal: str) -> Parsed:
             # A cast that fails still visits every cell, so try a few first.
             pc.cast(plain[:32], pa.float64())
             return Parsed(_floats(plain), np.empty(0, np.intp), True)
-    return _parse_decorated(pc.utf8_trim_whitespace(cells), decimal)
+    cells = pc.utf8_trim_whitespace(cells)
+    if (rows := np.flatnonzero(matches(cells, LIMIT))).size:
+        bare = _parse_decorated(pc.replace_substring_regex(cells, LIMIT, ""), decimal)
+        values, limits = bare.values.copy(), bare.values[rows]
+        values[rows] = np.nan
+        if not (bare.strays.size or np.isnan(limits).any() or np.isnan(values).all()):
+            return Parsed(values, rows, True, limits)
+    return _parse_decorated(cells, decimal)
 
 
 def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
@@ -124,9 +142,8 @@ def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
 
 
 def _signed(found: Cells, decimal: str, unit: str) -> np.ndarray:
-    """The values of what `_pattern` found: thousands marks go, and (5) and 5- are negative."""
-    digits = pc.replace_substring_regex(_joined(found, "digits"), rf"[^\w+\{decimal}-]", "")
-    digits = pc.replace_substring(digits, ",", ".")
+    """The values of what `_pattern` found: (5) and 5- are negative."""
+    digits = pc.replace_substring(_digits(found, decimal), ",", ".")
     if unit == "%":
         # Moving the exponent rounds once, where a division would round twice.
         bare = pc.match_substring_regex(digits, r"^[\d.]+$")
@@ -136,14 +153,47 @@ def _signed(found: Cells, decimal: str, unit: str) -> np.ndarray:
     return np.select(cases, [1, -1], np.nan) * _floats(digits)
 
 
+def _digits(found: Cells, decimal: str) -> Cells:
+    return pc.replace_substring_regex(_joined(found, "digits"), rf"[^\w+\{decimal}-]", "")
+
+
+def has_marks(cells: Cells, decimal: str) -> np.ndarray:
+    """Which cells of a column of numbers have a unit or a thousands mark."""
+    marked = ~matches(cells, rf"(?i)^[\s(+−-]*([\d\{decimal}]*(e[-+]?\d+)?|inf\w*)[\s)-]*$")
+    rest = pc.utf8_trim_whitespace(cells.filter(marked))
+    marked[marked] = matches(rest, _pattern(_DIGITS[decimal]))
+    return marked
+
+
+def without_marks(cells: pa.Array, decimal: str) -> pa.Array:
+    """Take units and thousands marks off a column of numbers, and leave every digit."""
+    if not (marked := has_marks(cells, decimal)).any():
+        return cells
+    found = pc.extract_regex(
+        pc.utf8_trim_whitespace(cells.filter(marked)), _pattern(_DIGITS[decimal])
+    )
+    shares = pc.cast(pa.array(_signed(found, decimal, "%")), pa.string())
+    minus = pc.if_else(_signed(found, decimal, "") < 0, "-", "")
+    plain = pc.if_else(
+        pc.ends_with(_joined(found, "unit"), "%"),
+        pc.replace_substring(shares, ".", decimal),
+        pc.binary_join_element_wise(minus, _digits(found, decimal), ""),
+    )
+    return pc.replace_with_mask(cells, marked, plain)
+
+
 def _joined(found: Cells, *groups: str) -> Cells:
     return pc.binary_join_element_wise(*(pc.struct_field(found, name) for name in groups), "")
 
 
 def escape(cells: Cells) -> Cells:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not matches(cells, f"^{_FORMULA}").any():
+        return cells
     escaped = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
-    return pc.if_else(pc.match_substring_regex(cells, r"^[-+][-\d.,]*%?$"), cells, escaped)
+    # A number or a telephone number can call nothing.
+    harmless = pc.match_substring_regex(cells, r"^\s*[-+][-\d.,()/ ]*([eE][-+]?\d+)?%?$")
+    return pc.if_else(harmless, cells, escaped)
 
 
 def unescape(cells: Cells) -> Cells:
@@ -161,6 +211,17 @@ def matches(cells: Cells, pattern: str) -> np.ndarray:
 def gaps(cells: Cells) -> np.ndarray:
     """Which cells are empty, or spell a missing value."""
     return _mask(_is_gap(pc.utf8_trim_whitespace(cells)))
+
+
+def levels_of(cells: Cells) -> Cells:
+    """A column of text, trimmed, with nulls in its gaps. A dash or none is a level."""
+    cells = pc.utf8_trim_whitespace(cells)
+    levels = pc.unique(cells)
+    absent = matches(levels, r"(?i)^$|[a-z?]") & gaps(levels) & ~matches(levels, DOUBTFUL)
+    # Among codes of two letters, NA is Namibia or North America.
+    if matches(levels, "^[A-Z]{2}$")[~absent].sum() > max((~absent).sum() / 2, 1):
+        absent &= ~matches(levels, "^NA$")
+    return pc.if_else(pc.is_in(cells, levels.filter(absent)), None, cells)
 
 
 def _is_gap(cells: Cells) -> Cells:
