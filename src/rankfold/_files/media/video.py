@@ -66,6 +66,9 @@ class Video(Clip):
             codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
             codec.colorspace, codec.sample_aspect_ratio = _BT601, self._aspect
             codec.time_base = stream.time_base = self._tick
+            # MP4 takes its duration from the order of decoding, which B-frames would shuffle.
+            if len(set(np.diff(self._times))) > 1:
+                codec.max_b_frames = 0
             starts = iter(self._times)
             lengths: dict[Any, int] = {start: end - start for start, end in pairwise(self._times)}
 
