@@ -43,7 +43,7 @@ class Video(Clip):
             if not stamps:
                 raise InputError(f"{path} has no frames.")
             self.count = len(stamps)
-            self._tick, self._times = _timeline(stamps, frame.duration, stream.time_base, self.rate)
+            self._tick, self._times = _timeline(stamps, stream, self.rate)
             aspect = _fraction(stream.sample_aspect_ratio or 1)
             self._aspect = aspect if self._matrix[0, 0] else 1 / aspect
 
@@ -122,14 +122,16 @@ def _display_matrix(frame: Any) -> np.ndarray:
     return np.where(matrix < 0, -1, 1) * (np.eye(2, dtype=int) == upright)
 
 
-def _timeline(
-    stamps: list[Any], last_length: int, tick: Any, rate: Fraction
-) -> tuple[Fraction, list[int]]:
+def _timeline(stamps: list[Any], stream: Any, rate: Fraction) -> tuple[Fraction, list[int]]:
     """A tick in seconds, and in ticks the start of each frame and the end of the last.
 
     A file with no times, or with times that do not rise, goes by its mean rate.
     """
-    if None in stamps or not tick or any(a >= b for a, b in pairwise(stamps)):
+    rising = None not in stamps and all(a < b for a, b in pairwise(stamps))
+    if len(stamps) < 2 or not (rising and stream.time_base):
         return 1 / rate.limit_denominator(1001), list(range(len(stamps) + 1))
-    times, tick = [stamp - stamps[0] for stamp in stamps], _fraction(tick)
-    return tick, [*times, times[-1] + (last_length or max(round(1 / (rate * tick)), 1))]
+    times, end = [stamp - stamps[0] for stamp in stamps], stream.duration or 0
+    return _fraction(stream.time_base), [
+        *times,
+        end if end > times[-1] else 2 * times[-1] - times[-2],
+    ]
