@@ -1,5 +1,6 @@
 """Files and the command line."""
 
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -8,7 +9,11 @@ import pandas as pd
 
 import rankfold as rf
 from benchmarks.measure import Row, timed, timed_python
+from rankfold._files.columns import Wishes
+from rankfold._files.content import read_content
 from rankfold._files.outputs import write_list
+from rankfold._files.source import Source
+from rankfold._files.tables import file_table
 from rankfold._files.text.grid import Style
 
 
@@ -61,6 +66,27 @@ def write_csv(megabytes=100):
         yield Row(
             f"Write {path.stat().st_size / 1e6:.0f} MB of CSV", *found[0], "pandas", *found[1]
         )
+
+
+def patch_csv(megabytes=100):
+    """From the input's text and the filled values to a file, as `rankfold complete` goes."""
+    truth = _table(megabytes, 100, 4)
+    with TemporaryDirectory() as folder:
+        path, copy = Path(folder, "table.csv"), Path(folder, "filled.csv")
+        write_list(truth.reset_index(), path, Style())
+        source, filled = Source.of(path), truth.fillna(np.pi)
+        table = file_table(read_content(source), source, Wishes())
+
+        def write():
+            # A block keeps the text that it has cut, so each run gets a new one.
+            columns = replace(table.columns, block=replace(table.columns.block))
+            replace(table, columns=columns).write(copy, filled, patched=True)
+
+        ours, _ = timed(write)
+        found = _exact(rf.read_table(copy), filled)
+        theirs, _ = timed(lambda: filled.to_csv(copy))
+        problem = f"Write {path.stat().st_size / 1e6:.0f} MB of CSV back, with 5% of it filled"
+        yield Row(problem, ours, found, "pandas", theirs, _exact(rf.read_table(copy), filled))
 
 
 def start_up():

@@ -76,6 +76,12 @@ def test_data_that_only_resembles_a_total(read, text):
     assert len(read(text)) == 4
 
 
+def test_the_total_of_a_long_table():
+    X = np.random.default_rng(0).lognormal(size=(9000, 3))
+    assert find_totals(np.vstack([X, X.sum(axis=0)]).round(2), []).tolist() == [9000]
+    assert find_totals(np.vstack([X.sum(axis=0), X]).round(2), []).tolist() == [0]
+
+
 def test_a_total_that_does_not_add_up_is_data_with_notice(read):
     with pytest.warns(rf.DataWarning, match="Line 2 is named Total but does not add up"):
         assert len(read("k,x,y / Total,5,1 / A,1,2 / B,3,4")) == 3

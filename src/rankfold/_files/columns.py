@@ -23,7 +23,8 @@ from rankfold._files.text.grid import Style
 from rankfold._files.text.spelling import DOUBTFUL, Parsed, levels_of, matches, parse_numbers
 from rankfold._files.text.totals import TOTAL_WORD, find_totals
 
-_SET_ASIDE = "set the column aside with --text or --index"
+_SET_ASIDE = "set the column aside with --text"
+_OR_LEVELS = "give --missing WORD, --kinds COLUMN=category or --text COLUMN"
 # Totals are named at the left of a table.
 _NAMING_COLUMNS = 3
 
@@ -182,7 +183,7 @@ def _of_block(block: Block, wishes: Wishes) -> Columns:
     measured = {at: parsed[at] for at in columns.places if at in parsed}
     for place, column in measured.items():
         if column.limits is None:
-            block.refuse_strays(place, column, _SET_ASIDE)
+            block.refuse_strays(place, column, _OR_LEVELS)
         else:
             block.refuse_doubts(place, column)
     limits = {at: column for at, column in measured.items() if column.limits is not None}

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 _LABEL_NAME = re.compile(r"(?i:|unnamed: 0|index|rownames|date|(.*[_ .])?id)|.*[a-z]I[dD]")
@@ -34,8 +36,10 @@ def spelled_labels(cells: pd.Series) -> pd.Index:
     if _all_match(text, r"0|-?[1-9]\d{0,17}"):
         return labels.astype("int64")
     if _all_match(text, _ISO_DATE):
-        dates = pd.to_datetime(labels, format="ISO8601", errors="coerce")
-        return labels if dates.hasnans else dates
+        # Arrow parses them many times as fast, and pandas says how finely it would hold them.
+        with suppress(ValueError):
+            unit = pd.to_datetime(labels[:1], format="ISO8601").unit
+            return pd.Index(pa.array(text).cast(pa.timestamp(unit)).to_pandas())
     return labels
 
 

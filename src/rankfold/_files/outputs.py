@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rankfold._engine.threads import run
 from rankfold._files.patch import Patch
 from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
 from rankfold._files.text.spelling import escape, without_marks
 
-_BATCH_CELLS = 2**20
+_BATCH_CELLS, _BATCHES_AT_ONCE = 2**19, 8
 
 
 def write_list(frame: pd.DataFrame, path: Path, style: Style) -> None:
@@ -66,22 +68,33 @@ def _write_delimited(
     """
     width, where = len({*text, *patch.places}), patch.where
     step = max(_BATCH_CELLS // width, 1)
+    starts, made = range(0, len(where), step), {}
+
+    def spell(start: int) -> None:
+        rows = slice(start, start + step)
+        numbers, changed = patch.numbers[rows], where[rows]
+        new = _numbers(numbers.ravel() if patch.is_whole else numbers[changed], style)
+        order = np.empty((len(numbers), width), np.int32)
+        order[:, list(text)] = (
+            len(new) + np.arange(len(text) * len(order)).reshape(-1, len(order)).T
+        )
+        if patch.is_whole:
+            order[:, patch.places] = np.arange(len(new)).reshape(numbers.shape)
+        else:
+            i, j = np.nonzero(changed)
+            order[i, np.array(patch.places, int)[j]] = np.arange(len(new))
+        cells = pa.concat_arrays([new, *(column[rows] for column in text.values())])
+        made[start] = _lines(cells.take(order.ravel()), width, style)
+
     with path.open("wb") as file:
         if style.mark:
             file.write("\ufeff".encode())
         if style.header:
-            file.write(_lines(_quoted(escape(names), style), width, style))
-        for start in range(0, len(where), step):
-            rows = slice(start, start + step)
-            count, changed = len(where[rows]), where[rows]
-            new = _numbers(patch.numbers[rows][changed], style)
-            order = np.empty((count, width), np.int64)
-            order[:, list(text)] = len(new) + np.arange(len(text) * count).reshape(-1, count).T
-            from_new = np.zeros(order.shape, bool)
-            from_new[:, patch.places] = changed
-            order[from_new] = np.arange(len(new))
-            cells = pa.concat_arrays([new, *(column[rows] for column in text.values())])
-            file.write(_lines(cells.take(order.ravel()), width, style))
+            file.writelines(_lines(_quoted(escape(names), style), width, style))
+        for first in range(0, len(starts), _BATCHES_AT_ONCE):
+            some = starts[first : first + _BATCHES_AT_ONCE]
+            run(lambda k, some=some: spell(some[k]), len(some))  # type: ignore[misc]
+            file.writelines(piece for start in some for piece in made.pop(start))
 
 
 def _column(column: pd.Series, style: Style) -> pa.Array:
@@ -115,9 +128,8 @@ def _quoted(text: pa.Array, style: Style) -> pa.Array:
     return pc.if_else(needed, quoted, text)
 
 
-def _lines(cells: pa.Array, width: int, style: Style) -> bytes:
+def _lines(cells: pa.Array, width: int, style: Style) -> list[Any]:
     """Cells in reading order as lines of text."""
     rows = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, width, dtype=np.int32), cells)
     lines = pa.ListArray.from_arrays([0, len(rows)], pc.binary_join(rows, style.delimiter))
-    joined = pc.binary_join(lines, style.newline)[0].as_buffer().to_pybytes()
-    return joined + style.newline.encode()
+    return [pc.binary_join(lines, style.newline)[0].as_buffer(), style.newline.encode()]

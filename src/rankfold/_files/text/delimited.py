@@ -81,7 +81,7 @@ def read_delimited(source: Source, encoding: str | None, decimal: str | None) ->
         return text_table([record.cells for record in rows(start)])
 
     def lines(start: int, count: int) -> np.ndarray:
-        end = len(data[:-_SAMPLE_BYTES]) + len(data[-_SAMPLE_BYTES:].rstrip(b"\r\n"))
+        end = max(len(data) - _SAMPLE_BYTES, 0) + len(data[-_SAMPLE_BYTES:].rstrip(b"\r\n"))
         if data.count(b"\n", top[start].offset, end) + 1 == count:
             return top[start].line + np.arange(count)
         return np.array([record.line for record in rows(start)])

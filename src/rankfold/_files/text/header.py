@@ -30,9 +30,7 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     numbers = (held == NUMBER) | ((held == MEASURE) & ~plain)
     words = (held >= MEASURE) & ~numbers
     if not numbers.any():
-        if header is not None:
-            return (0, 1) if header else (None, 0)
-        raise InputError(f"{grid.name} has no rows of numbers.")
+        return _header_of_words(grid, filled, header)
     # "Rows, 120" is a detail of the export, where the table is wider than that.
     starts_with_word = words[np.arange(len(held)), filled.argmax(axis=1)]
     detail = starts_with_word & (filled.sum(axis=1) <= 2) & (filled.sum(axis=1).max() > 2)
@@ -55,6 +53,19 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     if filled[:first].any():
         warn(f"Left out what stands above line {grid.line(first)}, as a title.")
     return None, first
+
+
+def _header_of_words(grid: Grid, filled: np.ndarray, header: bool | None) -> tuple[int | None, int]:
+    """In a table of categories, such as a survey's, the levels repeat and the names do not."""
+    if header is False:
+        return None, 0
+    row = int((2 * filled.sum(axis=1) > filled.any(axis=0).sum()).argmax())
+    below = [column[row + 1 :].to_pylist() for column in grid.cells.columns]
+    recurs = any(name and name in cells for name, cells in zip(grid.row(row), below, strict=True))
+    if header or (not recurs and any(2 * len(set(cells)) <= len(cells) > 0 for cells in below)):
+        return row, row + 1
+    way_out = " For a table of text, give --header or --no-header." * bool(below[0])
+    raise InputError(f"{grid.name} has no rows of numbers.{way_out}")
 
 
 def has_labels(held: np.ndarray) -> bool:

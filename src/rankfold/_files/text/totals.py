@@ -22,6 +22,8 @@ _MOST_COLUMNS = 8
 # Groups within groups within the table.
 _DEPTH = 3
 _DIGITS_OF_PROOF = 3
+# Only a total of the whole table is looked for further than this many rows away.
+_REACH = 4096
 
 
 def find_totals(values: np.ndarray, names: Iterable[Cells]) -> np.ndarray:
@@ -33,8 +35,9 @@ def find_totals(values: np.ndarray, names: Iterable[Cells]) -> np.ndarray:
         named = _named(values, unit, names)
         rows = np.delete(np.arange(len(values)), named)
         rest = values[rows] if named.size else values
+        overall = np.nansum(rest, axis=0)
         for way in (1, -1):
-            if found := _closing(rest[::way], unit):
+            if found := _closing(rest[::way], unit, overall):
                 return np.union1d(named, rows[::way][found])
     return named
 
@@ -115,10 +118,10 @@ def _members(
     return members
 
 
-def _closing(values: np.ndarray, unit: np.ndarray) -> list[int]:
+def _closing(values: np.ndarray, unit: np.ndarray, overall: np.ndarray) -> list[int]:
     """The totals of a table whose every group ends in its total; none for any other table."""
     for depth in range(1, _DEPTH + 1):
-        found, stop = _Found(), len(values)
+        found, stop = _Found(overall), len(values)
         while stop > 0:
             stop = _group(values, unit, stop - 1, depth, found)
         members = len(values) - len(found.rows)
@@ -131,6 +134,7 @@ def _closing(values: np.ndarray, unit: np.ndarray) -> list[int]:
 class _Found:
     """Totals, the digits to which they agree beyond chance, and how many have only one member."""
 
+    overall: np.ndarray
     rows: list[int] = field(default_factory=list)
     digits: float = 0
     alone: int = 0
@@ -142,10 +146,12 @@ def _group(values: np.ndarray, unit: np.ndarray, row: int, depth: int, found: _F
     With `depth` - 1 levels of subtotals among them, its rows add up to `depth` times the total.
     """
     total, reach, near = depth * values[row], 0, np.empty(0, np.intp)
-    while not near.size and reach < row:
+    while not near.size and reach < min(row, _REACH):
         reach = min(64 * reach or 64, row)
         above = np.nancumsum(values[row - reach : row][::-1], axis=0)
         counts = np.arange(1, reach + 1)[:, np.newaxis]
+        if reach == _REACH and row == len(values) - 1:
+            above[-1], counts[-1] = found.overall - np.nan_to_num(values[row]), row
         # Most tables have no totals, and one comparison shows it. One column alone proves nothing.
         close = np.abs(above - total) <= _slack(depth * unit, counts)
         near = np.flatnonzero(close.sum(axis=1) >= min(len(unit), 2))
@@ -154,12 +160,14 @@ def _group(values: np.ndarray, unit: np.ndarray, row: int, depth: int, found: _F
         return -1
     # Of the closest sums take the longest, since rows of zeros or gaps belong to a group too.
     errors = np.nan_to_num(np.abs(above[near] - total) / (np.abs(total) + unit)).clip(max=0.02)
-    count = int(near[::-1][errors.sum(axis=1)[::-1].argmin()]) + 1
+    best = near[::-1][errors.sum(axis=1)[::-1].argmin()]
+    count = int(counts[best, 0])
     found.rows.append(row)
     if count > depth:
-        digits = np.log10(np.abs(total) / (np.abs(above[count - 1] - total) + depth * unit / 2))
+        digits = np.log10(np.abs(total) / (np.abs(above[best] - total) + depth * unit / 2))
         # Columns of low-rank data agree together, so the best one speaks for all.
-        found.digits += np.nanmax(digits) - np.log10(count)
+        # Each length that was tried was a chance to agree, but the whole table is only one.
+        found.digits += np.nanmax(digits) - np.log10(min(count, 10) if count == row else count)
     found.alone += count <= depth
     if 2 * found.alone > len(found.rows) + 2:
         return -1  # These are rows that repeat.
