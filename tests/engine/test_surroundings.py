@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from joblib import Parallel, delayed
 from numba.core import caching
+from threadpoolctl import ThreadpoolController
 
 import rankfold as rf
+from rankfold._engine import threads
 from rankfold._engine.blocks import is_mapped, on_disk
 from rankfold._engine.jit import kernel
 
@@ -65,3 +67,21 @@ def test_a_kernel_runs_where_it_cannot_be_cached(monkeypatch, write, code):
 def test_scratch_beyond_the_disk_is_refused_with_its_size():
     with pytest.raises(rf.InputError, match=r"8,000,000,000\.0 GB.*TMPDIR"):
         on_disk((10**9, 10**9), np.float64)
+
+
+@pytest.mark.parametrize(
+    ("limits", "allowed"),
+    [
+        ({}, 8),
+        ({"VECLIB_MAXIMUM_THREADS": "2"}, 2),
+        ({"OMP_NUM_THREADS": "3,2", "MKL_NUM_THREADS": "5"}, 3),
+        ({"OMP_NUM_THREADS": "", "VECLIB_MAXIMUM_THREADS": "0"}, 8),
+    ],
+)
+def test_thread_limits_hold_where_no_blas_is_in_sight(monkeypatch, limits, allowed):
+    nothing = ThreadpoolController().select(user_api="none")
+    monkeypatch.setattr(threads, "_libraries", lambda _: nothing)
+    monkeypatch.setattr("os.environ", limits)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
+    with threads.own_threads() as workers:
+        assert workers == allowed

@@ -13,6 +13,14 @@ from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
 
+# joblib and Dask limit their workers through these too.
+_VARIABLES = (
+    "VECLIB_MAXIMUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+)
+
 
 class _Shared:
     """What a process's threads share. The first to enter sets the limit; the last lifts it."""
@@ -40,9 +48,25 @@ if hasattr(os, "register_at_fork"):
 
 
 @lru_cache(maxsize=2)
-def _blas(with_scipy: bool) -> ThreadpoolController:
+def _libraries(with_scipy: bool) -> ThreadpoolController:
     """Finding the libraries takes milliseconds: look again only once SciPy has loaded its own."""
-    return ThreadpoolController().select(user_api="blas")
+    found = ThreadpoolController()
+    return blas if (blas := found.select(user_api="blas")).lib_controllers else found
+
+
+def _allowed(libraries: ThreadpoolController) -> int:
+    """The user's limit on threads, as BLAS has read it.
+
+    Where no BLAS is in sight, as with Apple's Accelerate, it is the least of every limit set.
+    """
+    limits = [library.num_threads for library in libraries.lib_controllers]
+    if not any(library.user_api == "blas" for library in libraries.lib_controllers):
+        # OpenMP's variable may list a number for each level of nesting.
+        texts = (os.environ.get(name, "").split(",")[0].strip() for name in _VARIABLES)
+        limits += [int(text) for text in texts if text.isdecimal() and int(text)]
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+        limits.append(len(cores) or os.cpu_count() or 1)
+    return min(limits)
 
 
 @contextmanager
@@ -54,10 +78,9 @@ def own_threads() -> Iterator[int]:
     shared = _shared
     with shared.lock:
         if shared.holders == 0:
-            blas = _blas("scipy.linalg" in sys.modules)
-            allowed = [library.num_threads for library in blas.lib_controllers]
-            shared.workers = min(allowed, default=os.cpu_count() or 1)
-            shared.limits.enter_context(blas.limit(limits=1))
+            libraries = _libraries("scipy.linalg" in sys.modules)
+            shared.workers = _allowed(libraries)
+            shared.limits.enter_context(libraries.limit(limits=1, user_api="blas"))
         shared.holders += 1
     try:
         yield shared.workers
