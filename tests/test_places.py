@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import tracemalloc
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,8 +14,10 @@ import numpy as np
 import pytest
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import rankfold as rf
+from rankfold._approximate.ranks.top import read_top
 from rankfold._approximate.thin import thin_qr
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
@@ -90,6 +93,8 @@ SVD_CASES = {
     "huge": (table() * 1e200, {"rank": 2}),
     "krylov": (table((600, 500)), {"rank": 2, "center": True}),
     "wide": (table((20, 300)) + 1e4, {"center": True}),
+    "scaled": (table() * np.logspace(0, 6, 20), {"center": True, "scale": "sd"}),
+    "copies": (table()[:, [*range(20), *range(8)]], {}),
     "zeros": (np.zeros((30, 4)), {}),
 }
 
@@ -97,10 +102,6 @@ SVD_CASES = {
 @pytest.mark.parametrize("case", SVD_CASES)
 def test_svd_is_as_in_memory(place, case):
     X, settings = SVD_CASES[case]
-    if (place.name, case) == ("cluster", "wide"):
-        with pytest.raises(rf.InputError, match="Pass its transpose"):
-            rf.svd(place.put(X))
-        return
     given = place.put(X)
     fit, expected = rf.svd(given, **settings), rf.svd(X, **settings)
     assert fit.rank == expected.rank
@@ -110,6 +111,7 @@ def test_svd_is_as_in_memory(place, case):
         "s": (place.small(fit.s), expected.s),
         "Vt": (place.small(fit.Vt), expected.Vt),
         "center": (place.small(fit.center), expected.center),
+        "scale": (place.small(fit.scale), expected.scale),
         "scores": (place.take(fit.scores), expected.scores),
         "dense": (place.take(fit.to_dense()), expected.to_dense()),
         "project": (place.take(fit.project(given)), expected.project(X)),
@@ -248,7 +250,7 @@ def test_a_killed_worker_changes_nothing(client, each_iteration):
 
 def test_an_array_outlives_its_result_and_keeps_its_checkpoint(client, monkeypatch, tmp_path):
     monkeypatch.setattr("rankfold._engine.cluster._LINEAGE", 1)
-    with dask.config.set({"temporary-directory": str(tmp_path)}):
+    with dask.config.set({"rankfold.checkpoint-directory": str(tmp_path)}):
         doubled = 2 * rf.svd(chunked(table()), 3).to_dense()
     gc.collect()
     assert list(tmp_path.glob("rankfold-*"))
@@ -269,3 +271,72 @@ def test_a_block_knows_its_rows(place):
     found = sum_blocks(lambda rows, X: [(rows, float(X.min()))], [range(len(X)), values])
     assert [row for rows, _ in found for row in rows] == list(range(len(X)))
     assert all(least == X[rows.start, 0] for rows, least in found)
+
+
+def test_the_top_of_a_spectrum_is_read_in_place(place):
+    X = table((400, 300))
+    ours, expected = read_top(admit(place.put(X)).values).choice, read_top(X).choice
+    assert ours.rank == 3
+    assert_allclose(ours.spectrum, expected.spectrum, rtol=1e-6)
+
+
+def test_shared_storage_is_asked_for_only_when_a_checkpoint_is_due(client, monkeypatch, tmp_path):
+    X, expected = chunked(table()), rf.svd(table(), 3).to_dense()
+    with dask.config.set({"rankfold.checkpoint-directory": str(tmp_path / "not mounted")}):
+        assert_allclose(rf.svd(X, 3).to_dense().compute(), expected, atol=1e-9)
+    monkeypatch.setattr("rankfold._engine.cluster._LINEAGE", 2)
+    monkeypatch.setattr(Client, "run", lambda *_: {"here": True, "far away": False})
+    with pytest.warns(rf.DataWarning, match="rankfold.checkpoint-directory"):
+        found = rf.svd(X, 3).to_dense()
+    assert_allclose(found.compute(), expected, atol=1e-9)
+
+
+def test_a_wide_array_is_split_as_in_memory(client):
+    X = table(spikes=0.02).T
+    given = da.from_array(X, (7, 200))
+    split, expected = rf.robust_pca(given, tol=1e-5), rf.robust_pca(X, tol=1e-5)
+    assert_allclose(split.low_rank.compute(), expected.low_rank, atol=1e-3)
+    assert_array_equal(split.outliers.compute(), expected.outliers)
+    assert_allclose(split.cleaned.compute(), expected.cleaned, atol=1e-2)
+    assert_array_equal(pickle.loads(pickle.dumps(split)).outliers, expected.outliers)
+
+
+def test_a_pickled_result_holds_its_cells(client):
+    fit = rf.svd(chunked(table()), 3)
+    again = pickle.loads(pickle.dumps(fit))
+    assert type(again.U) is np.ndarray
+    assert_array_equal(again.U, fit.U.compute())
+
+
+def sparse_chunks(X, kind=sparse.csr_array):
+    return da.from_array(X, (150, 150)).map_blocks(kind, meta=kind((0, 0), dtype=X.dtype))
+
+
+@pytest.mark.parametrize("cluster", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [((280, 30), {"center": True, "scale": "sd"}), ((30, 280), {"rank": 3, "center": True})],
+)
+def test_sparse_chunks_are_as_their_dense_array(request, monkeypatch, cluster, shape, settings):
+    if cluster:
+        request.getfixturevalue("client")
+    else:
+        monkeypatch.setattr("rankfold._engine.sparse_input.current_client", lambda: None)
+    X = np.maximum(table(shape, noise=1), 0).round().astype(int)
+    fit, expected = rf.svd(sparse_chunks(X), **settings), rf.svd(X, **settings)
+    assert isinstance(fit.U, da.Array) == cluster
+    assert fit.error == pytest.approx(expected.error)
+    assert_allclose(fit.s, expected.s, rtol=1e-6)
+    assert_allclose(fit.to_dense(), expected.to_dense(), atol=1e-2)
+    assert_allclose(fit.project(sparse_chunks(X, sparse.csc_matrix)), expected.scores, atol=1e-2)
+
+
+def test_bad_sparse_chunks_are_refused(client):
+    X = table()
+    with pytest.raises(rf.InputError, match="sparse chunks"):
+        rf.robust_pca(sparse_chunks(X))
+    with pytest.raises(rf.InputError, match="says dense"):
+        rf.svd(chunked(X).map_blocks(sparse.csr_array, meta=X[:0]), 2)
+    X[250, 7] = np.nan
+    with pytest.raises(rf.InputError, match="row 250, column 7 is missing"):
+        rf.svd(sparse_chunks(X), 2)

@@ -66,6 +66,26 @@ def small(shapes=((200, 100), (100, 50), (50, 20), (10, 5))):
         yield _row(f"{_size(shape)}, rank 5", X, truth[:5], [ladder])
 
 
+def automatic(shapes=((1000, 1000), (4000, 1500)), rank=10):
+    """The result is the rank chosen, for a planted one of 10 under noise of uneven level."""
+
+    def peer(X):
+        # Gavish and Donoho's rule for an unknown noise level, with their cubic for its factor.
+        U, s, Vt = np.linalg.svd(X, full_matrices=False)
+        factor = np.polyval([0.56, -0.95, 1.82, 1.43], min(X.shape) / max(X.shape))
+        kept = s > factor * np.median(s)
+        return U[:, kept], s[kept], Vt[kept]
+
+    for m, n in shapes:
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((m, rank)) @ rng.standard_normal((rank, n))
+        X += rng.standard_normal((m, n)) * rng.lognormal(0, 0.3, n)
+        seconds, fit = timed(partial(rf.svd, X))
+        peer_seconds, (_, s, _) = timed_peer(partial(peer, X))
+        problem, name = f"{_size((m, n))}, rank {rank} not given", "LAPACK, Gavish and Donoho's cut"
+        yield Row(problem, seconds, f"rank {fit.rank}", name, peer_seconds, f"rank {len(s)}")
+
+
 def _row(problem, X, truth, ladders, **settings):
     """A ladder lists one peer's (name, call) from its cheapest setting to its dearest."""
 

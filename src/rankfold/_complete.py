@@ -90,7 +90,7 @@ def _complete(X: Any, request: Request) -> Completion:
     if home.startswith("dask.dataframe") and X.ndim == 2:
         return _complete_partitions(rating_columns(X), request)
     if (is_mapped(X) or home.startswith("dask.array")) and X.ndim == 2:
-        return _complete_in_place(admit(X, any_shape=True).check_cells(gaps=True).values, request)
+        return _complete_in_place(admit(X).check_cells(gaps=True).values, request)
     channels = None
     if isinstance(X, np.ndarray) and X.ndim == 3 and X.size:
         if method not in ("auto", "image") or rank is not None:

@@ -7,11 +7,14 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.request import Request
+from rankfold._approximate.scaling import column_units
 from rankfold._approximate.svd import of_matrix
 from rankfold._core.errors import InputError
+from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
-from rankfold._core.matrix import Matrix
-from rankfold._engine.places import admit, in_memory
+from rankfold._core.matrix import Matrix, float_type
+from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._engine.places import admit, has_sparse_chunks, in_memory, with_known_shape
 
 
 def svd(
@@ -20,26 +23,30 @@ def svd(
     *,
     error: float | None = None,
     center: bool = False,
+    scale: Any = None,
     tol: float = 1e-6,
     rng: Any = 0,
     max_iter: int | None = None,
     time_limit: float | None = None,
     progress: bool | None = None,
 ) -> LowRank:
-    """Minimise ‖X − center − U diag(s) Vt‖ in the Frobenius norm, at a given or chosen rank.
+    """Minimise ‖(X − center) / scale − U diag(s) Vt‖ in the Frobenius norm, at some rank.
 
     Parameters
     ----------
     X
         An array, a data frame, a SciPy sparse matrix (absent cells are zeros) or a
         LinearOperator. Gaps in a dense table are first filled by `rankfold.complete`. A memory
-        map, a tall Dask array, or a PyTorch or CuPy array is worked on where it is, and the
-        large results stay there. Those must have no gaps.
+        map, a Dask array of dense or sparse chunks, or a PyTorch or CuPy array is worked on
+        where it is, and the large results stay there. Those must have no gaps.
     rank, error
         The number of components, or the relative error that the fewest possible must meet.
         With neither, the components that stand clear of the noise are kept.
     center
         Take each column's mean off first, as PCA does. Sparse input stays sparse.
+    scale
+        For columns in unlike units: "sd" divides each by its standard deviation, or give one
+        number a column. `to_dense`, `project` and `fold_in` still work in the input's units.
     tol
         The relative error allowed in each singular value.
     rng
@@ -56,25 +63,61 @@ def svd(
     """
     request = Request(rank, error, center, tol, rng, Limits(max_iter, time_limit, progress))
     # Asking the type keeps a data frame with a column of either name out.
-    if hasattr(type(X), "tocsr") or hasattr(type(X), "rmatmat"):
-        from rankfold._approximate.large import of_operator
+    operator = hasattr(type(X), "tocsr") or hasattr(type(X), "rmatmat") or has_sparse_chunks(X)
+    fit, units = _of_operator(X, scale, request) if operator else _of_dense(X, scale, request)
+    if units is None:
+        return fit
+    units, rule = units.astype(fit.origin.dtype), scale if isinstance(scale, str) else "given"
+    settings = fit.settings | {"scale": rule}
+    return replace(fit, origin=fit.origin * units, units=units, settings=settings)
 
-        return of_operator(X, request)
-    matrix = admit(X)
-    result = of_matrix(matrix, request)
-    return result or _with_gaps(matrix.check_cells(gaps=in_memory(matrix.values)), request)
+
+def _of_operator(X: Any, scale: Any, request: Request) -> tuple[LowRank, np.ndarray | None]:
+    from rankfold._approximate.large import of_operator
+    from rankfold._engine.sparse_input import admit_sparse
+
+    if len(X.shape) != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+        raise InputError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}.")
+    X, kind = with_known_shape(X), float_type(X.dtype)
+    request.check(X.shape)
+    if not hasattr(X, "rmatmat"):
+        X = admit_sparse(X)
+    elif isinstance(scale, str):
+        raise InputError("A LinearOperator has no cells to measure: give scale as numbers.")
+    units = None if scale is None else column_units(X, scale, Labels(), sparse=True)
+    return of_operator(X, kind, request, units), units
 
 
-def _with_gaps(matrix: Matrix, request: Request) -> LowRank:
+def _of_dense(X: Any, scale: Any, request: Request) -> tuple[LowRank, np.ndarray | None]:
+    matrix, units = admit(X), None
+    local = in_memory(matrix.values)
+    if scale is not None:
+        request.check(matrix.values.shape)
+        units = column_units(matrix.check_cells(gaps=local).values, scale, matrix.labels)
+
+    def solve(X: Any, request: Request) -> LowRank | None:
+        if units is not None:
+            X = map_blocks(np.divide, [X], units.astype(X.dtype), out=allocate(X, dtype=X.dtype))
+        return of_matrix(Matrix(X, matrix.labels), request)
+
+    if fit := solve(matrix.values, request):
+        return fit, units
+    if not matrix.check_cells(gaps=local).has_gaps:
+        raise InputError("X / scale is too large for floating point. Give a larger scale.")
+    known = ~np.isnan(matrix.values)
+    completion = _completed(matrix, known, request)
+    fit = solve(completion.filled, replace(request, known=known))
+    assert fit
+    run = fit.convergence if completion.convergence.converged else completion.convergence
+    return replace(fit, convergence=run, filled_cells=int(np.sum(~known))), units
+
+
+def _completed(matrix: Matrix, known: np.ndarray, request: Request) -> Any:
     from rankfold._complete import complete
 
-    gaps, limits = np.isnan(matrix.values), request.limits
-    if (empty := np.flatnonzero(gaps.all(axis=0))).size:
+    if (empty := np.flatnonzero(~known.any(axis=0))).size:
         raise InputError(f"Column {matrix.labels.names(empty[:1], 1)[0]!r} has no value. Drop it.")
-    completion = complete(
+    limits = request.limits
+    return complete(
         matrix.values, rng=request.rng, time_limit=limits.time_limit, progress=limits.progress
     )
-    result = of_matrix(Matrix(completion.filled, matrix.labels), request)
-    assert result
-    run = result.convergence if completion.convergence.converged else completion.convergence
-    return replace(result, convergence=run, filled_cells=int(gaps.sum()))

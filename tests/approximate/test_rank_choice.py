@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.linalg import toeplitz
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 
 import rankfold as rf
+from rankfold._approximate.rank_choice import choose_rank
+from rankfold._approximate.ranks.top import read_top
 
 NOISES = ["white", "uneven", "correlated", "poisson"]
 
@@ -81,7 +83,7 @@ def test_the_cut_is_kept_for_a_scree_plot():
 
 @pytest.fixture
 def narrow_sketch(monkeypatch):
-    for module in ("large", "sketch"):
+    for module in ("large", "ranks.sketch"):
         monkeypatch.setattr(f"rankfold._approximate.{module}.WIDEST", 100)
 
 
@@ -97,3 +99,101 @@ def test_large_input_is_judged_on_a_sketch_and_says_so(form):
 def test_an_exact_rank_is_not_lost_in_a_sketch():
     blocks = [np.full((2, 2), size) for size in range(1, 41)]
     assert rf.svd(sparse.block_diag([*blocks, sparse.csr_array((900, 900))])).rank == 40
+
+
+DERIVED = {
+    "copies": lambda X: np.c_[X, X[:, :10]],
+    "one column many times": lambda X: np.c_[X, X[:, [0] * 8]],
+    "every column in three units": lambda X: np.c_[X, 2.54 * X, -0.3 * X],
+    "rounded copies": lambda X: np.c_[X, 1.7 * X[:, :10]].round(3),
+    "float32 copies": lambda X: np.c_[X, 1.7 * X[:, :10]].astype(np.float32),
+    "subtotals": lambda X: np.c_[X, X.reshape(len(X), 6, 4).sum(axis=2), X.sum(axis=1)],
+    "differences": lambda X: np.c_[X, np.diff(X)],
+    "copies that make it wide": lambda X: np.c_[X, X[:, :20]][:30],
+    "repeated rows": lambda X: X[:12].repeat(4, axis=0),
+}
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("name", DERIVED)
+def test_copies_and_sums_leave_the_rank_as_it_is(name, center):
+    X = DERIVED[name](rf.lab.low_rank_matrix((300, 24), 3, factors="normal", noise=0.2))
+    for fit in rf.svd(X, center=center), rf.svd(X.T):
+        assert fit.rank == 3
+        assert "copy or add up" in fit.choice.reason
+
+
+def test_copies_change_nothing_in_a_real_table_or_in_pure_noise():
+    for X in load_digits().data, noisy("white", (300, 40), 0, 0):
+        assert rf.svd(np.c_[X, X[:, 2:12]], center=True).rank == rf.svd(X, center=True).rank
+
+
+def test_a_low_rank_is_not_taken_for_copying():
+    rng = np.random.default_rng(0)
+    assert rf.svd(rng.random((100, 15)) @ rng.random((15, 20))).rank == 15
+    assert rf.svd(np.kron(rng.random((10, 10)), np.ones((8, 8)))).rank == 10
+    sectors = (rng.normal(size=(500, 5)) + rng.normal(size=(500, 1))).repeat(4, axis=1)
+    assert rf.svd(sectors + rng.normal(0, 0.1, sectors.shape)).rank == 5
+
+
+@pytest.mark.parametrize("shape", [(500, 20), (40, 300), (400, 300)])
+def test_the_components_returned_hold_those_that_were_counted(shape):
+    signal = rf.lab.low_rank_matrix(shape, 3, factors="normal", noise=0.1)
+    X = np.c_[signal, np.random.default_rng(1).normal(0, 1e4, (len(signal), 4))]
+    fit = rf.svd(X, center=True)
+    assert (fit.rank, choose_rank(X, center=True).rank) == (7, 3)
+    assert np.median((fit.to_dense() - X).var(axis=0) / X.var(axis=0)) < 0.02
+    assert 'scale="sd"' in fit.choice.reason
+    assert rf.svd(X, center=True, scale="sd").rank == 3
+
+
+@pytest.mark.parametrize("density", [0.01, 0.03])
+def test_the_rank_is_not_raised_to_chase_chance_in_sparse_noise(density):
+    X = sparse.random_array((500, 200), density=density, rng=0)
+    assert rf.svd(X, center=True).rank == choose_rank(X.toarray(), center=True).rank
+
+
+def test_scaled_columns_get_the_rank_of_any_units():
+    X = load_wine().data
+    assert rf.svd(X, center=True, scale="sd").rank == choose_rank(X / X.std(0), center=True).rank
+
+
+@pytest.mark.parametrize("shape", [(300, 60), (50, 300)])
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_the_components_of_a_fill_are_not_counted(shape, noise):
+    rng = np.random.default_rng(0)
+    signal, known = noisy("white", shape, 0, 1), rng.random(shape) < 0.4
+    signal = signal[:, :3] @ signal[:3]
+    known[5], invented = False, rng.normal(size=(shape[0], 6)) @ rng.normal(size=(6, shape[1]))
+    filled = signal + np.where(known, noise * rng.normal(size=shape), (noise + 1e-7) * invented / 3)
+    assert choose_rank(filled).rank > 3
+    assert choose_rank(filled, known=known).rank == 3
+
+
+def test_svd_reads_its_rank_through_the_gaps():
+    X = rf.lab.low_rank_matrix((300, 12), 2, factors="normal")
+    assert rf.svd(np.where(rf.lab.uniform_mask(X.shape, 0.2), np.nan, X)).rank == 2
+
+
+@pytest.mark.parametrize("kind", ["white", "uneven", "poisson"])
+@pytest.mark.parametrize("rank", [0, 5, 30])
+def test_the_top_of_the_spectrum_is_enough(kind, rank):
+    assert read_top(noisy(kind, (500, 400), rank, 0).astype(float)).choice.rank == rank
+
+
+def test_the_top_keeps_the_components_that_lower_the_error():
+    rng = np.random.default_rng(0)
+    U, V = (np.linalg.qr(rng.normal(size=(side, 8))).Q for side in (600, 400))
+    signal = U * [9, 4, 2.2, 2, 1.9, 1.2, 1, 0.5] * np.sqrt(600) @ V.T
+    X = signal + rng.normal(size=signal.shape)
+    U, s, Vt = np.linalg.svd(X, full_matrices=False)
+    errors = [np.linalg.norm(U[:, :k] * s[:k] @ Vt[:k] - signal) for k in range(10)]
+    assert read_top(X).choice.rank == np.argmin(errors) == 5
+
+
+def test_the_top_gives_way_where_it_would_be_wrong():
+    X = noisy("white", (400, 300), 5, 0)
+    exact = X[:, :5] @ X[:5]
+    for Y in noisy("correlated", X.shape, 5, 0), X[:, [*range(300), *[0] * 8]], exact:
+        assert read_top(Y) is None
+        assert choose_rank(Y).rank == 5

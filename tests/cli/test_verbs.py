@@ -52,6 +52,17 @@ def test_svd_and_new_rows_matched_by_name(rankfold):
     assert "named 'k'" in ran.err
 
 
+def test_svd_scales_columns_and_apply_keeps_their_units(rankfold):
+    table = TRUTH * np.logspace(0, 6, TRUTH.shape[1])
+    table.to_csv("x.csv")
+    rankfold("svd x.csv --center --scale sd --out o")
+    assert_allclose(read("o/components.csv").scale, table.std(ddof=0))
+    pd.testing.assert_frame_equal(read("o/low_rank.csv"), table)
+    table.mask(GAPS).to_csv("new.csv")
+    rankfold("apply o/model.npz new.csv --out n")
+    pd.testing.assert_frame_equal(read("n/filled.csv"), table)
+
+
 def test_complete_keeps_style_text_and_observed_cells(rankfold):
     given = NOISY.mask(GAPS)
     given.insert(3, "note", "as; typed")

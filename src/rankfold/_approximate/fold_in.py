@@ -1,7 +1,10 @@
 """The scores of rows that have gaps, from the cells that they do have."""
 
+from typing import Any
+
 import numpy as np
 
+from rankfold._columns.scaling import ColumnScale
 from rankfold._engine.blocks import map_blocks
 
 # Below this share of the largest eigenvalue, a row's normal equations hold only rounding.
@@ -9,13 +12,13 @@ _ROUNDING = 1e-14
 
 
 def fill_rows(
-    rows: np.ndarray, mean: np.ndarray, basis: np.ndarray, noise: float | None
+    rows: np.ndarray, scaling: ColumnScale, mean: Any, basis: np.ndarray, noise: float | None
 ) -> np.ndarray:
-    """A copy of the rows, with `mean + w @ basis` in their gaps."""
+    """A copy of the rows, whose gaps hold what is `mean + w @ basis` in the model's units."""
     filled, gaps = rows.copy(), np.isnan(rows)
     partial = gaps.any(axis=1)
-    guess = mean + fit_scores(rows[partial] - mean, basis, noise) @ basis
-    filled[gaps] = guess[gaps[partial]]
+    scores = fit_scores(scaling.to_model(rows[partial]) - mean, basis, noise)
+    filled[gaps] = scaling.to_data(mean + scores @ basis)[gaps[partial]]
     return filled
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from rankfold._approximate.dense import Dense
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.operator import Operator
-from rankfold._approximate.rank_choice import EXACT, WIDEST, RankChoice, choose_rank, rank_for_error
+from rankfold._approximate.rank_choice import RankChoice, choose_rank, rank_for_error
+from rankfold._approximate.ranks.whole import EXACT, WIDEST
 from rankfold._approximate.request import Request
 from rankfold._approximate.stages import Search
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
-from rankfold._core.errors import InputError
-from rankfold._core.matrix import Matrix, float_type
+from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.linalg import binary_scale, peak_signs
@@ -42,29 +42,34 @@ def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
             A = Dense(_divided(X, scale), request.center, repeated=not through_gram)
             A.scale = scale
     choice = None
-    if request.rank is None and request.error is None and min(X.shape) <= WIDEST:
-        choice = choose_rank(X, center=request.center)
+    # A sketch would mix the known cells with the filled ones.
+    whole = min(X.shape) <= WIDEST or request.known is not None
+    if request.rank is None and request.error is None and whole:
+        choice = choose_rank(X, center=request.center, known=request.known, leading=True)
     result = _solve(A, kind, request, choice, through_gram, monitor, rng)
     return replace(result, labels=matrix.labels)
 
 
-def of_operator(X: Any, request: Request) -> LowRank:
-    """For a sparse matrix or a LinearOperator."""
-    if len(X.shape) != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
-        raise InputError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}.")
-    request.check(X.shape)
-    monitor, rng = _begin(X.shape, request)
+def of_operator(
+    X: Any, kind: type[np.floating], request: Request, units: np.ndarray | None
+) -> LowRank:
+    """For a sparse matrix, in memory or on a cluster, or a LinearOperator, divided by `units`."""
+    monitor, rng = _begin(X.shape, request, in_memory(X))
     A: Operator
     with own_threads():
-        if hasattr(X, "tocsr"):
+        if not in_memory(X):
+            from rankfold._approximate.sparse_chunks import SparseChunks
+
+            A = SparseChunks(X, request.center, 1.0 if units is None else units)
+        elif hasattr(X, "tocsr"):
             from rankfold._approximate.sparse import Sparse
 
-            A = Sparse(X, request.center)
+            A = Sparse(X, request.center, units)
         else:
             from rankfold._approximate.matrix_free import MatrixFree
 
-            A = MatrixFree(X, request.center, request.error is not None, rng)
-    return _solve(A, float_type(X.dtype), request, None, False, monitor, rng)
+            A = MatrixFree(X, request.center, units, request.error is not None, rng)
+    return _solve(A, kind, request, None, False, monitor, rng)
 
 
 def _divided(X: Any, scale: float) -> Any:
@@ -99,7 +104,7 @@ def _solve(
     rank, goal = request.rank, request.error
     with own_threads():
         if choice is None and rank is None and goal is None:
-            from rankfold._approximate.sketch import choose_by_sketch
+            from rankfold._approximate.ranks.sketch import choose_by_sketch
 
             choice = choose_by_sketch(A, kind, rng)
             if choice.rank and not choice.equalised and A.shape[1] > WIDEST:

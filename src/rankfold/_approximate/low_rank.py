@@ -11,30 +11,32 @@ import numpy as np
 from rankfold._approximate.fold_in import fill_rows
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._approximate.thin import column_means, shifted, thin_qr
+from rankfold._columns.scaling import ColumnScale
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import beside, export, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory
-from rankfold._engine.blocks import allocate
+from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.linalg import peak_signs
-from rankfold._engine.places import admit_rows, in_memory, sum_whole
+from rankfold._engine.places import admit_rows, has_sparse_chunks, in_memory, sum_whole
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LowRank(Result):
-    """X ≈ center + U diag(s) Vt.
+    """X ≈ center + U diag(s) Vt diag(scale).
 
     Attributes
     ----------
     U, s, Vt
         Arrays: orthonormal columns, falling values, and orthonormal rows that peak above zero.
         U lives where the input did: in memory, on disk or on a cluster. A device holds all three.
-    center
-        What was taken off each column first; zeros if nothing was.
+    center, scale
+        What was taken off each column first, and what it was then divided by; zeros and ones if
+        nothing was. U, s, Vt and the errors describe (X − center) / scale.
     error
-        ‖X − to_dense()‖ / ‖X − center‖ in the Frobenius norm.
+        ‖X − to_dense()‖ / ‖X − center‖ in the Frobenius norm, with columns divided by `scale`.
     choice
         Why this rank, with the spectrum that shows it. None where the rank was given.
     error_is_estimate
@@ -44,8 +46,8 @@ class LowRank(Result):
         How many gaps were filled first. The other figures describe the filled matrix.
     settings
         What `svd` was asked for.
-    left, values, right, origin
-        U, s, Vt and the centre as they are stored: the last three are always NumPy's.
+    left, values, right, origin, units
+        U, s, Vt, the centre and any scale as they are stored: all but U are always NumPy's.
     left_mean
         The column means of U, where a saved file holds them in its place.
     """
@@ -62,6 +64,7 @@ class LowRank(Result):
     filled_cells: int = 0
     settings: dict[str, Any] = field(default_factory=dict)
     left_mean: np.ndarray | None = None
+    units: np.ndarray | None = None
 
     @classmethod
     def from_factors(
@@ -112,6 +115,10 @@ class LowRank(Result):
         return beside(self.left, self.origin)
 
     @property
+    def scale(self) -> Any:
+        return beside(self.left, self._scaling.scale)
+
+    @property
     def rank(self) -> int:
         return len(self.values)
 
@@ -121,7 +128,7 @@ class LowRank(Result):
 
     @property
     def explained_variance_ratio(self) -> np.ndarray:
-        """Each component's share of ‖X − center‖²."""
+        """Each component's share of ‖(X − center) / scale‖²."""
         return (self.values / (math.hypot(*self.values) or 1.0)) ** 2 * (1 - self.error**2)
 
     @property
@@ -141,21 +148,18 @@ class LowRank(Result):
         if in_memory(self.left):
             size = math.prod(self.shape) * self.values.itemsize
             check_memory(size, "The dense approximation", "Work with U, s and Vt instead.")
-        loadings = self.values[:, np.newaxis] * self.right
+        loadings = self.values[:, np.newaxis] * self.right * self._scaling.scale
         return self.labels.wrap(_product(self.left, loadings, loadings.dtype, self.origin))
 
     def project(self, rows: Any) -> Any:
-        """The scores of new rows, in their place: (rows − center) Vtᵀ, with any gaps folded in."""
-        if hasattr(rows, "tocsr"):
-            from rankfold._approximate.sparse import check_sparse
-
-            if rows.shape[-1] != self.shape[1]:
-                raise InputError(f"The rows must have {self.shape[1]} columns, as the model has.")
-            return check_sparse(rows) @ self.right.T - self.origin @ self.right.T
+        """The scores of new rows, in their place: (rows − center) / scale Vtᵀ, gaps folded in."""
+        weights = self.right / self._scaling.scale
+        if hasattr(rows, "tocsr") or has_sparse_chunks(rows):
+            return _score_sparse(rows, self.origin, weights)
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         values = self._fill(new.values, shrink=True) if new.has_gaps else new.values
         scores = allocate(values, self.rank, np.result_type(values.dtype, self.right))
-        sum_whole(_score, [values, scores], self.origin, self.right, writes=[scores], min_rows=1)
+        sum_whole(_score, [values, scores], self.origin, weights, writes=[scores], min_rows=1)
         return replace(new, labels=replace(new.labels, columns=None)).wrap(scores)
 
     def fold_in(self, rows: Any, shrink: bool = True) -> Any:
@@ -176,10 +180,11 @@ class LowRank(Result):
     def describe(self) -> list[str]:
         m, n = self.shape
         whole = "variance" if self.origin.any() else "sum of squares"
+        scaled = "" if self.units is None else " once its columns are scaled"
         about = "an estimated" if self.error_is_estimate else "a"
         found = (
             f"Rank {self.rank} holds {1 - self.error**2:.2%} of the {whole} of this {m:,} × {n:,} "
-            f"matrix, with {about} relative error of {self.error:.3g}."
+            f"matrix{scaled}, with {about} relative error of {self.error:.3g}."
         )
         sentences = [found, self.choice.reason] if self.choice else [found]
         if self.filled_cells:
@@ -198,19 +203,25 @@ class LowRank(Result):
             "error_is_estimate": self.error_is_estimate,
             "filled_cells": self.filled_cells,
             "centered": bool(self.origin.any()),
+            "scaled": self.units is not None,
             "singular_values": self.values.tolist(),
             "explained_variance_ratio": self.explained_variance_ratio.tolist(),
             "settings": self.settings,
         }
 
+    @property
+    def _scaling(self) -> ColumnScale:
+        units = np.ones_like(self.origin) if self.units is None else self.units
+        return ColumnScale(self.origin, units)
+
     def _fill(self, rows: Any, shrink: bool) -> Any:
-        model = self._prior() if shrink else (self.origin, self.right[self.values > 0], None)
+        model = self._prior() if shrink else (0.0, self.right[self.values > 0], None)
         filled = allocate(rows, dtype=rows.dtype)
-        sum_whole(_fill, [rows, filled], *model, writes=[filled], min_rows=1)
+        sum_whole(_fill, [rows, filled], self._scaling, *model, writes=[filled], min_rows=1)
         return filled
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """Model a row as mean + w @ basis + noise, with w standard normal, from the fitted rows."""
+        """Model a scaled row as mean + w @ basis + noise, with w standard normal."""
         (m, n), k = self.shape, self.rank
         loadings = self.values[:, np.newaxis] * self.right.astype(np.float64)
         average = column_means(self.left) if self.left_mean is None else self.left_mean
@@ -220,7 +231,7 @@ class LowRank(Result):
         root = np.eye(k) - np.outer(lean, lean) / (1 + math.sqrt(max(1 - lean @ lean, 0)))
         residual = math.hypot(*self.values) * self.error / math.sqrt(max(1 - self.error**2, 1e-16))
         noise = residual / math.sqrt(max((m - k) * (n - k), 1))
-        return self.origin + average @ loadings, root @ loadings / math.sqrt(m), noise
+        return average @ loadings, root @ loadings / math.sqrt(m), noise
 
 
 def _product(A: Any, B: np.ndarray, kind: Any, offset: np.ndarray | None = None) -> Any:
@@ -242,6 +253,18 @@ def _stretch(out: Any, U: Any, s: np.ndarray) -> None:
 
 def _score(rows: Any, out: Any, center: np.ndarray, Vt: np.ndarray) -> None:
     np.matmul(rows - center, Vt.T, out=out)
+
+
+def _score_sparse(rows: Any, center: np.ndarray, Vt: np.ndarray) -> Any:
+    from rankfold._engine.sparse_input import admit_sparse
+
+    if rows.shape[-1] != len(center):
+        raise InputError(f"The rows must have {len(center)} columns, as the model has.")
+    shift = center @ Vt.T
+    if in_memory(rows := admit_sparse(rows)):
+        return rows @ Vt.T - shift
+    out = allocate(rows, len(Vt))
+    return export(map_blocks(lambda R: R @ Vt.T - shift, [rows], out=out, min_rows=len(rows)))
 
 
 def _fill(rows: Any, out: Any, *model: Any) -> None:

@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import aslinearoperator
 
 from rankfold._approximate.operator import PROBES, Operator
 from rankfold._core.errors import InputError
@@ -13,8 +15,17 @@ _MEASURED_WIDTH = 512
 
 
 class MatrixFree(Operator):
-    def __init__(self, X: Any, center: bool, exact_norm: bool, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        X: Any,
+        center: bool,
+        units: np.ndarray | None,
+        exact_norm: bool,
+        rng: np.random.Generator,
+    ) -> None:
         super().__init__(X.shape)
+        if units is not None:
+            X = X @ aslinearoperator(diags_array(1 / units))
         rows, width = X.shape[0], self.shape[1]
         try:
             sums = X.rmatvec(np.ones(rows))

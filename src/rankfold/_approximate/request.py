@@ -18,6 +18,8 @@ class Request:
     tol: float = 1e-6
     rng: Any = 0
     limits: Limits = field(default_factory=Limits)
+    # Which cells of a filled table were observed.
+    known: np.ndarray | None = None
 
     def check(self, shape: tuple[int, ...]) -> None:
         """Refuse a bad setting, whether or not the route for this shape would use it."""

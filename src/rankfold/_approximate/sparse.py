@@ -8,35 +8,19 @@ from scipy.sparse import csr_array
 
 from rankfold._approximate.operator import Stored
 from rankfold._approximate.sparse_kernels import LANES, gather, scatter
-from rankfold._core.errors import InputError
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.spans import spans
 from rankfold._engine.threads import run
 
 
-def check_sparse(X: Any) -> csr_array:
-    """Return X as float64 CSR with each cell once. It may share X's memory: never write to it."""
-    matrix = csr_array(X, dtype=np.float64)
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    if not np.isfinite(matrix.data).all():
-        cell = np.isfinite(matrix.data).argmin()
-        row = np.searchsorted(matrix.indptr, cell, side="right") - 1
-        raise InputError(
-            f"The cell at row {row}, column {matrix.indices[cell]} is "
-            f"{'missing' if np.isnan(matrix.data[cell]) else 'infinite'}. A sparse matrix needs "
-            "finite values here; if its absent cells are unknown, use rankfold.complete."
-        )
-    return matrix
-
-
 class Sparse(Stored):
-    def __init__(self, X: Any, center: bool) -> None:
+    """X, as `admit_sparse` returns it, with its columns divided by any `units`."""
+
+    def __init__(self, X: Any, center: bool, units: np.ndarray | None) -> None:
         super().__init__(X.shape)
-        matrix = check_sparse(X)
-        self.scale = binary_scale(max(matrix.data.max(initial=0), -matrix.data.min(initial=0)))
-        matrix = csr_array((matrix.data / self.scale, matrix.indices, matrix.indptr), X.shape)
+        cells = X.data if units is None else X.data / units[X.indices]
+        self.scale = binary_scale(max(cells.max(initial=0), -cells.min(initial=0)))
+        matrix = csr_array((cells / self.scale, X.indices, X.indptr), X.shape)
         if center:
             self._find_center(matrix)
         else:

@@ -58,7 +58,7 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
         mean += X[0] + shift
     choice = None
     if rank is None and request.error is None:
-        choice = choose_rank(X, center=request.center)
+        choice = choose_rank(X, center=request.center, known=request.known, leading=True)
         rank = choice.rank
     # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
     with own_threads() if A.size > 4000 else nullcontext():

@@ -6,7 +6,7 @@ The input may also be a picture, a video or a folder of frames. A .npy file that
 memory is streamed from the disk, and then the scores go to scores.npy.
 
 Example:
-  rankfold svd measurements.csv --rank 3 --center --out results
+  rankfold svd measurements.csv --rank 3 --center --scale sd --out results
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
 from rankfold._cli.output import Output
+from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from rankfold._approximate.low_rank import LowRank
@@ -33,6 +34,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--rank", action=Setting, type=int, help="the number of components")
     add("--error", action=Setting, type=float, help="or the relative error to reach, such as 0.05")
     add("--center", action=Setting, nargs=0, const=True, help="take off column means, as PCA does")
+    add("--scale", action=Setting, choices=["sd"], help="for unlike units: scale each column first")
     add("--tol", action=Setting, type=float, help="the accuracy of the singular values")
     options.add_seed(parser)
     options.add_limits(parser)
@@ -41,6 +43,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, out: Output) -> Result | None:
     if options.is_picture(args.input) and not args.scheduler:
+        if "scale" in args.settings:
+            raise InputError("--scale is for tables. A picture's cells are all in one unit.")
         return pictures.run_svd(args, out)
     import pandas as pd
 
@@ -75,8 +79,9 @@ def run(args: Namespace, out: Output) -> Result | None:
 def _write_components(result: LowRank, out: Output, style: Style) -> Result:
     import pandas as pd
 
+    scale = {} if result.units is None else {"scale": result.scale}
     components = pd.DataFrame(
-        {"center": result.center, **numbered(result.Vt.T)}, result.labels.columns
+        {"center": result.center, **scale, **numbered(result.Vt.T)}, result.labels.columns
     )
     spectrum = {
         "component": range(1, result.rank + 1),

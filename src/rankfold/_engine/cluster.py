@@ -2,13 +2,15 @@
 
 A task copies a chunk before a step writes to it, and the handle here then points to the new chunk.
 So whatever a lost worker held can be computed again, from the last checkpoint.
+
+A transpose is a view. Its chunks are cut from the matrix's columns when a step first needs them.
 """
 
 from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from operator import getitem, itemgetter
@@ -19,12 +21,12 @@ import numpy as np
 from dask import delayed
 from distributed import Client, Future
 
-from rankfold._core.elsewhere import Elsewhere
-from rankfold._core.matrix import float_type
+from rankfold._core.elsewhere import Elsewhere, each_block
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import copy_blocks, map_blocks, sum_blocks
-from rankfold._engine.checkpoint import Checkpoint
-from rankfold._engine.tasks import add_futures, share_out, start_each
+from rankfold._engine.checkpoint import try_checkpoint
+from rankfold._engine.spans import spans
+from rankfold._engine.tasks import add_futures, sending, share_out, start_each
 
 # A lost chunk costs at most this many steps to compute again.
 _LINEAGE = 32
@@ -40,37 +42,80 @@ class _Chunks:
     roots: frozenset[object] = frozenset()
 
     def cut(self, client: Client) -> _Chunks:
-        """The same chunks, depending on a new checkpoint and on nothing else."""
-        checkpoint = Checkpoint(client)
-        return _Chunks(checkpoint.replace(self.futures), self.slot, 0, frozenset([checkpoint]))
+        """The same chunks, depending on a new checkpoint alone; failing that, as they were."""
+        if (checkpoint := try_checkpoint(client, self.futures)) is None:
+            return replace(self, depth=0)
+        return _Chunks(checkpoint.futures, self.slot, 0, frozenset([checkpoint]))
 
 
+@dataclass
+class _Store:
+    """What a matrix and its transpose share: the chunks of each, and any array that they are of."""
+
+    chunks: dict[bool, _Chunks] = field(default_factory=dict)
+    source: da.Array | None = None
+
+
+@dataclass(eq=False, repr=False)
 class OnCluster(Elsewhere):
-    immutable = True
+    """`splits` gives the heights of the chunks, for each length that has more than one."""
 
-    def __init__(
-        self, client: Client, sizes: tuple[int, ...], shape: tuple[int, ...], dtype: Any
-    ) -> None:
-        self.client, self.sizes = client, sizes
-        self.shape, self.dtype = shape, np.dtype(dtype)
-        self._chunks: _Chunks | None = None
+    client: Client
+    splits: dict[int, tuple[int, ...]]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    _store: _Store = field(default_factory=_Store)
+    _turned: bool = False
+    immutable = True
 
     @classmethod
     def admit(cls, X: da.Array, client: Client) -> OnCluster:
-        """Load the chunks on the workers. They keep the user's graph, and so can be recovered."""
-        Checkpoint(client).check_shared()
+        """X holds floats. The chunks keep the user's graph, and so can be recovered."""
+        short, long = sorted(X.shape)
+        along = X.chunks[len(X) < X.shape[1]]
         # A chunk with fewer rows than columns is smaller than the Gram matrix that it sends back.
-        rows = X.chunks[0] if max(X.chunks[0]) >= X.shape[1] else X.shape[1]
-        X, dtype = X.rechunk((rows, -1)), float_type(X.dtype)
-        parts = [part for part, size in zip(X.to_delayed()[:, 0], X.chunks[0], strict=True) if size]
-        matrix = cls(client, tuple(filter(None, X.chunks[0])), X.shape, dtype)
-        futures = client.compute([delayed(_load)(part, dtype) for part in parts])
-        # X may stem from an earlier result, whose checkpoints last only as long as X does.
-        matrix._chunks = _Chunks(futures, 0, roots=frozenset([partial(len, X)]))
-        return matrix
+        sizes = tuple(filter(None, along)) if max(along) >= short else _even(long, long // short)
+        splits = {short: _even(short, min(len(sizes), short)), long: sizes}
+        return cls(client, splits, X.shape, X.dtype, _Store(source=X))
+
+    @classmethod
+    def holding(cls, client: Client, X: da.Array, parts: list[Any]) -> OnCluster:
+        """X, with the chunks that some delayed `parts` make of its rows, each in a tuple."""
+        chunks = _Chunks(client.compute(parts), 0, roots=_roots(X))
+        splits = {len(X): tuple(filter(None, X.chunks[0]))}
+        return cls(client, splits, X.shape, X.dtype, _Store({False: chunks}))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.splits.get(len(self), (len(self),))
+
+    @property
+    def T(self) -> OnCluster:
+        return replace(self, shape=self.shape[::-1], _turned=not self._turned)
+
+    @property
+    def _chunks(self) -> _Chunks | None:
+        """None if nothing has been written."""
+        store, turned = self._store, self._turned
+        if turned not in store.chunks:
+            if store.source is not None:
+                X = store.source.T if turned else store.source
+                store.chunks[turned] = _Chunks(self._load(X), 0, roots=_roots(X))
+            elif other := store.chunks.get(not turned):
+                store.chunks[turned] = replace(other, futures=self._load(self.export()), slot=0)
+        return store.chunks.get(turned)
+
+    @property
+    def _only_turned(self) -> bool:
+        return list(self._store.chunks) == [not self._turned]
+
+    def _load(self, X: da.Array) -> list[Future]:
+        # Only a rechunk made of plain tasks can be computed again in part.
+        parts = X.rechunk((self.sizes, -1), method="tasks").to_delayed()[:, 0]
+        return self.client.compute([delayed(_held)(part) for part in parts])
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> OnCluster:
-        return OnCluster(self.client, self.sizes, shape, dtype)
+        return OnCluster(self.client, self.splits, shape, np.dtype(dtype))
 
     def sum_blocks(
         self,
@@ -81,10 +126,10 @@ class OnCluster(Elsewhere):
         min_rows: int = 128,
     ) -> Any:
         # A matrix may be passed twice, and must then be copied once.
-        distinct = list({id(matrix): matrix for matrix in matrices}.values())
-        place = {id(matrix): index for index, matrix in enumerate(distinct)}
-        written = sorted({place[id(matrix)] for matrix in writes if matrix is not None})
-        job = _Job(step, operands, [place[id(matrix)] for matrix in matrices], written, min_rows)
+        distinct = list({_key(matrix): matrix for matrix in matrices}.values())
+        place = {_key(matrix): index for index, matrix in enumerate(distinct)}
+        written = sorted({place[_key(matrix)] for matrix in writes if matrix is not None})
+        job = _Job(step, operands, [place[_key(matrix)] for matrix in matrices], written, min_rows)
         held = [m._chunks for m in distinct if isinstance(m, OnCluster) and m._chunks]
         readers = zip(*(self._readers(matrix) for matrix in distinct), strict=True)
         jobs = (partial(job.run, list(chunk)) for chunk in readers)
@@ -99,14 +144,18 @@ class OnCluster(Elsewhere):
             for index, matrix in enumerate(distinct):
                 read = isinstance(matrix, OnCluster) and index not in written and matrix._chunks
                 if read and read.depth > _LINEAGE // 2:
-                    matrix._chunks = read.cut(self.client)
+                    matrix._store.chunks[matrix._turned] = read.cut(self.client)
         for slot, index in enumerate(written):
-            distinct[index]._chunks = replace(chunks, slot=slot)
+            store, turned = distinct[index]._store, distinct[index]._turned
+            store.chunks, store.source = {turned: replace(chunks, slot=slot)}, None
         return total
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
         count = len(self) if rows is None else len(rows)
         check_memory(3 * self.itemsize * count * self.size / len(self), "Fetching", "Fetch less.")
+        if self._only_turned:
+            columns = slice(None) if rows is None else rows
+            return np.concatenate(each_block(self.T, lambda block: block[:, columns])).T
         rows, back = np.unique(np.arange(count) if rows is None else rows, return_inverse=True)
         assert self._chunks
         shares = share_out(rows, np.cumsum((0, *self.sizes)))
@@ -116,6 +165,8 @@ class OnCluster(Elsewhere):
         return np.concatenate(self.client.gather(found))[back]
 
     def export(self) -> da.Array:
+        if self._only_turned:
+            return self.T.export().T
         assert self._chunks
         futures = start_each(self.client, itemgetter(self._chunks.slot), self._chunks.futures)
         # The checkpoint must outlive every array that the user derives from this one.
@@ -127,6 +178,12 @@ class OnCluster(Elsewhere):
                 for future, size in zip(futures, self.sizes, strict=True)
             ]
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle outlives the cluster, so it holds the cells."""
+        if sending.get():
+            raise TypeError("A step has captured a matrix on the cluster. Pass it as a block.")
+        return np.asarray, (self.fetch(),)
 
     def __getitem__(self, index: tuple[slice, slice]) -> OnCluster:
         """Some of the columns."""
@@ -161,7 +218,10 @@ class OnCluster(Elsewhere):
             return [partial(np.empty, shape, matrix.dtype) for shape in shapes]
         if matrix.strides[0] == 0:
             return [partial(np.broadcast_to, matrix[0], shape) for shape in shapes]
-        return [partial(np.asarray, p) for p in np.split(matrix, np.cumsum(self.sizes)[:-1])]
+        parts = np.split(matrix, np.cumsum(self.sizes)[:-1])
+        if matrix.ndim == 2 and matrix.strides[1] == 0:
+            return [partial(np.broadcast_to, part[:, :1], part.shape) for part in parts]
+        return [partial(np.asarray, part) for part in parts]
 
 
 @dataclass(frozen=True)
@@ -189,8 +249,21 @@ class _Job:
         return *(chunks[index] for index in self.written), summand
 
 
-def _load(chunk: Any, dtype: Any) -> tuple[np.ndarray]:
-    return (np.ascontiguousarray(np.ma.filled(chunk.astype(dtype, copy=False), np.nan)),)
+def _key(matrix: Any) -> Any:
+    return (id(matrix._store), matrix._turned) if isinstance(matrix, OnCluster) else id(matrix)
+
+
+def _even(length: int, count: int) -> tuple[int, ...]:
+    return tuple(span.stop - span.start for span in spans(length, count))
+
+
+def _roots(X: da.Array) -> frozenset[object]:
+    """X may stem from an earlier result, whose checkpoints last only as long as X does."""
+    return frozenset([partial(len, X)])
+
+
+def _held(chunk: np.ndarray) -> tuple[np.ndarray]:
+    return (np.ascontiguousarray(chunk),)
 
 
 def _take(slot: int, rows: np.ndarray, held: tuple[np.ndarray, ...]) -> np.ndarray:

@@ -13,21 +13,13 @@ from rankfold._core.matrix import Matrix, as_matrix, check_new_rows, check_shape
 from rankfold._engine.blocks import copy_blocks, is_mapped, on_disk, sum_blocks
 
 
-def admit(X: Any, *, any_shape: bool = False) -> Matrix:
-    """As `as_matrix`, but a memory map, a Dask array or a device's array stays where it is.
-
-    A cluster cannot turn a matrix, so it takes a wide one only for `any_shape`.
-    """
+def admit(X: Any) -> Matrix:
+    """As `as_matrix`, but a memory map, a Dask array or a device's array stays where it is."""
     if (place := _place_of(X)) is None:
         return as_matrix(X)
-    if place is _spread and np.isnan(X.size):
-        X = X.copy().compute_chunk_sizes()
-    check_shape(tuple(X.shape))
-    if place is _spread and len(X) < X.shape[1] and current_client() and not any_shape:
-        raise InputError(
-            f"A Dask array must be at least as tall as it is wide, but its shape is {X.shape}. "
-            "Pass its transpose."
-        )
+    if has_sparse_chunks(X):
+        raise InputError("X has sparse chunks, and this method needs a dense matrix.")
+    X = with_known_shape(X)
     try:
         if isinstance(X.dtype, np.dtype) and X.dtype.kind not in "biuf":
             raise TypeError(f"it holds {X.dtype.name} values")
@@ -36,12 +28,24 @@ def admit(X: Any, *, any_shape: bool = False) -> Matrix:
         raise InputError(f"X is not a matrix of real numbers: {error}.") from None
 
 
+def with_known_shape(X: Any) -> Any:
+    """X, which must be a matrix. A Dask array from a filter or a data frame is measured."""
+    if _place_of(X) is _spread and np.isnan(X.size):
+        X = X.copy().compute_chunk_sizes()
+    check_shape(tuple(X.shape))
+    return X
+
+
+def has_sparse_chunks(X: Any) -> bool:
+    return type(X).__module__.startswith("dask.array") and hasattr(X._meta, "tocsr")
+
+
 def admit_rows(rows: Any, fitted: Labels, width: int, *, gaps: bool) -> Matrix:
     """As `check_new_rows`, but the rows stay where they are."""
     if _place_of(rows) is None:
         return check_new_rows(rows, fitted, width, gaps=gaps)
     flat = rows.ndim == 1
-    values = admit(rows[None, :] if flat else rows, any_shape=True).values
+    values = admit(rows[None, :] if flat else rows).values
     if values.shape[1] != width:
         raise InputError(f"The rows have {values.shape[1]} columns, but the model has {width}.")
     return (_FlatRow if flat else Matrix)(values, single_row=flat).check_cells(gaps=gaps)
@@ -88,14 +92,22 @@ def _mapped(X: np.memmap) -> np.ndarray:
 
 
 def _spread(X: Any) -> Any:
+    kind = float_type(X.dtype)
+    X = X.map_blocks(_as_floats, kind, dtype=kind, meta=np.empty((0, 0), kind))
     if (client := current_client()) is None:
         # With no cluster to hold the state between steps, the disk does.
-        stored = on_disk(X.shape, float_type(X.dtype))
-        X.astype(stored.dtype).map_blocks(np.ma.filled, np.nan).store(stored, scheduler="threads")
+        stored = on_disk(X.shape, kind)
+        X.store(stored, scheduler="threads")
         return stored
     from rankfold._engine.cluster import OnCluster
 
     return OnCluster.admit(X, client)
+
+
+def _as_floats(chunk: Any, kind: type[np.floating]) -> np.ndarray:
+    if hasattr(chunk, "tocsr"):
+        raise InputError("X has sparse chunks, but its `meta` says dense. Make them all CSR.")
+    return np.ma.filled(chunk.astype(kind, copy=False), np.nan)
 
 
 def current_client() -> Any:

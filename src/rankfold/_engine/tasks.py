@@ -4,6 +4,7 @@ A job never writes to its part, so Dask can compute again whatever a lost worker
 """
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from copy import deepcopy
 from functools import reduce
 from typing import Any
@@ -18,14 +19,20 @@ from rankfold._engine.threads import own_threads
 Job = Callable[..., Any]
 # Summands are added on the workers in groups of this many.
 _FAN_IN = 16
+# True while jobs are being pickled.
+sending = ContextVar("sending", default=False)
 
 
 def start_each(client: Client, jobs: Job | Iterable[Job], *parts: list[Future]) -> list[Future]:
     """Start job i, or the one job, on part i of each list."""
     each = [jobs] * len(parts[0]) if callable(jobs) else list(jobs)
     # Operands travel inside the tasks on purpose: scattered data could not be recovered.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-        return client.map(_run, each, *parts, pure=False)
+    token = sending.set(True)
+    try:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return client.map(_run, each, *parts, pure=False)
+    finally:
+        sending.reset(token)
 
 
 def add_futures(client: Client, summands: list[Future]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, sum_blocks
 
 
@@ -70,8 +71,11 @@ def _over_tiles(
     if len(cells[0]) >= cells[0].shape[1]:
         return sum_blocks(step, [*cells, *rows], *columns, writes=writes)
 
+    count, shared = len(cells), [fetch(matrix) for matrix in rows]
+
     def turned(*blocks: Any) -> Any:
         tiles = [block.T for block in blocks]
-        return step(*tiles[: len(cells)], *rows, *tiles[len(cells) :])
+        return step(*tiles[:count], *shared, *tiles[count:])
 
-    return sum_blocks(turned, [matrix.T for matrix in (*cells, *columns)])
+    matrices = [matrix.T for matrix in (*cells, *columns)]
+    return sum_blocks(turned, matrices, writes=[matrix.T for matrix in writes])

@@ -26,7 +26,7 @@ class Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise InputError(
                 f"X has {scores.shape[1]} columns, but there are {self.n_components_} components."
             )
-        return scores @ self.components_ + self.mean_
+        return scores @ (self.components_ * self._pca.scale) + self.mean_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -25,14 +25,16 @@ class LowRankSVD(Components):
         clear of the noise, and at least one.
     center
         True is PCA, also for sparse input. False is TruncatedSVD.
-    tol, max_iter, random_state
-        As `tol`, `max_iter` and `rng` of `rankfold.svd`.
+    scale, tol, max_iter, random_state
+        As `scale`, `tol`, `max_iter` and `rng` of `rankfold.svd`.
 
     Attributes
     ----------
     components_, singular_values_, explained_variance_, explained_variance_ratio_, mean_,
     n_components_
         As in scikit-learn's PCA. Without centring, "variance" is the mean square about zero.
+    scale_
+        What each column was divided by. The components are those of the scaled columns.
     result_
         The `LowRank`.
 
@@ -49,12 +51,14 @@ class LowRankSVD(Components):
         n_components: float | None = None,
         *,
         center: bool = True,
+        scale: Any = None,
         tol: float = 1e-6,
         max_iter: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.center = center
+        self.scale = scale
         self.tol = tol
         self.max_iter = max_iter
         self.random_state = random_state
@@ -62,7 +66,15 @@ class LowRankSVD(Components):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of X."""
         X, rng = self._checked(X), seed(self.random_state)
-        solve = partial(svd, X, center=self.center, tol=self.tol, max_iter=self.max_iter, rng=rng)
+        solve = partial(
+            svd,
+            X,
+            center=self.center,
+            scale=self.scale,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            rng=rng,
+        )
         if self.n_components is None:
             result = solve()
         elif isinstance(self.n_components, float | np.floating):
@@ -74,6 +86,7 @@ class LowRankSVD(Components):
         # The next step of a pipeline needs a column.
         self.result_ = result if result.rank else solve(1)
         self._adopt(self.result_)
+        self.scale_ = self.result_.scale
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:

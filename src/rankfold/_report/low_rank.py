@@ -21,7 +21,8 @@ def pictures(fit: LowRank) -> Iterator[Picture]:
     if fit.rank:
         yield _error_picture(fit)
     rows, columns = (charts.spread_over(side, SIDE) for side in fit.shape)
-    pixels = (fetch(fit.left, rows) * fit.values) @ fit.right[:, columns] + fit.origin[columns]
+    pixels = (fetch(fit.left, rows) * fit.values) @ fit.right[:, columns]
+    pixels = fit.origin[columns] + pixels * (1 if fit.units is None else fit.units[columns])
     shading = matrices.Shading.of(pixels)
     pixels = (pixels - shading.offset) / shading.unit
     axes = matrices.pixel_chart("Approximation", pixels, fit.shape, fit.labels, shading)
@@ -36,7 +37,7 @@ def scree_picture(fit: LowRank) -> Picture:
     if (choice := fit.choice) is None:
         axes = charts.spectrum_chart(fit.values, fit.rank)
         return charts.picture("spectrum", axes, "The singular values of the fitted components.")
-    unit = "Equalised singular value / median" if choice.equalised else "Singular value"
+    unit = "Equalised singular value / typical" if choice.equalised else "Singular value"
     axes = charts.spectrum_chart(choice.spectrum, fit.rank, cut=choice.threshold, unit=unit)
     return charts.picture("spectrum", axes, choice.reason)
 
@@ -107,6 +108,8 @@ def claims(fit: LowRank) -> Claims:
     how = "estimated from random probes" if fit.error_is_estimate else "measured on this matrix"
     filled = ", after its gaps were filled" * bool(fit.filled_cells)
     observed = [f"The relative error, {fit.error:.3g}, was {how}{filled}."]
+    if fit.units is not None:
+        observed.append("Errors, shares and loadings are those of the scaled columns.")
     if fit.choice and fit.choice.equalised:
         observed.append("The rank was read from the spectrum, which hides any weaker component.")
     unshown = [

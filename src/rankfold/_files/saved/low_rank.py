@@ -24,6 +24,7 @@ def write(fit: LowRank, data: bool) -> dict[str, Any]:
         "s": fit.values,
         "Vt": fit.right,
         "center": fit.origin,
+        "scale": fit.units,
         "choice": fit.choice and {key: getattr(fit.choice, key) for key in _CHOICE},
         **{key: getattr(fit, key) for key in _FIGURES},
         **write_common(fit, data),
@@ -35,11 +36,14 @@ def read(saved: Reader) -> LowRank:
     # Orthonormal rows and columns have no cell above 1.
     Vt = saved.array("Vt", "k n", -1.01, 1.01)
     needs_mean = saved.has("U_mean") or not saved.has("U")
+    units = saved.array("scale", "n", 0) if saved.has("scale") else None
+    saved.require(units is None or units.all(), "scale", "holds a zero")
     return LowRank(
         left=saved.array("U", "m k", -1.01, 1.01, data=True),
         values=saved.array("s", "k", 0),
         right=Vt,
         origin=saved.array("center", "n"),
+        units=units,
         error=saved.number("error", 0, 1e6),
         choice=_read_choice(saved.part("choice")) if saved.has("choice") else None,
         error_is_estimate=saved.flag("error_is_estimate"),

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rankfold._approximate.operator import PROBES, Operator
-from rankfold._approximate.rank_choice import WIDEST, RankChoice, choose_rank
+from rankfold._approximate.rank_choice import RankChoice, choose_rank
+from rankfold._approximate.ranks.whole import WIDEST
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import sum_blocks
 
@@ -28,7 +29,8 @@ def choose_by_sketch(A: Operator, kind: type[np.floating], rng: np.random.Genera
         product = A.times(right[first : first + PROBES].toarray().T)
         parts.append(sum_blocks(_group_rows, [product, *left], height, min_rows=16 * height))
     sketch = np.hstack(parts)
-    choice = choose_rank(sketch.astype(kind, copy=False))
+    # Columns that were added up here say nothing of sums in A.
+    choice = choose_rank(sketch.astype(kind, copy=False), leading=True, derived=n <= WIDEST)
     if not choice.equalised:
         spectrum, threshold = choice.spectrum * A.scale, choice.threshold * A.scale
         choice = replace(choice, spectrum=spectrum, threshold=threshold)

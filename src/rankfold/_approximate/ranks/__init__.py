@@ -1,0 +1,1 @@
+"""The parts of the rank chooser, whose entry is `rank_choice.py`."""

@@ -1,0 +1,85 @@
+"""Where a whole spectrum ends in noise.
+
+It is cut by ScreeNOT (Donoho, Gavish and Romanov), which allows for correlated noise.
+"""
+
+import math
+
+import numpy as np
+
+from rankfold._approximate.ranks.reading import RankChoice, clear_of_noise
+
+# A few dependent columns, such as a total, do not make the rest of a table free of noise.
+MOST_SIGNAL = 0.9
+# Squared values of white noise have a relative variance of the aspect ratio. Within this much
+# more, noise passes for white.
+NEARLY_WHITE = 0.15
+
+
+def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
+    """`spectrum` is that of a tall matrix whose noise was evened out."""
+    if rank := cliff(spectrum, rows):
+        reason = f"The values drop steeply after {rank} components, to a floor of noise."
+        cut = math.sqrt(spectrum[rank - 1] * spectrum[rank])
+        return RankChoice(rank, reason, spectrum, cut, equalised=True)
+    threshold, loose_rank, levels_out = _settled_threshold(spectrum, rows)
+    rank = int(np.sum(spectrum > threshold))
+    reason = clear_of_noise(rank)
+    if not levels_out:
+        reason = (
+            "With the noise of rows and columns evened out, the values keep falling and show no "
+            f"floor of noise. They were cut after {rank}, and later ones may hold signal too."
+        )
+    elif loose_rank > rank:
+        reason += f" Up to {loose_rank - rank} more cannot be told from correlated noise."
+    return RankChoice(rank, reason, spectrum, threshold, equalised=True)
+
+
+def cliff(spectrum: np.ndarray, rows: int) -> int:
+    """The rank at a steep drop in the lower half, which ScreeNOT must take for noise; else 0."""
+    count = len(spectrum)
+    ranks = np.arange((count + 1) // 2, min(count - 2, int(MOST_SIGNAL * count)) + 1)
+    drops = np.log(spectrum[ranks - 1] / spectrum[ranks])
+    # Noise drops this far with a chance that falls as the power of the rank's codimension.
+    evidence = drops * (count - ranks) * (rows - ranks)
+    # A steeper drop higher up is the better end of the signal, unless it only follows the mean.
+    higher = np.max(spectrum[1 : (count - 1) // 2] / spectrum[2 : (count + 1) // 2], initial=2)
+    steep = (drops > math.log(higher)) & (evidence > math.log(1e7))
+    return int(ranks[np.argmax(drops * steep)]) if steep.any() else 0
+
+
+def _settled_threshold(spectrum: np.ndarray, rows: int) -> tuple[float, int, bool]:
+    """ScreeNOT needs a bound on the rank, and a loose bound mistakes correlated noise for signal.
+
+    So unless what is left looks white, tighten the bound to just above the rank found, until the
+    rank stops falling. That holds only if the values it leaves pass for pure noise on their own.
+    Those of most real tables and photographs go on falling: they keep the loose cut. The rank
+    under the loose bound is returned too, and whether the values were seen to level out.
+    """
+
+    def cut(bound: int, values: np.ndarray = spectrum) -> tuple[int, float]:
+        threshold = _threshold(values, min(bound, (len(values) - 1) // 2), len(spectrum) / rows)
+        return int(np.sum(values > threshold)), threshold
+
+    loose = settled = cut(len(spectrum))
+    rest = spectrum[loose[0] :] ** 2
+    if rest.var() / rest.mean() ** 2 < len(rest) / (rows - loose[0]) + NEARLY_WHITE:
+        return loose[1], loose[0], True
+    while (tighter := cut(settled[0] + 2))[0] < settled[0]:
+        settled = tighter
+    levels_out = not cut(4, spectrum[settled[0] :])[0]
+    return (settled if levels_out else loose)[1], loose[0], levels_out
+
+
+def _threshold(spectrum: np.ndarray, bound: int, aspect: float) -> float:
+    """ScreeNOT's cut for a signal of rank at most `bound`."""
+    noise = spectrum.copy()
+    # Replace the values that may be signal by the way a noise spectrum runs out to its edge.
+    rise = (1 - (np.arange(bound) / bound) ** (2 / 3)) / (2 ** (2 / 3) - 1)
+    noise[:bound] = spectrum[bound] + rise * (spectrum[bound] - spectrum[2 * bound])
+    # The cut is where the D-transform of the noise falls as the inverse fourth power.
+    cuts = noise[0] * np.geomspace(1.0001, 2, 256)
+    terms = 1 / (cuts[:, np.newaxis] ** 2 - noise**2)
+    resolvent = cuts * terms.mean(axis=1)
+    transform = resolvent * (aspect * resolvent + (1 - aspect) / cuts)
+    return float(np.interp(-4, np.gradient(np.log(transform), np.log(cuts)), cuts))

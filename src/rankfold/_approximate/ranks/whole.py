@@ -1,0 +1,146 @@
+"""The rank from a whole spectrum: exact where it is, else what stands clear of the noise.
+
+Row and column noise levels are evened out by the Dyson equaliser (Landa and Kluger).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from rankfold._approximate.ranks.cut import MOST_SIGNAL, cliff, cut_spectrum
+from rankfold._approximate.ranks.derived import MOST_COPIES, underived
+from rankfold._approximate.ranks.reading import RankChoice, Reading
+from rankfold._approximate.thin import thin_qr
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._engine.places import in_memory, sum_whole
+
+EXACT = "The matrix has rank {} exactly: its other singular values are rounding."
+# A whole spectrum is slow to find beyond this short side.
+WIDEST = 1500
+# A block should outweigh the Gram matrix that it yields.
+_ROWS = 2 * WIDEST
+# Fewer singular values than this say nothing about the shape of the noise.
+_FEWEST_VALUES = 5
+# A copy that was rounded agrees with its source a hundred times better than noise would.
+_ROUNDED = 0.01
+
+
+def read_whole(Y: Any, rounding: float, constraints: tuple[int, int], derived: bool) -> Reading:
+    """Y is tall, and holds errors of norm `rounding`.
+
+    Centring has tied its rows, or its columns, by one of the `constraints`. `derived` leaves out
+    copies and sums.
+    """
+    # Rows and columns of zeros say nothing, so the sides are counted without them.
+    rows, live = sum_whole(lambda block: (block.any(axis=1).sum(), block.any(axis=0)), [Y])
+    if not rows:
+        return _plain(RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0))
+    short, long = sorted([int(rows), int(live.sum())])
+    most = int(min(rows - constraints[0], live.sum() - constraints[1]))
+    s, Vt = _right_svd(Y, most)
+    s, floor = s[:short], 2 * rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
+    exact = int(np.sum(s > floor))
+    if exact >= max(_FEWEST_VALUES, most / (1 + MOST_COPIES)):
+        evened = _Evened(Y, s[:exact], Vt[:exact], live)
+        if derived and (reading := _without_derived(evened, most, long, rounding)):
+            return reading
+        choice = cut_spectrum(evened.spectrum[:exact], long)
+        if exact >= most or (choice.rank and exact > MOST_SIGNAL * most):
+            return Reading(choice, s, evened.weights, evened.vectors, lambda: Vt[:exact].T)
+    reason = EXACT.format(exact)
+    if exact >= most:
+        reason = "The matrix is too small to tell signal from noise, so every component is kept."
+    return _plain(RankChoice(exact, reason, s, floor))
+
+
+def _plain(choice: RankChoice) -> Reading:
+    none = partial(np.empty, (0, 0), True)
+    return Reading(choice, choice.spectrum, np.empty(0), none, none)
+
+
+def _right_svd(Y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The singular values and right vectors of a tall matrix, the first `count` accurately."""
+    values, vectors = np.linalg.eigh(sum_whole(lambda b: b.T @ b, [Y], min_rows=_ROWS))
+    if values[-count] > 1e-11 * values[-1]:
+        return np.sqrt(values[: -count - 1 : -1]), vectors.T[: -count - 1 : -1]
+    return np.linalg.svd(np.linalg.qr(Y, mode="r") if in_memory(Y) else thin_qr(Y)[1])[1:]
+
+
+class _Evened:
+    """Y with its rows and its `live` columns scaled to a common noise level, as a Gram matrix."""
+
+    def __init__(self, Y: Any, s: np.ndarray, Vt: np.ndarray, live: np.ndarray) -> None:
+        self.Y, self.live, self.rank = Y, live, len(s)
+        self._model = Vt, 1 / (s**2 + np.median(s) ** 2)
+        self.weights = np.where(live, _weights((s**2 * self._model[1]) @ np.square(Vt)), 1)
+        gram = sum_whole(_weighted_gram, [Y], *self._model, min_rows=_ROWS)
+        gram *= np.outer(self.weights, self.weights)
+        spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[::-1], 0))
+        # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
+        spectrum = np.maximum(spectrum, 1e-8 * spectrum[0])
+        self.spectrum = spectrum / np.median(spectrum[: self.rank])
+        self.vectors = cache(lambda: np.linalg.eigh(gram).eigenvectors[:, ::-1])
+
+    def underived_columns(self, rank: int, slack: float) -> np.ndarray | None:
+        kept = underived(self.vectors()[self.live, :rank].T, self.weights[self.live], slack)
+        return None if kept is None else np.flatnonzero(self.live)[kept]
+
+    def underived_rows(self, rank: int, slack: float) -> np.ndarray | None:
+        Y = fetch(self.Y)
+        weights = _row_weights(Y, *self._model)
+        scores = Y @ (self.vectors()[:, :rank] * self.weights[:, np.newaxis])
+        return underived(np.linalg.qr(scores * weights[:, np.newaxis]).Q.T, weights, slack)
+
+
+def _without_derived(evened: _Evened, most: int, long: int, rounding: float) -> Reading | None:
+    """The reading without copies and sums, if those are why the spectrum ends in a steep drop."""
+    Y, spectrum = evened.Y, evened.spectrum[:most]
+    first, steps = math.ceil(most / (1 + MOST_COPIES)), spectrum[1:] / spectrum[:-1]
+    steep = first + np.flatnonzero(steps[first - 1 : evened.rank] < _ROUNDED)
+    rank = int(steep[-1]) if steep.size else cliff(spectrum[: evened.rank], long)
+    if rank < _FEWEST_VALUES:
+        return None
+    slack, rest = min(math.sqrt(steps[rank - 1]), 0.05), None
+    if (columns := evened.underived_columns(rank, slack)) is not None:
+        rest = map_blocks(lambda block: block[:, columns], [Y], out=allocate(Y, rank))
+    elif len(Y) <= (1 + MOST_COPIES) * rank:
+        rows = evened.underived_rows(rank, slack)
+        rest = None if rows is None else fetch(Y, rows).T
+    if rest is None or not (reading := read_whole(rest, rounding, (0, 0), True)).choice.equalised:
+        return None
+    # Blocks of equal cells are copies too. Where most are, it takes plain signal to infer noise.
+    if 2 * rank <= most and reading.choice.spectrum[0] < 2 * reading.choice.threshold:
+        return None
+    note = f"Columns or rows that copy or add up others were left out, which left {rank}."
+    choice = replace(reading.choice, reason=f"{reading.choice.reason} {note}")
+    if columns is not None:
+        return replace(reading, choice=choice, values=None, columns=columns[reading.columns])
+    return _turned(replace(reading, choice=choice), rest)
+
+
+def _turned(reading: Reading, rest: np.ndarray) -> Reading:
+    """The same components as vectors of the other side, which gets no weights."""
+    rest, weights = rest[:, reading.columns], reading.weights[:, np.newaxis]
+    counted = np.linalg.qr(rest @ (reading.vectors()[:, : reading.choice.rank] * weights)).Q
+    plain = np.linalg.qr(rest @ reading.plain()).Q
+    return Reading(reading.choice, None, np.ones(len(rest)), lambda: counted, lambda: plain)
+
+
+def _weighted_gram(rows: Any, Vt: np.ndarray, damping: np.ndarray) -> Any:
+    rows = rows * _row_weights(rows, Vt, damping)[:, np.newaxis]
+    return rows.T @ rows
+
+
+def _row_weights(rows: Any, Vt: np.ndarray, damping: np.ndarray) -> Any:
+    return _weights(np.square(rows @ Vt.T) @ damping)
+
+
+def _weights(leverage: Any) -> Any:
+    """A ridge leverage h means a noise variance in proportion to h / (1 − h)."""
+    return np.sqrt(np.maximum(1 - leverage, 1e-15) / np.maximum(leverage, 1e-30))
