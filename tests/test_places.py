@@ -331,6 +331,12 @@ def test_sparse_chunks_are_as_their_dense_array(request, monkeypatch, cluster, s
     assert_allclose(fit.project(sparse_chunks(X, sparse.csc_matrix)), expected.scores, atol=1e-2)
 
 
+def test_sparse_chunks_of_an_exact_rank_leave_no_error(client):
+    fit = rf.svd(sparse_chunks(np.kron(np.diag([1.0, 2]), np.ones((100, 5)))), 2)
+    assert_allclose(fit.s, np.sqrt([2000, 500]))
+    assert fit.error < 1e-12
+
+
 def test_bad_sparse_chunks_are_refused(client):
     X = table()
     with pytest.raises(rf.InputError, match="sparse chunks"):

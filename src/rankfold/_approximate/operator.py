@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.thin import column_means, project_off, shifted
+from rankfold._approximate.thin import column_means, inner, project_off, shifted
 
 # Random vectors behind an estimated norm, which is then good to a tenth or better.
 PROBES = 64
@@ -80,7 +80,8 @@ class Operator(ABC):
     ) -> tuple[float, bool]:
         probes = rng.standard_normal((len(V), PROBES))
         project_off(probes, V)
-        return float(np.linalg.norm(self.times(probes)) ** 2 / PROBES), True
+        product = self.times(probes)
+        return float(np.trace(inner(product, product))) / PROBES, True
 
 
 class Stored(Operator):

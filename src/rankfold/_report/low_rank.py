@@ -38,7 +38,9 @@ def scree_picture(fit: LowRank) -> Picture:
         axes = charts.spectrum_chart(fit.values, fit.rank)
         return charts.picture("spectrum", axes, "The singular values of the fitted components.")
     unit = "Equalised singular value / typical" if choice.equalised else "Singular value"
-    axes = charts.spectrum_chart(choice.spectrum, fit.rank, cut=choice.threshold, unit=unit)
+    # It can take more plain components than were counted in the equalised spectrum.
+    kept = min(fit.rank, int(np.sum(choice.spectrum > choice.threshold)))
+    axes = charts.spectrum_chart(choice.spectrum, kept, cut=choice.threshold, unit=unit)
     return charts.picture("spectrum", axes, choice.reason)
 
 
