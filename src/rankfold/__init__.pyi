@@ -4,6 +4,7 @@ from . import lab as lab
 from ._approximate.low_rank import LowRank as LowRank
 from ._complete import complete as complete
 from ._completion.completion import Completion as Completion
+from ._completion.pool import pool as pool
 from ._core.convergence import Status as Status
 from ._core.errors import ConvergenceWarning as ConvergenceWarning
 from ._core.errors import DataWarning as DataWarning

@@ -110,7 +110,7 @@ def new_row_answers(result):
 def answers(result):
     """Numbers that follow from what was stored, whatever the solvers of the day would find."""
     new = table(0.3).iloc[:2, ::-1]
-    match type(result).__name__:
+    match result.public_name:
         case "LowRank":
             found = [result.to_dense()[:2], result.fold_in(new)]
         case "Completion" if result.method == "image":

@@ -38,7 +38,7 @@ def run(args: Namespace, out: Output) -> None:
 
     out.protect(args.model)
     model = load(args.model)
-    kind = type(model).__name__
+    kind = model.public_name
     if kind not in _APPLY:
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
     given = Input.open(args, out)

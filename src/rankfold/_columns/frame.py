@@ -16,7 +16,7 @@ from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_shape
 
-Limits = tuple[np.ndarray, np.ndarray] | None
+Limits = np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,14 @@ class Source:
         read = {j: columns[at].texts for j, at in enumerate(modelled) if at in columns}
         texts = {j: levels for j, levels in read.items() if levels is not None}
         schema = Schema.of(values, self.labels.columns, given, texts)
+        integers = [dtype.kind in "iu" for dtype in self.frame.dtypes]
+        if self.native is not None:
+            integers = [dtype.is_integer() for dtype in self.native.schema.values()]
+        # A column of NumPy's integers has no gap to fill, and that of new rows is one of floats.
+        integers = (
+            np.array(integers)[modelled] & np.isnan(values).any(axis=0) if any(integers) else False
+        )
+        schema = replace(schema, integers=schema.integers | integers)
         return values, schema, self._keep(modelled, values.dtype, texts), limits
 
     def read_like(self, schema: Schema) -> tuple[np.ndarray, Kept | None, Limits, Any]:
@@ -87,8 +95,9 @@ class Source:
             column = columns[modelled[j]]
             values[:, j] = column.values
             if column.limits:
-                limits = limits or (np.full_like(values, -math.inf), np.full_like(values, math.inf))
-                limits[0][:, j], limits[1][:, j] = column.limits
+                if limits is None:
+                    limits = np.array([np.full_like(values, end) for end in (-math.inf, math.inf)])
+                limits[:, :, j] = column.limits
         return values, limits
 
     def _keep(self, modelled: np.ndarray, dtype: np.dtype, texts: dict[int, Any]) -> Kept | None:

@@ -14,6 +14,10 @@ class ColumnScale:
     center: np.ndarray
     scale: np.ndarray
 
+    @classmethod
+    def uniform(cls, width: int, center: float = 0.0, scale: float = 1.0) -> ColumnScale:
+        return cls(np.full(width, center), np.full(width, scale))
+
     def to_model(self, values: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
         return (values - self.center[columns]) / self.scale[columns]
 

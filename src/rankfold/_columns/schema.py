@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,8 @@ class Schema:
         The ends of each column's support.
     mass
         A value that many cells share, such as the zeros of rainfall; else NaN.
+    integers
+        Whether the column's type holds whole numbers only.
     levels
         The sorted values of each category and ordinal column.
     texts
@@ -43,6 +45,7 @@ class Schema:
     low: np.ndarray
     high: np.ndarray
     mass: np.ndarray
+    integers: np.ndarray
     levels: dict[int, np.ndarray] = field(default_factory=dict)
     texts: dict[int, pd.Index] = field(default_factory=dict)
 
@@ -51,7 +54,7 @@ class Schema:
         """Columns of numbers that can take any value."""
         ends = np.full(width, -math.inf), np.full(width, math.inf)
         kinds, mass = np.full(width, "number"), np.full(width, math.nan)
-        return cls(names, width, np.arange(width), kinds, *ends, mass)
+        return cls(names, width, np.arange(width), kinds, *ends, mass, np.zeros(width, bool))
 
     @classmethod
     def of(
@@ -84,7 +87,18 @@ class Schema:
                 continue
             levels[j], low[j], high[j] = steps.astype(float), steps[0], steps[-1]
         mass[kinds == "category"] = math.nan
-        return cls(names, len(given), modelled, kinds, low, high, mass, levels, texts)
+        return cls(
+            names,
+            len(given),
+            modelled,
+            kinds,
+            low,
+            high,
+            mass,
+            np.zeros(len(kinds), bool),
+            levels,
+            texts,
+        )
 
     @cached_property
     def columns(self) -> pd.Index | None:
@@ -94,6 +108,16 @@ class Schema:
         import pandas as pd
 
         return pd.Index(self.modelled) if self.names is None else self.names[self.modelled]
+
+    def as_numbers(self, keeping_support: bool = False) -> Schema:
+        """The same columns, all taken as plain numbers. None may hold text."""
+        plain = replace(
+            Schema.plain(self.names, len(self.kinds)),
+            width=self.width,
+            modelled=self.modelled,
+            integers=self.integers,
+        )
+        return replace(plain, low=self.low, high=self.high) if keeping_support else plain
 
     def by_name(self) -> dict[Any, str]:
         """The kind of every column, labels included."""

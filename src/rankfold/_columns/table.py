@@ -10,6 +10,7 @@ import numpy as np
 
 from rankfold._columns.kinds import KINDS
 from rankfold._columns.schema import Schema
+from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, check_matrix, check_new_rows
@@ -28,14 +29,14 @@ class Table(Matrix):
     kept
         The user's columns that `values` alone cannot restore.
     limits
-        The lowest and the highest value that each gap can have, where any are known.
+        The lowest and the highest value that each gap can have, where any are known: 2 × m × n.
     unknown
         In new rows, the cells that hold a level which the schema lacks, if there are any.
     """
 
     schema: Schema = field(kw_only=True)
     kept: Kept | None = None
-    limits: tuple[np.ndarray, np.ndarray] | None = None
+    limits: np.ndarray | None = None
     unknown: np.ndarray | None = None
 
     @property
@@ -43,6 +44,22 @@ class Table(Matrix):
         """The cells that the user left empty. A level that was never seen is NaN, but no gap."""
         gaps = np.isnan(self.values)
         return gaps if self.unknown is None else gaps & ~self.unknown
+
+    def take(self, rows: np.ndarray | None, kept: bool = True) -> Table:
+        """Some rows, or all, in memory. With `kept`, they keep their labels and other columns."""
+        values = np.ascontiguousarray(fetch(self.values, rows))
+        if rows is None:
+            return replace(self, values=values)
+        part = Table(
+            values, limits=None if self.limits is None else self.limits[:, rows], schema=self.schema
+        )
+        if not kept:
+            return part
+        import pandas as pd
+
+        names = pd.RangeIndex(len(self.values)) if self.labels.rows is None else self.labels.rows
+        labels = replace(self.labels, rows=names[rows])
+        return replace(part, labels=labels, kept=self.kept and self.kept.take(rows))
 
     def restore(self, values: Any, changed: np.ndarray | None = None) -> Any:
         """The user's own kind of table, with `values` in the cells `changed`: by default the gaps.

@@ -10,13 +10,6 @@ import numpy as np
 if TYPE_CHECKING:
     from rankfold._completion.completion import Completion
 
-_MODELS = {
-    "bayes": "a Bayesian factor model of rank {fit.rank}",
-    "als": "ridge-penalised factors of rank {fit.rank}",
-    "covariance": "a covariance model; the filled table has rank {fit.rank}{bound} above its noise",
-    "nuclear": "the matrix of least nuclear norm, which has rank {fit.rank}",
-    "image": "the pixels around them",
-}
 _NAMED, _LISTED = 5, 100
 # Observed cells times the rank, up to which a summary waits for the test of single cells.
 _QUICK_TEST = 2e6
@@ -24,14 +17,7 @@ _SAMPLE = 100_000
 
 
 def sentences(fit: Completion) -> list[str]:
-    (m, n), observed = fit.shape, fit.observed
-    # A rank is never given as 0.
-    model = _MODELS[fit.method].format(fit=fit, bound=" at most" * (fit.rank == 1))
-    if fit.is_table:
-        gaps = m * n - observed
-        lines = [f"Filled {gaps:,} of {m:,} × {n:,} cells ({gaps / (m * n):.1%}) from {model}."]
-    else:
-        lines = [f"Fitted {observed:,} ratings by {m:,} users of {n:,} items with {model}."]
+    lines = [fit._headline()]
     lines.append(repr(fit.validation) if fit.validation else "There are too few cells to validate.")
     rows, columns = fit.spikes
     if len(rows):
@@ -41,7 +27,7 @@ def sentences(fit: Completion) -> list[str]:
         )
     if fit.certificate is not None:
         lines.append(f"Its nuclear norm is within {fit.certificate.gap:.1e} of the least possible.")
-    return lines if fit.method == "image" else lines + _open_questions(fit)
+    return lines + _open_questions(fit) if _has_pattern(fit) else lines
 
 
 def figures(fit: Completion) -> dict[str, Any]:
@@ -56,7 +42,7 @@ def figures(fit: Completion) -> dict[str, Any]:
     }
     if fit.certificate is not None:
         found["certificate"] = fit.certificate.summary()
-    if fit.method != "image":
+    if _has_pattern(fit):
         rows, columns = fit.undetermined.rows, fit.undetermined.columns
         found["undetermined"] = {
             "row_count": len(rows),
@@ -69,11 +55,16 @@ def figures(fit: Completion) -> dict[str, Any]:
     return found
 
 
+def _has_pattern(fit: Completion) -> bool:
+    """Whether it makes sense, and is possible, to ask which cells are determined."""
+    return fit.method != "image" and fit.has_rows and fit.undetermined is not None
+
+
 def _open_questions(fit: Completion) -> list[str]:
     """Name what the observed cells leave undetermined."""
     found, lines = fit.undetermined, []
     nouns = ("Rows", "Columns") if fit.is_table else ("Users", "Items")
-    empty = np.flatnonzero(fit._counts == 0)
+    empty = np.flatnonzero(fit.column_counts == 0)
     if len(empty):
         lines.append(f"{nouns[1]} with no value, which are unknowable: {_names(fit, empty, 1)}.")
     for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from rankfold._completion.units import ColumnUnits
-from rankfold._completion.validation import Validation, draw_folds, means_without
+from rankfold._columns.encoding import Encoding
+from rankfold._columns.scaling import ColumnScale
+from rankfold._completion.accuracy import Assessment, Trial
+from rankfold._completion.predictive import Predictive
+from rankfold._completion.validation import draw_folds
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._models.cells import Cells, Forecast
@@ -19,23 +21,24 @@ from rankfold._pursuit.solver import pursue
 
 
 def solve_nuclear(
-    table: np.ndarray, labels: Labels, **limits: Any
-) -> tuple[DenseModel, ColumnUnits, Certificate]:
+    table: np.ndarray, labels: Labels, limits: Limits
+) -> tuple[DenseModel, ColumnScale, Certificate]:
     """Minimise ||L||_* over the matrices that agree with every observed cell."""
-    certificate = pursue(Program.of(table, math.inf, 0), labels, limits=Limits(**limits))
+    certificate = pursue(Program.of(table, math.inf, 0), labels, limits=limits)
     split, unit = certificate.split, certificate.program.unit
-    model = DenseModel((split.U * (split.s / unit)) @ split.Vt, np.ones((1, 1)), 0.0, len(split.s))
-    return model, ColumnUnits.uniform(table.shape[1], scale=unit), certificate
+    model = DenseModel((split.U * (split.s / unit)) @ split.Vt, np.ones((1, 1)))
+    return model, ColumnScale.uniform(table.shape[1], scale=unit), certificate
 
 
-def validate_nuclear(table: np.ndarray, units: ColumnUnits) -> Validation:
+def assess_nuclear(table: np.ndarray, encoding: Encoding, usual: ColumnScale) -> Assessment:
     """Solve again without some of the cells, and predict those."""
     cells = Cells.of(table)
-    fold = draw_folds(len(cells.values), np.random.default_rng(0))[0]
-    held_out, rest = cells.take(fold), table.copy()
-    rest[held_out.rows, held_out.columns] = math.nan
-    model, own, _ = solve_nuclear(rest, Labels())
+    hidden, rest = cells.take(draw_folds(len(cells), np.random.default_rng(0))[0]), table.copy()
+    rest[hidden.rows, hidden.columns] = math.nan
+    model, own, _ = solve_nuclear(rest, Labels(), Limits())
     # The largest cell sets a solve's unit, and it may be among those held out.
-    mean = units.to_model(own.to_data(model.mean))[held_out.rows, held_out.columns]
-    forecast = Forecast(mean, np.ones(len(mean)))
-    return Validation.of(held_out, forecast, units, means_without(cells, held_out))
+    mean = encoding.scale.to_model(own.to_data(model.mean))[hidden.rows, hidden.columns]
+    found = Predictive(encoding, hidden.columns, Forecast(mean, np.ones(len(mean))))
+    counts = np.bincount(cells.columns, minlength=table.shape[1])
+    actual = hidden.values.astype(np.float64)
+    return Trial(found, hidden.rows, actual, usual, counts, len(table) - counts, False).assess()

@@ -1,14 +1,14 @@
-"""The rows that a model is learnt from, when a table is too long to fetch."""
+"""The rows that a model is learnt from, when a table is long."""
 
 from __future__ import annotations
 
-import zlib
 from typing import Any
 
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import pick
+from rankfold._stats.sampling import sample
 
 SAMPLE_CELLS = 2**22
 _ROWS_A_COLUMN = 10
@@ -22,24 +22,23 @@ def column_counts(table: Any) -> np.ndarray:
 
 
 def draw_rows(
-    table: Any, counts: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sorted rows to learn from, and others to check on. A short table is learnt from whole."""
+    table: Any, counts: np.ndarray, rng: np.random.Generator, size: int | None = None
+) -> np.ndarray:
+    """Sorted rows to learn from: about `size`, by default as many as are quickly held."""
     m, n = table.shape
-    size = max(SAMPLE_CELLS // n, _ROWS_A_COLUMN * n)
+    size = size or max(SAMPLE_CELLS // n, _ROWS_A_COLUMN * n)
     if m <= size + size // 4:
-        return np.arange(m), np.arange(0)
-    learnt, checked = np.split(rng.choice(m, size + size // 4, replace=False), [size])
+        return np.arange(m)
+    learnt = sample(m, size, rng)
     shares = _CELLS_A_COLUMN / np.maximum(counts, 1)
     shares[(shares <= size / m) | (counts == 0)] = 0
     if shares.any():
-        more = rng.permutation(pick(_showing_rare, [table], shares)[0])[:size]
+        more = rng.permutation(pick(_showing_rare, [table, range(m)], shares)[0])[:size]
         learnt = np.append(learnt, more)
-    return np.unique(learnt), np.setdiff1d(checked, learnt)
+    return np.unique(learnt)
 
 
-def _showing_rare(block: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:
+def _showing_rare(block: np.ndarray, rows: range, shares: np.ndarray) -> tuple[np.ndarray, ...]:
     """Pick about the given share of the rows that show each column."""
-    # A block does not know its place, so its bytes seed its draws.
-    draws = np.random.default_rng(zlib.crc32(block.tobytes())).random((len(block), 1))
+    draws = np.random.default_rng(rows.start).random((len(block), 1))
     return (~np.isnan(block) & (draws < shares)).any(axis=1).nonzero()

@@ -11,14 +11,15 @@ from rankfold._stats import sampling
 from rankfold._stats.quantiles import column_quantiles
 
 _FEWEST_CELLS = 8
-_SAMPLED_ROWS = 1000
+_SAMPLED_ROWS = 2000
 # A spike is this many times as far out as the typical cell of its row.
 _ALONE = 20
 
 
-def find_fences(table: np.ndarray) -> np.ndarray | None:
+def find_fences(table: np.ndarray, numeric: np.ndarray) -> np.ndarray | None:
     """Each column's median, and how far from it a spike lies. None if the table has no spike."""
-    fences = _fences(table[:: max(len(table) // _SAMPLED_ROWS, 1)])
+    fences = _fences(table[sampling.sample(len(table), _SAMPLED_ROWS)])
+    fences[1, ~numeric] = math.inf
     rows, spiked = _spikes(table, fences)
     # Columns that leap together are telling the truth, and predict each other when they do.
     often = np.flatnonzero(spiked.sum(axis=0) >= 3)
@@ -56,7 +57,7 @@ def spikes_among(cells: Cells) -> np.ndarray:
 def _fences(sample: np.ndarray) -> np.ndarray:
     center = column_quantiles(sample.astype(float), 0.5, lower=True)
     distances = np.abs(sample - center)
-    middle, far = (column_quantiles(distances, share, lower=True) for share in (0.5, 0.9))
+    middle, far = column_quantiles(distances, [0.5, 0.9], lower=True)
     judged = (middle > 0) & (np.count_nonzero(~np.isnan(sample), axis=0) >= _FEWEST_CELLS)
     # The bulk's own tail is extended, so that skewed columns keep their true extremes.
     # For a Gaussian column this comes to 20 deviations.

@@ -24,6 +24,11 @@ class Result(ABC):
 
     convergence: Convergence
 
+    @property
+    def public_name(self) -> str:
+        """The class by which users know this result."""
+        return type(self).__name__
+
     @abstractmethod
     def describe(self) -> list[str]:
         """The finding, in a few plain sentences."""
@@ -36,7 +41,7 @@ class Result(ABC):
         """The main figures and the settings, as plain data."""
         run = self.convergence
         return {
-            "result": type(self).__name__,
+            "result": self.public_name,
             **self._figures(),
             "convergence": {
                 "status": run.status.value,
@@ -65,11 +70,11 @@ class Result(ABC):
             textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ")
             for line in self._sentences()
         )
-        return "\n".join([type(self).__name__, *lines])
+        return "\n".join([self.public_name, *lines])
 
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{escape(line)}</li>" for line in self._sentences())
-        return f"<div><strong>{type(self).__name__}</strong><ul>{items}</ul></div>"
+        return f"<div><strong>{self.public_name}</strong><ul>{items}</ul></div>"
 
     def _sentences(self) -> list[str]:
         if self.convergence.converged:

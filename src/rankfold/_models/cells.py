@@ -1,4 +1,4 @@
-"""What a completion asks of a fitted model, and the observed cells that a model is fitted to."""
+"""The observed cells that a factor model is fitted to, and a forecast of others."""
 
 from __future__ import annotations
 
@@ -103,23 +103,3 @@ class Forecast(NamedTuple):
 
     mean: np.ndarray
     variance: np.ndarray
-
-
-class Model(Protocol):
-    """A fitted model: a frozen dataclass that speaks in positions and in the units it was given."""
-
-    @property
-    def rank(self) -> int: ...
-
-    @property
-    def noise(self) -> float:
-        """The standard deviation of what the model leaves unexplained."""
-
-    def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
-        """Predict paired cells."""
-
-    def to_dense(self) -> np.ndarray:
-        """The mean of every cell, as a fresh array. Observed cells may be left as they are."""
-
-    def fold_in(self, rows: Cells) -> np.ndarray:
-        """The mean of every cell of new rows, each from its own observed cells alone."""

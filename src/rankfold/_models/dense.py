@@ -1,36 +1,88 @@
-"""A model that is only its answer: a mean and a variance for every cell."""
+"""Models that are a plain matrix: a filled table as it stands, and its components for new rows."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from rankfold._approximate.rank_choice import choose_rank
-from rankfold._approximate.svd import truncated_svd
-from rankfold._models.cells import Cells, Forecast
+from rankfold._approximate.fold_in import fit_scores
+from rankfold._models.cells import Forecast
+from rankfold._models.gaussian.truncation import truncated
+from rankfold._models.protocols import Observed
 
 
 @dataclass(frozen=True, eq=False)
 class DenseModel:
-    """What the convex program and the picture filler leave. `variance` may broadcast."""
+    """What the convex program and the picture filler leave: their own `Posterior`.
+
+    `variance` may broadcast.
+    """
 
     mean: np.ndarray
     variance: np.ndarray
-    noise: float
-    known_rank: int | None = None
 
-    @cached_property
-    def rank(self) -> int:
-        return max(choose_rank(self.mean).rank, 1) if self.known_rank is None else self.known_rank
+    def condition(self, rows: Observed) -> DenseModel:
+        return self
 
-    def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def perturbed(self, rows: Observed, rng: np.random.Generator) -> DenseModel:
+        return self
+
+    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         variance = np.broadcast_to(self.variance, self.mean.shape)
         return Forecast(self.mean[rows, columns], variance[rows, columns])
 
-    def to_dense(self) -> np.ndarray:
-        return self.mean.copy()
+    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal(len(rows))
 
-    def fold_in(self, rows: Cells) -> np.ndarray:
-        return truncated_svd(self.mean, max(self.rank, 1)).fold_in(rows.to_table())
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """A `RowModel`: a row is `mean` + w `basis` + noise, for standard normal w."""
+
+    mean: np.ndarray
+    basis: np.ndarray
+    noise: float
+
+    @classmethod
+    def of(cls, filled: np.ndarray, noise: float) -> Components:
+        """All the components of a short table, turned so that none of them is one of its rows."""
+        mean = filled.mean(axis=0)
+        centred = (filled - mean) / math.sqrt(len(filled))
+        axes = np.linalg.eigh(centred @ centred.T)[1][:, len(filled) > 1 :]
+        return cls(mean, axes.T @ centred, noise)
+
+    def condition(self, rows: Observed) -> _Fitted:
+        return _Fitted(self, rows)
+
+    def perturbed(self, rows: Observed, rng: np.random.Generator) -> Components:
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    model: Components
+    rows: Observed
+
+    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+        """The noise was measured on held-out cells of rows like the fitted ones.
+
+        A row with few cells is less sure: the ridge's freedom stands in for its posterior.
+        """
+        basis, seen = self.model.basis, ~np.isnan(self.rows.values)
+        unexplained = np.maximum(1 - seen.sum(axis=1) / len(basis), 0)[rows]
+        variance = self.model.noise**2 + unexplained * np.einsum("kj,kj->j", basis, basis)[columns]
+        found = Forecast(self._mean[rows, columns], variance)
+        limits = self.rows.limits
+        return found if limits is None else truncated(found, limits[:, rows, columns])
+
+    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal(len(rows))
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        model = self.model
+        scores = fit_scores(self.rows.values - model.mean, model.basis, model.noise)
+        return model.mean + scores @ model.basis

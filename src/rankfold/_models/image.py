@@ -46,9 +46,7 @@ def fit_picture(
         _variance(trial, np.isnan(hidden).reshape(shape)).reshape(Z.shape)[held_out],
     )
     variance = _variance(mean, np.isnan(Z).reshape(shape)).reshape(Z.shape)
-    errors = forecast.mean - Z[held_out]
-    noise = float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0
-    return DenseModel(mean.reshape(Z.shape), variance, noise), forecast, converged
+    return DenseModel(mean.reshape(Z.shape), variance), forecast, converged
 
 
 def _smoothest(

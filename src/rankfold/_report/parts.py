@@ -20,7 +20,7 @@ PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "Not shown"
 
 _MODULES = {
     "LowRank": "low_rank",
-    "Completion": "completion",
+    "TableCompletion": "completion",
     "Decomposition": "decomposition",
     "Certificate": "certificate",
     "RobustCovariance": "covariance",

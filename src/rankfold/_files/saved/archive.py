@@ -36,6 +36,7 @@ _FORMAT = "rankfold model"
 # Each public class, and its kind: the name in saved files, and that of its module here.
 KINDS = {
     "LowRank": "low_rank",
+    "TableCompletion": "completion",
     "Certificate": "certificate",
     "Decomposition": "decomposition",
     "RobustCovariance": "robust_covariance",

@@ -36,6 +36,10 @@ class Reader:
         """A nested dictionary. It shares this one's sizes, unless it is given its own."""
         return Reader(self._parameters.get(key), f"{self._path}{key}.", sizes or self.sizes)
 
+    def resized(self, **sizes: int) -> Reader:
+        """The same parameters, with sizes of their own."""
+        return Reader(self._parameters, self._path, sizes)
+
     def parts(self, key: str) -> list[Reader]:
         """A list of dictionaries. Each starts from this one's sizes, and keeps its own apart."""
         items = enumerate(self.value(key, list))

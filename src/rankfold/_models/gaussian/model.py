@@ -1,4 +1,4 @@
-"""A table's rows as draws from an average of mixtures: each gap is regressed on the rest."""
+"""A table's rows as draws from a blend of mixtures: each gap is regressed on the rest."""
 
 from __future__ import annotations
 
@@ -8,75 +8,115 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfold._approximate.fold_in import fit_scores
-from rankfold._approximate.rank_choice import choose_rank
-from rankfold._engine.blocks import map_blocks, sum_blocks
-from rankfold._models.cells import Cells, Forecast
+from rankfold._engine.blocks import sum_blocks
+from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.mixture import Mixture
+from rankfold._models.protocols import Observed
+from rankfold._stats.sampling import sample
+
+# The degrees of freedom at which Student's law is the Gaussian.
+_GAUSSIAN = 1e12
+_RESAMPLED_STEPS = 3
+
+
+def sample_size(width: int) -> int:
+    """More rows than this would slow a fit without sharpening it."""
+    return max(10_000, 50 * width)
 
 
 @dataclass(frozen=True, eq=False)
 class CovarianceModel:
-    """Mixtures over the rows of `samples`, which is the table, or its transpose if `wide`."""
+    """A `RowModel`. Column j takes the share `weights[k, j]` of what mixture k says.
 
-    samples: np.ndarray
-    wide: bool
+    Attributes
+    ----------
+    groups
+        The first column of each set that is observed or missing as one, and then the width.
+    shrinkage, runs
+        What the mixtures were fitted with, and in how many runs: mixture k is from run k % runs.
+    wide
+        Whether the mixtures describe the table's columns, and so only the rows that were fitted.
+    """
+
     mixtures: tuple[Mixture, ...]
     weights: np.ndarray
-    noise: float
+    groups: np.ndarray
+    shrinkage: float
+    runs: int
+    wide: bool
 
-    @cached_property
-    def rank(self) -> int:
-        """The components that stand above the noise in the filled table. The fit has no rank."""
-        return max(choose_rank(self.to_dense(), center=True, noise=self.noise).rank, 1)
+    def condition(self, rows: Observed) -> Conditional:
+        return Conditional(self, rows.transposed() if self.wide else rows)
 
-    def forecast(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def perturbed(self, rows: Observed, rng: np.random.Generator) -> CovarianceModel:
+        """A bootstrap: EM, from one of the runs, on rows drawn with replacement."""
+        rows = rows.transposed() if self.wide else rows
+        count, width = rows.values.shape
+        chosen = sample(count, sample_size(width), rng)
+        again, mixtures = rows.take(rng.choice(chosen, len(chosen))), []
+        run = slice(rng.integers(self.runs), None, self.runs)
+        for mixture in self.mixtures[run]:
+            for _ in range(_RESAMPLED_STEPS):
+                mixture = mixture.refit(mixture.moments(again), self.shrinkage, self.wide)
+            mixtures.append(mixture)
+        return replace(
+            self, mixtures=tuple(mixtures), weights=self.runs * self.weights[run], runs=1
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional:
+    """A `Posterior`, for `samples`: the rows, or their transpose if the model is wide."""
+
+    model: CovarianceModel
+    samples: Observed
+
+    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """An observed cell is predicted from the rest of its row, as if it were a gap."""
-        samples, places = (columns, rows) if self.wide else (rows, columns)
-        seen = ~np.isnan(self.samples[samples, places])
-        mean, variance = self._gaps.mean[samples, places], self._gaps.variance[samples, places]
+        samples, places = (columns, rows) if self.model.wide else (rows, columns)
+        seen, (mean, variance) = (
+            ~np.isnan(self.samples.values[samples, places]),
+            np.empty((2, len(rows))),
+        )
+        if not seen.all():
+            mean, variance = (part[samples, places] for part in self._gaps)
         if seen.any():
-            both = np.empty((np.count_nonzero(seen), 2))
-            cells = [samples[seen], places[seen]]
-            # A block of cells is expanded to whole rows, so it is sized by their width.
-            shape = np.broadcast_to(0, (len(both), self.samples.shape[1]))
-            map_blocks(self._leave_out, [shape, *cells], out=both)
-            mean[seen], variance[seen] = both.T
+            distinct, own = np.unique(samples[seen], return_inverse=True)
+            found = self._blend(self.samples.take(distinct), self.model.groups)
+            mean[seen], variance[seen] = (part[own, places[seen]] for part in found)
         return Forecast(mean, variance)
 
-    def to_dense(self) -> np.ndarray:
-        return (self._gaps.mean.T if self.wide else self._gaps.mean).copy()
+    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The errors of filling the same gaps in Gaussian rows with the first mixture's scatter."""
+        X, first = self.samples.values, self.model.mixtures[0]
+        precision = np.tensordot(first.weights, first.precisions, 1)
+        law = replace(Mixture.standard(len(precision)), precisions=precision[np.newaxis])
+        lengths, axes = np.linalg.eigh(precision)
+        twins = rng.standard_normal(X.shape) @ (axes / np.sqrt(np.abs(lengths))).T
 
-    def fold_in(self, rows: Cells) -> np.ndarray:
-        if not self.wide:
-            return self._condition(rows.to_table()).mean
-        # The mixtures know only the fitted rows, so a new one is a shrunk combination of those.
-        table = self._gaps.mean.T
-        mean = table.mean(axis=0)
-        basis = (table - mean) / math.sqrt(len(table))
-        return mean + fit_scores(rows.to_table() - mean, basis, self.noise) @ basis
+        def step(X: np.ndarray, twins: np.ndarray) -> None:
+            filled, doubt = np.empty((2, *X.shape))
+            law.condition_block(Observed(twins + 0 * X), filled, doubt, freedom=_GAUSSIAN)
+            twins -= filled
+            twins /= np.sqrt(np.where(doubt > 0, doubt, math.inf))
 
-    def of_new(self, rows: Cells) -> CovarianceModel:
-        """The same model of a tall table, with these rows in place of the fitted ones."""
-        return replace(self, samples=rows.to_table())
+        sum_blocks(step, [X, twins], effort=4)
+        return twins[columns, rows] if self.model.wide else twins[rows, columns]
 
     @cached_property
     def _gaps(self) -> Forecast:
-        return self._condition(self.samples)
+        return self._blend(self.samples, self.model.groups[:0])
 
-    def _leave_out(self, _: np.ndarray, samples: np.ndarray, places: np.ndarray) -> np.ndarray:
-        X, cells = self.samples[samples], (np.arange(len(samples)), places)
-        X[cells] = math.nan
-        return np.column_stack([part[cells] for part in self._condition(X)])
+    def _blend(self, rows: Observed, groups: np.ndarray) -> Forecast:
+        def step(place: range, mean: np.ndarray, variance: np.ndarray) -> None:
+            block = rows.take(slice(place.start, place.stop))
+            filled, doubt = np.empty((2, *mean.shape))
+            for weights, mixture in zip(self.model.weights, self.model.mixtures, strict=True):
+                mixture.condition_block(block, filled, doubt, groups=groups)
+                mean += weights * filled
+                variance += weights * doubt
 
-    def _condition(self, X: np.ndarray) -> Forecast:
-        total = Forecast(np.zeros(X.shape), np.zeros(X.shape))
-        sum_blocks(self._add_up, [X, *total])
+        total = Forecast(*np.zeros((2, *rows.values.shape)))
+        effort = min(sum(len(mixture.weights) for mixture in self.model.mixtures), 16)
+        sum_blocks(step, [range(len(rows.values)), *total], effort=effort)
         return total
-
-    def _add_up(self, X: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> None:
-        filled, spread = np.empty((2, *X.shape))
-        for weight, mixture in zip(self.weights, self.mixtures, strict=True):
-            mixture.condition_block(X, filled, spread)
-            mean += weight * filled
-            variance += weight * spread

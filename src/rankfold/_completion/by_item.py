@@ -1,4 +1,4 @@
-"""Users and items by their ids: new users' ratings coming in, and recommendations going out."""
+"""New rows that name the columns which they hold, as a new user's ratings do."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rankfold._completion.recommend import best_of, top_for_new
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
-from rankfold._core.matrix import check_new_rows
+from rankfold._core.matrix import check_new_rows, float_type
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
-from rankfold._ratings.ratings import Ratings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +63,12 @@ def positions_of(names: Any, ids: pd.Index) -> np.ndarray:
 def is_by_item(rows: Any, table: bool) -> bool:
     """Whether new rows name the items that they hold, and so may leave the others out."""
     named = not table and (hasattr(rows, "items") or hasattr(rows, "columns"))
-    return named or isinstance(rows, Mapping | Ratings) or hasattr(rows, "tocsr")
+    return (
+        named
+        or isinstance(rows, Mapping)
+        or isinstance(getattr(rows, "cells", None), Cells)
+        or hasattr(rows, "tocsr")
+    )
 
 
 def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndarray], Any]]:
@@ -78,8 +81,13 @@ def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndar
     if hasattr(rows, "tocsr"):
         if rows.shape[-1] != width:
             raise InputError(f"The rows have {rows.shape[-1]} columns, but the model has {width}.")
-        rows = Ratings.from_sparse(rows)
-    if isinstance(rows, Ratings):
+        stored, labels = rows.tocoo(), Labels()
+        places = stored.row.astype(np.int32), stored.col.astype(np.int32)
+        values = stored.data.astype(float_type(stored.dtype))
+        if np.isinf(values).any():
+            raise InputError("The rows hold an infinite value.")
+        cells = Cells(*places, values, (math.prod(rows.shape[:-1]), width)).take(values == values)
+    elif isinstance(getattr(rows, "cells", None), Cells):
         cells, labels = rows.cells, rows.labels
     else:
         table = check_new_rows(rows, Labels(), rows.shape[1], gaps=True)
@@ -93,44 +101,11 @@ def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndar
     return replace(cells, shape=(count, width)), replace(fit.labels, rows=labels.rows).wrap
 
 
-def recommend_to_new(fit: Completion, rated: Mapping[Any, float], n: int) -> dict[Any, float]:
-    columns, values = fit._items.read(rated)
-    if not fit.is_table:
-        return _by_id(fit, *top_for_new(fit._factor_model, columns, values, n))
-    scores = fit._fill_new(_one_row(columns, values, fit.shape[1]))
-    scores[0, columns] = math.nan
-    return _by_id(fit, *(part[0] for part in best_of(scores, n)))
-
-
-def recommend_to_known(fit: Completion, user: int, n: int) -> dict[Any, float]:
-    if user < 0:
-        warn("This user has no ratings in the model, so these are the items for anybody.")
-        return recommend_to_new(fit, {}, n)
-    return _by_id(fit, *(part[0] for part in fit._top(np.array([user]), n)))
-
-
-def recommend_to_all(fit: Completion, n: int) -> pd.DataFrame:
-    import pandas as pd
-
-    check_memory(100 * fit.shape[0] * n, f"A list of {n:,} items for every user", "Lower n.")
-    items, scores = fit._top(np.arange(fit.shape[0]), n)
-    found = items >= 0
-    user, item = np.nonzero(found)[0], items[found]
-    return pd.DataFrame(
-        {
-            "user": user if fit.labels.rows is None else fit.labels.rows[user],
-            "item": item if fit.labels.columns is None else fit.labels.columns[item],
-            "score": fit._bounded(scores[found], item),
-        }
-    )
-
-
-def _by_id(fit: Completion, items: np.ndarray, scores: np.ndarray) -> dict[Any, float]:
-    ids, pairs = (
-        fit._items.ids,
-        zip(items.tolist(), fit._bounded(scores, items).tolist(), strict=True),
-    )
-    return {ids[item]: score for item, score in pairs if item >= 0}
+def best_of(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's n highest scores that are not NaN, and their places; -1 past the last."""
+    items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
+    best = np.take_along_axis(scores, items, axis=1)
+    return np.where(np.isnan(best), -1, items), best
 
 
 def _one_row(columns: np.ndarray, values: np.ndarray, width: int) -> Cells:

@@ -1,0 +1,185 @@
+"""How well a table's gaps are filled, as held-out cells show it, column by column."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.schema import Schema
+from rankfold._completion.calibration import Calibration
+from rankfold._completion.predictive import Predictive
+from rankfold._completion.validation import gaussian_multiplier
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FIGURES = (
+    "rmse",
+    "mae",
+    "baseline_rmse",
+    "baseline_mae",
+    "category_error",
+    "baseline_category_error",
+)
+BY_COLUMN = ("gaps", "cells", "error", "baseline_error", "coverage")
+# The shares of the held-out cells at which their errors are kept, for the report.
+CURVE = np.linspace(0, 0.99, 100)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Accuracy:
+    """Known cells that were hidden from a fit, and then predicted by it and by their columns alone.
+
+    Each column counts by its number of gaps, so the figures are those to expect of the fills.
+
+    Attributes
+    ----------
+    rmse, mae, baseline_rmse, baseline_mae
+        The root mean square and the mean absolute error in numeric columns, of the model and of
+        column means. Where `standardized`, they count in each column's standard deviations.
+    category_error, baseline_category_error
+        The share of wrong levels, for the model and for the commonest level; NaN without any.
+    helps
+        Whether the model beats those baselines by more than chance would.
+    """
+
+    schema: Schema
+    cells: int
+    rmse: float
+    mae: float
+    baseline_rmse: float
+    baseline_mae: float
+    category_error: float
+    baseline_category_error: float
+    helps: bool
+    standardized: bool
+    columns: np.ndarray
+    curves: np.ndarray
+
+    @property
+    def by_column(self) -> pd.DataFrame:
+        """Each column's kind, gaps and held-out cells; its error and the baseline's; and coverage.
+
+        The error is the root mean square in the column's own units, or a category's share of wrong
+        levels. The coverage is that of 90% intervals that were calibrated on other rows.
+        """
+        import pandas as pd
+
+        names = self.schema.columns
+        names = pd.RangeIndex(len(self.columns)) if names is None else names
+        table = pd.DataFrame(self.columns, names, BY_COLUMN).astype({"gaps": int, "cells": int})
+        table.insert(0, "kind", self.schema.kinds)
+        return table
+
+    @property
+    def is_close(self) -> bool:
+        """Whether the typical error is under half of the baseline's."""
+        ours, theirs = self.curves[:, len(CURVE) // 2]
+        return bool(ours < theirs / 2)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {
+            name: getattr(self, name) for name in ("cells", *FIGURES, "standardized", "helps")
+        }
+        return {name: figure for name, figure in figures.items() if figure == figure}
+
+    def __repr__(self) -> str:
+        found = []
+        if (self.schema.kinds != "category").any():
+            unit = " of their column's standard deviation" * self.standardized
+            found.append(
+                f"numbers were typically off by {self.rmse:.3g}{unit} (RMSE), against "
+                f"{self.baseline_rmse:.3g} for column means"
+            )
+        if not math.isnan(self.category_error):
+            found.append(
+                f"{self.category_error:.0%} of the categories were wrong, against "
+                f"{self.baseline_category_error:.0%} for the commonest level"
+            )
+        verdict = "" if self.helps else " The model does no better than column means here."
+        return f"In a test on {self.cells:,} known cells, {'; '.join(found)}.{verdict}"
+
+
+class Assessment(NamedTuple):
+    accuracy: Accuracy | None
+    calibration: Calibration
+
+
+class Trial(NamedTuple):
+    """Held-out cells. `usual` has each column's mean and deviation, and `counts` its cells."""
+
+    cells: Predictive
+    rows: np.ndarray
+    actual: np.ndarray
+    usual: ColumnScale
+    counts: np.ndarray
+    gaps: np.ndarray
+    standardized: bool = True
+
+    def assess(self) -> Assessment:
+        if not len(self.actual):
+            return Assessment(None, Calibration.uniform(len(self.gaps)))
+        return Assessment(self._accuracy(), Calibration.of(self.cells, self.actual))
+
+    def _accuracy(self) -> Accuracy:
+        encoding, columns, actual = self.cells.encoding, self.cells.columns, self.actual
+        numeric, width = encoding.numeric[columns], len(self.gaps)
+        spreads, others = self.usual.scale[columns], np.maximum(self.counts[columns] - 1, 1)
+        guesses = self.cells.value()
+        errors = np.abs(
+            [guesses - actual, (self.usual.center[columns] - actual) * (1 + 1 / others)]
+        )
+        errors /= spreads
+        for here, classes, _ in self.cells.categories():
+            errors[:, here] = guesses[here] != actual[here], classes.levels[0] != actual[here]
+
+        cells = np.bincount(columns, minlength=width)
+
+        def by_column(values: np.ndarray) -> np.ndarray:
+            return np.bincount(columns, values, width) / np.where(cells, cells, math.nan)
+
+        squares = np.array([by_column(each**2) for each in errors])
+        own = np.where(encoding.numeric, np.sqrt(squares) * self.usual.scale, squares)
+        coverage = np.where(encoding.numeric, by_column(self._covered()), math.nan)
+
+        def weights_of(kind: np.ndarray) -> np.ndarray:
+            weights = kind * (self.gaps / np.maximum(cells, 1))[columns]
+            weights = weights if weights.any() else kind
+            return weights / max(weights.sum(), 1e-300)
+
+        wrong = errors @ weights_of(~numeric) if not numeric.all() else (math.nan, math.nan)
+        weights = weights_of(numeric if numeric.any() else ~numeric)
+        shown = errors if self.standardized else errors * spreads
+        rmse, mae = np.hypot.reduce(shown * np.sqrt(weights), axis=1), shown @ weights
+        weights = weights_of(np.ones(len(columns)))
+        gains = (errors[1] ** 2 - errors[0] ** 2) / max(errors.max() ** 2, 1e-300)
+        gain = gains @ weights
+        helps = bool(gain > 2 * math.sqrt((gains - gain) ** 2 @ weights**2))
+        figures = rmse[0], mae[0], rmse[1], mae[1], *wrong
+        table = np.column_stack([self.gaps, cells, *own, coverage])
+        curves = np.quantile(shown[:, numeric | ~numeric.any()], CURVE, axis=1).T
+        return Accuracy(
+            encoding.schema,
+            len(actual),
+            *map(float, figures),
+            helps,
+            self.standardized,
+            table,
+            curves,
+        )
+
+    def _covered(self) -> np.ndarray:
+        """Whether each cell lies in the 90% interval that the other half of the rows gives it."""
+        covered, score = np.zeros(len(self.actual)), gaussian_multiplier(0.9)
+        odd = np.unique(self.rows, return_inverse=True)[1] % 2 == 1
+        for half in (odd, ~odd):
+            calibration = Calibration.of(self.cells.take(~half), self.actual[~half])
+            cells, actual = self.cells.take(half), self.actual[half]
+            widen = 1 + 1 / np.maximum(self.counts[cells.columns], 1)
+            low, high = (calibration.quantile(cells, end, widen) for end in (-score, score))
+            covered[half] = (cells.within(low) <= actual) & (actual <= cells.within(high))
+        return covered

@@ -1,0 +1,206 @@
+"""The law of a cell around its forecast, as the held-out cells of its column showed it.
+
+A numeric cell is its mean plus its deviation times an error, whose quantiles are tabulated for
+each column, at low, middling and high forecasts: so intervals lean and widen where the data do.
+A column's tied value has a probability of its own, which falls as the forecast leaves it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, ndtr, ndtri
+
+from rankfold._columns.encoding import Classes
+from rankfold._completion.predictive import Predictive
+from rankfold._completion.validation import SCORES
+
+# Where a column's cells are cut by their forecasts. The top is thin, as errors grow fastest there.
+_CUTS = np.array([0.2, 0.55, 0.85])
+BANDS = len(_CUTS) + 1
+# In a column's quantiles, the table's count as this many cells; and in a band's, the column's.
+_BORROWED = 10, 40
+_SHARPNESS = np.array([0.5, 0.7, 1, 1.3, 1.7, 2.2, 3, 4.5, 7, 12])
+# The share of a level's overall frequency that is left to it when the model says none.
+_LEAST_SHARE = 0.1
+_NEWTON_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """One entry a column.
+
+    Attributes
+    ----------
+    knots, quantiles
+        The typical forecast of each band, and its errors' quantiles at the normal `SCORES`.
+    odds
+        The log odds of the tied value: an intercept, and a slope in the distance from it.
+    sharpness
+        The power that turns a category's shares into probabilities.
+    """
+
+    knots: np.ndarray
+    quantiles: np.ndarray
+    odds: np.ndarray
+    sharpness: np.ndarray
+
+    @classmethod
+    def uniform(cls, width: int, quantiles: np.ndarray = SCORES) -> Calibration:
+        """The same errors everywhere, by default the model's own Gaussian ones."""
+        table, odds = np.tile(quantiles, (width, BANDS, 1)), np.tile([-50.0, 0], (width, 1))
+        return cls(np.zeros((width, BANDS)), table, odds, np.ones(width))
+
+    @classmethod
+    def of(cls, cells: Predictive, actual: np.ndarray) -> Calibration:
+        encoding, columns = cells.encoding, cells.columns
+        width, sharpness = len(encoding.sizes), np.ones(len(encoding.sizes))
+        for here, classes, shares in cells.categories():
+            found = shares, classes.classify(actual[here]).astype(int)
+            sharpness[columns[here[0]]] = _best_sharpness(classes, *found)
+        tied = actual == encoding.schema.mass[columns]
+        free = encoding.numeric[columns] & ~tied
+        errors = ((actual - cells.mean) / cells.deviation)[free]
+        knots, bands = _bands(cells.mean[free], columns[free], width)
+        table = _quantiles(errors, 0 * bands, SCORES[np.newaxis], 0)
+        # So few may widen a model's own intervals, but not narrow them.
+        if len(errors) < 30:
+            table = np.sign(SCORES) * np.maximum(np.sign(SCORES) * table, np.abs(SCORES))
+        by_column = _quantiles(errors, columns[free], table.repeat(width, axis=0), _BORROWED[0])
+        groups, parents = columns[free] * BANDS + bands, by_column.repeat(BANDS, axis=0)
+        by_band = _quantiles(errors, groups, parents, _BORROWED[1]).reshape(width, BANDS, -1)
+        return cls(knots, by_band, _tied_odds(cells, tied), sharpness)
+
+    def quantile(
+        self, cells: Predictive, scores: np.ndarray | float, widen: np.ndarray
+    ) -> np.ndarray:
+        """Numeric cells at normal `scores`, not yet within their support."""
+        table, mass = self._tables(cells), cells.encoding.schema.mass[cells.columns]
+        scores, reach = np.broadcast_to(scores, mass.shape).copy(), cells.deviation * widen
+        here = np.flatnonzero(~np.isnan(mass))
+        share, wanted = self._tied_share(cells)[here], ndtr(scores[here])
+        below = (1 - share) * ndtr(_scores_of(table[here], ((mass - cells.mean) / reach)[here]))
+        # Nothing lies under a floor, or over a ceiling.
+        below = np.where(mass[here] <= cells.support[0][here], 0, below)
+        below = np.where(mass[here] >= cells.support[1][here], 1 - share, below)
+        rest = np.where(wanted < below, wanted, wanted - share) / (1 - share)
+        scores[here] = ndtri(np.clip(rest, 1e-12, 1 - 1e-12))
+        values = cells.mean + reach * _read(table, scores)
+        tied = here[(below <= wanted) & (wanted <= below + share)]
+        values[tied] = mass[tied]
+        return values
+
+    def share_below(self, cells: Predictive, values: np.ndarray) -> np.ndarray:
+        """The probability that each numeric cell lies under a value."""
+        free = ndtr(_scores_of(self._tables(cells), (values - cells.mean) / cells.deviation))
+        share = self._tied_share(cells)
+        return (1 - share) * free + share * (cells.encoding.schema.mass[cells.columns] < values)
+
+    def probabilities(self, column: int, classes: Classes, shares: np.ndarray) -> np.ndarray:
+        return _sharpened(classes, shares, self.sharpness[column])
+
+    def _tables(self, cells: Predictive) -> np.ndarray:
+        """Each cell's quantiles, between those of the two nearest bands."""
+        knots, each = self.knots[cells.columns], np.arange(len(cells.columns))
+        band = (cells.mean[:, np.newaxis] > knots[:, 1:-1]).sum(axis=1)
+        low, high = knots[each, band], knots[each, band + 1]
+        way = np.clip(cells.mean - low, 0, high - low) / np.where(high > low, high - low, 1)
+        first, second = (self.quantiles[cells.columns, band + step] for step in (0, 1))
+        return first + way[:, np.newaxis] * (second - first)
+
+    def _tied_share(self, cells: Predictive) -> np.ndarray:
+        intercept, slope = self.odds[cells.columns].T
+        share = np.minimum(expit(intercept + slope * _distances(cells)), 1 - 1e-9)
+        return np.where(np.isnan(cells.encoding.schema.mass[cells.columns]), 0, share)
+
+
+def _read(table: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Past its ends, each row of the table runs on as a Gaussian tail."""
+    node, each = np.clip(SCORES.searchsorted(scores) - 1, 0, len(SCORES) - 2), np.arange(len(table))
+    low, high = table[each, node], table[each, node + 1]
+    return low + (high - low) * (scores - SCORES[node]) / np.diff(SCORES)[node]
+
+
+def _scores_of(table: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    node, each = (errors[:, np.newaxis] > table[:, 1:-1]).sum(axis=1), np.arange(len(table))
+    low, high = table[each, node], table[each, node + 1]
+    return SCORES[node] + np.diff(SCORES)[node] * (errors - low) / np.maximum(high - low, 1e-12)
+
+
+def _sorted(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """The order that sorts each group's values, and each group's start and size."""
+    sizes = np.bincount(groups, minlength=count)
+    return np.lexsort((values, groups)), np.cumsum(sizes) - sizes, sizes
+
+
+def _bands(means: np.ndarray, columns: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The median forecast in each band of each column, and each cell's band."""
+    order, starts, sizes = _sorted(means, columns, width)
+    ranks = np.empty(len(order))
+    ranks[order] = np.arange(len(order))
+    bands = _CUTS.searchsorted((ranks - starts[columns] + 0.5) / sizes[columns])
+    middles = (np.append(0, _CUTS) + np.append(_CUTS, 1)) / 2
+    knots = np.append(means[order], 0)[(starts + np.outer(middles, sizes).astype(int)).T]
+    return knots, bands
+
+
+def _quantiles(
+    errors: np.ndarray, groups: np.ndarray, parents: np.ndarray, borrowed: float
+) -> np.ndarray:
+    """Each group's quantiles at `SCORES`, drawn towards its parent's as by so many more cells."""
+    order, starts, sizes = _sorted(errors, groups, len(parents))
+    ordered, starts, sizes = (
+        np.append(errors[order], 0),
+        starts[:, np.newaxis],
+        sizes[:, np.newaxis],
+    )
+    # The k-th of n errors lies above k / (n + 1) of those to come. Further out, take the tail as
+    # Gaussian.
+    farthest = ndtri(np.maximum(sizes, 2) / (np.maximum(sizes, 2) + 1))
+    shown = np.clip(SCORES, -farthest, farthest)
+    places = np.clip(ndtr(shown) * (sizes + 1) - 1, 0, np.maximum(sizes - 1, 0))
+    low, high = (ordered[starts + turn(places).astype(int)] for turn in (np.floor, np.ceil))
+    own = low + (high - low) * (places % 1)
+    middle = own[:, [len(SCORES) // 2]]
+    own = middle + (own - middle) * np.divide(SCORES, shown, np.ones(shown.shape), where=shown != 0)
+    trust = np.where(sizes > 2, sizes / np.maximum(sizes + borrowed, 1), 0)
+    return trust * own + (1 - trust) * parents
+
+
+def _distances(cells: Predictive) -> np.ndarray:
+    """How many deviations each forecast lies from the tied value; past a floor, it is below 0."""
+    schema, columns = cells.encoding.schema, cells.columns
+    mass = schema.mass[columns]
+    steps = np.nan_to_num(cells.mean - mass) / cells.deviation
+    inside = np.where(mass >= schema.high[columns], -steps, np.abs(steps))
+    return np.clip(np.where(mass <= schema.low[columns], steps, inside), -3, 10)
+
+
+def _tied_odds(cells: Predictive, tied: np.ndarray) -> np.ndarray:
+    """A logistic regression for each column, all at once, with a faint ridge."""
+    mass = cells.encoding.schema.mass
+    odds, here = np.zeros((len(mass), 2)), ~np.isnan(mass[cells.columns])
+    columns, x, y = cells.columns[here], _distances(cells)[here], tied[here]
+    for _ in range(_NEWTON_STEPS * here.any()):
+        chance = expit(odds[columns, 0] + odds[columns, 1] * x)
+        miss, weight = y - chance, chance * (1 - chance)
+        terms = miss, miss * x, weight, weight * x, weight * x * x
+        g, h, a, b, c = (np.bincount(columns, term, len(mass)) for term in terms)
+        g, h, a, c = g - 0.1 * odds[:, 0], h - 0.1 * odds[:, 1], a + 0.1, c + 0.1
+        odds += (np.array([c * g - b * h, a * h - b * g]) / (a * c - b * b)).T
+    odds[np.bincount(columns, minlength=len(mass)) == 0, 0] = -50
+    return odds
+
+
+def _sharpened(classes: Classes, shares: np.ndarray, power: np.ndarray | float) -> np.ndarray:
+    """A rare level's floor is lower than a common one's, and moves no winner much."""
+    raised = np.maximum(shares, _LEAST_SHARE * classes.shares) ** power
+    return raised / raised.sum(axis=-1, keepdims=True)
+
+
+def _best_sharpness(classes: Classes, shares: np.ndarray, actual: np.ndarray) -> float:
+    found = _sharpened(classes, shares, _SHARPNESS[:, np.newaxis, np.newaxis])
+    # One more cell, half right and half wrong, keeps a few lucky ones from claiming certainty.
+    evidence = np.log(found[:, np.arange(len(actual)), actual]).sum(axis=1) - _SHARPNESS / 2
+    return float(_SHARPNESS[evidence.argmax()])

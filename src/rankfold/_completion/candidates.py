@@ -1,0 +1,102 @@
+"""Fit one named model to a table, in the units that suit it, and forecast its held-out cells."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rankfold._columns.scaling import ColumnScale
+from rankfold._completion.factors import USUAL_PENALTY, fit_checked
+from rankfold._completion.problem import Fit, Problem
+from rankfold._completion.units import keeping_rank, shared_scale
+from rankfold._core.convergence import Monitor
+from rankfold._models import image
+from rankfold._models.cells import Cells, Forecast
+from rankfold._models.factor.fit import adopt_factors
+from rankfold._models.factor.model import FactorModel
+from rankfold._models.factor_rows import FactorRows
+from rankfold._models.protocols import Observed
+
+
+def factor_scale(problem: Problem) -> ColumnScale:
+    return keeping_rank(problem.encoding.scale, problem.counts)
+
+
+def fit_factors(problem: Problem) -> Fit:
+    """Where gaps have limits, a second fit takes as given those that the limits had to move."""
+    scale = factor_scale(problem)
+    rows = problem.in_units(scale)
+    fit = _fit_factors(problem, scale, rows)
+    if rows.limits is None or fit.joint is None:
+        return fit
+    gaps = np.nonzero(np.isfinite(rows.limits).any(axis=0))
+    free = fit.joint.condition(Observed(rows.values)).marginal(*gaps)
+    kept = fit.joint.condition(rows).marginal(*gaps)
+    moved = kept.variance < 0.8 * free.variance
+    if not moved.any():
+        return fit
+    fit.monitor.finish(converged=True)
+    rows.values[gaps[0][moved], gaps[1][moved]] = kept.mean[moved]
+    return _fit_factors(problem, scale, rows)
+
+
+def adopt(problem: Problem, U: np.ndarray, V: np.ndarray, monitor: Monitor) -> Fit:
+    """The factor model at U Vᵀ, which is in `factor_scale` and reproduces every cell."""
+    scale = factor_scale(problem)
+    cells, fold = _cells(problem, problem.in_units(scale))
+    model, forecast = adopt_factors(cells, fold, U, V, problem.request.rng)
+    model = replace(model, rank=problem.request.rank or model.rank)
+    return _of_factors(problem, scale, model, forecast, monitor, True, True)
+
+
+def fit_picture(problem: Problem, channels: int) -> Fit:
+    standard = problem.encoding.scale
+    scale = shared_scale(Cells.of(standard.to_data(problem.rows.values)))
+    monitor = problem.request.monitor("residual", image.TOLERANCE)
+    model, forecast, converged = image.fit_picture(
+        problem.in_units(scale).values, channels, problem.fold, monitor
+    )
+    validation = problem.score(problem.fold, forecast, scale)
+    errors = forecast.mean - problem.in_units(scale).values[problem.fold]
+    noise = float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0
+    found = problem.fold, forecast, validation
+    return Fit("image", scale, None, model, *found, monitor, converged, noise)
+
+
+def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
+    request, penalty = problem.request, problem.request.penalty
+    if request.method == "als" and penalty is None:
+        penalty = USUAL_PENALTY
+    cells, fold = _cells(problem, rows)
+    model, forecast, _, *run = fit_checked(
+        cells,
+        fold,
+        request,
+        penalty,
+        False,
+        lambda found: problem.score(problem.fold, found, scale),
+    )
+    return _of_factors(problem, scale, model, forecast, *run)
+
+
+def _cells(problem: Problem, rows: Observed) -> tuple[Cells, np.ndarray]:
+    """The observed cells, and the positions among them of those held out."""
+    cells, width = Cells.of(rows.values), rows.values.shape[1]
+    places = cells.rows.astype(np.int64) * width + cells.columns
+    return cells, places.searchsorted(problem.fold[0] * width + problem.fold[1])
+
+
+def _of_factors(
+    problem: Problem,
+    scale: ColumnScale,
+    model: FactorModel,
+    forecast: Forecast,
+    monitor: Monitor,
+    converged: bool,
+    exact: bool,
+) -> Fit:
+    method = "als" if problem.request.method == "als" else "bayes"
+    models = FactorRows(model), FactorRows(model, fitted=True)
+    found = problem.fold, forecast, problem.score(problem.fold, forecast, scale)
+    return Fit(method, scale, *models, *found, monitor, converged, model.noise, model.rank, exact)

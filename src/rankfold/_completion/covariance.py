@@ -1,0 +1,107 @@
+"""Fit the covariance model to a table: as it is, on logarithms, or as a blend of the two."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.skew import Straightening
+from rankfold._completion.problem import Fit, Problem
+from rankfold._completion.row_sample import draw_rows
+from rankfold._completion.units import standard_scale
+from rankfold._models.cells import Forecast
+from rankfold._models.gaussian.em import TOLERANCE, Search, Stage
+from rankfold._models.gaussian.model import sample_size
+from rankfold._models.logarithmic import Logarithmic, Logarithms, blend
+from rankfold._models.protocols import RowModel
+from rankfold._stats.sampling import sample
+
+# A second view of the table doubles the work, so it must lower the held-out loss by this share.
+_WORTHWHILE = 0.005
+
+
+def fit_covariance(problem: Problem) -> Fit:
+    request, wide = problem.request, problem.wide
+    samples = problem.rows.transposed() if wide else problem.rows
+    count, width = samples.values.shape
+    kept = np.arange(count)
+    if count > sample_size(width):
+        counts = np.count_nonzero(samples.values == samples.values, axis=0)
+        kept = draw_rows(samples.values, counts, request.rng, sample_size(width))
+    hold_out = problem.hold_out
+    if len(kept) < count:
+        samples = samples.take(kept)
+        hold_out = replace(hold_out, Z=samples.values)
+    quiz, monitor = hold_out.quiz, request.monitor("change in held-out error", TOLERANCE)
+    places = kept[quiz.sources[quiz.rows]], quiz.columns
+    places = places[::-1] if wide else places
+
+    plain = Search(samples, quiz, wide, monitor)
+    first, found = plain.anneal(), None
+    if len(quiz.rows) and (logarithms := logarithms_for(problem)):
+        rows = logarithms.apply(problem.rows)
+        own = replace(quiz, actual=rows.values[places])
+        logged = Search((rows.transposed() if wide else rows).take(kept), own, wide, monitor)
+        found = _with_logarithms(plain, first, logged, logarithms, places[1])
+    model, forecast = found or _grown(plain, first)
+
+    scale = problem.encoding.scale
+    validation = problem.score(places, forecast, scale)
+    noise = validation.rmse if validation.cells else 1.0
+    models = (None, model) if wide else (model, None)
+    run = monitor, not monitor.limit_reached, noise
+    return Fit("covariance", scale, *models, places, forecast, validation, *run)
+
+
+def logarithms_for(problem: Problem) -> Logarithms | None:
+    """For the skewed columns, and for positive ones with cells under a detection limit."""
+    encoding, (Z, limits) = problem.encoding, problem.rows
+    numeric = encoding.numeric.repeat(encoding.sizes)
+    some = Z[sample(len(Z), 10_000)]
+    # A few cells look skewed by chance.
+    skew = Straightening.of(some, least_gain=0.02 + 1.5 / np.maximum(problem.counts, 1))
+    skew = skew.only(numeric & (problem.counts >= 10))
+    if limits is not None:
+        zero = -encoding.scale.center / encoding.scale.scale
+        least = np.fmin(np.fmin.reduce(Z, axis=0), limits[1].min(axis=0))
+        # Cutting off one tail makes any column look skewed, so its own cells do not choose.
+        censored = np.isfinite(limits[1]).any(axis=0) & (limits[1] <= np.fmax.reduce(Z, 0)).any(0)
+        logged, skew = censored & (least > zero), skew.only(~censored)
+        skew = Straightening(
+            np.where(logged, zero, skew.origin), np.where(logged, (least - zero) / 1e3, skew.unit)
+        )
+    if skew.bent.sum() <= problem.wide * len(numeric) / 2:
+        return None
+    bent = skew.apply(some)
+    scale = standard_scale(bent)
+    scale = ColumnScale(scale.center * skew.bent, np.where(skew.bent, scale.scale, 1))
+    # Twice the largest cell.
+    ends = skew.apply(np.array([np.fmin.reduce(Z, axis=0), np.fmax.reduce(Z, axis=0)]))
+    return Logarithms(skew, scale, np.nan_to_num(np.abs(ends).max(axis=0)) + np.log(2))
+
+
+def _grown(search: Search, first: Stage) -> tuple[RowModel, Forecast]:
+    stages = search.grow(first)
+    return search.model(stages), search.quiz.cross_blend([stage.forecast for stage in stages])
+
+
+def _with_logarithms(
+    plain: Search, first: Stage, logged: Search, logarithms: Logarithms, columns: np.ndarray
+) -> tuple[RowModel, Forecast] | None:
+    """None if logarithms do not help one component. `columns` are those of the quiz's cells."""
+    quiz, second = plain.quiz, logged.anneal(first.shrinkage)
+    singles = [first.forecast, logarithms.undo(second.forecast, columns)]
+    both = (1 + _WORTHWHILE) * quiz.loss(quiz.cross_blend(singles))
+    if quiz.loss(singles[0]) <= both and plain.rows.limits is None:
+        return None
+    model, forecast = _grown(logged, second)
+    forecast, width = logarithms.undo(forecast, columns), len(logarithms.ceiling)
+    if quiz.loss(singles[1]) <= both:
+        return Logarithmic(logarithms, model, None, np.ones(width)), forecast
+    other, as_given = _grown(plain, first)
+    shares = quiz.shares([as_given, forecast])[1]
+    shares = np.full(width, shares.mean()) if plain.wide else shares
+    forecast = blend(as_given, forecast, quiz.cross_shares([as_given, forecast])[1])
+    return Logarithmic(logarithms, model, other, shares), forecast

@@ -1,0 +1,162 @@
+"""Known cells to hide from a fit, chosen before it, and shaped like the real gaps.
+
+A gap that comes alone is imitated by any known cell of its column. Gaps that come together, as a
+skipped section does, are harder: their patterns are laid over well-filled rows. Copies of a row
+are hidden together, or each would give the others away.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rankfold._models.quiz import Quiz
+from rankfold._stats.sampling import sample
+
+FEWEST_CELLS = 20
+_FOLDS = 5
+# Cells to judge a model on. With 400 a column, its coverage is known to a point and a half.
+_QUIZ_CELLS, _CELLS_A_COLUMN = 12_000, 400
+# A fit that must do without its held-out cells gives up a tenth of them, and at most this many.
+_MOST_HIDDEN = 5000
+# The correlation from which two columns' gaps are said to come together.
+_LINKED = 0.15
+_SHEETS = 600
+
+Places = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class HoldOut:
+    """For a standardised matrix Z, whose columns are observed in `groups`.
+
+    `importance` weighs the columns of a group, and adds up to 1 in each.
+    """
+
+    Z: np.ndarray
+    groups: np.ndarray
+    importance: np.ndarray
+    rng: np.random.Generator
+
+    @cached_property
+    def quiz(self) -> Quiz:
+        """For a model of rows, which can leave out each cell in turn."""
+        judged = np.flatnonzero(self._folds < self._runs)
+        takers, patterns = self._patterns
+        sources = np.concatenate([judged, takers])
+        hidden = np.concatenate([np.zeros((len(judged), patterns.shape[1]), bool), patterns])
+        scored = np.concatenate([self._scored[judged] & ~self._patterned, patterns])
+        order = np.argsort(self._folds[sources], kind="stable")
+        sources, hidden, scored = sources[order], hidden[order], scored[order]
+        counts = np.maximum(scored.sum(axis=0), 1)
+        rows, columns = np.nonzero(self._spread(scored))
+        weights = (self._spread(self._demand / counts) * self.importance)[columns]
+        cells = rows, columns, self.Z[sources[rows], columns], weights
+        return Quiz(self._folds, self._runs, sources, self._spread(hidden), *cells, self.groups)
+
+    @cached_property
+    def fold(self) -> Places:
+        """For a model that must be fitted without them: cells, row by row."""
+        scored, (takers, patterns) = self._scored & ~self._patterned, self._patterns
+        if self._scored.sum() < FEWEST_CELLS:
+            return np.arange(0), np.arange(0)
+        counts = scored.sum(axis=0)
+        wanted = min(self._scored.sum() // 10, _MOST_HIDDEN) * self._demand / self._demand.sum()
+        chances = np.minimum(wanted / np.maximum(counts, 1), 0.2)
+        keys = np.where(scored, self.rng.random(scored.shape, np.float32) / chances, math.inf)
+        size = round(chances @ counts)
+        hidden = keys < np.partition(keys, size, axis=None)[size]
+        first = np.sort(np.unique(takers, return_index=True)[1])[: len(hidden) // 6]
+        hidden[takers[first]] = patterns[first]
+        return np.nonzero(self._spread(hidden[self._originals]))
+
+    def _spread(self, by_group: np.ndarray) -> np.ndarray:
+        return by_group.repeat(np.diff(self.groups), axis=-1)
+
+    @cached_property
+    def _gaps(self) -> np.ndarray:
+        return np.isnan(self.Z)[:, self.groups[:-1]]
+
+    @cached_property
+    def _scored(self) -> np.ndarray:
+        """A constant column is predicted without error, which would flatter every score."""
+        varies = np.fmin.reduce(self.Z, axis=0) < np.fmax.reduce(self.Z, axis=0)
+        return ~self._gaps & varies[self.groups[:-1]]
+
+    @cached_property
+    def _demand(self) -> np.ndarray:
+        """Each column's gaps, and a few more for those of the rows to come."""
+        counts = self._gaps.sum(axis=0) * self._scored.any(axis=0)
+        return counts + 0.05 * counts.mean() + 1e-3
+
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        """The first row that is a copy of each."""
+        mixed = np.where(np.isnan(self.Z), math.pi, self.Z) * np.sin(np.arange(self.Z.shape[1]) + 1)
+        _, first, inverse = np.unique(mixed.sum(axis=1), return_index=True, return_inverse=True)
+        return first[inverse]
+
+    @cached_property
+    def _folds(self) -> np.ndarray:
+        distinct, inverse = np.unique(self._originals, return_inverse=True)
+        return self.rng.permutation(len(distinct))[inverse] % max(_FOLDS, len(distinct) // 2000)
+
+    @cached_property
+    def _runs(self) -> int:
+        rows, folds = len(self.Z), int(self._folds.max()) + 1
+        wanted = max(_QUIZ_CELLS / self._gaps.shape[1], _CELLS_A_COLUMN)
+        return min(math.ceil(wanted * folds / rows), folds, _FOLDS)
+
+    @cached_property
+    def _linked(self) -> np.ndarray:
+        """The columns whose gaps meet those of another, often and beyond chance."""
+        gaps = self._gaps[sample(len(self.Z), max(2**21 // self._gaps.shape[1], 500))]
+        columns = np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0))
+        linked, G = np.zeros(gaps.shape[1], bool), gaps[:, columns].astype(np.float32)
+        together = G.T @ G
+        counts = together.diagonal().copy()
+        chance, deviations = (
+            np.outer(counts, counts / len(G)),
+            np.sqrt(counts * (1 - counts / len(G))),
+        )
+        np.fill_diagonal(together, 0)
+        a, b = np.nonzero(together - chance > _LINKED * np.outer(deviations, deviations))
+        # The log-likelihood ratio of the two-by-two table, against the number of pairs tried.
+        both, only_a, only_b = (
+            together[a, b],
+            counts[a] - together[a, b],
+            counts[b] - together[a, b],
+        )
+        cells = both, only_a, only_b, len(G) - both - only_a - only_b
+        margins = counts[a], counts[b], len(G) - counts[a], len(G) - counts[b]
+        evidence = _entropy(cells) - _entropy(margins) + _entropy([len(G)])
+        linked[columns[a[evidence > math.log(10 * len(columns) ** 2 + 1)]]] = True
+        return linked
+
+    @cached_property
+    def _patterns(self) -> tuple[np.ndarray, np.ndarray]:
+        """Rows with few linked gaps, and for each the linked gaps of another, to be hidden."""
+        if not self._linked.any():
+            return np.arange(0), self._gaps[:0]
+        gaps = self._gaps & self._linked
+        counts, judged = gaps.sum(axis=1), np.flatnonzero(self._folds < self._runs)
+        full = judged[counts[judged] <= np.quantile(counts[judged], 0.3)]
+        size = max(_SHEETS, len(full))
+        takers, donors = (
+            np.resize(self.rng.permutation(rows), size) for rows in (full, np.flatnonzero(counts))
+        )
+        donors = self.rng.permutation(donors)
+        return takers, gaps[donors] & self._scored[takers]
+
+    @cached_property
+    def _patterned(self) -> np.ndarray:
+        """A column that is never seen beside its fellows is left to single cells."""
+        return self._patterns[1].sum(axis=0) >= FEWEST_CELLS
+
+
+def _entropy(counts: tuple[np.ndarray, ...] | list[int]) -> np.ndarray:
+    counts_ = np.array(counts, float)
+    return (counts_ * np.log(np.maximum(counts_, 1))).sum(axis=0)

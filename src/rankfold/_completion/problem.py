@@ -1,0 +1,106 @@
+"""A table made ready for its models, and what each of them hands back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rankfold._columns.encoding import Encoding
+from rankfold._columns.scaling import ColumnScale
+from rankfold._completion.holdout import HoldOut, Places
+from rankfold._completion.request import Request
+from rankfold._completion.validation import Validation, deviation_of
+from rankfold._core.convergence import Monitor
+from rankfold._models.cells import Forecast
+from rankfold._models.protocols import Observed, RowModel
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A candidate. Its monitor is finished, which may warn, only once the choice is made.
+
+    Attributes
+    ----------
+    scale
+        The units of its columns, in which `forecast` predicts the held-out cells at `places`.
+    model, joint
+        What fills each row alone, and what fills the fitted table as a whole. One may be None.
+    noise, rank
+        The deviation left in a cell, in those units; the rank, if the model has one.
+    """
+
+    method: str
+    scale: ColumnScale
+    model: RowModel | None
+    joint: RowModel | None
+    places: Places
+    forecast: Forecast
+    validation: Validation
+    monitor: Monitor
+    converged: bool
+    noise: float
+    rank: int | None = None
+    exact: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`rows` are the table's, in the standard units of `encoding`.
+
+    A `wide` table is modelled by its columns, and its cells are held out accordingly.
+    """
+
+    encoding: Encoding
+    rows: Observed
+    request: Request
+
+    @property
+    def wide(self) -> bool:
+        return len(self.rows.values) < len(self.encoding.sizes)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The observed cells of each of the model's columns."""
+        return np.count_nonzero(self.rows.values == self.rows.values, axis=0)
+
+    @cached_property
+    def hold_out(self) -> HoldOut:
+        return self.hold_out_of(self.rows.values)
+
+    @cached_property
+    def fold(self) -> Places:
+        """The cells that a model of the whole table is fitted without, row by row."""
+        if not self.wide:
+            return self.hold_out.fold
+        columns, rows = self.hold_out.fold
+        order = np.argsort(rows, kind="stable")
+        return rows[order], columns[order]
+
+    def hold_out_of(self, Z: np.ndarray) -> HoldOut:
+        if self.wide:
+            return HoldOut(Z.T, np.arange(len(Z) + 1), np.ones(len(Z)), self.request.rng)
+        encoding = self.encoding
+        sizes = (
+            encoding.scale.scale / encoding.scale.scale[encoding.starts[:-1]].repeat(encoding.sizes)
+        ) ** 2
+        totals = np.add.reduceat(sizes, encoding.starts[:-1]).repeat(encoding.sizes)
+        return HoldOut(Z, encoding.starts, sizes / totals, self.request.rng)
+
+    def in_units(self, scale: ColumnScale) -> Observed:
+        standard = self.encoding.scale
+        change = ColumnScale(
+            (scale.center - standard.center) / standard.scale, scale.scale / standard.scale
+        )
+        return Observed(*(None if part is None else change.to_model(part) for part in self.rows))
+
+    def score(self, places: Places, forecast: Forecast, scale: ColumnScale) -> Validation:
+        """Judge a forecast that is in the units `scale`, in standard ones."""
+        standard, columns = self.encoding.scale, places[1]
+        actual = self.rows.values[places]
+        predicted = standard.to_model(scale.to_data(forecast.mean, columns), columns)
+        deviations = deviation_of(forecast) * (scale.scale / standard.scale)[columns]
+        # The mean of the column's other cells.
+        baseline = -actual / np.maximum(self.counts[columns] - 1, 1)
+        return Validation(actual, predicted, baseline, deviations, np.ones(len(actual)), True)

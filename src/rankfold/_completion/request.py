@@ -1,0 +1,57 @@
+"""The checked settings of one call of `complete`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.convergence import Convergence, Monitor
+from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
+from rankfold._core.settings import check_choice, check_count, check_number, check_rng
+
+METHODS = ("auto", "bayes", "als", "covariance", "nuclear", "image")
+FACTOR_METHODS = ("auto", "bayes", "als")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`settings` are those that the result records."""
+
+    method: str
+    rank: int | None
+    penalty: float | None
+    limits: Limits
+    rng: np.random.Generator
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, method: str, rank: Any, penalty: Any, limits: Limits, rng: Any) -> Request:
+        check_choice("method", method, METHODS)
+        if rank is not None:
+            rank = check_count("rank", rank)
+            if method not in FACTOR_METHODS:
+                raise InputError(f'method="{method}" takes no rank. Leave it out, or use "bayes".')
+        if method == "als":
+            if rank is None:
+                raise InputError('method="als" needs a rank. Give one, or let "bayes" find it.')
+            if penalty is not None:
+                penalty = check_number("penalty", penalty, ends="[)")
+        elif penalty is not None:
+            raise InputError(f'Only method="als" takes a penalty: "{method}" needs none.')
+        seed = rng if isinstance(rng, int) else None
+        settings = {"method": method, "rank": rank, "penalty": penalty, "rng": seed}
+        return cls(method, rank, penalty, limits, check_rng(rng), settings)
+
+    def check_rank(self, shape: tuple[int, ...]) -> None:
+        if self.rank is not None:
+            check_count("rank", self.rank, 1, min(shape))
+
+    def monitor(self, measure: str, tolerance: float) -> Monitor:
+        return self.limits.monitor("Completion", measure, tolerance, 2000)
+
+    def finish(self, monitor: Monitor, converged: bool) -> Convergence:
+        """The record of the chosen model's run, with the time of all that were tried."""
+        return replace(monitor.finish(converged), seconds=self.limits.seconds)

@@ -1,0 +1,114 @@
+"""Known cells that a fit must predict unseen, and the blend of forecasts that does so best."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rankfold._models.cells import Forecast
+from rankfold._models.protocols import Observed
+
+_VOTES = 8
+# In a column's choice of a blend, the errors of the whole table count as this many of its own.
+_BORROWED = 40
+# Errors past this many column deviations count only in proportion.
+_GROSS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Quiz:
+    """Each cell is to be predicted from the rest of its sheet: a copy of a row, with some hidden.
+
+    Attributes
+    ----------
+    folds, runs
+        Run r of a fit must not learn from the rows of fold r. Rows of a later fold are in all runs.
+    sources, hidden
+        The row that each sheet copies, in the order of their folds; a mask of the sheets' cells.
+    rows, columns, actual, weights
+        Each cell's sheet, column and value, and how many of the real gaps it stands for.
+    groups
+        The first column of each set that is observed or missing as one, and then the width.
+    """
+
+    folds: np.ndarray
+    runs: int
+    sources: np.ndarray
+    hidden: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    actual: np.ndarray
+    weights: np.ndarray
+    groups: np.ndarray
+
+    def shown(self, rows: Observed) -> Observed:
+        sheets = rows.take(self.sources)
+        sheets.values[self.hidden] = np.nan
+        return sheets
+
+    def loss(self, forecast: Forecast) -> float:
+        sizes = np.abs(forecast.mean - self.actual)
+        capped = np.minimum(sizes, _GROSS)
+        return float((capped * (2 * sizes - capped)) @ self.weights)
+
+    def shares(self, forecasts: list[Forecast]) -> np.ndarray:
+        """The share of each forecast in each column."""
+        if len(forecasts) == 1:
+            return np.ones((1, self.groups[-1]))
+        return self._vote(self._products(forecasts).sum(axis=0), self._counts.sum(axis=0))
+
+    def cross_shares(self, forecasts: list[Forecast]) -> np.ndarray:
+        """The share of each forecast in each cell, as the other half of the rows would choose."""
+        halves = zip(self._products(forecasts)[::-1], self._counts[::-1], strict=True)
+        return np.stack([self._vote(*half) for half in halves])[self._halves, :, self.columns].T
+
+    def cross_blend(self, forecasts: list[Forecast]) -> Forecast:
+        if len(forecasts) == 1:
+            return forecasts[0]
+        return Forecast(*np.einsum("kc,kpc->pc", self.cross_shares(forecasts), np.array(forecasts)))
+
+    @cached_property
+    def _halves(self) -> np.ndarray:
+        return self.sources[self.rows] % 2
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        return np.diff(self.groups)
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """Each cell's half and group, as one number."""
+        count = len(self._sizes)
+        return self._halves * count + np.arange(count).repeat(self._sizes)[self.columns]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return self._add_up(None) / self._sizes
+
+    def _add_up(self, values: np.ndarray | None) -> np.ndarray:
+        return np.bincount(self._places, values, 2 * len(self._sizes)).reshape(2, -1)
+
+    def _products(self, forecasts: list[Forecast]) -> np.ndarray:
+        """The Gram matrix of the forecasts' errors, in each half and group."""
+        errors = np.array([forecast.mean for forecast in forecasts]) - self.actual
+        weighted = errors * (self.weights / np.maximum(np.abs(errors).min(axis=0) / _GROSS, 1))
+        grams = np.empty((2, len(self._sizes), len(errors), len(errors)))
+        for a in range(len(errors)):
+            for b in range(a + 1):
+                grams[..., a, b] = grams[..., b, a] = self._add_up(weighted[a] * errors[b])
+        return grams
+
+    def _vote(self, grams: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """In each group, cast a few equal votes, each where it lowers the squared error most."""
+        whole, least = grams.sum(axis=0), np.einsum("jaa->ja", grams).min(axis=1)
+        grams = grams * (counts / (least + 1e-200))[:, np.newaxis, np.newaxis]
+        grams += whole * (_BORROWED / (whole.diagonal().min() + 1e-200))
+        votes, each = np.zeros(grams.shape[:2]), np.arange(len(grams))
+        costs = np.einsum("jaa->ja", grams) / 2
+        for _ in range(_VOTES):
+            best = costs.argmin(axis=1)
+            votes[each, best] += 1 / _VOTES
+            costs += grams[each, best]
+        return votes.repeat(self._sizes, axis=0).T.copy()
