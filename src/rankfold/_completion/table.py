@@ -126,14 +126,11 @@ class TableCompletion(Completion):
         if self.sample is not self:
             return self.sample.rank
         encoding, factors = self.codec.encoding, self.most_rank is not None
-        known = ~np.isnan(without_spikes(self.table.values, self.codec.fences))
         filled = self.values.astype(np.float64)
         filled[self.spikes] = self._predict(*self.spikes)
         Z = encoding.encode(filled)[:, encoding.starts[self._measured]]
         noise = None if self.method == "image" else self.model_noise
-        found = choose_rank(
-            Z, center=not factors and noise is not None, known=known[:, self._measured], noise=noise
-        ).rank
+        found = choose_rank(Z, center=not factors and noise is not None, noise=noise).rank
         return min(found, self.most_rank or 0) if factors else max(found, 1)
 
     @property
