@@ -110,7 +110,7 @@ def test_ratings_are_declared_or_named_and_never_guessed(rankfold):
 
     cells.to_csv("named.csv")
     assert f"{len(cells)} ratings by 80 users of 12 items" in rankfold("complete named.csv").out
-    rankfold("apply o/model.npz named.csv --out n")
+    rankfold("apply o/model.npz named.csv --by rating --out n")
     scores = pd.read_csv("n/recommendations.csv", index_col=[0, 1])["score"]
     assert_allclose(scores[hidden.index], hidden, atol=0.2)
 

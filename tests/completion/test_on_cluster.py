@@ -140,8 +140,9 @@ def test_partitioned_ratings_get_the_model_that_they_get_in_memory(client, ratin
 
     unrated = np.setdiff1d(np.arange(150), train.what[train.who == "u9"])
     best = unrated[np.argsort(-fit.predict("u9", unrated))[:3]].tolist()
-    everybody = fit.recommend(n=3)
-    assert list(fit.recommend("u9", 3)) == everybody.item[everybody.user == "u9"].tolist() == best
+    everybody = fit.recommend(n=3, by="rating")
+    assert list(fit.recommend("u9", 3, by="rating")) == best
+    assert everybody.item[everybody.user == "u9"].tolist() == best
     assert everybody.merge(train, left_on=["user", "item"], right_on=["who", "what"]).empty
     assert "cells" not in vars(fit)
 

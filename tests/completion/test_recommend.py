@@ -1,26 +1,27 @@
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from rankfold._completion.recommend import top_items
-from rankfold._models.cells import Cells
+from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.top import top_items
 
 
-def model_of(A, B):
-    return SimpleNamespace(factors=lambda: (A, B))
+def rows_of(marked):
+    rows, columns = (part.astype(np.int32) for part in np.nonzero(marked))
+    return SparseRows.group(rows, columns, np.ones(len(rows)), len(marked))
 
 
+@pytest.mark.parametrize("share", [None, 0.9, 0.1, 0])
 @pytest.mark.parametrize("n", [1, 10, 400])
-def test_the_top_items_match_a_full_sort(n):
+def test_the_top_items_match_a_full_sort(n, share):
     rng = np.random.default_rng(n)
     # Whole numbers make many ties.
-    A, B = (rng.integers(-3, 4, (length, 3)).astype(float) for length in (2000, 400))
-    rated = rng.random((2000, 400)) < rng.random((2000, 1)) * 1.1
-    users = rng.permutation(2000)[:1500]
-    items, scores = top_items(model_of(A, B), Cells.of(np.where(rated, 1.0, np.nan)), users, n)
-    table = np.where(rated, np.nan, A @ B.T)[users]
+    A, B = (rng.integers(-3, 4, (length, 3)).astype(float) for length in (1000, 400))
+    seen = rng.random((1000, 400)) < rng.random((1000, 1)) * 1.1
+    offered = None if share is None else rng.random(400) < share
+    items, scores = top_items(A, B, rows_of(seen), n, offered)
+    table = np.where(seen if offered is None else seen | ~offered, np.nan, A @ B.T)
     order = np.argsort(-table, axis=1, kind="stable")[:, :n]
     best = np.take_along_axis(table, order, axis=1)
     np.testing.assert_array_equal(scores, best)
@@ -29,11 +30,10 @@ def test_the_top_items_match_a_full_sort(n):
 
 def test_all_users_are_served_in_bounded_memory():
     rng = np.random.default_rng(0)
-    model, users = model_of(rng.random((135_000, 2)), rng.random((1000, 2))), np.arange(135_000)
-    rated = Cells(users.astype(np.int32), np.zeros(135_000, np.int32), users * 0.0, (135_000, 1000))
-    top_items(model, rated, users[:1], 10)
+    A, B, seen = rng.random((135_000, 2)), rng.random((1000, 2)), rows_of(np.ones((135_000, 1)))
+    top_items(A[:1], B, seen, 10)
     tracemalloc.start()
-    items, _ = top_items(model, rated, users, 10)
+    items, _ = top_items(A, B, seen, 10)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (items > 0).all()

@@ -55,7 +55,8 @@ def test_recommendations_are_the_best_unrated_items(stars, fit, dense):
     table, rated = stars
     fit = rf.complete(table.where(rated)) if dense else fit
     unrated = fit.filled.loc["user 4", table.columns[~rated[4]]]
-    best, everyone = fit.recommend("user 4", 5), fit.recommend(n=5)
+    by = {} if dense else {"by": "rating"}
+    best, everyone = fit.recommend("user 4", 5, **by), fit.recommend(n=5, **by)
     assert best == pytest.approx(unrated[list(best)].to_dict())
     assert list(best.values()) == pytest.approx(unrated.nlargest(5).tolist())
     assert everyone[everyone.user == "user 4"].item.tolist() == list(best)
@@ -69,7 +70,7 @@ def test_a_new_user_is_folded_in_from_any_form(stars, fit):
     as_ratings = rf.Ratings(["new"] * 40, known.index, known)
     for rows in (as_ratings, known.to_frame("new").T):
         np.testing.assert_allclose(fit.fold_in(rows).loc["new"], filled, rtol=1e-6)
-    best = list(fit.recommend(known.to_dict(), 3).values())
+    best = list(fit.recommend(known.to_dict(), 3, by="rating").values())
     assert best == pytest.approx(filled.drop(known.index).nlargest(3).tolist())
 
 

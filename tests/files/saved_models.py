@@ -120,7 +120,7 @@ def answers(result):
         case "Completion":
             found = [
                 result.predict([0, 1], ["a", "b"]),
-                [*result.recommend({"a": 1.0}, 2).values()],
+                [*result.recommend({"a": 1.0}, 2, by="rating").values()],
             ]
         case "Decomposition":
             found = [result.low_rank[:4], result.sparse[:4]]

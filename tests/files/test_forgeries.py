@@ -10,13 +10,11 @@ from files.saved_models import MAKERS, answers, made, new_row_answers, table
 from numpy.testing import assert_allclose
 
 import rankfold as rf
-from rankfold._files.saved.archive import KINDS, read_parameters, write_parameters
+from rankfold._files.saved.archive import read_parameters, write_parameters
 
 
 def saved(path, name, data=True):
     result = made(name)
-    if not any(cls.__name__ in KINDS for cls in type(result).__mro__):
-        pytest.skip("This kind is still saved in format 1.")
     result.save(path, data=data)
     return result
 

@@ -159,7 +159,7 @@ def test_large_inputs_make_small_pages_and_ratings_stay_sparse(tmp_path, monkeyp
     random = np.random.default_rng(0)
     users, items = np.divmod(random.choice(10**10, 4000, replace=False), 10**5)
     ratings = rf.complete(rf.Ratings(users, items, random.integers(1, 6, 4000)), 2)
-    monkeypatch.delattr(rf.Completion, "filled")
+    monkeypatch.delattr(type(ratings), "filled")
     monkeypatch.delattr(rf.LowRank, "to_dense")
     X = random.normal(size=(60000, 3))
     for result in (ratings, rf.svd(X, 2), rf.robust_covariance(X)):

@@ -1,9 +1,9 @@
 """Fill the gaps of a table, or predict ratings and recommend items.
 
 For a table, writes filled (observed cells unchanged) and gaps.csv (each filled cell, its 90%
-interval, and whether the data determine it). For user, item, rating rows or a sparse matrix,
-writes recommendations.csv. The input may also be a picture. A .npy table that does not fit in
-memory is streamed from the disk.
+interval, and whether the data determine it). For user, item, rating rows, a log of user, item
+rows or a sparse matrix, writes recommendations.csv. The input may also be a picture. A .npy table
+that does not fit in memory is streamed from the disk.
 
 Examples:
   rankfold complete survey.xlsx --out results
@@ -33,7 +33,7 @@ _MOST_LISTED = 2_000_000
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
     kind = parser.add_mutually_exclusive_group().add_argument
-    kind("--ratings", action="store_true", help="the file has user, item, rating rows")
+    kind("--ratings", action="store_true", help="the file has ratings, or is a log")
     kind("--table", action="store_true", help="the file is a table, however narrow")
     add = parser.add_argument
     add("--method", action=Setting, help="auto (the default), bayes, als, covariance or nuclear")
@@ -97,7 +97,7 @@ def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
     out.reserve("recommendations.csv", *["predictions.csv"] * bool(args.predict))
     pairs = args.predict and given.companion(args.predict, header=given.has_header)
     result = complete(open_ratings(given) if args.scheduler else given.ratings(), **args.settings)
-    out.write_list("recommendations", result.recommend(None, top), given.style)
+    out.write_list("recommendations", result.recommend(None, top, by=args.by), given.style)
     if pairs:
         predict_pairs(result, pairs, out)
     return _sampled(result, out) if args.scheduler else result

@@ -143,11 +143,16 @@ class Input:
         if self.is_sparse:
             return Ratings.from_sparse(self.sparse("missing"))
         places = triplets.find_places(self.content, self.name, self.args.columns)
-        ratings, names = as_ratings(self.content, places), triplets.column_names(self.content)
-        used = [names[place] if isinstance(names[place], str) else place + 1 for place in places]
+        ratings = as_ratings(self.content, places, self.args.columns is not None)
+        names = triplets.column_names(self.content)
+        roles = [role for role in places if role != "time" or ratings.timed]
+        used = [
+            names[at] if isinstance(names[at], str) else at + 1
+            for at in (places[role] for role in roles)
+        ]
         self._say(
-            f"{len(ratings):,} ratings by {ratings.shape[0]:,} users of {ratings.shape[1]:,} "
-            f"items: user, item and rating from the columns {_listed(used)}",
+            f"{repr(ratings).partition(' ')[2]}: {', '.join(roles[:-1])} and {roles[-1]} "
+            f"from the columns {_listed(used)}",
             {"kind": "ratings", "shape": ratings.shape, "ratings": len(ratings), "columns": used},
         )
         return ratings
@@ -160,7 +165,7 @@ class Input:
 def refuse_if_like_ratings(content: Any, name: str) -> None:
     if triplets.shaped_as_ratings(content):
         raise InputError(
-            f"{name} could hold user, item, rating rows, or be a narrow table. "
+            f"{name} could hold ratings or a log of users and items, or be a narrow table. "
             "Say which: --ratings or --table."
         )
 

@@ -93,8 +93,14 @@ def add_rating_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--columns",
         type=lambda text: text.split(","),
-        metavar="USER,ITEM,RATING",
-        help="the columns of a ratings file, by name or number from 1",
+        metavar="USER,ITEM[,RATING[,TIME]]",
+        help="the columns of ratings or of a log, by name or number from 1",
+    )
+    parser.add_argument(
+        "--by",
+        choices=["choice", "rating"],
+        default="choice",
+        help="rank items by the chance that they are chosen and liked (the default), or by rating",
     )
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="recommendations a user (default: 10)"

@@ -122,10 +122,7 @@ class Output:
             self.converged = result.convergence.converged
             model = self.model or result
             # People pass the model on, so it must not give their data away.
-            from rankfold._files.saved.archive import KINDS
-
-            converted = any(kind.__name__ in KINDS for kind in type(model).__mro__)
-            model.save(self.path("model.npz"), data=not converted)
+            model.save(self.path("model.npz"), data=False)
             if save_result:
                 model.save(self.path("result.npz"))
             self.write_report(model)

@@ -16,6 +16,7 @@ from rankfold._core.memory import free_memory
 from rankfold._core.settings import check_number
 from rankfold._files import pieces, triplets
 from rankfold._files.content import read_content
+from rankfold._files.ratings import read_events
 from rankfold._files.source import reading
 
 _TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter")
@@ -64,6 +65,8 @@ def open_ratings(head: Input) -> Any:
     """The whole of that file, as a Dask DataFrame."""
     args, style = head.args, head.style
     places = triplets.find_places(head.content, head.name, args.columns)
+    usable = read_events(head.content, places, args.columns is not None)
+    places = {role: place for role, place in places.items() if role in usable}
     dialect = {"header": style.header, "decimal": style.decimal, "encoding": args.encoding}
     frame = pieces.spread_ratings(args.input, places, _connect(args, head.out), **dialect)
     head.out.say(f"Read {head.name} as ratings, in {frame.npartitions:,} parts on the workers.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,42 +10,48 @@ import pandas as pd
 
 from rankfold._cli.inputs import Input
 from rankfold._cli.output import Output
-from rankfold._completion.completion import Completion
 from rankfold._files.ratings import read_ids
 from rankfold._files.triplets import pair_places
 
 
-def predict_pairs(model: Completion, pairs: Input, out: Output) -> None:
+def predict_pairs(model: Any, pairs: Input, out: Output) -> None:
     """Write a prediction and its interval for each user and item of a file, in its order."""
-    places = pair_places(pairs.content, pairs.name)
-    users, items = (
-        _as_fitted(read_ids(pairs.content, place), fitted)
-        for place, fitted in zip(places, (model.labels.rows, model.labels.columns), strict=True)
-    )
-    low, high = model.interval(users, items)
-    found = {"user": users, "item": items, "prediction": model.predict(users, items)}
-    found |= {"low": low, "high": high, "determined": model.determined(users, items)}
+    ids = [read_ids(pairs.content, place) for place in pair_places(pairs.content, pairs.name)]
+    cells = _as_fitted(ids[0], model.labels.rows), _as_fitted(ids[1], model.labels.columns)
+    found = {"user": np.asarray(ids[0]), "item": np.asarray(ids[1])}
+    if model.values_are == "events":
+        found["score"] = model.predict(*cells)
+    else:
+        low, high = model.interval(*cells)
+        found |= {"prediction": model.predict(*cells), "low": low, "high": high}
+        found["determined"] = model.determined(*cells)
     out.write_list("predictions", pd.DataFrame(found), pairs.style)
-    out.conclusions.append(f"Predicted the {len(users):,} pairs of {pairs.name}.")
+    new = np.count_nonzero(np.minimum(*model._positions(*cells)) < 0)
+    remark = f" {new:,} of them name a user or an item that is new to the model." * bool(new)
+    out.conclusions.append(f"Predicted the {len(ids[0]):,} pairs of {pairs.name}.{remark}")
 
 
-def recommend_to_new(model: Completion, given: Input, out: Output) -> str:
+def recommend_to_new(model: Any, given: Input, out: Output) -> str:
     """Write the best items for each user of a ratings file, from that file's ratings alone."""
-    ratings = given.ratings()
-    items, values = _as_fitted(ratings.items, model.labels.columns), ratings.values
-    users, best = ratings.users, []
-    for rows in np.split(np.arange(len(users)), np.flatnonzero(users[1:] != users[:-1]) + 1):
-        rated = dict(zip(items[rows].tolist(), values[rows], strict=True))
-        best += [(users[rows[0]], *pair) for pair in model.recommend(rated, given.args.top).items()]
-    frame = pd.DataFrame(best, columns=["user", "item", "score"])
+    ratings, args = given.ratings(), given.args
+    if (items := ratings.labels.columns) is not None:
+        items = _as_fitted(items, model.labels.columns)
+        ratings.labels = replace(ratings.labels, columns=items)
+    frame = model.recommend(ratings, args.top, by=args.by)
     out.write_list("recommendations", frame, given.style)
     return f"Recommended items to {frame['user'].nunique():,} new users."
 
 
-def _as_fitted(ids: Any, fitted: pd.Index | None) -> np.ndarray:
+def _as_fitted(ids: Any, fitted: pd.Index | None) -> pd.Index:
     """Match ids by their text: 7 is a number in one file, and a word beside 7b in another."""
     if fitted is None:
-        return np.asarray(ids)
+        return pd.Index(ids)
     codes, distinct = pd.Index(ids).factorize()
     known = {str(name): name for name in fitted.tolist()}
-    return pd.Index([known.get(str(name), name) for name in distinct]).to_numpy()[codes]
+    # Where ids are numbers, a word can only be a newcomer, which NaN stands for.
+    unknown = str if fitted.inferred_type == "string" else _as_number
+    return pd.Index([known.get(str(name), unknown(name)) for name in distinct], object)[codes]
+
+
+def _as_number(name: Any) -> Any:
+    return np.nan if isinstance(name, str) else name

@@ -12,13 +12,15 @@ import pandas as pd
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_shape
 from rankfold._files.content import read_content
-from rankfold._files.ratings import read_triplets
+from rankfold._files.ratings import read_events
 from rankfold._files.source import Source, reading
 
 # A task on this many cells, or this much text, outweighs the cost of scheduling it.
 _CHUNK_CELLS = 2**24
 _TEXT_BYTES = 2**26
 _HEAD_BYTES = 2**20
+_IDS = ("user", "item")
+_EPOCH = pd.Timestamp(0, tz="UTC")
 
 
 def map_array(path: Path) -> np.memmap:
@@ -50,8 +52,8 @@ def head_of(path: Path) -> Source:
         return Source(path.name, path.suffix.lower(), b"".join(file.readlines(_HEAD_BYTES)))
 
 
-def spread_ratings(path: Path, places: list[int], client: Any, **dialect: Any) -> Any:
-    """A text file's user, item and rating columns, as a Dask DataFrame that the workers parse."""
+def spread_ratings(path: Path, places: dict[str, int], client: Any, **dialect: Any) -> Any:
+    """A text file's columns of ratings, as a Dask DataFrame that the workers parse."""
     import dask.dataframe as dd
     from dask import delayed
     from dask.bytes import read_bytes
@@ -62,20 +64,26 @@ def spread_ratings(path: Path, places: list[int], client: Any, **dialect: Any) -
     frames = client.compute([parse(p, k, empty, places, dialect) for k, p in enumerate(pieces)])
     # An id column is text throughout if it is text anywhere.
     kinds = client.gather(client.map(lambda frame: frame.dtypes, frames))
-    text = {name: str for kind in kinds for name in ("user", "item") if kind[name] != np.int64}
+    text = {name: str for kind in kinds for name in _IDS if kind[name] != np.int64}
     return dd.from_delayed([delayed(frame).astype(text) for frame in frames])
 
 
 def _parse_piece(
-    data: bytes, number: int, file: Source, places: list[int], dialect: dict[str, Any]
+    data: bytes, number: int, file: Source, places: dict[str, int], dialect: dict[str, Any]
 ) -> pd.DataFrame:
     if not data.strip():
-        return pd.DataFrame({"user": [], "item": []}, dtype=np.int64).assign(rating=0.0)
+        return pd.DataFrame(columns=list(places), dtype=float).astype(dict.fromkeys(_IDS, np.int64))
     if number:
         file = replace(file, name=f"part {number + 1} of {file.name}")
         dialect = dialect | {"header": False}
     content = read_content(replace(file, data=data), **dialect)
-    if content.cells.num_columns <= max(places):
+    if content.cells.num_columns <= max(places.values()):
         raise InputError(f"There are too few columns in {file.name}.")
-    users, items, values = read_triplets(content, places)
-    return pd.DataFrame({"user": users, "item": items, "rating": values})
+    frame = pd.DataFrame(read_events(content, places, named=True))[list(places)]
+    if "time" in places:
+        # One type in every part, whether it has rows or not.
+        times = frame["time"]
+        frame["time"] = (
+            (times - _EPOCH).dt.total_seconds() if times.dtype.kind == "M" else times * 1.0
+        )
+    return frame

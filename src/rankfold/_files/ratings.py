@@ -1,4 +1,4 @@
-"""A file of user, item, rating rows."""
+"""A file of user, item, rating rows, or a log of user, item rows."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from rankfold._files.source import Source
 from rankfold._files.text.block import Block
 from rankfold._files.text.spelling import gaps, matches
 from rankfold._files.triplets import find_places
-from rankfold._ratings.ratings import Ratings
+from rankfold._ratings.ratings import Ratings, as_times
 
 
 def read_ratings(
     path: str | PathLike[str],
     *,
-    columns: Sequence[str | int] | None = None,
+    columns: Sequence[Any] | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -32,8 +32,9 @@ def read_ratings(
 ) -> Ratings:
     """Read user, item, rating rows from any file that `read_table` reads, or a MovieLens file.
 
-    `columns` gives the user, the item and the rating, each by name or by number from 1. Without
-    it they are found by their usual names, or else are the first three; a timestamp may follow.
+    `columns` gives the user, the item, the rating and the time, each by name or by number from 1.
+    The last two may be left off, or be None; with no rating the file is a log. Without `columns`
+    they are found by their usual names, or else come in that order.
     Ids that are all plain whole numbers become integers. Of a sparse matrix, the stored cells are
     the ratings. The other settings are those of `read_table`.
     """
@@ -43,33 +44,62 @@ def read_ratings(
     )
     if hasattr(content, "tocsr"):
         return Ratings.from_sparse(content)
-    return as_ratings(content, find_places(content, source.name, columns))
+    return as_ratings(content, find_places(content, source.name, columns), columns is not None)
 
 
-def as_ratings(content: Any, places: list[int]) -> Ratings:
-    return Ratings(*read_triplets(content, places))
+def as_ratings(content: Any, places: dict[str, int], named: bool) -> Ratings:
+    found = read_events(content, places, named)
+    return Ratings(found["user"], found["item"], found.get("rating"), times=found.get("time"))
 
 
-def read_triplets(content: Any, places: list[int]) -> tuple[Any, Any, Any]:
-    """Take the user, item and rating columns of what `read_content` found."""
+def read_events(content: Any, places: dict[str, int], named: bool) -> dict[str, Any]:
+    """Take these columns of what `read_content` found.
+
+    Times that the user has not `named` are left out, with a warning, if they cannot be read.
+    """
+    found = {}
+    if "rating" in places:
+        content, found["rating"] = _read_values(content, places)
+    found |= {role: read_ids(content, places[role]) for role in ("user", "item")}
+    try:
+        if "time" in places:
+            found["time"] = as_times(_read_times(content, places["time"]))
+    except InputError as error:
+        if named:
+            raise
+        warn(f"Column {places['time'] + 1} was not used to put the events in order: {error}")
+    return found
+
+
+def _read_times(content: Any, place: int) -> Any:
+    if not isinstance(content, Block):
+        return pd.DataFrame(content).iloc[:, place]
+    numbers = content.parse(place).values
+    if np.isfinite(numbers).all():
+        return numbers
+    return pc.utf8_trim_whitespace(content.text(place)).to_numpy(zero_copy_only=False)
+
+
+def _read_values(content: Any, places: dict[str, int]) -> tuple[Any, pd.Series]:
+    """The content without the rows that hold nothing, and the ratings of the rest."""
     if isinstance(content, Block):
-        parsed = content.parse(places[2])
-        content.refuse_strays(places[2], parsed, "name the three columns with --columns")
+        parsed = content.parse(places["rating"])
+        content.refuse_strays(places["rating"], parsed, "name the columns with --columns")
         values = parsed.values
     else:
         content = pd.DataFrame(content).reset_index(drop=True)
-        values = content.iloc[:, places[2]].array
+        values = content.iloc[:, places["rating"]].array
     # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
     if (void := np.flatnonzero(pd.isna(values))).size:
-        void = void[_absent(content, places[0], void) | _absent(content, places[1], void)]
+        user, item = (_absent(content, places[role], void) for role in ("user", "item"))
+        void = void[user | item]
     if void.size:
         if void.size == len(values):
             raise InputError("The file has no ratings.")
         warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
         content = content.without(void) if isinstance(content, Block) else content.drop(void)
         values = values[np.delete(np.arange(len(values)), void)]
-    values = pd.Series(values, copy=False)
-    return read_ids(content, places[0]), read_ids(content, places[1]), values
+    return content, pd.Series(values, copy=False)
 
 
 def _absent(content: Any, place: int, rows: np.ndarray) -> np.ndarray:

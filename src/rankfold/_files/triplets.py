@@ -1,4 +1,4 @@
-"""Which columns of a file are the user, the item and the rating, and whether any are."""
+"""Which columns of a file are the user, the item, the rating and the time, and whether any are."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import pandas as pd
 from rankfold._core.errors import InputError
 from rankfold._files.columns import position
 from rankfold._files.text.block import Block
+from rankfold._ratings.ratings import TIME_NAME
 
 # As in userId, "User-ID", user_id:token and Book-Rating.
 _ROLES = [
@@ -23,7 +24,11 @@ _ROLES = [
         r"(\w+[-_ ]?)?title|film|game|album|artist",
     ]
 ]
-_TIME = re.compile(r"(?i).*(time|date).*")
+_LIKE_TIME = re.compile(r"(?i).*(time|date).*")
+_COUNT = re.compile(r"(?i)(\w+[-_ ]?)?(counts?|plays|clicks|views|purchases|quantity)")
+# Seconds or milliseconds since 1970, or a date.
+_STAMP = r"\d{9,13}(\.0)?|\d{4}-\d\d-\d\d.*"
+_ORDER = ("user", "item", "rating", "time")
 
 
 def column_names(content: Any) -> list[Any]:
@@ -33,28 +38,44 @@ def column_names(content: Any) -> list[Any]:
     return list(pd.DataFrame(content).columns)
 
 
-def find_places(content: Any, file: str, columns: Sequence[str | int] | None) -> list[int]:
-    """Where the user, the item and the rating are."""
+def find_places(content: Any, file: str, columns: Sequence[str | int] | None) -> dict[str, int]:
+    """Where the "user" and the "item" are, and the "rating" and the "time" if there are any."""
     names = column_names(content)
     if columns is not None:
-        places = [position(names, name, file) for name in columns]
-        if len(places) != 3 or len(set(places)) != 3:
-            raise InputError(f"Name three columns (user, item and rating), not {columns!r}.")
+        given = zip(_ORDER, columns, strict=False)
+        places = {
+            role: position(names, name, file) for role, name in given if name not in ("", None)
+        }
+        distinct = len(set(places.values())) == len(places)
+        if len(columns) > 4 or not distinct or not {"user", "item"} <= set(places):
+            raise InputError(
+                f"Name two to four columns (user, item, rating and time), not {columns!r}."
+            )
         return places
-    named = _named_places(names)
-    spare = [
-        place
-        for place, name in enumerate(names)
-        if place not in named and name not in ("", "Unnamed: 0") and not _TIME.fullmatch(str(name))
-    ]
-    if names == [0, 1, 2, 3]:
-        spare.pop()
-    if None in named and len(spare) != named.count(None):
-        raise InputError(
-            f"Cannot tell the user, the item and the rating among the columns {names[:12]} of "
-            f"{file}. Name them, as in --columns 1,2,3."
-        )
-    return [spare.pop(0) if place is None else place for place in named]
+    named, spare, times = _sorted_places(content, names)
+    if None in named[:2] or (named[2] is None and spare):
+        if len(spare) not in (named.count(None), named.count(None) - (named[2] is None)):
+            raise InputError(
+                f"Cannot tell the user, the item and the rating among the columns {names[:12]} of "
+                f"{file}. Name them, as in --columns 1,2,3, or --columns 1,2 for a log of clicks."
+            )
+        named = [spare.pop(0) if place is None and spare else place for place in named]
+    found = zip(_ORDER, [*named, *times], strict=False)
+    return {role: place for role, place in found if place is not None}
+
+
+def _sorted_places(content: Any, names: list[Any]) -> tuple[list[int | None], list[int], list[int]]:
+    """The columns named as user, item and rating; those that may be one of them; and the times."""
+    named, times, spare = _named_places(names), [], []
+    for place, name in enumerate(names):
+        if place in named or name in ("", "Unnamed: 0"):
+            continue
+        last_of_few = place == len(names) - 1 and len(names) in (3, 4)
+        if TIME_NAME.fullmatch(str(name)) or (last_of_few and _are_stamps(content, place)):
+            times.append(place)
+        elif not (_LIKE_TIME.fullmatch(str(name)) or (last_of_few and name == 3)):
+            spare.append(place)
+    return named, spare, times
 
 
 def pair_places(content: Any, file: str) -> list[int]:
@@ -67,23 +88,33 @@ def pair_places(content: Any, file: str) -> list[int]:
 
 
 def named_as_ratings(content: Any) -> bool:
-    """Whether the header itself says user, item and rating."""
-    return None not in _named_places(column_names(content))
+    """Whether the header itself says user, item and rating, or user, item and at most a count."""
+    names = column_names(content)
+    if None in (named := _named_places(names))[:2] or named[2] is not None:
+        return None not in named
+    spare = _sorted_places(content, names)[1]
+    return not spare or (len(spare) == 1 and bool(_COUNT.fullmatch(str(names[spare[0]]))))
 
 
 def shaped_as_ratings(content: Any) -> bool:
     """Whether the first rows could be two ids, one of which repeats, then a value and a time."""
-    names = column_names(content)
-    if len(names) not in (3, 4):
+    width = len(column_names(content))
+    if width not in (2, 3, 4) or (width == 4 and not _are_stamps(content, 3)):
         return False
-    cells = content.cells[:1000].to_pandas() if isinstance(content, Block) else content[:1000]
-    text = [column.astype(str).fillna("") for _, column in pd.DataFrame(cells).items()]
-    if len(names) == 4 and not text[3].str.fullmatch(r"\d{9,13}(\.0)?|\d{4}-\d\d-\d\d.*").all():
-        return False
+    text = [_first_cells(content, place) for place in (0, 1)]
     not_an_id = r"(?i)\s*(|na|nan|-\d.*|\d*[.,]\d*[1-9]\d*(e.*)?)\s*"
-    if any(ids.str.fullmatch(not_an_id).any() for ids in text[:2]):
+    if any(ids.str.fullmatch(not_an_id).any() for ids in text):
         return False
     return not (text[0].is_unique and text[1].is_unique)
+
+
+def _first_cells(content: Any, place: int) -> pd.Series:
+    cells = content.cells[:1000].to_pandas() if isinstance(content, Block) else content[:1000]
+    return pd.DataFrame(cells).iloc[:, place].astype(str).fillna("")
+
+
+def _are_stamps(content: Any, place: int) -> bool:
+    return bool(_first_cells(content, place).str.fullmatch(_STAMP).all())
 
 
 def _named_places(names: list[Any]) -> list[int | None]:

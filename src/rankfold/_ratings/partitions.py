@@ -23,8 +23,28 @@ from rankfold._core.labels import Labels
 from rankfold._engine.tasks import Job, add_futures, share_out, start_each
 from rankfold._models.cells import Cells, Scaling
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
-from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.ratings import number_ratings
+from rankfold._models.factor.sparse_rows import SparseRows, runs
+from rankfold._ratings.ratings import TIME_NAME, number_ratings
+
+
+def event_columns(frame: Any) -> Any:
+    """A Dask data frame's columns user and item, with its rating and its time if it has them.
+
+    Those that are not so named are the first two, and the third.
+    """
+    names = list(frame.columns)
+    times = [name for name in names if TIME_NAME.fullmatch(str(name))]
+    if {"user", "item"} <= set(names):
+        names = ["user", "item", *(name for name in names if name not in ("user", "item"))]
+    elif len(names) < 2 or any(kind.kind == "f" for kind in frame.dtypes.iloc[:2]):
+        raise InputError(
+            "A Dask data frame is read as ratings: the columns user, item and rating, or else two "
+            "of ids and one of values. For a table, pass its to_dask_array()."
+        )
+    values = ["rating"] if "rating" in names[2:] else [n for n in names[2:] if n not in times]
+    roles = {names[0]: "user", names[1]: "item"} | dict.fromkeys(values[:1], "rating")
+    roles |= dict.fromkeys([name for name in times if name not in roles][:1], "time")
+    return frame[list(roles)].rename(columns=roles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +63,7 @@ class Partitions:
 
     @classmethod
     def admit(cls, frame: Any, client: Client) -> tuple[Partitions, Labels]:
-        """Bring each user's ratings together, from a frame of user, item and rating."""
+        """Bring each user's ratings together, from what `event_columns` gives."""
         placed = frame.map_partitions(_with_order, meta=_with_order(frame._meta))
         frames = placed.shuffle("user", shuffle_method="tasks").to_delayed()
         numbered = client.compute([dask.delayed(_number)(part) for part in frames])
@@ -79,7 +99,7 @@ class Partitions:
     def of_rows(self, rows: np.ndarray) -> Cells:
         """Fetch the cells of some users, given in order, who are numbered anew."""
         counts, ends = self.row_counts[rows], self.row_counts.cumsum()[rows]
-        cells = self.take(np.repeat(ends - counts.cumsum(), counts) + np.arange(counts.sum()))
+        cells = self.take(runs(ends - counts, ends))
         own = np.repeat(np.arange(len(rows), dtype=np.int32), counts)
         return Cells(own, cells.columns, cells.values, (len(rows), self.shape[1]))
 
@@ -184,10 +204,11 @@ def _with_order(frame: pd.DataFrame, partition_info: dict[str, Any] | None = Non
 
 def _number(frame: pd.DataFrame) -> tuple[Cells | None, tuple[Any, ...]]:
     """A partition's cells, and what the whole must know of them: nothing, if there are none."""
-    if frame["rating"].isna().all():
+    if frame.get("rating", frame["user"]).isna().all():
         return None, ()
     frame, notes = frame.sort_values("order"), list[str]()
-    cells, labels = number_ratings(frame["user"], frame["item"], frame["rating"], notes.append)
+    given = (frame.get(name) for name in ("user", "item", "rating", "time"))
+    cells, labels = number_ratings(*given, say=notes.append)  # type: ignore[misc]
     counts = np.bincount(cells.rows, minlength=cells.shape[0])
     return cells, (labels.rows, labels.columns, counts, cells.extremes, notes)
 

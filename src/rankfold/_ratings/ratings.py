@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
@@ -17,25 +18,34 @@ from rankfold._engine.threads import run
 from rankfold._models.cells import Cells
 from rankfold._models.factor.sparse_rows import SparseRows
 
+# The usual names of a column of times, as in timestamp, event_time, created_at and "Order Date".
+TIME_NAME = re.compile(r"(?i)((\w+[-_ ])?(time ?stamp|datetime|date|time|ts)|\w+_at)(:\w+)?")
+
 
 class Ratings:
-    """Who gave what to which: three sequences of one length, with ids of any hashable kind.
+    """Who gave what to which, or who chose what: sequences of one length.
 
-    Where a user rated an item more than once, the last rating counts. A NaN is no rating.
-    Either brings a `DataWarning`. Users and items are numbered in order of first appearance.
+    Ids may be of any hashable kind, and are numbered in order of first appearance. Without `values`
+    this is a log of clicks, purchases or plays, and each pair's value is its number of events.
+    With them, the last rating of a pair counts and a NaN is no rating; either brings a
+    `DataWarning`. `times` are numbers or dates, which put each user's events in order.
 
     >>> ratings = Ratings(["ann", "bob", "ann"], [7, 7, 9], [4, 5, 2])
     >>> ratings
     Ratings: 3 ratings by 2 users of 2 items
     >>> ratings.users.tolist(), ratings.items.tolist(), ratings.values.tolist()
     (['ann', 'ann', 'bob'], [7, 9, 7], [4.0, 2.0, 5.0])
+    >>> Ratings(["ann", "ann", "ann"], [7, 9, 7]).values.tolist()
+    [1.0, 2.0]
     """
 
     cells: Cells
     labels: Labels
+    is_log = timed = False
 
-    def __init__(self, users: Any, items: Any, values: Any) -> None:
-        self.cells, self.labels = number_ratings(users, items, values, warn)
+    def __init__(self, users: Any, items: Any, values: Any = None, *, times: Any = None) -> None:
+        self.cells, self.labels = number_ratings(users, items, values, times, warn)
+        self.is_log, self.timed = values is None, times is not None
 
     @classmethod
     def from_sparse(cls, X: Any) -> Ratings:
@@ -51,7 +61,7 @@ class Ratings:
         ratings = cls.__new__(cls)
         ratings.labels = Labels()
         cells = Cells(rows, columns, _numbers(stored.data), X.shape)
-        ratings.cells = _tidy(cells, ratings.labels, warn)
+        ratings.cells = _once_each(_finite(cells, ratings.labels, warn), ratings.labels, warn)
         return ratings
 
     @property
@@ -61,7 +71,7 @@ class Ratings:
 
     @property
     def users(self) -> np.ndarray:
-        """The user of each rating. A user's ratings lie together, in the order given."""
+        """The user of each rating. A user's ratings lie together, in order of time or as given."""
         return _ids(self.labels.rows, self.cells.rows)
 
     @property
@@ -78,36 +88,32 @@ class Ratings:
         return len(self.cells.values)
 
     def __repr__(self) -> str:
+        count = self.cells.values.sum(dtype=float) if self.is_log else len(self)
         return (
-            f"Ratings: {len(self):,} ratings by {self.shape[0]:,} users of {self.shape[1]:,} items"
+            f"Ratings: {count:,.0f} {'events' if self.is_log else 'ratings'} "
+            f"by {self.shape[0]:,} users of {self.shape[1]:,} items"
         )
 
 
 def number_ratings(
-    users: Any, items: Any, values: Any, say: Callable[[str], object]
+    users: Any, items: Any, values: Any, times: Any, say: Callable[[str], object]
 ) -> tuple[Cells, Labels]:
     """The cells and the ids of `Ratings`. `say` is told of what was left out."""
-    values = _numbers(values)
+    _check_sequence(users, "users")
+    is_log = values is None
+    values = _numbers(np.ones(len(users), np.float32) if is_log else values)
     coded: dict[int, tuple[np.ndarray, Any]] = {}
-    given = (users, "users"), (items, "items")
-    run(lambda axis: coded.update({axis: _code(*given[axis], len(values))}), 2)
-    (rows, user_ids), (columns, item_ids) = coded[0], coded[1]
-    labels = Labels(user_ids, item_ids)
-    return _tidy(Cells(rows, columns, values, (len(user_ids), len(item_ids))), labels, say), labels
-
-
-def rating_columns(frame: Any) -> Any:
-    """A Dask data frame's columns user, item and rating, or else its first three, so named."""
-    names = ["user", "item", "rating"]
-    if set(names) <= set(frame.columns):
-        return frame[names]
-    if len(frame.columns) < 3 or any(kind.kind == "f" for kind in frame.dtypes.iloc[:2]):
-        raise InputError(
-            "A Dask data frame is read as ratings: the columns user, item and rating, or else two "
-            "of ids and one of values. For a table, pass its to_dask_array()."
-        )
-    first = list(frame.columns[:3])
-    return frame[first].rename(columns=dict(zip(first, names, strict=True)))
+    given, length = (
+        ((users, "users"), (items, "items")),
+        (len(values), "users" if is_log else "values"),
+    )
+    run(lambda axis: coded.update({axis: _code(*given[axis], *length)}), 2)
+    labels = Labels(coded[0][1], coded[1][1])
+    cells = Cells(coded[0][0], coded[1][0], values, (len(coded[0][1]), len(coded[1][1])))
+    if times is not None:
+        _check_length(times, "times", *length)
+        cells = cells.take(as_times(times).argsort(kind="stable"))
+    return _once_each(_finite(cells, labels, say), labels, None if is_log else say), labels
 
 
 def pair_name(cells: Cells, labels: Labels, cell: int) -> str:
@@ -139,18 +145,34 @@ def _numbers(values: Any) -> np.ndarray:
     return as_matrix(column, "values").values[:, 0]
 
 
-def _code(ids: Any, name: str, length: int) -> tuple[np.ndarray, Any]:
+def _check_length(given: Any, name: str, length: int, of: str) -> None:
+    _check_sequence(given, name)
+    if len(given) != length:
+        raise InputError(f"There are {len(given):,} {name} for {length:,} {of}.")
+
+
+def _as_index(given: Any) -> Any:
+    import pandas as pd
+
+    given = given.to_numpy() if hasattr(given, "to_arrow") else given
+    return pd.Index(given, copy=False, tupleize_cols=False)
+
+
+def _code(ids: Any, name: str, length: int, of: str) -> tuple[np.ndarray, Any]:
     """Number the ids, and return each one's number with the index of distinct ids."""
     import pandas as pd
 
-    _check_sequence(ids, name)
+    _check_length(ids, name, length, of)
     try:
-        ids = ids.to_numpy() if hasattr(ids, "to_arrow") else ids
-        codes, distinct = pd.Index(ids, copy=False, tupleize_cols=False).factorize()
+        ids = _as_index(ids)
+        # Small whole numbers need no hash table, and no second copy of the codes.
+        if ids.dtype in (np.int32, np.int64) and 0 <= ids.min() <= (top := ids.max()) < length:
+            codes, firsts = np.empty(length, np.int32), np.empty(top + 1, ids.dtype)
+            count = _number_small(np.ascontiguousarray(ids), codes, firsts)
+            return codes, pd.Index(firsts[:count])
+        codes, distinct = ids.factorize()
     except TypeError as error:
         raise InputError(f"{name} must hold hashable ids: {error}.") from None
-    if len(codes) != length:
-        raise InputError(f"There are {len(codes):,} {name} for {length:,} values.")
     if codes.min() < 0:
         raise InputError(f"The id at position {codes.argmin()} of {name} is missing.")
     if isinstance(distinct, pd.CategoricalIndex):
@@ -158,39 +180,86 @@ def _code(ids: Any, name: str, length: int) -> tuple[np.ndarray, Any]:
     return codes.astype(np.int32), distinct
 
 
-def _tidy(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
-    """Return the cells sorted by user, each once and finite, in memory of their own."""
-    if not (finite := np.isfinite(cells.values)).all():
-        if (infinite := np.flatnonzero(np.isinf(cells.values))).size:
-            raise InputError(f"The rating for {pair_name(cells, labels, infinite[0])} is infinite.")
-        if not finite.any():
-            raise InputError("There are no ratings: every value is NaN.")
-        say(
-            f"Left out {np.count_nonzero(~finite):,} missing (NaN) of {len(finite):,} ratings, "
-            f"the first for {pair_name(cells, labels, int(finite.argmin()))}."
-        )
-        cells = cells.take(finite)
-    lines = SparseRows.group(cells.rows, cells.columns, cells.values, cells.shape[0])
-    if lines.values is cells.values:
+def as_times(given: Any) -> Any:
+    """An index of numbers or dates, with none missing."""
+    import pandas as pd
+
+    times = _as_index(given)
+    if times.dtype == object or isinstance(times, pd.CategoricalIndex):
+        times = pd.Index(times.tolist())
+    if times.dtype.kind not in "iufmM" and not isinstance(times, pd.PeriodIndex):
+        try:
+            times = pd.to_datetime(times, format="ISO8601", utc=True)
+        except (TypeError, ValueError):
+            raise InputError(
+                "times must hold numbers, dates, or text such as 2024-01-31 or 2024-01-31 14:30."
+            ) from None
+    if times.hasnans:
+        raise InputError(f"The time at position {times.isna().argmax()} is missing.")
+    return times
+
+
+def _finite(cells: Cells, labels: Labels, say: Callable[[str], object]) -> Cells:
+    if (finite := np.isfinite(cells.values)).all():
+        return cells
+    if (infinite := np.flatnonzero(np.isinf(cells.values))).size:
+        raise InputError(f"The rating for {pair_name(cells, labels, infinite[0])} is infinite.")
+    if not finite.any():
+        raise InputError("There are no ratings: every value is NaN.")
+    say(
+        f"Left out {np.count_nonzero(~finite):,} missing (NaN) of {len(finite):,} ratings, "
+        f"the first for {pair_name(cells, labels, int(finite.argmin()))}."
+    )
+    return cells.take(finite)
+
+
+def _once_each(cells: Cells, labels: Labels, say: Callable[[str], object] | None) -> Cells:
+    """The last cell of each pair, sorted by user, in memory of their own.
+
+    Without `say`, repeats are expected, and their values are added up.
+    """
+    rows = SparseRows.group(cells.rows, cells.columns, cells.values, cells.shape[0])
+    if rows.values is cells.values:
         cells = replace(cells, values=cells.values.copy())
     else:
-        cells = Cells(lines.keys(), lines.indices, lines.values, cells.shape)
-    latest = _latest(cells.rows, cells.columns, cells.shape[1])
-    if latest.all():
+        cells = Cells(rows.keys(), rows.indices, rows.values, cells.shape)
+    last = _last_of_pairs(rows.starts, cells.columns, cells.values, cells.shape[1], say is None)
+    if last.all():
         return cells
-    say(
-        f"Some users rated an item more than once, such as "
-        f"{pair_name(cells, labels, int(latest.argmin()))}. "
-        f"The last rating counts, which leaves out {np.count_nonzero(~latest):,}."
-    )
-    return cells.take(latest)
+    if say:
+        say(
+            f"Some users rated an item more than once, such as "
+            f"{pair_name(cells, labels, int(last.argmin()))}. "
+            f"The last rating counts, which leaves out {np.count_nonzero(~last):,}."
+        )
+    return cells.take(last)
 
 
 @kernel
-def _latest(rows: np.ndarray, columns: np.ndarray, width: int) -> np.ndarray:
-    """Mark the last of each run of repeats, among cells that are sorted by row."""
-    latest, seen_by = np.empty(len(rows), np.bool_), np.zeros(width, np.int32)
-    for cell in range(len(rows) - 1, -1, -1):
-        latest[cell] = seen_by[columns[cell]] != rows[cell] + 1
-        seen_by[columns[cell]] = rows[cell] + 1
-    return latest
+def _number_small(ids: np.ndarray, codes: np.ndarray, firsts: np.ndarray) -> int:
+    """Number ids under `len(firsts)` in order of first appearance, and count them."""
+    numbers, count = np.zeros(len(firsts), np.int32), 0
+    for at in range(len(ids)):
+        if not numbers[ids[at]]:
+            firsts[count] = ids[at]
+            count += 1
+            numbers[ids[at]] = count
+        codes[at] = numbers[ids[at]] - 1
+    return count
+
+
+@kernel
+def _last_of_pairs(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int, add: bool
+) -> np.ndarray:
+    """Mark the last of each user's cells in a column, and `add` the earlier values to it."""
+    last, after = np.ones(len(columns), np.bool_), np.zeros(width, np.int64)
+    for row in range(len(starts) - 1):
+        for cell in range(starts[row], starts[row + 1]):
+            earlier = after[columns[cell]] - 1
+            if earlier >= starts[row]:
+                last[earlier] = False
+                if add:
+                    values[cell] += values[earlier]
+            after[columns[cell]] = cell + 1
+    return last

@@ -25,7 +25,6 @@ from rankfold._core.errors import InputError
 from rankfold._core.result import Result
 from rankfold._files.arrays import open_archive, write_array
 from rankfold._files.atomic import atomic_path
-from rankfold._files.saved import codec
 from rankfold._files.saved.reader import Reader
 from rankfold._files.saved.values import TYPES, Encoder, decode
 from rankfold._files.source import reading
@@ -37,6 +36,7 @@ _FORMAT = "rankfold model"
 KINDS = {
     "LowRank": "low_rank",
     "TableCompletion": "completion",
+    "RatingsCompletion": "ratings",
     "Certificate": "certificate",
     "Decomposition": "decomposition",
     "RobustCovariance": "robust_covariance",
@@ -46,13 +46,8 @@ KINDS = {
 
 def save(result: Result, path: str | PathLike[str], data: bool = True) -> None:
     """Write a result to exactly this path."""
-    kind = next((KINDS[c.__name__] for c in type(result).__mro__ if c.__name__ in KINDS), None)
-    if kind is None:
-        if not data:
-            raise InputError(f"A {type(result).__name__} cannot be saved without its data.")
-        old = codec.Encoder()
-        return _write(path, old.encode(result, "result"), old.arrays, 1)
-    return write_parameters(path, {"kind": kind, **_module(kind).write(result, data)})
+    kind = next(KINDS[c.__name__] for c in type(result).__mro__ if c.__name__ in KINDS)
+    write_parameters(path, {"kind": kind, **_module(kind).write(result, data)})
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -62,23 +57,18 @@ def load(path: str | PathLike[str]) -> Any:
     """
     with reading(str(path), "a saved model"):
         parameters = read_parameters(path)
-        if isinstance(parameters, Result):
-            return parameters
         return _module(parameters["kind"]).read(Reader(parameters))
 
 
 def write_parameters(path: str | PathLike[str], parameters: dict[str, Any]) -> None:
     encoder = Encoder()
-    _write(path, encoder.encode(parameters), encoder.arrays, VERSION)
-
-
-def _write(path: str | PathLike[str], tree: Any, arrays: dict[str, Any], version: int) -> None:
+    tree = encoder.encode(parameters)
     with atomic_path(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, array in arrays.items():
+        for name, array in encoder.arrays.items():
             _store(archive, name, array)
         header = {
             "format": _FORMAT,
-            "version": version,
+            "version": VERSION,
             "written_by": rankfold.__version__,
             "checksum": _checksum(tree, archive),
             "result": tree,
@@ -102,8 +92,6 @@ def read_parameters(path: str | PathLike[str]) -> Any:
         if header["checksum"] != _checksum(tree, archive.zip):
             raise ValueError("it was damaged or edited after it was saved")
         arrays = dict(archive)
-    if header["version"] == 1 and tree["kind"] not in KINDS.values():
-        return codec.decode(tree, arrays)
     return _upgrade(tree, arrays) if header["version"] == 1 else decode(tree, arrays)
 
 
@@ -118,8 +106,10 @@ def _upgrade(tree: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
         parts = {key: respelled(part) for key, part in node.get("parts", node).items()}
         return {"$type" if node["kind"] in TYPES else "class": node["kind"], **parts}
 
-    kind = tree["kind"]
-    return {"kind": kind, **_module(kind).upgrade(decode(respelled(tree), arrays))}
+    kind, old = tree["kind"], decode(respelled(tree), arrays)
+    # One class held both tables and ratings.
+    kind = "ratings" if kind == "completion" and isinstance(old["data"], dict) else kind
+    return {"kind": kind, **_module(kind).upgrade(old)}
 
 
 def _module(kind: Any) -> Any:

@@ -25,7 +25,7 @@ class AlternatingFit(Factorisation):
     def sweep(self) -> float:
         self._solve(self.rows, self.columns)
         error = self._solve(self.columns, self.rows)
-        self.noise = max(error / float(self.rows.counts.sum()), NOISE_FLOOR)
+        self.noise = self.estimate = max(error / float(self.rows.counts.sum()), NOISE_FLOOR)
         self._sizes = balance(self.rows, self.columns, NOISE_FLOOR, self.rank)
         return self._movement()
 

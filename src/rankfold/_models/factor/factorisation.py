@@ -49,7 +49,8 @@ class Factorisation(ABC):
         watched, sampled = (cells.take(some + before.searchsorted(some, "right")) for some in picks)
         self._watched, self._sample = (watched.rows, watched.columns), scaling.of(sampled.values)
         self._predictions = np.zeros(len(watched), dtype)
-        self.noise = 1.0
+        # The noise variance that the solves assume, and the last measure of it.
+        self.noise = self.estimate = 1.0
 
     @abstractmethod
     def sweep(self) -> float:

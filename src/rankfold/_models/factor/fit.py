@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,12 +16,20 @@ from rankfold._models.factor.als import AlternatingFit
 from rankfold._models.factor.factorisation import Factorisation
 from rankfold._models.factor.model import FactorModel
 from rankfold._models.factor.variational import BayesianFit
+from rankfold._stats.sampling import sample
 
 # Predictions that move by less than this share of the noise in a sweep have settled.
 _TOLERANCE = 0.05
+# The priors of ratings settle more slowly than their predictions.
+_RATINGS_SHARE = 0.7
 # Single precision pays from this many cells on, and serves down to this noise variance or penalty.
 _MANY_CELLS = 2**15
 _SINGLE_NOISE = 1e-3
+# Noisy ratings are moved this many deviations from zero. One factor, (μ + a)(1 + b / μ), then adds
+# the biases a and b almost exactly, and is too large to be pruned however few the ratings are.
+_SHIFT = 8
+# Under this share of their variance, the noise hides no bias, and a shift would only add a rank.
+_PRECISE = 0.1
 
 
 def new_monitor(limits: Limits) -> Monitor:
@@ -40,35 +49,38 @@ def fit_factors(
 ) -> tuple[FactorModel, Forecast, bool]:
     """Fit without the cells at the sorted positions `held_out`, forecast them, and finish with all.
 
-    With a `penalty` (and a `rank`) the fit is plain alternating least squares. `pattern` lets the
-    priors depend on which cells were observed. The last value returned says if the fit settled.
+    With a `penalty` (and a `rank`) the fit is plain alternating least squares. `pattern` is for
+    ratings, where who rated what informs the priors. The last value says if the fit settled.
     """
 
-    def start(dtype: type[np.floating]) -> Factorisation:
-        data = cells, held_out, Scaling(offset, scale, dtype), rng
+    def start(scaling: Scaling) -> Factorisation:
         if rank is not None and penalty is not None:
-            return AlternatingFit(*data).start(rank, penalty)
-        return BayesianFit(*data).start(rank, pattern)
+            return AlternatingFit(cells, held_out, scaling, rng).start(rank, penalty)
+        return BayesianFit(cells, held_out, scaling, rng).start(rank, pattern)
+
+    def first_to_settle(tolerance: float) -> tuple[Factorisation, bool]:
+        for scaling, least_noise in _attempts(cells, pattern and rank is None, penalty):
+            # The last attempt's cells are freed before the next one's are grouped.
+            fit = None
+            fit = start(scaling)
+            settled = _settle(fit, monitor, tolerance, least_noise)
+            if settled or monitor.limit_reached:
+                break
+        assert fit is not None
+        return fit, settled
 
     with own_threads():
-        offset, scale = _units(cells, may_centre=penalty is None)
         # The last sweeps come after the held-out cells are back, so a looser fit will do first.
-        tolerance = monitor.tolerance * (2 if len(held_out) else 1)
-        ridge = math.inf if penalty is None else penalty / scale
-        single = len(cells) >= _MANY_CELLS and ridge >= _SINGLE_NOISE
-        fit = start(np.float32 if single else np.float64)
-        settled = _settle(fit, monitor, tolerance, _SINGLE_NOISE if single else 0)
-        if not settled and not monitor.limit_reached:
-            del fit
-            fit = start(np.float64)
-            settled = _settle(fit, monitor, tolerance)
+        final = monitor.tolerance * (_RATINGS_SHARE if pattern and penalty is None else 1)
+        tolerance = 2 * final if len(held_out) else final
+        fit, settled = first_to_settle(tolerance)
         hidden = cells.take(held_out)
         forecast = fit.model().forecast(hidden.rows, hidden.columns)
         if len(held_out):
             fit.reveal()
             if monitor.limit_reached:
                 fit.sweep()
-            settled = _settle(fit, monitor, monitor.tolerance)
+            settled = _settle(fit, monitor, final)
         return fit.model(), forecast, settled
 
 
@@ -76,7 +88,8 @@ def adopt_factors(
     cells: AnyCells, held_out: np.ndarray, U: np.ndarray, V: np.ndarray, rng: np.random.Generator
 ) -> tuple[FactorModel, Forecast]:
     """The model at an exact fit U Vᵀ, and its forecast of held-out cells once they are hidden."""
-    scaling, hidden = Scaling(*_units(cells, may_centre=False), np.float64), cells.take(held_out)
+    scaling = Scaling(0.0, math.hypot(*_mean_and_deviation(cells)) or 1.0, np.float64)
+    hidden = cells.take(held_out)
     whole, blind = (
         BayesianFit(cells, fold, scaling, rng).adopt(U / scaling.scale, V).model()
         for fold in (held_out[:0], held_out)
@@ -89,23 +102,57 @@ def _settle(fit: Factorisation, monitor: Monitor, tolerance: float, least_noise:
     for _ in monitor.steps():
         movement = fit.sweep()
         monitor.record(movement)
-        if fit.noise < least_noise:
+        if fit.estimate < least_noise:
             return False
         if movement < tolerance and not fit.reopen():
             return True
     return False
 
 
-def _units(cells: AnyCells, may_centre: bool) -> tuple[float, float]:
-    """The offset and the scale. Centring raises the rank, so only a huge mean is taken off."""
+def _attempts(
+    cells: AnyCells, may_shift: bool, penalty: float | None
+) -> Iterator[tuple[Scaling, float]]:
+    """The ways to see the values, each with the noise variance under which the next is needed."""
+    mean, deviation = _mean_and_deviation(cells)
+    single = len(cells) >= _MANY_CELLS
+    if may_shift and deviation and _has_offsets(cells, mean, deviation):
+        dtype = np.float32 if single else np.float64
+        offset = _in_precision_of(cells, mean - _SHIFT * deviation)
+        yield Scaling(offset, _SHIFT * deviation, dtype), _PRECISE / _SHIFT**2
+    # Centring raises the rank, so only a huge mean is taken off.
+    offset, scale = 0.0, math.hypot(mean, deviation) or 1.0
+    if penalty is None and abs(mean) > 30 * deviation > 0:
+        offset, scale = _in_precision_of(cells, mean), deviation
+    if single and (penalty is None or penalty / scale >= _SINGLE_NOISE):
+        yield Scaling(offset, scale, np.float32), _SINGLE_NOISE
+    yield Scaling(offset, scale, np.float64), 0
+
+
+def _in_precision_of(cells: AnyCells, number: float) -> float:
+    return float(cells.take(np.zeros(0, np.intp)).values.dtype.type(number))
+
+
+def _has_offsets(cells: AnyCells, mean: float, deviation: float) -> bool:
+    """Whether the mean is large, or two cells of a row or of a column are alike beyond chance."""
+    if abs(mean) > deviation:
+        return True
+    some = cells.take(sample(len(cells), 2**18))
+    scores = (some.values - mean) / deviation
+    for keys in some.rows, some.columns:
+        counts, sums = np.bincount(keys), np.bincount(keys, scores)
+        pairs = float(counts @ (counts - 1.0))
+        # Factors about zero alone make two cells of a row of n correlate by about 1 / n.
+        chance = 3 * math.sqrt(2 * pairs) + 3 * pairs / min(cells.shape)
+        if sums @ sums - scores @ scores > chance:
+            return True
+    return False
+
+
+def _mean_and_deviation(cells: AnyCells) -> tuple[float, float]:
     unit = binary_scale(max(map(abs, cells.extremes)))
-    values = cells.take(np.zeros(1, np.intp)).values
-    first = float(values[0])
+    first = float(cells.take(np.zeros(1, np.intp)).values[0])
     total, squares = cells.add_up(_moments, first, unit) / len(cells)
-    mean, deviation = first + unit * total, unit * math.sqrt(max(squares - total**2, 0))
-    if may_centre and abs(mean) > 30 * deviation > 0:
-        return float(values.dtype.type(mean)), deviation
-    return 0.0, math.hypot(mean, deviation) or 1.0
+    return first + unit * total, unit * math.sqrt(max(squares - total**2, 0))
 
 
 def _moments(_: np.ndarray, values: np.ndarray, shift: float, unit: float) -> np.ndarray:

@@ -66,19 +66,17 @@ class FactorModel:
         return A @ B.T
 
     def fold_in(self, rows: Cells) -> np.ndarray:
-        return self.new_factors(rows) @ self.column_factors.T
+        cells = SparseRows.group(rows.rows, rows.columns, rows.values, rows.shape[0])
+        return self.in_units(self.new_factors(cells)) @ self.column_factors.T
 
-    def new_factors(self, rows: Cells) -> np.ndarray:
-        """The rows of A in `factors` that new rows would have."""
-        return self._in_units(self._solve(rows, rows.shape[0], False).mean)
-
-    def known_factors(self, rows: np.ndarray | slice) -> np.ndarray:
-        """Some rows of A in `factors`."""
-        return self._in_units(self.rows.mean[rows])
+    def new_factors(self, cells: SparseRows) -> np.ndarray:
+        """What `rows.mean` would hold for new rows."""
+        return self._solve(cells, False).mean
 
     def of_new(self, rows: Cells) -> FactorModel:
         """The same model, with these rows in place of the fitted ones."""
-        mean, inverse, _ = self._solve(rows, rows.shape[0] + 1, True)
+        cells = SparseRows.group(rows.rows, rows.columns, rows.values, rows.shape[0] + 1)
+        mean, inverse, _ = self._solve(cells, True)
         variance = inverse * (self.noise / self.scale) ** 2
         return replace(self, rows=Posterior(mean, variance, np.ones(len(mean), mean.dtype)))
 
@@ -91,7 +89,7 @@ class FactorModel:
 
     def factors(self) -> tuple[np.ndarray, np.ndarray]:
         """A and B, whose product A Bᵀ is the mean of every cell."""
-        return self.known_factors(slice(-1)), self.column_factors
+        return self.in_units(self.rows.mean[:-1]), self.column_factors
 
     @cached_property
     def column_factors(self) -> np.ndarray:
@@ -101,11 +99,12 @@ class FactorModel:
         # Scoring all items for one user runs fastest down long columns.
         return np.asfortranarray(V)
 
-    def _solve(self, rows: Cells, count: int, invert: bool) -> Solved:
-        values = ((rows.values - self.offset) / self.scale).astype(self.columns.mean.dtype)
-        return self.new_row.solve(SparseRows.group(rows.rows, rows.columns, values, count), invert)
+    def _solve(self, cells: SparseRows, invert: bool) -> Solved:
+        values = ((cells.values - self.offset) / self.scale).astype(self.columns.mean.dtype)
+        return self.new_row.solve(SparseRows(cells.starts, cells.indices, values), invert)
 
-    def _in_units(self, U: np.ndarray) -> np.ndarray:
+    def in_units(self, U: np.ndarray) -> np.ndarray:
+        """Rows of `rows.mean`, as rows of A in `factors`."""
         U = np.multiply(U, self.scale, dtype=float)
         return np.column_stack([U, np.full(len(U), self.offset)]) if self.offset else U
 

@@ -37,7 +37,9 @@ def pattern_matters(side: Side, other: Side) -> bool:
     ratios = squares(other.cells.sums(_norms(side.counts) * pull)) / (squares(pull) + _TINY)
     deviations = side.mean - side.counts @ side.mean / side.counts.sum()
     explained = (side.counts @ deviations**2) * (other.counts @ other.mean**2).astype(float)
-    return bool(explained @ ratios > 1.2 * explained.sum())
+    # Among many factors that fit noise, one real one hardly moves the average.
+    alone = (ratios > 2) & (explained > explained.mean() / 4)
+    return bool(explained @ ratios > 1.2 * explained.sum() or alone.any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,6 +49,12 @@ class Side:
         self.mean, self.variance, self.blur = self.mean @ R, self.variance @ R**2, self.blur @ R**2
         self.prior.rotate(R)
 
+    def place_newcomers(self, center: np.ndarray) -> None:
+        """Put the rows with no cells at `center`, as unsure as the others are far from it."""
+        seen = self.counts > 0
+        variance = seen @ ((self.mean - center) ** 2 + self.variance) / int(seen.sum())
+        self.mean[~seen], self.variance[~seen] = center, variance
+
     def noisiness(self) -> float:
         """The reciprocal of the weight, averaged over the cells."""
         return float(self.counts @ (1 / self.weight) / self.counts.sum())

@@ -91,6 +91,22 @@ class SparseRows:
         """The number of cells in each row, hidden or not."""
         return self.starts[1:] - self.starts[:-1]
 
+    def cells_of(self, rows: np.ndarray) -> np.ndarray:
+        """The positions of some rows' cells."""
+        return runs(self.starts[rows], self.starts[rows + 1])
+
+    def take(self, rows: np.ndarray) -> SparseRows:
+        if len(rows) == 1:
+            first, stop = ends = self.starts[rows[0] : rows[0] + 2]
+            return SparseRows(ends - first, self.indices[first:stop], self.values[first:stop])
+        cells, ends = self.cells_of(rows), np.cumsum(self.starts[rows + 1] - self.starts[rows])
+        return SparseRows(np.append(0, ends), self.indices[cells], self.values[cells])
+
+    def where(self, kept: np.ndarray) -> SparseRows:
+        """The same rows, with only the cells that are marked."""
+        starts = self.starts - np.flatnonzero(~kept).searchsorted(self.starts)
+        return SparseRows(starts, self.indices[kept], self.values[kept])
+
     def reveal(self, keys: np.ndarray, values: np.ndarray) -> None:
         """Put the hidden cells back, given in the order in which they were grouped."""
         # Cells that are sorted both ways share their values, so the other side may have done this.
@@ -110,6 +126,9 @@ class SparseRows:
         X, out = np.ascontiguousarray(X), np.zeros((len(self), X.shape[1]), X.dtype)
         self.each_span(lambda starts, span: _sum(starts, self.indices, self.values, X, out[span]))
         return out
+
+    def times(self, X: np.ndarray) -> np.ndarray:
+        return self.residual_times(np.empty((len(self), 0), X.dtype), X[:0], X)
 
     def residual_times(self, A: np.ndarray, B: np.ndarray, X: np.ndarray) -> np.ndarray:
         """Multiply X by the sparse matrix of what A @ B.T leaves of the values."""
@@ -150,6 +169,12 @@ class SparseRows:
         work = self.starts + _ROW_CELLS * np.arange(len(self.starts))
         count = min(2 * (1 + work[-1] // (8 * _TASK_CELLS)), _MOST_TASKS)
         return spans(work, count)
+
+
+def runs(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """The positions from each start to its stop, one run after another."""
+    counts = stops - starts
+    return np.repeat(stops - counts.cumsum(), counts) + np.arange(counts.sum())
 
 
 @kernel

@@ -25,6 +25,8 @@ _GRACE_NOISE = 0.1
 # A factor under the first share of the largest that pure noise would give has died. In a settled
 # fit, one under the second has less evidence than no factor, unless a pattern prior holds it up.
 _DEAD, _DYING = 0.07, 0.5
+# Weak factors are offered up to the rank that leaves each of their numbers this many cells.
+_CELLS_A_NUMBER = 2
 # A noise variance that rises by more than this share in a sweep is still an underestimate.
 _STEADY = 0.05
 # The movement at which polishing ends.
@@ -37,21 +39,24 @@ class BayesianFit(Factorisation):
 
     def start(self, rank: int | None, pattern: bool) -> BayesianFit:
         """Begin with the mean as one factor, and the residual's leading directions as the rest."""
-        self.rank, self._test_pattern = rank, pattern
+        self.rank, self._ratings, self._test_pattern = rank, pattern, pattern
+        self._keeps_weak = False
         self._polish: Polish | None = None
         self._noise_reopened = math.inf
         self._most = rank or min(*self.shape, _LARGEST_RANK)
         values = self._sample
         mean = float(values.mean())
-        self.noise = self._estimate = max(float(values.var()), NOISE_FLOOR)
+        self.noise = self.estimate = max(float(values.var()), NOISE_FLOOR)
         share = self.noise / 4
         self.rows.widen(np.full((self.shape[0] + 1, 1), mean, values.dtype), mean, share)
         ones = np.ones((self.shape[1] + 1, 1), values.dtype)
         self.columns.widen(ones, 1, share / max(mean**2, share))
         count = min(rank + 3 if rank else _FIRST_WIDTH - 1, *self.shape)
-        V = self._directions(count)
         # With few cells a parameter, the pattern can show factors that the values alone cannot.
-        if pattern and self.cell_count < 4 * count * sum(self.shape):
+        thin = pattern and self.cell_count < 4 * count * sum(self.shape)
+        count = min(count + 4 * (thin and not rank), *self.shape)
+        V = self._directions(count)
+        if thin:
             # Its leading direction is the mean again.
             V[:, count - count // 2 :] = self._directions(count // 2 + 1, pattern_times)[:, 1:]
         self._widen(V)
@@ -60,7 +65,7 @@ class BayesianFit(Factorisation):
     def adopt(self, U: np.ndarray, V: np.ndarray) -> BayesianFit:
         """In place of `start` and `sweep`: take exact factors, and learn only the priors."""
         self.rank = self._most = U.shape[1]
-        self.noise, self._test_pattern = NOISE_FLOOR, False
+        self.noise, self._ratings, self._test_pattern = NOISE_FLOOR, False, False
         rows, columns = self.rows, self.columns
         for side, factors in (rows, U), (columns, V):
             side.widen(np.vstack([factors, factors.mean(axis=0)]), 0, 1)
@@ -70,7 +75,7 @@ class BayesianFit(Factorisation):
             side.prior.variance = side.mean.var(axis=0) + 1e-3 * np.mean(side.mean**2, axis=0)
         for _ in range(_ADOPTING_SWEEPS):
             self._update(rows, columns)
-            self._estimate = self._update(columns, rows)
+            self.estimate = self._update(columns, rows)
         return self
 
     def sweep(self) -> float:
@@ -80,18 +85,26 @@ class BayesianFit(Factorisation):
             return self._sweep_to_polish(self._polish)
         rows, columns, before = self.rows, self.columns, self.noise
         self._update(rows, columns)
-        self._estimate = self._update(columns, rows)
+        self.estimate = self._update(columns, rows)
         self._test_pattern = False
-        self.noise = max(self._estimate, NOISE_FLOOR)
+        self.noise = max(self.estimate, NOISE_FLOOR)
         rise = math.log(self.noise / before)
         self._choose_width(rise)
         # Slow progress towards an exact fit shows in the noise, more than in the predictions.
         return max(self._movement(), 4 * abs(rise))
 
     def reopen(self) -> bool:
-        """Drop dying factors. Offer new ones if the noise has fallen far since any were spare."""
+        """Drop dying factors. Offer new ones if weak ones help, or if the noise has fallen far."""
         sides = self.rows, self.columns
-        if not (self.rank or any(isinstance(side.prior, PatternPrior) for side in sides)):
+        if self._ratings and not self.rank and self._weak_factors_help():
+            self._keeps_weak = True
+            most = min(self._most, self.cell_count // (_CELLS_A_NUMBER * sum(self.shape)))
+            wider = min(3 * self.width, most)
+            if wider >= 1.5 * self._offered:
+                self._widen(self._directions(wider - self.width))
+                return True
+        patterned = any(isinstance(side.prior, PatternPrior) for side in sides)
+        if not (self.rank or patterned or self._keeps_weak):
             balance(*sides, _DYING * self._edge(), self._most)
         # A faint misfit is more often a trap that the held-out cells will undo than a factor.
         faint = 1e-8 if len(self._hidden.values) else 1e-10
@@ -110,6 +123,10 @@ class BayesianFit(Factorisation):
         if self.width > self._most:
             balance(self.rows, self.columns, NOISE_FLOOR, self._most)
         prior, columns = self.rows.prior, self.columns
+        if self._ratings:
+            self.rows.place_newcomers(prior.center[-1])
+            # A rating is most often of an item that many rate, and those are the better liked.
+            columns.place_newcomers(columns.counts @ columns.mean / columns.counts.sum())
         effect = prior.effect(self.rows.counts) if isinstance(prior, PatternPrior) else None
         new_row = RowRidge(
             columns.regressors(),
@@ -119,7 +136,7 @@ class BayesianFit(Factorisation):
             0.0,
             effect,
         )
-        return self._model(new_row, self._estimate, self.rank or self.width)
+        return self._model(new_row, self.estimate, self.rank or self.width)
 
     @property
     def width(self) -> int:
@@ -134,8 +151,8 @@ class BayesianFit(Factorisation):
 
     def _sweep_to_polish(self, polish: Polish) -> float:
         """Never reports that it has settled: an ordinary sweep must first find the doubt."""
-        self._estimate = polish.sweep()
-        self.noise = max(self._estimate, NOISE_FLOOR)
+        self.estimate = polish.sweep()
+        self.noise = max(self.estimate, NOISE_FLOOR)
         movement = self._movement()
         if movement < _POLISHED:
             self._polish = None
@@ -159,6 +176,22 @@ class BayesianFit(Factorisation):
                 self._widen(self._directions(min(width, self._most - width)))
         elif self._may_polish and self.noise < NEARLY_EXACT and (sizes > 10 * edge).all():
             self._polish, self._may_polish = Polish(*sides), False
+
+    def _weak_factors_help(self) -> bool:
+        """Whether the largest factors under the edge clearly cut the held-out error.
+
+        The edge is that of evenly observed cells, and busy users and items resolve far weaker
+        factors. If these are real, the sizes fade with no gap, and more lie beyond them.
+        """
+        hidden = self._hidden
+        if not len(hidden):
+            return False
+        sizes = balance(self.rows, self.columns, 0, self._most)
+        products = self.rows.mean[hidden.rows] * self.columns.mean[hidden.columns]
+        errors = hidden.values - products.sum(axis=1, dtype=float)
+        weak = products[:, np.flatnonzero(sizes < self._edge())[:3]].sum(axis=1)
+        gains = (errors + weak) ** 2 - errors**2
+        return bool(gains.sum() > 2 * math.sqrt(gains @ gains))
 
     def _edge(self) -> float:
         """The size per cell of the largest factor that pure noise would give."""

@@ -1,0 +1,104 @@
+"""Fit the model of choices, with every setting chosen on held-out events."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._core.limits import Limits
+from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.choice.model import ChoiceModel
+from rankfold._ratings.choice.spectrum import TOLERANCE, Graph
+from rankfold._ratings.choice.trial import LENGTH, ListQuality, Trial
+from rankfold._ratings.choice.tuning import Family, Setting, Tastes, Tuned, lists_of
+
+# A quarter suits most real logs, and a half those whose items differ little but in popularity.
+_POWERS = (0.25, 0.5)
+_RANKS = (64, 256, 512)
+# The item vectors hold no more numbers than this, unless the least rank needs more.
+_MOST_NUMBERS = 2**25
+# A rank whose step takes fewer multiplications than this is tried without clear need.
+_CHEAP = 2**25
+_CONTRASTS = (0.5, 2.0)
+_MEMORIES = (64.0, 16.0, 4.0, 1.0)
+
+
+def new_monitor(limits: Limits) -> Monitor:
+    """The monitor that `fit_choice` expects."""
+    return limits.monitor("Ranking", "gain in energy", TOLERANCE, 200)
+
+
+def fit_choice(
+    strengths: SparseRows,
+    trial: Trial,
+    tastes: Tastes | None,
+    rank: int | None,
+    monitor: Monitor,
+    rng: np.random.Generator,
+) -> tuple[ChoiceModel, ListQuality | None]:
+    """Tune without the trial's hidden events, score on them, and finish with all."""
+    width = trial.width
+    ranks = [rank] if rank else [k for k in _RANKS if k * width <= _MOST_NUMBERS] or _RANKS[:1]
+    if not len(trial.users):
+        graph = Graph(strengths, width, _POWERS[0])
+        return Family(graph, graph.spectrum(ranks[0], None, monitor, rng)).model(Setting()), None
+
+    def tuned(graph: Graph, rank: int, earlier: Tuned | None) -> Tuned:
+        """Each fit starts from the one before."""
+        start = earlier and earlier.family.spectrum.short
+        family = Family(graph, graph.spectrum(rank, start, monitor, rng))
+        if earlier is None:
+            return Tuned.of(family, Setting(liking=int(tastes is not None)), trial, tastes)
+        family = replace(family, recipe=earlier.family.recipe)
+        return Tuned.of(family, earlier.setting._replace(bands=Setting().bands), trial, tastes)
+
+    shown = strengths.where(trial.shown)
+    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), ranks[0], None), trial, tastes)
+    for power in _POWERS[1:]:
+        rival = tuned(Graph(shown, width, power), ranks[0], best)
+        best = rival if rival.lead_over(best) > 1 else best
+    del shown, rival
+    for more in ranks[1:]:
+        cheap = more * (len(strengths.values) + more * min(len(strengths), width) / 8) < _CHEAP
+        if monitor.limit_reached or not best.wants_more(-1 if cheap else 2):
+            break
+        best = tuned(best.family.graph, more, best)
+
+    quality = _cross_checked(best, trial, tastes)
+    family, setting = best.family, best.setting
+    gains, start = family.filter(setting), family.spectrum.short
+    power, recipe = family.graph.power, family.recipe
+    del best, family
+    graph = Graph(strengths, width, power)
+    # A few spare vectors hasten those that are kept.
+    spectrum = graph.spectrum(min(2 * len(gains) + 8, start.shape[1]), start, monitor, rng)
+    return Family(graph, spectrum, recipe).model(setting, gains), quality
+
+
+def _with_best_recipe(best: Tuned, trial: Trial, tastes: Tastes | None) -> Tuned:
+    """Try other weights for a user's own events: by their strength, and by their age."""
+
+    def attempt(**changes: float) -> Tuned:
+        family = replace(best.family, recipe=replace(best.family.recipe, **changes))
+        return Tuned.of(family, best.setting, trial, tastes, rounds=0)
+
+    ladders = {"memory": _MEMORIES * trial.timed}
+    ladders["contrast"] = _CONTRASTS * bool(np.ptp(trial.history.values))
+    for name, values in ladders.items():
+        for value in values:
+            rival = attempt(**{name: value})
+            best = rival if rival.lead_over(best) > 1 else best
+    return best
+
+
+def _cross_checked(best: Tuned, trial: Trial, tastes: Tastes | None) -> ListQuality:
+    """Each half of the users is served with the filter that the other half would choose."""
+    family, everybody = best.family, np.arange(len(trial.users))
+    lists = np.empty((len(everybody), LENGTH), np.int32)
+    halves = slice(0, len(everybody) // 2), slice(len(everybody) // 2, None)
+    for own, other in halves, halves[::-1]:
+        setting = best.shortlists.climb(Setting(liking=int(tastes is not None)), other)
+        lists[own] = lists_of(family.model(setting), trial, tastes, LENGTH, everybody[own])
+    return ListQuality.of(trial, lists)

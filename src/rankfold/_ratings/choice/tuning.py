@@ -1,0 +1,270 @@
+"""Choose the filter on held-out events. One factorisation serves every setting.
+
+Each user's likeliest items are shortlisted, and their scores are kept apart by band of the
+spectrum. Trying a setting then takes a few multiplications an item, and no pass over the data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rankfold._engine.jit import kernel
+from rankfold._ratings.choice.model import ChoiceModel, Recipe
+from rankfold._ratings.choice.spectrum import Graph, Spectrum
+from rankfold._ratings.choice.trial import Trial, standard_errors
+from rankfold._ratings.top import top_items
+
+_BANDS, _SHORTLIST, _MOST_ROUNDS = 16, 64, 4
+# A list is worth its NDCG with the discount tapered to zero here, which is less noisy than at 10.
+_DEPTH = 40
+_WORTH = np.maximum(1 / np.log2(np.arange(_SHORTLIST) + 2) - 1 / np.log2(_DEPTH + 2), 0)
+# A setting gives way to one that is better by this many standard errors.
+_CLEAR = 0.5
+
+_RIDGES = 2.0 ** np.arange(1, -11, -1)
+_POPULARITIES = np.arange(1, 15) / 10
+_LIKINGS = np.append(0, 2.0 ** np.arange(-3, 8))
+
+
+class Setting(NamedTuple):
+    """Places on four ladders.
+
+    The first `bands` are kept. A band whose squared singular values lie e above those left out has
+    the gain e / (e + `ridge`). An item's score grows as its events to the power `popularity`, and
+    with its predicted rating by `liking`.
+    """
+
+    bands: int = _BANDS
+    ridge: int = 4
+    popularity: int = 7
+    liking: int = 0
+
+
+class Tastes(NamedTuple):
+    """Factors of the users on trial and of the items, whose product is a standardised rating."""
+
+    users: np.ndarray
+    items: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The models that one spectrum gives. Band b runs from `edges[b]` to `edges[b + 1]`."""
+
+    graph: Graph
+    spectrum: Spectrum
+    recipe: Recipe = Recipe()  # noqa: RUF009
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Even steps in the logarithms of the value and of its place, so that a gap is an edge."""
+        values = self.spectrum.values
+        if len(values) <= _BANDS:
+            return np.arange(len(values) + 1)
+        # The first value is often far from the rest.
+        falls = np.log(values[1] / values[1:])
+        places = np.log(np.arange(1, len(values)) + 3.0)
+        way = falls / (falls[-1] + 1e-9) + (places - places[0]) / (places[-1] - places[0])
+        inside = 1 + way.searchsorted(np.linspace(0, way[-1], _BANDS)[:-1])
+        return np.unique([0, *inside, len(values)])
+
+    def gains(self, setting: Setting) -> np.ndarray:
+        """One for each band."""
+        values, edges = np.append(self.spectrum.values, 0), self.edges
+        means = np.add.reduceat(values[:-1], edges[:-1]) / np.diff(edges)
+        excess = np.maximum(means - values[self.rank(setting)], 1e-6 * values[0])
+        gains = excess / (excess + _RIDGES[setting.ridge] * values[0])
+        return (gains / gains[0] * (np.arange(len(gains)) < setting.bands)).astype(np.float32)
+
+    def rank(self, setting: Setting) -> int:
+        return int(self.edges[min(setting.bands, len(self.edges) - 1)])
+
+    def boost(self, setting: Setting) -> np.ndarray:
+        """d^c, scaled so that the vector of a typical event's item has entries of about 1."""
+        graph = self.graph
+        # The first singular vector already grows as d^(1 - p).
+        exponent = float(_POPULARITIES[setting.popularity]) - (1 - graph.power)
+        boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
+        return boost / np.sqrt(self._energies @ boost**2 + 1e-30)
+
+    def filter(self, setting: Setting) -> np.ndarray:
+        """The gain of each component that is kept."""
+        return np.repeat(self.gains(setting), np.diff(self.edges))[: self.rank(setting)]
+
+    def model(self, setting: Setting, gains: np.ndarray | None = None) -> ChoiceModel:
+        graph, boost = self.graph, self.boost(setting)
+        gains = self.filter(setting) if gains is None else gains
+        vectors = self.spectrum.vectors[:, : len(gains)] * boost[:, np.newaxis]
+        inputs = graph.degrees**-graph.power / boost
+        rank, liking = vectors.shape[1], float(_LIKINGS[setting.liking])
+        return ChoiceModel(vectors, inputs, gains[:rank], self._prior[:rank], self.recipe, liking)
+
+    def summed(self, trial: Trial) -> np.ndarray:
+        """The histories of the users on trial, in the whole basis."""
+        inputs, V = self.graph.degrees**-self.graph.power, self.spectrum.vectors
+        plain = ChoiceModel(V, inputs, V[0], self._prior, self.recipe)
+        return plain.summed(trial.history, trial.timed)
+
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        graph = self.graph
+        return (graph.degrees**-graph.power * graph.shares) @ self.spectrum.vectors
+
+    @cached_property
+    def _energies(self) -> np.ndarray:
+        V = self.spectrum.vectors
+        return np.vecdot(V, V) / V.shape[1] * self.graph.shares
+
+
+def lists_of(
+    model: ChoiceModel, trial: Trial, tastes: Tastes | None, n: int, some: np.ndarray | None = None
+) -> np.ndarray:
+    """The top `n` of the users on trial, or of `some` of them."""
+    history = trial.history if some is None else trial.history.take(some)
+    users, items = model.users(history, trial.timed), model.vectors
+    if tastes and model.liking:
+        own = tastes.users if some is None else tastes.users[some]
+        users, items = np.hstack([users, model.liking * own]), np.hstack([items, tastes.items])
+    return top_items(users, items, history, n)[0]
+
+
+class Shortlists:
+    """The users' best items under one setting, ready to be put in order under any other."""
+
+    def __init__(self, family: Family, setting: Setting, trial: Trial, tastes: Tastes | None):
+        self.family, self._tastes = family, tastes
+        lists = lists_of(family.model(setting), trial, tastes, _SHORTLIST)
+        self._hits, self._ideal, self._items = trial.hits(lists), trial.ideal(), lists
+        V, edges = family.spectrum.vectors, family.edges
+        users = family.summed(trial)
+        self._energies = np.add.reduceat(users**2, edges[:-1], axis=1)
+        # The last band holds the predicted rating.
+        self._parts = np.zeros((len(users), len(edges), _SHORTLIST), np.float32)
+        _by_band(users, V, lists, edges, self._parts)
+        if tastes:
+            whole = np.array([0, tastes.users.shape[1]])
+            rated = np.zeros((len(users), 1, _SHORTLIST), np.float32)
+            _by_band(*tastes, lists, whole, rated)
+            self._parts[:, -1:] = rated
+        self._worths: dict[Setting, np.ndarray] = {}
+
+    def worth(self, setting: Setting) -> np.ndarray:
+        """Of each user's list."""
+        if setting not in self._worths:
+            gains, boost = self.family.gains(setting), self.family.boost(setting)
+            lengths = np.sqrt(self._energies @ gains**2 + 1e-30)
+            liking = np.float32(_LIKINGS[setting.liking]) * lengths
+            found = _worths(self._parts, gains, boost, liking, self._items, self._hits, _WORTH)
+            self._worths[setting] = found / self._ideal
+        return self._worths[setting]
+
+    def climb(self, best: Setting, users: slice = slice(None)) -> Setting:
+        """Move along one ladder at a time, while that clearly helps these users."""
+        top = len(self.family.edges) - 1
+        ends = (1, top + 1), (0, len(_RIDGES)), (0, len(_POPULARITIES)), (0, len(_LIKINGS))
+        best, still, axis = best._replace(bands=min(best.bands, top)), 0, 1
+        while still < len(ends):
+            axis, still = (axis + 1) % len(ends), still + 1
+            name, reach = best._fields[axis], (3 if axis else top)
+            if name == "liking" and not self._tastes:
+                continue
+            places = range(*ends[axis])[max(best[axis] - reach - ends[axis][0], 0) :]
+            near = [best._replace(**{name: at}) for at in places if at <= best[axis] + reach]
+            rival = max(near, key=lambda setting: self.worth(setting)[users].sum())
+            if standard_errors((self.worth(rival) - self.worth(best))[users]) > _CLEAR:
+                best, still = rival, 0
+        return best
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """A family's best setting, and shortlists near it."""
+
+    shortlists: Shortlists
+    setting: Setting
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        setting: Setting,
+        trial: Trial,
+        tastes: Tastes | None,
+        rounds: int = _MOST_ROUNDS,
+    ) -> Tuned:
+        """Shortlist afresh after a long move, which may have left the best items off the lists."""
+        shortlists = Shortlists(family, setting, trial, tastes)
+        for _ in range(rounds):
+            before, setting = setting, shortlists.climb(setting)
+            near = np.abs(np.subtract(setting, before))[1:].max() <= 2
+            if near and 2 * family.rank(setting) > family.rank(before):
+                break
+            shortlists = Shortlists(family, setting, trial, tastes)
+        return cls(shortlists, setting)
+
+    @property
+    def family(self) -> Family:
+        return self.shortlists.family
+
+    def lead_over(self, rival: Tuned) -> float:
+        """In standard errors."""
+        own, other = (each.shortlists.worth(each.setting) for each in (self, rival))
+        return standard_errors(own - other)
+
+    def wants_more(self, bar: float) -> bool:
+        """Whether nearly all components are used, and the last half leads by `bar` errors."""
+        short, rank = self.family.spectrum.short.shape
+        if rank == short or self.family.rank(self.setting) < 0.7 * rank:
+            return False
+        half = self.setting._replace(bands=max(int(self.family.edges.searchsorted(rank / 2)), 1))
+        return self.lead_over(Tuned(self.shortlists, half)) > bar
+
+
+@kernel
+def _by_band(
+    users: np.ndarray, items: np.ndarray, lists: np.ndarray, edges: np.ndarray, out: np.ndarray
+) -> None:
+    """out[u, b, i] is band b's part of the product of user u and their i-th item."""
+    for user in range(len(users)):
+        for place in range(lists.shape[1]):
+            item = lists[user, place]
+            for band in range(len(edges) - 1):
+                total = np.float32(0)
+                for k in range(np.uint64(edges[band]), np.uint64(edges[band + 1])):
+                    total += users[user, k] * items[item, k]
+                out[user, band, place] = total
+
+
+@kernel
+def _worths(
+    parts: np.ndarray,
+    gains: np.ndarray,
+    boost: np.ndarray,
+    liking: np.ndarray,
+    lists: np.ndarray,
+    hits: np.ndarray,
+    worth: np.ndarray,
+) -> np.ndarray:
+    """Add up what each user's hits are worth at the places that these settings give them."""
+    out, scores = np.zeros(len(parts)), np.empty(lists.shape[1], np.float32)
+    for user in range(len(parts)):
+        scores.fill(0)
+        for band in range(len(gains)):
+            gain = gains[band]
+            for place in range(len(scores) if gain else 0):
+                scores[place] += gain * parts[user, band, place]
+        for place in range(len(scores)):
+            item = lists[user, place]
+            score = scores[place] * boost[item] + liking[user] * parts[user, len(gains), place]
+            scores[place] = score if item >= 0 else -np.inf
+        for place in range(len(scores)):
+            if hits[user, place]:
+                ahead, own = -1, scores[place]
+                for other in range(len(scores)):
+                    ahead += scores[other] >= own
+                out[user] += worth[max(ahead, 0)]
+    return out

@@ -1,0 +1,337 @@
+"""A completion of ratings, counts or a log of events: predictions, and lists of items."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rankfold._approximate.low_rank import LowRank
+from rankfold._completion.by_item import is_by_item, read_new_users
+from rankfold._completion.completion import Completion
+from rankfold._completion.request import Request
+from rankfold._completion.table import ThinRows
+from rankfold._completion.validation import deviation_of, gaussian_multiplier
+from rankfold._core.errors import InputError
+from rankfold._core.limits import Limits
+from rankfold._core.matrix import check_new_rows
+from rankfold._core.result import Absent
+from rankfold._core.settings import check_choice, check_count, check_memory, check_number
+from rankfold._engine.threads import own_threads
+from rankfold._models.cells import Cells
+from rankfold._models.factor.determined import Undetermined
+from rankfold._models.factor.model import FactorModel
+from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings import serving
+from rankfold._ratings.choice.model import Strength
+from rankfold._ratings.ids import check_kind, positions_of
+from rankfold._ratings.predictor import Predictor, fit_predictor
+from rankfold._ratings.ranker import Ranker, fit_ranker
+from rankfold._ratings.validation import RatingsValidation
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    import pandas as pd
+
+# The share of the ratings' spread to which a solver pins down a cell of an exact fit.
+_SOLVED_TO = 1e-5
+_UNTESTED = "No user has two choices, so the lists could not be tested."
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RatingsCompletion(Completion):
+    """What `complete` found for `Ratings`, a sparse matrix or a Dask data frame.
+
+    It has two models: a predictor of the values, and a ranker of what users choose. `complete`
+    fits the first for ratings and the second otherwise, and the other is fitted on first use.
+
+    Attributes
+    ----------
+    data
+        The observed cells, sorted by user. They may be on a cluster, or `Absent`.
+    values_are
+        "ratings", "counts", or "events" for a log that came with no values.
+    timed
+        Whether each user's cells are in order of time.
+    sampled
+        On a cluster, the positions of the users in `sample`.
+    """
+
+    data: Any
+    column_counts: np.ndarray
+    values_are: str
+    strength: Strength
+    timed: bool
+    seed: int
+    sampled: np.ndarray | None = None
+    first_predictor: Predictor | None = None
+    first_ranker: Ranker | None = None
+
+    @property
+    def is_table(self) -> bool:
+        return False
+
+    @property
+    def has_rows(self) -> bool:
+        return not isinstance(self.data, Absent)
+
+    @property
+    def rank(self) -> int:
+        """The number of factors in the model of ratings, or else in that of choices."""
+        if self.values_are == "ratings":
+            return self.model.rank
+        return self.settings.get("rank") or self._ranker.model.rank
+
+    @property
+    def model(self) -> FactorModel:
+        return self._predictor.model
+
+    @property
+    def noise(self) -> float:
+        return self.model.noise
+
+    @property
+    def validation(self) -> Any:
+        """Errors on held-out values, and the quality of lists; None if events are too few."""
+        found = self._predictor.held_out if self.values_are == "ratings" else self._ranker.quality
+        return found and RatingsValidation(self)
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The observed cells, in memory."""
+        if isinstance(self.data, Cells):
+            return self.data
+        way_out = "Ask for the cells that you need with predict, interval or recommend."
+        check_memory(40 * self.observed, "Fetching every observed cell", way_out)
+        return self.data.of_rows(np.arange(self.shape[0]))
+
+    @cached_property
+    def sample(self) -> RatingsCompletion:
+        """The same models in memory: on a cluster, with only a bounded sample of the users."""
+        if self.sampled is None:
+            return self
+        rows, cells, predictor = self.sampled, self._sample_cells, self.first_predictor
+        if predictor:
+            predictor = replace(predictor, model=predictor.model.of_known(rows))
+        return replace(
+            self,
+            labels=replace(self.labels, rows=self.labels.rows[rows]),  # type: ignore[index]
+            shape=cells.shape,
+            data=cells,
+            column_counts=np.bincount(cells.columns, minlength=self.shape[1]),
+            sampled=None,
+            first_predictor=predictor,
+            first_ranker=self._ranker,
+        )
+
+    @cached_property
+    def undetermined(self) -> Any:
+        rank = max(self.model.rank, 1)
+        if self.sampled is None or len(self.sampled) == self.shape[0]:
+            return Undetermined(self._sample_cells, rank)
+        thin = (
+            np.flatnonzero(counts < rank) for counts in (self.data.row_counts, self.column_counts)
+        )
+        return ThinRows(*thin, rank)
+
+    @cached_property
+    def filled(self) -> Any:
+        self._check_dense(24, "The filled matrix")
+        return self.labels.wrap(self._overlay(self.model.to_dense(), self.cells))
+
+    @cached_property
+    def pca(self) -> LowRank:
+        A, B = self.model.factors()
+        rank = min(max(self.model.rank, 1), *self.shape)
+        residual = self.noise * math.sqrt(math.prod(self.shape))
+        return LowRank.from_factors(
+            A, B.T, residual=residual, rank=rank, recenter=True, labels=self.labels
+        )
+
+    @cached_property
+    def factors(self) -> serving.Factors:
+        """The vectors of the `users` and of the `items`, whose products are the ranking scores."""
+        return serving.Factors(self._by_choice)
+
+    def recommend(
+        self,
+        user: Any = None,
+        n: int = 10,
+        *,
+        liked: Any = None,
+        by: str = "choice",
+        among: Any = None,
+        exclude: Any = None,
+    ) -> Any:
+        """The `n` best items that a user has not yet rated or chosen, as `{item: score}`.
+
+        Parameters
+        ----------
+        user
+            The id of a known user, or a new user's `{item: rating}`. With a list of ids, `Ratings`
+            of new users, or None for everybody, the answer is a data frame of user, item, score.
+        liked
+            In place of `user`: the items that a new user chose.
+        by
+            "choice" ranks by the chance that an item is chosen and liked. The score puts one
+            user's items in order, and has no unit. "rating" ranks by the predicted rating.
+        among, exclude
+            The only items that may be listed, and items that may not.
+        """
+        n, offered = min(check_count("n", n), self.shape[1]), None
+        check_choice("by", by, ("choice", "rating"))
+        if among is not None or exclude is not None:
+            offered = np.full(self.shape[1], among is None)
+            if among is not None:
+                offered[serving.item_positions(self, among, "among")] = True
+            if exclude is not None:
+                offered[serving.item_positions(self, exclude, None)] = False
+        scores = self._by_choice if by == "choice" else serving.ByRating(self)
+        return serving.recommend(scores, user, liked, n, offered)
+
+    def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
+        """The `n` items whose users are most like this one's, as `{item: cosine}`."""
+        return serving.similar(self._by_choice, item, min(check_count("n", n), self.shape[1]))
+
+    def fold_in(self, rows: Any) -> Any:
+        if is_by_item(rows, False):
+            names = rows.labels.columns if hasattr(rows, "labels") else getattr(rows, "keys", None)
+            self._check_items(() if names is None else names() if callable(names) else names)
+            cells, wrap = read_new_users(rows, self)
+        else:
+            new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
+            cells, wrap = Cells.of(new.values), new.wrap
+        return wrap(self._overlay(self.model.fold_in(cells), cells))
+
+    def gap_table(self, level: float = 0.9, *, rows: Any = None) -> pd.DataFrame:
+        """One line for each missing cell: row, column, value, low, high, determined."""
+        import pandas as pd
+
+        if rows is not None:
+            raise InputError("rows is for a table. For new users, use fold_in or recommend.")
+        self._check_dense(100, "A line for every missing cell")
+        gaps = np.nonzero(np.isnan(self.cells.to_table()))
+        low, high = self._interval(*gaps, check_number("level", level, 0, 1))
+        found = {"row": self.labels.names(gaps[0], 0), "column": self.labels.names(gaps[1], 1)}
+        found |= {"value": self._predict(*gaps), "low": low, "high": high}  # type: ignore[dict-item]
+        return pd.DataFrame(found).assign(determined=self._determined(*gaps))
+
+    def describe(self) -> list[str]:
+        if self.values_are == "ratings":
+            return super().describe()
+        return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+
+    def _figures(self) -> dict[str, Any]:
+        if self.values_are == "ratings":
+            found = super()._figures()
+        else:
+            found = {"shape": list(self.shape), "observed": self.observed, "method": self.method}
+            found |= {"rank": self.rank, "settings": self.settings}
+            found["validation"] = self.validation and self.validation.to_dict()
+        sampled = {} if self.sampled is None else {"sampled_rows": len(self.sampled)}
+        return {**found, "values_are": self.values_are, **sampled}
+
+    def _headline(self) -> str:
+        who = f"by {self.shape[0]:,} users of {self.shape[1]:,} items"
+        if self.values_are == "ratings":
+            model = "ridge-penalised factors" if self.method == "als" else "a Bayesian factor model"
+            return f"Fitted {self.observed:,} ratings {who} with {model} of rank {self.rank}."
+        read = " The values were read as counts, not as ratings." * (self.values_are == "counts")
+        return f"Fitted {self.observed:,} choices {who} with a model of rank {self.rank}.{read}"
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        if self.first_predictor:
+            return self.first_predictor
+        if self.values_are == "events":
+            raise InputError("A log has no ratings to predict. Use recommend, similar or factors.")
+        cells = self.cells if self.sampled is None else self.data
+        request = Request.of("auto", self.settings.get("rank"), None, Limits(), self.seed)
+        with own_threads():
+            return fit_predictor(cells, request)[0]
+
+    @cached_property
+    def _ranker(self) -> Ranker:
+        if self.first_ranker:
+            return self.first_ranker
+        given = self._sample_cells, self.strength, self.timed, self._predictor
+        return fit_ranker(*given, None, Limits(), np.random.default_rng(self.seed))[0]
+
+    @cached_property
+    def _by_choice(self) -> serving.ByChoice:
+        return serving.ByChoice(self)
+
+    @cached_property
+    def _sample_cells(self) -> Cells:
+        return self.cells if self.sampled is None else self.data.of_rows(self.sampled)
+
+    @cached_property
+    def _by_user(self) -> SparseRows:
+        """With one more user, who has no events."""
+        cells = self.data
+        return SparseRows.group(cells.rows, cells.columns, cells.values, self.shape[0] + 1)
+
+    @property
+    def _scale(self) -> tuple[float, float] | None:
+        return self._predictor.bounds if self.values_are == "ratings" else None
+
+    def _users_at(self, rows: np.ndarray) -> serving.Users:
+        if self.sampled is None:
+            events = self._by_user.take(rows % (self.shape[0] + 1))
+        else:
+            known = np.unique(rows[rows >= 0])
+            cells = self.data.of_rows(known)
+            events = SparseRows.group(cells.rows, cells.columns, cells.values, len(known) + 1)
+            events = events.take(np.where(rows < 0, len(known), known.searchsorted(rows)))
+        return serving.Users(events, rows, self.timed)
+
+    def _check_items(self, items: Iterable[Any]) -> None:
+        if unknown := [item for item in items if item not in self._items.positions]:
+            check_kind(unknown, self.labels.columns, 1)
+
+    def _look_up(self, names: Any, axis: int) -> np.ndarray:
+        """The positions of ids; -1 for one that the ratings do not hold."""
+        if not (axis or self.has_rows):
+            self.data.fetch()
+        ids = self.labels.columns if axis else self.labels.rows
+        return super()._look_up(names, axis) if ids is None else positions_of(names, ids, axis)
+
+    def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
+        filled = self._predictor.bounded(means).astype(cells.values.dtype, copy=False)
+        filled[cells.rows, cells.columns] = cells.values
+        return filled
+
+    def _predict(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.values_are == "events":
+            return self._by_choice.of_pairs(rows, columns)
+        return self._predictor.bounded(self.model.forecast(rows, columns).mean)
+
+    def _interval(self, rows: np.ndarray, columns: np.ndarray, level: float) -> Any:
+        predictor, forecast = self._predictor, self.model.forecast(rows, columns)
+        held_out, mean = predictor.held_out, forecast.mean
+        multiplier = held_out.multiplier(level) if held_out else gaussian_multiplier(level)
+        reach = multiplier * deviation_of(forecast)
+        # A close low-rank fit is as sure of the cells that it was free to choose as of the rest.
+        if not held_out or held_out.leaves_under(0.5):
+            pinned = self._determined(rows, columns) if held_out else False
+            usual = gaussian_multiplier(level) * predictor.deviation + np.abs(mean - predictor.mean)
+            reach = np.maximum(reach, usual * np.where(pinned, _SOLVED_TO, 1))
+        return predictor.bounded(mean - reach), predictor.bounded(mean + reach)
+
+    def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        found, known = self.undetermined, (rows >= 0) & (columns >= 0)
+        if isinstance(found, Undetermined):
+            known[known] = found.pinned(rows[known], columns[known])
+            return known
+        # What the sample and a cell's own user pin down, all the users pin down too.
+        assert self.sampled is not None
+        users, size = np.unique(rows[known]), len(self.sampled)
+        for batch in np.split(users, range(size, len(users), size)):
+            both, here = np.union1d(batch, self.sampled), known & np.isin(rows, batch)
+            pattern = Undetermined(self.data.of_rows(both), found.rank)
+            known[here] = pattern.pinned(both.searchsorted(rows[here]), columns[here])
+        return known

@@ -1,0 +1,114 @@
+"""The entry point for ratings, counts and logs: in memory, or on a cluster."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._completion.request import FACTOR_METHODS, Request
+from rankfold._completion.spikes import spikes_among
+from rankfold._core.errors import InputError, warn
+from rankfold._core.labels import Labels
+from rankfold._engine.places import current_client
+from rankfold._engine.threads import own_threads
+from rankfold._models.cells import AnyCells, Cells
+from rankfold._ratings.choice.model import Strength
+from rankfold._ratings.completion import RatingsCompletion
+from rankfold._ratings.predictor import fit_predictor
+from rankfold._ratings.ranker import fit_ranker
+from rankfold._ratings.ratings import Ratings, pair_name
+from rankfold._stats import sampling
+
+
+def complete_ratings(X: Any, request: Request) -> RatingsCompletion:
+    """Fit `Ratings`, a sparse matrix or a Dask data frame."""
+    if request.method not in FACTOR_METHODS:
+        raise InputError(
+            f'method="{request.method}" needs a dense table with NaN in its gaps. '
+            'For ratings and sparse matrices, use "auto", "bayes" or "als".'
+        )
+    if hasattr(X, "tocsr"):
+        X = Ratings.from_sparse(X)
+    if not isinstance(X, Ratings):
+        from rankfold._ratings.partitions import Partitions, event_columns
+
+        frame = event_columns(X)
+        if (client := current_client()) is not None:
+            cells, labels = Partitions.admit(frame, client)
+            return _complete(cells, labels, "rating" not in frame, "time" in frame, request)
+        frame = frame.compute()
+        X = Ratings(frame["user"], frame["item"], frame.get("rating"), times=frame.get("time"))
+    return _complete(X.cells, X.labels, X.is_log, X.timed, request)
+
+
+def _complete(
+    cells: Any, labels: Labels, is_log: bool, timed: bool, request: Request
+) -> RatingsCompletion:
+    """Fit the model that the values call for. The other is fitted when it is first needed."""
+    request.check_rank(cells.shape)
+    if is_log and request.method != "auto":
+        raise InputError(
+            f'method="{request.method}" predicts ratings, and this log has none. Leave it out.'
+        )
+    counted = is_log or (request.method == "auto" and _are_counts(cells))
+    in_memory, sampled = isinstance(cells, Cells), None
+    if not in_memory:
+        users = cells.shape[0]
+        wanted = max(users * sampling.SAMPLE_CELLS // len(cells), 1)
+        sampled = sampling.sample(users, wanted, request.rng)
+    predictor = ranker = None
+    if counted:
+        some, strength = cells if in_memory else cells.of_rows(sampled), Strength()
+        ranker, run = fit_ranker(
+            some, strength, timed, None, request.rank, request.limits, request.rng
+        )
+    else:
+        screened = in_memory and request.method != "als"
+        with own_threads():
+            learnt = _without_wild_ratings(cells, labels) if screened else cells
+            predictor, run = fit_predictor(learnt, request)
+        strength = Strength.of_ratings(predictor.mean, predictor.deviation, learnt.extremes)
+    return RatingsCompletion(
+        labels=labels if labels.rows is None else replace(labels, library="pandas"),
+        shape=cells.shape,
+        method="choice" if counted else "als" if request.method == "als" else "bayes",
+        convergence=run,
+        settings=request.settings,
+        data=cells,
+        column_counts=cells.add_up(_column_counts, cells.shape[1]),
+        values_are="events" if is_log else "counts" if counted else "ratings",
+        strength=strength,
+        timed=timed,
+        seed=int(request.rng.integers(2**31)),
+        sampled=sampled,
+        first_predictor=predictor,
+        first_ranker=ranker,
+    )
+
+
+def _column_counts(columns: np.ndarray, _: np.ndarray, width: int) -> np.ndarray:
+    return np.bincount(columns, minlength=width)
+
+
+def _are_counts(cells: AnyCells) -> bool:
+    """Whether the values are all alike, or are whole numbers that crowd at the low end."""
+    low, high = cells.extremes
+    if low == high or low < 0:
+        return low > 0
+    values = cells.take(sampling.sample(len(cells), 2**14)).values
+    median, far = np.quantile(values, [0.5, 0.95]) - low
+    # Two levels are thumbs up and down.
+    whole = high - low > 1 and (values % 1 == 0).all()
+    return bool(whole and (4 * median < far or far == 0))
+
+
+def _without_wild_ratings(cells: Cells, labels: Labels) -> Cells:
+    if not len(spikes := spikes_among(cells)):
+        return cells
+    warn(
+        f"Lone ratings far beyond the others were not learnt from: {len(spikes):,}, such as "
+        f"{cells.values[spikes[0]]:g} for {pair_name(cells, labels, spikes[0])}."
+    )
+    return cells.take(np.delete(np.arange(len(cells)), spikes))

@@ -1,0 +1,69 @@
+"""The model of the ratings' values, with what held-out ratings said of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rankfold._columns.scaling import ColumnScale
+from rankfold._completion.factors import USUAL_PENALTY, fit_checked
+from rankfold._completion.request import Request
+from rankfold._completion.units import shared_scale
+from rankfold._completion.validation import Validation, draw_folds, means_without
+from rankfold._core.convergence import Convergence
+from rankfold._models.cells import AnyCells, Forecast
+from rankfold._models.factor.model import FactorModel
+
+
+@dataclass(frozen=True)
+class Errors:
+    """What is kept of a `Validation` when its ratings are not."""
+
+    cells: int
+    rmse: float
+    mae: float
+    baseline_rmse: float
+    baseline_mae: float
+    standardized: bool
+    helps: bool
+
+    to_dict, __repr__ = Validation.to_dict, Validation.__repr__
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """`held_out` is None where ratings were too few, and only `Errors` once saved without them.
+
+    Predictions keep within `bounds`, which an exact fit does not need.
+    """
+
+    model: FactorModel
+    held_out: Any
+    bounds: tuple[float, float] | None
+    mean: float
+    deviation: float
+
+    def bounded(self, values: np.ndarray) -> np.ndarray:
+        return values if self.bounds is None else np.clip(values, *self.bounds)
+
+
+def fit_predictor(cells: AnyCells, request: Request) -> tuple[Predictor, Convergence]:
+    law, width = shared_scale(cells), cells.shape[1]
+    mean, deviation = float(law.center[0]), float(law.scale[0])
+    fold = draw_folds(len(cells), request.rng)[0]
+    hidden, penalty = cells.take(fold), request.penalty
+    if request.method == "als" and penalty is None:
+        penalty = USUAL_PENALTY * deviation
+
+    def score(forecast: Forecast) -> Validation:
+        as_given = ColumnScale(np.zeros(width), np.ones(width))
+        return Validation.of(hidden, forecast, as_given, means_without(cells, hidden))
+
+    fit = fit_checked(cells, fold, request, penalty, True, score)
+    held_out = fit.validation if len(fold) else None
+    predictor = Predictor(
+        fit.model, held_out, None if fit.exact else cells.extremes, mean, deviation
+    )
+    return predictor, request.finish(fit.monitor, fit.converged)

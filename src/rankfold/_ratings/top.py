@@ -1,0 +1,95 @@
+"""The best items by a dot product, for one user or for many in bounded memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rankfold._engine.jit import inlined, kernel
+from rankfold._engine.threads import run
+from rankfold._models.factor.sparse_rows import SparseRows
+
+# Users are scored a block at a time: about this many scores, which a core's cache holds, but
+# enough users that the item vectors are not read from memory for a handful.
+_BLOCK_CELLS, _FEWEST_USERS, _MOST_CELLS = 2**18, 64, 2**24
+_NONE = np.empty(0, np.intp)
+
+
+def top_items(
+    users: np.ndarray,
+    items: np.ndarray,
+    seen: SparseRows,
+    n: int,
+    offered: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each user's `n` best items by `users @ items.T`, and their scores, but for those `seen`.
+
+    `offered` marks the items that may be listed. Ties go to the earlier item. Where items run out,
+    the rest of a row is -1 and NaN.
+    """
+    best, scores = np.empty((len(users), n), np.int32), np.empty((len(users), n), items.dtype)
+    skipped, barred, kept = seen.indices, _NONE, None
+    if offered is not None and 4 * np.count_nonzero(offered) > len(offered):
+        barred = np.flatnonzero(~offered)
+    elif offered is not None:
+        kept = np.flatnonzero(offered)
+        places = kept.searchsorted(skipped).astype(skipped.dtype)
+        items, skipped = items[kept], np.where(offered[skipped], places, -1)
+    width = max(len(items), 1)
+    size = max(_BLOCK_CELLS // width, min(_FEWEST_USERS, _MOST_CELLS // width), 1)
+
+    def rank(index: int) -> None:
+        block = slice(index * size, (index + 1) * size)
+        table = users[block] @ items.T
+        _select(table, seen.starts[block.start :], skipped, barred, best[block], scores[block])
+
+    if len(users) <= size:
+        rank(0)
+    else:
+        run(rank, -(-len(users) // size))
+    return best if kept is None else np.append(kept, -1)[best], scores
+
+
+@kernel
+def _select(
+    table: np.ndarray,
+    starts: np.ndarray,
+    skipped: np.ndarray,
+    barred: np.ndarray,
+    best: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Keep each row's best in a heap with the worst on top: few scores ever pass it."""
+    n = best.shape[1]
+    for user in range(len(table) if n else 0):
+        row, items, values = table[user], best[user], scores[user]
+        for cell in range(starts[user], starts[user + 1]):
+            if skipped[cell] >= 0:
+                row[skipped[cell]] = -np.inf
+        for item in barred:
+            row[item] = -np.inf
+        for place in range(n):
+            items[place], values[place] = -1, -np.inf
+        worst = values[0]
+        for item in range(len(row)):
+            if row[item] > worst:
+                _sink(items, values, n, item, row[item])
+                worst = values[0]
+        for size in range(n - 1, -1, -1):
+            item, value = items[0], values[0]
+            _sink(items, values, size, np.intp(items[size]), values[size])
+            items[size], values[size] = item, value if item >= 0 else np.nan
+
+
+@inlined
+def _sink(items: np.ndarray, values: np.ndarray, size: int, item: int, value: float) -> None:
+    """Put an entry in place of the top of a heap."""
+    place = 0
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            left, right = values[child], values[child + 1]
+            child += (right < left) | ((right == left) & (items[child + 1] > items[child]))
+        if values[child] > value or (values[child] == value and items[child] < item):
+            break
+        items[place], values[place], place = items[child], values[child], child
+    items[place], values[place] = item, value

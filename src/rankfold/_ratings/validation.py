@@ -1,0 +1,61 @@
+"""What held-out events say of a completion of ratings: of its predictions, and of its lists."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from rankfold._ratings.choice.trial import ListQuality
+
+if TYPE_CHECKING:
+    from rankfold._ratings.completion import RatingsCompletion
+
+_OF_LISTS = ("ndcg", "recall", "baseline_ndcg", "baseline_recall")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RatingsValidation:
+    """Each figure fits its model when it is first read, so `rmse` never waits for the lists.
+
+    Attributes
+    ----------
+    rmse, mae, baseline_rmse, baseline_mae, cells
+        The errors on held-out values, of the model and of each item's mean. A log has none.
+    ndcg, recall, baseline_ndcg, baseline_recall
+        Of top tens on held-out events, and of lists of the most popular items.
+    lists
+        Those four, with the number of `users` and `events` behind them and the `ndcg_error`.
+    helps
+        Whether the ratings, or else the lists, beat their baseline by more than chance would.
+    """
+
+    _fit: RatingsCompletion
+
+    @property
+    def lists(self) -> ListQuality | None:
+        return self._fit._ranker.quality
+
+    @property
+    def helps(self) -> bool:
+        found = self._fit._predictor.held_out if self._rated else self.lists
+        return bool(found and found.helps)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _OF_LISTS:
+            return self.lists and getattr(self.lists, name)
+        if name.startswith("_") or self._fit.values_are == "events":
+            raise AttributeError(f"The validation of a log has {', '.join(_OF_LISTS)}: no {name}.")
+        return getattr(self._fit._predictor.held_out, name)
+
+    def to_dict(self) -> dict[str, Any]:
+        errors = self._fit._predictor.held_out.to_dict() if self._rated else {"helps": self.helps}
+        figures = {name: getattr(self, name) for name in _OF_LISTS}
+        return errors | figures | {"lists": self.lists and asdict(self.lists)}
+
+    def __repr__(self) -> str:
+        errors = [self._fit._predictor.held_out] if self._rated else []
+        return " ".join(repr(part) for part in [*errors, self.lists] if part)
+
+    @property
+    def _rated(self) -> bool:
+        return self._fit.values_are == "ratings"
