@@ -175,6 +175,11 @@ def test_svd_reads_its_rank_through_the_gaps():
     assert rf.svd(np.where(rf.lab.uniform_mask(X.shape, 0.2), np.nan, X)).rank == 2
 
 
+def test_complete_reads_its_rank_through_the_gaps():
+    X = rf.lab.low_rank_matrix((1000, 200), 3, factors="normal", noise=0.3)
+    assert rf.complete(np.where(rf.lab.uniform_mask(X.shape, 0.6), np.nan, X)).rank == 3
+
+
 @pytest.mark.parametrize("kind", ["white", "uneven", "poisson"])
 @pytest.mark.parametrize("rank", [0, 5, 30])
 def test_the_top_of_the_spectrum_is_enough(kind, rank):

@@ -130,7 +130,10 @@ class TableCompletion(Completion):
         filled[self.spikes] = self._predict(*self.spikes)
         Z = encoding.encode(filled)[:, encoding.starts[self._measured]]
         noise = None if self.method == "image" else self.model_noise
-        found = choose_rank(Z, center=not factors and noise is not None, noise=noise).rank
+        known = ~np.isnan(self.table.values)
+        known[self.spikes] = False
+        center = not factors and noise is not None
+        found = choose_rank(Z, center=center, known=known[:, self._measured], noise=noise).rank
         return min(found, self.most_rank or 0) if factors else max(found, 1)
 
     @property
