@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options
+from rankfold._cli.complete import fill_new_rows
 from rankfold._cli.covariance import write_distances
 from rankfold._cli.output import Output
 from rankfold._cli.svd import numbered
@@ -46,6 +47,8 @@ def run(args: Namespace, out: Output) -> None:
         from rankfold._cli.recommending import recommend_to_new
 
         finding = recommend_to_new(model, given, out)
+    elif kind == "Completion":
+        finding = fill_new_rows(model, given, out)
     else:
         finding = _APPLY[kind](model, *_matched(model, given), out)
     out.say(f"{finding} The model is the {kind} in {args.model.name}.")

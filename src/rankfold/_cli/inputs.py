@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 
 from rankfold._cli.output import Output
 from rankfold._columns.kinds import KINDS
+from rankfold._columns.schema import Schema
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_choice
 from rankfold._files import triplets
@@ -98,6 +100,36 @@ class Input:
             )
         return table
 
+    def table_for(self, schema: Schema) -> tuple[FileTable, pd.DataFrame, Callable[[Any], Any]]:
+        """The table, its rows as a fitted model knows them, and the way back to the file's names.
+
+        Columns go by name, or by position where either side has no names.
+        """
+        found, fitted = triplets.column_names(self.content), schema.columns
+        if fitted is None or isinstance(schema.names, pd.RangeIndex) or found[0] == 0:
+            table = self.table(typed=schema.width > len(schema.modelled) or bool(schema.texts))
+            frame = table.frame
+            if frame.shape[1] == schema.width and schema.width > len(schema.modelled):
+                frame = frame.iloc[:, schema.modelled]
+            elif not schema.texts:
+                frame = table.numbers
+            if frame.shape[1] != len(schema.modelled):
+                raise InputError(
+                    f"{self.name} has {frame.shape[1]} columns to match by position, but the "
+                    f"model has {len(schema.modelled)}."
+                )
+        else:
+            wanted = [*map(str, fitted)]
+            table = self.table(wanted, [wanted[j] for j in schema.texts], typed=True)
+            frame = table.frame.iloc[:, _order(table.frame.columns, wanted, self.name)]
+        rows = frame.set_axis(range(frame.shape[1]) if fitted is None else fitted, axis=1)
+        for j, levels in schema.texts.items():
+            # TRUE is a word in one file, and a truth value in another.
+            known = {str(level): level for level in levels if not isinstance(level, str)}
+            if known and table.columns.block:
+                rows.isetitem(j, rows.iloc[:, j].astype(object).replace(known))
+        return table, rows, lambda values: values.set_axis(frame.columns, axis=1)
+
     def _describe(self, table: FileTable, handed: pd.DataFrame) -> None:
         columns, header = table.columns, table.style.header
         aside = table.set_aside
@@ -168,6 +200,22 @@ def refuse_if_like_ratings(content: Any, name: str) -> None:
             f"{name} could hold ratings or a log of users and items, or be a narrow table. "
             "Say which: --ratings or --table."
         )
+
+
+def _order(names: pd.Index, wanted: list[str], file: str) -> list[int]:
+    """Where each wanted column is. Those of one name are taken in their order."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        places.setdefault(str(name), []).append(place)
+    for name, count in Counter(wanted).items():
+        if len(places.get(name, ())) < count:
+            raise InputError(
+                f"{file} has no column named {name!r}, which the model needs. "
+                "Add it, with empty cells if its values are unknown."
+            )
+        if len(places[name]) > count:
+            raise InputError(f"{file} has more columns named {name!r} than the model has.")
+    return [places[name].pop(0) for name in wanted]
 
 
 def _listed(names: Any) -> str:

@@ -136,9 +136,13 @@ class FileTable:
         lines = pd.Series(columns.lines[rows], np.flatnonzero(about_rows), "Int64")
         return found.assign(line=lines)
 
-    @property
+    @cached_property
     def _frame_places(self) -> list[int]:
-        return [at for at in range(len(self.columns.names)) if at not in self.columns.in_labels]
+        columns = self.columns
+        # `kinds` goes by name, so it cannot mark an id where names repeat.
+        repeat = len(set(columns.names)) < len(columns.names)
+        left_out = columns.in_labels | (columns.ids if repeat else set())
+        return [at for at in range(len(columns.names)) if at not in left_out]
 
     @property
     def _frame_names(self) -> pd.Index:
@@ -158,7 +162,11 @@ class FileTable:
         for places, own in handed:
             if len(own) == values.shape[1] and (names is None or own.equals(names)):
                 return places
-        return [self._frame_places[at] for at in self._frame_names.get_indexer(names)]
+        # Columns of one name keep their order.
+        by_name: dict[Any, list[int]] = {}
+        for place, name in zip(self._frame_places, self._frame_names, strict=True):
+            by_name.setdefault(name, []).append(place)
+        return [by_name[name].pop(0) for name in values.columns]
 
     def _patch(self, values: Any, patched: bool, where: Any) -> Patch:
         columns, places = self.columns, self._places_of(values)
@@ -181,7 +189,7 @@ class FileTable:
             changed = cells.notna().to_numpy() & marked[:, found[place]]
             if not cells.equals(old):
                 both = changed & old.notna().to_numpy()
-                changed[both] = cells[both].to_numpy(object) != old[both].to_numpy(object)
+                changed[both] = cells[both].astype(str).array != old[both].astype(str).array
                 levels[place] = changed, cells[changed].to_numpy(object)
         levels = {place: change for place, change in levels.items() if change[0].any()}
         return replace(patch, changed=differs & marked[:, theirs], levels=levels)
