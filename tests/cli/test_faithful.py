@@ -142,6 +142,23 @@ def test_units_and_thousands_marks_go_and_the_digits_stay(rankfold):
     assert rows[4].endswith(";0,06;1000")
 
 
+@pytest.mark.parametrize("first", [[[1, 2]] * 40, [None, *map("k{}".format, range(39))]])
+def test_any_type_of_column_goes_through_parquet(rankfold, first):
+    frame = pd.DataFrame({"first": first} | {name: mixed(0, 40)[name] for name in "abe"}).assign(
+        record=[{"x": 1}] * 40,
+        grade=pd.Categorical(["lo", "hi", None, "lo"] * 10, ["lo", "mid", "hi"], ordered=True),
+        small=pd.array([1, None, 120, 7] * 10, "Int8"),
+        done=pd.array([True, None, False, True] * 10),
+        remarks=None,
+    )
+    frame.to_parquet("in.parquet")
+    assert rankfold("complete in.parquet --out o").code == 0
+    filled = pd.read_parquet("o/filled.parquet")
+    pd.testing.assert_series_equal(filled.dtypes, pd.read_parquet("in.parquet").dtypes)
+    assert filled.columns[filled.isna().all()].tolist() == ["remarks"]
+    assert filled[["grade", "small", "done"]].notna().all().all()
+
+
 def test_a_computed_table_does_not_go_into_whole_numbers(rankfold):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 99, (20, 3)), columns=[*"abc"])
     frame.astype({"a": "Int8", "c": "float32"}).to_parquet("in.parquet")

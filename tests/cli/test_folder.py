@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 
@@ -73,6 +74,13 @@ def test_a_file_that_is_open_elsewhere_leaves_the_whole_earlier_run(rankfold, mo
     assert (ran.code, contents()) == (2, before)
     assert moved[failing - 1] in ran.err
     assert "close it" in ran.err
+
+
+def test_outputs_do_not_join_a_folder_of_parts(rankfold):
+    Path("parts").mkdir()
+    pd.read_csv("x.csv").to_parquet("parts/0.parquet")
+    assert "would become part of the input" in rankfold("svd parts --rank 1 --out parts/o").err
+    assert rankfold("svd parts --rank 1 --out o").code == 0
 
 
 def test_the_demo_keeps_a_file_that_is_named_like_a_sample(rankfold):

@@ -107,6 +107,12 @@ def _run_table(args: Namespace, table: FileTable, out: Output) -> Result:
     else:
         out.conclusions.append("The gaps are too many for gaps.csv: --save-result keeps them.")
     _write_accuracy(result, out, table.style)
+    labels = [name for name, kind in result.kinds.items() if kind == "label"]
+    if left := [str(name) for name in labels if table.frame[name].isna().to_numpy().any()]:
+        names = ", ".join(left[:5]) + " and more" * (len(left) > 5)
+        out.conclusions.append(
+            f"Gaps in labels were not filled: {names}. To fill one, give --kinds COLUMN=category."
+        )
     return result
 
 

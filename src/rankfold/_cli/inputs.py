@@ -39,6 +39,13 @@ class Input:
         source = Source.of(args.input)
         names = ("header", "decimal", "encoding", "sheet", "variable", "keep_totals")
         content = read_content(source, **{name: getattr(args, name) for name in names})
+        if source.folder and args.out.resolve().is_relative_to(source.folder.resolve()):
+            raise InputError(
+                f"What is written to {args.out} would become part of the input. "
+                "Choose an --out outside it."
+            )
+        if isinstance(content, Block):
+            content = replace(content, missing=args.missing)
         return cls(source, content, args, out)
 
     def companion(self, path: Path, header: bool | None) -> Input:
@@ -91,10 +98,21 @@ class Input:
         if wanted is not None:
             # What the model was fitted on is data, even if it is named like a label.
             kinds |= {name: "text" if name in text else "number" for name in wanted}
-        wishes = Wishes(args.index, kinds, args.missing, args.keep_totals, only_these=bool(wanted))
+        wishes = Wishes(
+            args.index,
+            kinds,
+            args.missing,
+            args.keep_totals,
+            pass_empty=True,
+            only_these=bool(wanted),
+        )
         table = file_table(self.content, self.source, wishes)
         self._describe(table, table.frame if typed else table.numbers)
-        if args.verb != "complete" and triplets.named_as_ratings(self.content):
+        if (
+            args.verb != "complete"
+            and table.style.header
+            and triplets.named_as_ratings(self.content)
+        ):
             warn(
                 "The columns are named like ratings, which only `rankfold complete` reads as such."
             )
@@ -105,7 +123,8 @@ class Input:
 
         Columns go by name, or by position where either side has no names.
         """
-        found, fitted = triplets.column_names(self.content), schema.columns
+        found = [0] if self.is_sparse else triplets.column_names(self.content)
+        fitted = schema.columns
         if fitted is None or isinstance(schema.names, pd.RangeIndex) or found[0] == 0:
             table = self.table(typed=schema.width > len(schema.modelled) or bool(schema.texts))
             frame = table.frame
@@ -138,7 +157,7 @@ class Input:
             handed = handed.drop(
                 columns=[k for k, v in (table.kinds or {}).items() if v == "label"]
             )
-        gaps = int(handed.isna().to_numpy().sum())
+        gaps, width = int(handed.isna().to_numpy().sum()), handed.shape[1]
         said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
         if limits := sum(len(column.strays) for column in columns.limits.values()):
             said.append(f"{limits:,} cells given as limits")
@@ -155,7 +174,8 @@ class Input:
         if columns.block and columns.block.grid.encoding == "cp1252":
             said.append("text in Windows-1252 (if names look wrong, give --encoding)")
         self._say(
-            f"a table of {len(handed):,} rows and {handed.shape[1]:,} columns: {'; '.join(said)}",
+            f"a table of {len(handed):,} rows and {width:,} column{'s' * (width != 1)}: "
+            + "; ".join(said),
             {"kind": "table", "shape": handed.shape, "gaps": gaps, "header": header}
             | {"row_labels": table.label_name, "set_aside": aside},
         )

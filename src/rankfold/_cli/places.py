@@ -45,6 +45,8 @@ def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
         place, how = "disk", "from the disk, a block at a time"
     else:
         return None
+    if args.missing or args.kinds or args.text:
+        raise InputError(f"--missing, --kinds and --text need {name} in memory, not read {how}.")
     out.say(f"Read {name} as a table of {len(X):,} rows and {X.shape[1]:,} columns, {how}.")
     out.facts["input"] = {"file": name, "kind": "table", "shape": X.shape, "place": place}
     return X

@@ -29,6 +29,11 @@ def label_places(name: Any, first: Any, text: dict[int, pd.Series]) -> Iterator[
     yield from (at for at in sorted(text) if at and _all_match(text[at][:99], _ANY_DATE))
 
 
+def identifies(labels: pd.Index) -> bool:
+    """Whether labels tell every row apart. Parquet's lists and structs do not."""
+    return pd.api.types.is_hashable(labels[0]) and labels.is_unique
+
+
 def spelled_labels(cells: pd.Series) -> pd.Index:
     """Whole numbers and ISO dates become such. 01/02/2024 stays text: it has two readings."""
     text = cells.str.strip()
@@ -48,7 +53,11 @@ def as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
     held = labels.inferred_type
     if held == "date":
         labels, held = labels.astype(str), "string"
-    if held != "string" or not re.search(r"\d{4}\D|\D\d{4}|\d[/.]\d+[/.]\d", first := labels[0]):
+    if (
+        held != "string"
+        or labels.hasnans
+        or not re.search(r"\d{4}\D|\D\d{4}|\d[/.]\d+[/.]\d", first := labels[0])
+    ):
         return None
     readings = []
     with warnings.catch_warnings(action="ignore"):

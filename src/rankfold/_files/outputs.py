@@ -115,6 +115,8 @@ def _numbers(values: object, style: Style) -> pa.Array:
 
 
 def _words(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.StringDtype):
+        return pa.table({"": column})[0].cast(pa.string()).combine_chunks().fill_null("")
     return pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
 
 

@@ -14,11 +14,12 @@ import pandas as pd
 
 from rankfold._core.errors import InputError, warn
 from rankfold._files import outputs
-from rankfold._files.columns import Columns, Wishes, sort_columns
+from rankfold._files.columns import Columns, Wishes
 from rankfold._files.content import read_content
-from rankfold._files.labels import as_dates
+from rankfold._files.labels import as_dates, identifies
 from rankfold._files.parquet import write_parquet
 from rankfold._files.patch import Patch
+from rankfold._files.sorting import sort_columns
 from rankfold._files.source import Source
 from rankfold._files.text.grid import Style
 from rankfold._files.workbook import write_workbook
@@ -54,7 +55,7 @@ class FileTable:
     def index(self) -> pd.Index:
         """The row labels, as dates if they have only that reading; else positions."""
         labels = self.columns.labels
-        if labels is None or not labels.is_unique:
+        if labels is None or not identifies(labels):
             return pd.RangeIndex(len(self.columns.numbers))
         dates = as_dates(labels)
         return dates if dates is not None and dates.is_unique else labels
@@ -121,20 +122,18 @@ class FileTable:
 
         The rows are in the column `row`; or in `label`, where the column `axis` says "row".
         """
-        key = "row" if "row" in found else "label"
-        about_rows = (
-            np.full(len(found), True) if key == "row" else np.asarray(found["axis"] == "row")
-        )
-        rows = self.index.get_indexer(pd.Index(found[key][about_rows].infer_objects()))
         found, columns = found.reset_index(drop=True), self.columns
+        key = "row" if "row" in found else "label"
+        listed = found[key] if key == "row" else found[key][found["axis"] == "row"].infer_objects()
+        rows = self.index.get_indexer(pd.Index(listed))
         if columns.label_place is not None and self.index.nlevels == 1:
-            names = found[key].astype(object)
-            names[about_rows] = columns.others[columns.label_place].to_numpy(object)[rows]
-            found = found.assign(**{key: names.infer_objects()})
-        if columns.lines is None:
-            return found
-        lines = pd.Series(columns.lines[rows], np.flatnonzero(about_rows), "Int64")
-        return found.assign(line=lines)
+            names = columns.others[columns.label_place].take(rows).set_axis(listed.index)
+            if key == "label":
+                names = found[key].astype(object).mask(found["axis"] == "row", names.astype(object))
+            found[key] = names
+        if columns.lines is not None:
+            found["line"] = pd.Series(columns.lines[rows], listed.index, "Int64")
+        return found
 
     @cached_property
     def _frame_places(self) -> list[int]:

@@ -86,8 +86,11 @@ class Block:
         return [at for at, kind in enumerate(self.cells.schema.types) if kind == pa.string()]
 
     def blanked(self, cells: Cells) -> Cells:
-        if not self.missing or cells.type != pa.string():
+        if not self.missing:
             return cells
+        if cells.type != pa.string():
+            numbers = parse_numbers(pa.array(self.missing), self.decimal).values
+            return pc.if_else(pc.is_in(cells, pa.array(numbers)), None, cells)
         listed = pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self.missing))
         return pc.if_else(listed, "", cells)
 

@@ -219,7 +219,7 @@ def levels_of(cells: Cells) -> Cells:
     levels = pc.unique(cells)
     absent = matches(levels, r"(?i)^$|[a-z?]") & gaps(levels) & ~matches(levels, DOUBTFUL)
     # Among codes of two letters, NA is Namibia or North America.
-    if matches(levels, "^[A-Z]{2}$")[~absent].sum() > max((~absent).sum() / 2, 1):
+    if matches(levels, "^[A-Z]{2}$")[~absent].sum() > (~absent).sum() / 2:
         absent &= ~matches(levels, "^NA$")
     return pc.if_else(pc.is_in(cells, levels.filter(absent)), None, cells)
 
