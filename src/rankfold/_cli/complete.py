@@ -160,7 +160,9 @@ def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
     top = check_count("--top", args.top)
     out.reserve("recommendations.csv", *["predictions.csv"] * bool(args.predict))
     pairs = args.predict and given.companion(args.predict, header=given.has_header)
-    result = complete(open_ratings(given) if args.scheduler else given.ratings(), **args.settings)
+    result: Any = complete(
+        open_ratings(given) if args.scheduler else given.ratings(), **args.settings
+    )
     out.write_list("recommendations", result.recommend(None, top, by=args.by), given.style)
     if pairs:
         predict_pairs(result, pairs, out)

@@ -107,7 +107,8 @@ class Input:
             only_these=bool(wanted),
         )
         table = file_table(self.content, self.source, wishes)
-        self._describe(table, table.frame if typed else table.numbers)
+        table = table.with_free_text_as_labels() if typed else table
+        self._describe(table, typed)
         if (
             args.verb != "complete"
             and table.style.header
@@ -149,14 +150,14 @@ class Input:
                 rows.isetitem(j, rows.iloc[:, j].astype(object).replace(known))
         return table, rows, lambda values: values.set_axis(frame.columns, axis=1)
 
-    def _describe(self, table: FileTable, handed: pd.DataFrame) -> None:
+    def _describe(self, table: FileTable, typed: bool) -> None:
         columns, header = table.columns, table.style.header
-        aside = table.set_aside
-        if handed.shape[1] > len(columns.places):
+        if typed:
             aside = [columns.names[at] for at in sorted(columns.ids) if at not in columns.in_labels]
-            handed = handed.drop(
-                columns=[k for k, v in (table.kinds or {}).items() if v == "label"]
-            )
+            labels = [name for name, kind in (table.kinds or {}).items() if kind == "label"]
+            handed = table.frame.drop(columns=labels)
+        else:
+            aside, handed = table.set_aside, table.numbers
         gaps, width = int(handed.isna().to_numpy().sum()), handed.shape[1]
         said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
         if limits := sum(len(column.strays) for column in columns.limits.values()):

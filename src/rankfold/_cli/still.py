@@ -47,7 +47,7 @@ def repair(args: Namespace, out: Output) -> Result:
     out.reserve("filled.png")
     damaged = _marked(read_picture(args.mask), picture)
     pixels = np.where(damaged[..., np.newaxis], np.nan, picture.pixels)
-    result = complete(pixels, **{"method": "image", **args.settings})
+    result: Any = complete(pixels, **{"method": "image", **args.settings})
     filled = to_levels(result.filled, picture.pixels.dtype)
     replace(picture, pixels=filled).write(out.path("filled.png"))
     out.say(f"The mask marks {damaged.sum():,} pixels ({damaged.mean():.1%}) as damaged.")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rankfold._columns.cells import read_column
 from rankfold._core.errors import InputError, warn
 from rankfold._files import outputs
 from rankfold._files.columns import Columns, Wishes
@@ -89,6 +90,15 @@ class FileTable:
         kinds |= self.given_kinds
         named = zip(self._frame_places, self._frame_names, strict=True)
         return {name: kinds[at] for at, name in named if at in kinds} or None
+
+    def with_free_text_as_labels(self) -> FileTable:
+        """Ask the library which columns of text it would not model, so that a verb can say so."""
+        columns = self.columns
+        text = columns.others.keys() - columns.ids - columns.in_labels - self.given_kinds.keys()
+        free = {
+            at for at in text if read_column(columns.typed(at), columns.names[at]).kind == "label"
+        }
+        return replace(self, columns=replace(columns, ids=columns.ids | free))
 
     def write(self, path: Path, values: Any, *, patched: bool, where: Any = None) -> None:
         """Write the file with a solver's table in it, whose columns are among those handed over.
