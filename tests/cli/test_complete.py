@@ -106,6 +106,14 @@ def test_a_survey_with_no_numbers(rankfold):
     assert filled.work.tolist() == answers.work.tolist()
 
 
+@pytest.mark.parametrize("levels", [["<6", "6-8", ">8"], ["Up", "Jaws", "Heat", "Alien", "1917"]])
+def test_text_with_a_few_numbers_keeps_its_header(rankfold, levels):
+    given = pd.DataFrame({"answer": np.resize(levels, 120), "size": with_gaps()["size"]})
+    given.to_csv("in.csv", index=False)
+    ran = rankfold("complete in.csv --table --out o")
+    assert "120 rows and 2 columns: 10 gaps; columns 'answer', 'size'" in ran.out
+
+
 @pytest.mark.parametrize("header", [False, ["id", "k", "x", "x", "y", "z"]])
 def test_columns_with_no_names_or_the_same_name(rankfold, header):
     given = with_gaps()[30:].assign(heavy=lambda frame: frame.a.mask(frame.index == 50))

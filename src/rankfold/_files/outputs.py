@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +39,10 @@ def write_block(block: Block, patch: Patch, path: Path) -> None:
             cells = pc.replace_with_mask(cells, changed, _words(pd.Series(levels)))
         text[place] = _quoted(escape(cells), style)
     for place in () if patch.is_whole else patch.places:
-        cells = block.text(place).combine_chunks()
-        # A column that Arrow took for floats has no marks.
-        if block.cells[place].type == pa.string():
-            cells = without_marks(cells, block.decimal)
-        text[place] = _quoted(cells, style)
+        text[place] = block.text(place)
+        # A column that Arrow took for floats has no marks, and is not even copied.
+        if block.cells[place].type == pa.string() or style.decimal == style.delimiter:
+            text[place] = _quoted(without_marks(text[place].combine_chunks(), block.decimal), style)
     _write_delimited(path, pa.array(block.header or [], pa.string()), text, patch, style)
 
 
@@ -83,7 +83,8 @@ def _write_delimited(
         else:
             i, j = np.nonzero(changed)
             order[i, np.array(patch.places, int)[j]] = np.arange(len(new))
-        cells = pa.concat_arrays([new, *(column[rows] for column in text.values())])
+        old = (getattr(part := column[rows], "chunks", [part]) for column in text.values())
+        cells = pa.concat_arrays([new, *chain.from_iterable(old)])
         made[start] = _lines(cells.take(order.ravel()), width, style)
 
     with path.open("wb") as file:

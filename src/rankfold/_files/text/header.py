@@ -21,6 +21,9 @@ from rankfold._files.text.spelling import (
     parse_numbers,
 )
 
+# A column with this many more words than numbers is text, whatever stands above its header.
+_TITLE_ROWS = 10
+
 
 def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int | None, int]:
     """The row of names, if any, and the first row of data."""
@@ -29,7 +32,7 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     plain = (held == NUMBER).sum(axis=0) >= (held == MEASURE).sum(axis=0)
     numbers = (held == NUMBER) | ((held == MEASURE) & ~plain)
     words = (held >= MEASURE) & ~numbers
-    if not numbers.any():
+    if not (numbers.any(axis=0) & (words.sum(axis=0) <= numbers.sum(axis=0) + _TITLE_ROWS)).any():
         return _header_of_words(grid, filled, header)
     # "Rows, 120" is a detail of the export, where the table is wider than that.
     starts_with_word = words[np.arange(len(held)), filled.argmax(axis=1)]
@@ -38,6 +41,8 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     first = int(data.argmax() if data.any() else numbers.any(axis=1).argmax())
     numeric = numbers[first:].sum(axis=0) >= np.maximum(words[first:].sum(axis=0), 1)
 
+    if not numeric.any():
+        return _header_of_words(grid, filled, header)
     naming = 2 * words[:first, numeric].sum(axis=1) > filled[:first, numeric].sum(axis=1)
     # A title fills one cell of its row, the first.
     naming &= 2 * filled[:first].sum(axis=1) >= filled[first].sum() + filled[:first, 0]

@@ -70,9 +70,10 @@ def kinds(cells: pa.Table) -> np.ndarray:
         matches(flat, _pattern(_EITHER)),
     ]
     held = np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
-    # <18 may name a column, but under a name it is a limit on a number.
+    # <18 may name a column or a level, but under a name and among numbers it is a limit.
     limits = matches(flat, f"{LIMIT}-?{_EITHER}$").reshape(cells.shape, order="F")
-    held[limits & np.logical_or.accumulate((held == WORD) & ~limits)] = NUMBER
+    named = np.logical_or.accumulate((held == WORD) & ~limits)
+    held[limits & named & (held == NUMBER).any(axis=0)] = NUMBER
     return held
 
 
