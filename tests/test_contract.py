@@ -300,7 +300,7 @@ def test_a_result_can_be_sent_to_another_process(entry):
 def test_a_result_is_frozen_and_describes_itself(entry):
     result = entry.call(table(entry.gaps))
     assert result.convergence.status is rf.Status.CONVERGED
-    assert repr(result).startswith(f"{type(result).__name__}\n")
+    assert repr(result).startswith(f"{result.public_name}\n")
     assert result._repr_html_().count("<li>") == len(result.describe()) > 0
     with pytest.raises(AttributeError):
         result.convergence = None

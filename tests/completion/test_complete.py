@@ -92,7 +92,8 @@ def test_frames_keep_their_labels(wine):
     assert gap.low < gap.value < gap.high
     assert fit.pca.scores.index.equals(wine.index)
     pd.testing.assert_frame_equal(fit.fold_in(wine.iloc[:, ::-1]), fit.filled)
-    np.testing.assert_allclose(rf.complete(wine.astype("Float64")).filled, fit.filled)
+    nullable = rf.complete(wine.astype("Float64")).filled
+    pd.testing.assert_frame_equal(nullable, fit.filled.astype("Float64"))
     from_polars = rf.complete(pl.from_pandas(wine)).filled
     assert from_polars.columns == list(wine.columns)
     np.testing.assert_allclose(from_polars.to_numpy(), fit.filled)
@@ -193,7 +194,7 @@ def test_a_photograph_is_filled_better_than_by_the_nearest_pixel(colour):
     ("X", "settings", "message"),
     [
         ([[1, np.inf]], {}, "row 0, column 1 is infinite"),
-        (pd.DataFrame({"a": [1], "b": ["x"]}), {}, "'b'"),
+        (pd.DataFrame({"a": [1, 2, 3], "b": [*"xyx"]}), {"method": "nuclear"}, "'b' holds text"),
         ([[np.nan]], {}, "Every cell"),
         (np.ones((3, 2)), {"rank": 3}, "from 1 to 2"),
         (np.ones((3, 2)), {"method": "svd"}, "method must be"),

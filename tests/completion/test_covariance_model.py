@@ -7,7 +7,18 @@ from sklearn import datasets
 from sklearn.impute import KNNImputer
 
 import rankfold as rf
-from rankfold._models.gaussian.mixture import _FREEDOM, Mixture
+from rankfold._models.gaussian.mixture import FREEDOM, Mixture
+from rankfold._models.protocols import Observed
+
+
+def mixture_of(weights, means, precisions):
+    return Mixture(weights, means, precisions, np.linalg.slogdet(precisions)[1])
+
+
+def condition(mixture, X, limits=None, **options):
+    out = np.empty((2, *X.shape))
+    mixture.condition_block(Observed(X, limits), *out, **options)
+    return out
 
 
 def slow_conditional(mixture, row):
@@ -18,9 +29,9 @@ def slow_conditional(mixture, row):
         S = np.linalg.inv(P)
         known, cross, offset = S[np.ix_(seen, seen)], S[np.ix_(~seen, seen)], (row - mean)[seen]
         slope, distance = cross @ np.linalg.inv(known), offset @ np.linalg.solve(known, offset)
-        shares.append(weight * multivariate_t(mean[seen], known, df=_FREEDOM).pdf(row[seen]))
+        shares.append(weight * multivariate_t(mean[seen], known, df=FREEDOM).pdf(row[seen]))
         means.append(mean[~seen] + slope @ offset)
-        stretch = (_FREEDOM + distance) / (_FREEDOM + seen.sum() - 2)
+        stretch = (FREEDOM + distance) / (FREEDOM + seen.sum() - 2)
         variances.append(stretch * np.diag(S[np.ix_(~seen, ~seen)] - slope @ cross.T))
     shares, means = np.array(shares) / sum(shares), np.array(means)
     return shares @ means, shares @ (variances + means**2) - (shares @ means) ** 2
@@ -32,34 +43,60 @@ def test_the_kernel_gives_the_conditional_mean_and_variance(components, toleranc
     rng = np.random.default_rng(components)
     roots = rng.standard_normal((components, 7, 14)) / 4
     weights = rng.dirichlet(np.full(components, 9))
-    mixture = Mixture(weights, rng.standard_normal((components, 7)) / 2, roots @ roots.mT)
+    mixture = mixture_of(weights, rng.standard_normal((components, 7)) / 2, roots @ roots.mT)
     X = rng.standard_normal((30, 7))
     X[:, 1:][rng.random((30, 6)) < missing] = np.nan
-    filled, variances, _ = mixture.condition(X)
+    filled, variances = condition(mixture, X)
     for row, found, spread in zip(X, filled, variances, strict=True):
         mean, variance = slow_conditional(mixture, row)
         np.testing.assert_allclose(found[np.isnan(row)], mean, atol=tolerance)
         np.testing.assert_allclose(spread[np.isnan(row)], variance, rtol=tolerance)
 
 
+@pytest.mark.parametrize("missing", [0.2, 0.7])
+def test_leaving_out_a_group_is_the_same_as_hiding_it(missing):
+    rng, groups = np.random.default_rng(0), np.array([0, 1, 4, 5, 6, 8, 9])
+    roots = rng.standard_normal((3, 9, 18)) / 4
+    mixture = mixture_of(np.array([0.2, 0.3, 0.5]), rng.standard_normal((3, 9)), roots @ roots.mT)
+    X = rng.standard_normal((40, 9))
+    X[(rng.random((40, 6)) < missing).repeat(np.diff(groups), axis=1)] = np.nan
+    found = condition(mixture, X, groups=groups)
+    for group in np.split(np.arange(9), groups[1:-1]):
+        hidden = X.copy()
+        hidden[:, group] = np.nan
+        np.testing.assert_allclose(found[..., group], condition(mixture, hidden)[..., group], 1e-9)
+
+
+def test_limits_give_the_moments_of_the_draws_that_keep_to_them():
+    rng = np.random.default_rng(0)
+    S = 0.7 ** np.abs(np.subtract.outer(range(4), range(4)))
+    draws = rng.multivariate_normal(np.zeros(4), S, 400_000)
+    limits = np.array([[-np.inf, -1, -np.inf, 0], [-0.5, 0.5, np.inf, np.inf]])
+    kept = draws[((limits[0] < draws) & (draws < limits[1])).all(axis=1)]
+    mixture = mixture_of(np.ones(1), np.zeros((1, 4)), np.linalg.inv(S)[np.newaxis])
+    mean, variance = condition(mixture, np.full((1, 4), np.nan), limits[:, None], freedom=1e9)
+    np.testing.assert_allclose(mean[0], kept.mean(axis=0), atol=0.02)
+    np.testing.assert_allclose(variance[0], kept.var(axis=0), rtol=0.1)
+
+
 def test_a_mostly_missing_block_gives_the_moments_that_its_rows_give_among_full_ones():
     rng = np.random.default_rng(0)
     roots = rng.standard_normal((2, 7, 14)) / 4
-    mixture = Mixture(np.array([0.3, 0.7]), rng.standard_normal((2, 7)), roots @ roots.mT)
+    mixture = mixture_of(np.array([0.3, 0.7]), rng.standard_normal((2, 7)), roots @ roots.mT)
     full, thin = rng.standard_normal((2, 30, 7))
     thin[rng.random(thin.shape) < 0.8] = np.nan
-    parts = [mixture.condition(X, learn=True)[2] for X in (full, thin, np.vstack([full, thin]))]
+    parts = [mixture.moments(Observed(X)) for X in (full, thin, np.vstack([full, thin]))]
     np.testing.assert_allclose(parts[0] + parts[1], parts[2], atol=1e-9)
 
 
 def test_em_finds_a_planted_covariance():
     rng = np.random.default_rng(0)
     S = 0.8 ** np.abs(np.subtract.outer(range(5), range(5)))
-    X = multivariate_t(np.arange(5) / 5, S, df=_FREEDOM, seed=rng).rvs(20_000)
+    X = multivariate_t(np.arange(5) / 5, S, df=FREEDOM, seed=rng).rvs(20_000)
     X[rng.random(X.shape) < 0.3] = np.nan
     mixture = Mixture.standard(5)
     for _ in range(20):
-        mixture = mixture.refit(mixture.condition(X, learn=True)[2], 1.0, free_level=False)
+        mixture = mixture.refit(mixture.moments(Observed(X)), 1.0, free_level=False)
     np.testing.assert_allclose(np.linalg.inv(mixture.precisions[0]), S, atol=0.04)
     np.testing.assert_allclose(mixture.means[0], np.arange(5) / 5, atol=0.03)
 

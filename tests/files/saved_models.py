@@ -62,6 +62,15 @@ def wide_covariance():
         return rf.robust_covariance(spiked()[:5])
 
 
+def mixed():
+    """Skew, a limit, text, whole numbers and an id."""
+    X = table(0.1).reset_index(drop=True)
+    side = pd.cut(X.c, [-np.inf, -1, 1, np.inf], labels=["left", "middle", "right"], ordered=False)
+    under = X.d.astype(str).mask(X.d < -1, "<-1").mask(X.d.isna())
+    whole = (10 * X.e).round().astype("Int64")
+    return X.assign(a=np.exp(X.a), b=np.exp(X.b), c=side, d=under, e=whole, f_id=range(40))
+
+
 MAKERS = {
     "low_rank": lambda: rf.svd(table(), center=True),
     "completion_covariance": lambda: rf.complete(table(0.1), method="covariance"),
@@ -70,6 +79,7 @@ MAKERS = {
     "completion_nuclear": lambda: rf.complete(table(0.1), method="nuclear"),
     "completion_ratings": lambda: rf.complete(ratings()),
     "completion_pattern": lambda: rf.complete(chosen_ratings()),
+    "completion_mixed": lambda: rf.complete(mixed(), bounds=(None, {"f": 9})),
     "completion_spikes": lambda: rf.complete(with_spike()),
     "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
     "completion_picture": lambda: rf.complete(picture()),
@@ -96,6 +106,11 @@ def new_row_answers(result):
     new = table(0.3).iloc[:2, ::-1]
     if isinstance(result, rf.LowRank):
         found = [result.project(new), result.fold_in(new)]
+    elif isinstance(result, rf.Completion) and result.is_table:
+        new = {"image": picture()[:2].reshape(2, -1)}.get(result.method, new)
+        new = mixed()[:9] if "label" in result.kinds.values() else new
+        gaps = result.gap_table(rows=new)
+        found = [pd.DataFrame(result.fold_in(new)).select_dtypes("number"), gaps.low, gaps.high]
     elif isinstance(result, rf.Decomposition):
         found = [*result.fold_in(new.assign(c=30.0)), result.threshold, result.pca.Vt]
     elif isinstance(result, rf.Certificate):
@@ -115,6 +130,9 @@ def answers(result):
             found = [result.to_dense()[:2], result.fold_in(new)]
         case "Completion" if result.method == "image":
             found = [result.filled[:2], *result.interval([0, 1], [2, 3])]
+        case "Completion" if result.is_table and "label" in result.kinds.values():
+            gaps = result.gap_table().fillna(0)
+            found = [result.filled.a, gaps.low, gaps.probability, result.fold_in(mixed()[:9]).b]
         case "Completion" if result.is_table:
             found = [result.filled[:4], result.fold_in(new)]
         case "Completion":

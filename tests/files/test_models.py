@@ -46,6 +46,7 @@ def test_files_of_every_version_still_open(tmp_path, file):
 
 @pytest.mark.parametrize("name", json.loads((FOLDER / "1" / "claims.json").read_text()))
 def test_a_saved_completion_keeps_its_claims(name):
+    """Format 1 stored no validation for method="nuclear", so that has none to keep."""
     expected = json.loads((FOLDER / "1" / "claims.json").read_text())[name]
     assert_allclose(claims(rf.load(FOLDER / "1" / f"{name}.npz")), expected, rtol=1e-4, atol=1e-6)
 

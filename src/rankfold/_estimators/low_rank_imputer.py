@@ -8,8 +8,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
+from rankfold._columns.table import as_new_rows
 from rankfold._complete import complete
+from rankfold._core.errors import InputError
 from rankfold._core.matrix import as_matrix
 from rankfold._estimators.base import Estimator, hidden_cell_errors, seed
 
@@ -17,15 +20,17 @@ from rankfold._estimators.base import Estimator, hidden_cell_errors, seed
 class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     """Fill the gaps (NaN) of a table, and then of new rows. Known cells never change.
 
+    The answer is an array of floats. A data frame with text or dates gives a data frame.
+
     Parameters
     ----------
-    rank, method, max_iter, random_state
-        As `rank`, `method`, `max_iter` and `rng` of `rankfold.complete`.
+    rank, kinds, bounds, method, max_iter, random_state
+        As the settings of the same names, and `rng`, of `rankfold.complete`.
 
     Attributes
     ----------
-    rank_, method_
-        The rank and the model that were used.
+    rank_, method_, kinds_
+        The rank and the model that were used, and what each column was taken for.
     result_
         The `Completion`, with its validation, intervals and principal components.
 
@@ -41,11 +46,15 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self,
         rank: int | None = None,
         *,
+        kinds: Any = None,
+        bounds: Any = None,
         method: str = "auto",
         max_iter: int | None = None,
         random_state: Any = 0,
     ) -> None:
         self.rank = rank
+        self.kinds = kinds
+        self.bounds = bounds
         self.method = method
         self.max_iter = max_iter
         self.random_state = random_state
@@ -53,30 +62,60 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn a model of the rows of X, which need have no gap itself."""
         X, rng = self._checked(X), seed(self.random_state)
-        self.result_ = complete(X, self.rank, method=self.method, max_iter=self.max_iter, rng=rng)
-        self.rank_, self.method_ = self.result_.rank, self.result_.method
+        settings = {key: getattr(self, key) for key in ("kinds", "bounds", "method", "max_iter")}
+        self.result_ = complete(X, self.rank, **settings, rng=rng)
+        self.method_ = self.result_.method
         return self
 
-    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
-        """Fit, and return X with its gaps filled."""
-        filled = as_matrix(self.fit(X).result_.filled).values
-        # A data frame lends its cells read-only, and later steps of a pipeline may write to them.
-        return np.require(filled, requirements="W")
+    @property
+    def rank_(self) -> int:
+        return self.result_.rank
 
-    def transform(self, X: Any) -> np.ndarray:
+    @property
+    def kinds_(self) -> dict[Any, str]:
+        return self.result_.kinds
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, and return X with its gaps filled."""
+        return _plain(self.fit(X).result_.filled)
+
+    def transform(self, X: Any) -> Any:
         """Fill the gaps of rows. A row's answer does not depend on the others."""
-        rows = self._new_rows(X)
-        return self.result_.fold_in(rows)
+        rows = self._rows(X)
+        return _plain(self.result_.fold_in(rows))
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the root mean squared error on hidden cells of X, in its columns' deviations."""
-        rows = self._new_rows(X)
-        errors = hidden_cell_errors(rows, self.result_.fold_in)
+        """Minus the root mean squared error on hidden cells of X, in its columns' deviations.
+
+        A wrong level of a category that is text counts as 1.
+        """
+        given, fit = self._rows(X), self.result_
+        rows = as_new_rows(given, fit.table.schema).values
+        errors = hidden_cell_errors(rows, lambda X: fit.codec.fill(X, None, fit.row_model))
         spreads = np.ma.masked_invalid(rows).std(axis=0).filled(0)
+        worded = list(fit.table.schema.texts)
+        errors[:, worded], spreads[worded] = errors[:, worded] != 0, 1
         return -math.sqrt(np.mean((errors / np.where(spreads > 0, spreads, 1)) ** 2))
+
+    def _rows(self, X: Any) -> Any:
+        """scikit-learn has compared the names, and goes by position where it could not."""
+        check_is_fitted(self)
+        X, schema = self._checked(X, reset=False), self.result_.table.schema
+        by_name = hasattr(self, "feature_names_in_") or schema.texts or schema.columns is not schema.names
+        return X if by_name else as_matrix(X).values
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _plain(filled: Any) -> Any:
+    """An array, unless some column is not one of numbers."""
+    try:
+        values = as_matrix(filled).values
+    except InputError:
+        return filled
+    # A data frame lends its cells read-only, and later steps of a pipeline may write to them.
+    return np.require(values, requirements="W")

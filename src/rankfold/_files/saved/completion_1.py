@@ -16,6 +16,7 @@ from rankfold._completion.units import standard_scale
 from rankfold._completion.validation import Validation
 from rankfold._files.saved import certificate, factor_model
 from rankfold._files.saved.common import upgrade_common
+from rankfold._files.saved.row_models import stack_mixtures
 from rankfold._files.saved.table import write_schema
 
 
@@ -57,8 +58,8 @@ def _models(model: dict[str, Any], m: int, n: int) -> dict[str, Any]:
     wide = model["wide"]
     mixtures = {
         "type": "mixtures",
-        "mixtures": list(model["mixtures"]),
-        "weights": model["weights"][:, np.newaxis].repeat(m if wide else n, axis=1),
+        **stack_mixtures(model["mixtures"]),
+        "shares": model["weights"][:, np.newaxis].repeat(m if wide else n, axis=1),
         # Only draws use the shrinkage, which was not stored.
         "shrinkage": 1.0,
         "runs": 1,

@@ -24,10 +24,9 @@ from rankfold._models.protocols import RowModel
 def write(model: RowModel | None, data: bool) -> dict[str, Any] | None:
     match model:
         case CovarianceModel():
-            keys = "weights", "means", "precisions"
-            mixtures = [{key: getattr(each, key) for key in keys} for each in model.mixtures]
-            own = {key: getattr(model, key) for key in ("weights", "shrinkage", "runs", "wide")}
-            return {"type": "mixtures", "mixtures": mixtures, **own}
+            own = {key: getattr(model, key) for key in ("shrinkage", "runs", "wide")}
+            stacked = stack_mixtures([vars(mixture) for mixture in model.mixtures])
+            return {"type": "mixtures", "shares": model.weights, **stacked, **own}
         case Logarithmic():
             return {
                 "type": "logarithmic",
@@ -72,6 +71,13 @@ def read(saved: Reader, groups: np.ndarray, joint: bool) -> RowModel:
     return DenseModel(mean, saved.array("variance", "1 1" if variance.size == 1 else "m p", 0))
 
 
+def stack_mixtures(mixtures: list[dict[str, Any]]) -> dict[str, Any]:
+    """The components of all the mixtures, one after another, and the number in each."""
+    keys = "weights", "means", "precisions"
+    stacked = {key: np.concatenate([mixture[key] for mixture in mixtures]) for key in keys}
+    return {**stacked, "sizes": np.array([len(mixture["weights"]) for mixture in mixtures])}
+
+
 def write_logarithms(logarithms: Logarithms) -> dict[str, Any]:
     return {**vars(logarithms.skew), **vars(logarithms.scale), "ceiling": logarithms.ceiling}
 
@@ -88,16 +94,20 @@ def read_scale(saved: Reader, size: str) -> ColumnScale:
 def _read_mixtures(saved: Reader, groups: np.ndarray, joint: bool) -> CovarianceModel:
     wide = saved.flag("wide")
     saved.require(joint or not wide, "wide", "is out of place")
-    width, mixtures = "m" if wide else "p", []
-    for part in saved.parts("mixtures"):
-        precisions = part.array("precisions", f"c {width} {width}", dtype=np.float64)
-        part.require(len(precisions), "precisions", "are none")
-        # A LinAlgError is a ValueError too.
-        roots = np.linalg.cholesky(precisions).diagonal(axis1=1, axis2=2)
-        weights = part.array("weights", "c", POSITIVE, 1, dtype=np.float64)
-        means = part.array("means", f"c {width}", dtype=np.float64)
-        mixtures.append(Mixture(weights, means, precisions, 2 * np.log(roots).sum(axis=1)))
-    weights = saved.array("weights", f"{len(mixtures)} {width}", 0, 1)
+    saved, width = saved.resized(**saved.sizes), "m" if wide else "p"
+    precisions = saved.array("precisions", f"c {width} {width}", dtype=np.float64)
+    # A LinAlgError is a ValueError too.
+    roots = np.linalg.cholesky(precisions).diagonal(axis1=1, axis2=2)
+    parts = (
+        saved.array("weights", "c", POSITIVE, 1, dtype=np.float64),
+        saved.array("means", f"c {width}", dtype=np.float64),
+        precisions,
+        2 * np.log(roots).sum(axis=1),
+    )
+    ends = saved.indices("sizes", "mixtures", len(precisions) + 1, low=1).cumsum()
+    saved.require(ends[-1:].tolist() == [len(precisions)], "sizes", "do not add up")
+    mixtures = [Mixture(*own) for own in zip(*(np.split(p, ends[:-1]) for p in parts), strict=True)]
+    weights = saved.array("shares", f"mixtures {width}", 0, 1)
     runs = saved.count("runs", 1, len(mixtures))
     groups = np.arange(saved.sizes["m"] + 1) if wide else groups
     return CovarianceModel(
