@@ -53,6 +53,28 @@ class Straightening:
         shift = _SHIFTS[best] * way * (fits[best, columns] > plain + least_gain)
         return cls(np.where(shift > 0, end - sign * shift, 0), shift / 2)
 
+    @classmethod
+    def of_censored(cls, X: np.ndarray, zero: np.ndarray) -> Straightening:
+        """For columns above `zero`, with an infinity for each cell beyond a limit.
+
+        Only the quantiles that are known count, and the logarithm starts at or below `zero`.
+        """
+        shares = np.linspace(0.02, 0.98, 2 * _QUANTILES)
+        normal = np.array([NormalDist().inv_cdf(share) for share in shares])
+        ordered, counts = np.sort(X - zero, axis=0), np.count_nonzero(X == X, axis=0)
+        Q = np.take_along_axis(ordered, np.outer(shares, counts).astype(int), axis=0)
+        origin, unit = np.zeros((2, X.shape[1]))
+        for j, sizes in enumerate(Q.T):
+            known = np.isfinite(sizes) & (sizes > 0)
+            sizes, scores = sizes[known], normal[known] - normal[known].sum() / max(known.sum(), 1)
+            if len(sizes) < 3:
+                continue
+            shifts = np.median(sizes) * np.array([1e-3, 0.3, 1])
+            fits = _normality(np.column_stack([np.log(np.add.outer(sizes, shifts)), sizes]), scores)
+            if (best := fits.argmax()) < len(shifts):
+                origin[j], unit[j] = zero[j] - shifts[best], shifts[best] / 2
+        return cls(origin, unit)
+
     @property
     def bent(self) -> np.ndarray:
         return self.unit > 0

@@ -107,7 +107,13 @@ class Calibration:
         low, high = knots[each, band], knots[each, band + 1]
         way = np.clip(cells.mean - low, 0, high - low) / np.where(high > low, high - low, 1)
         first, second = (self.quantiles[cells.columns, band + step] for step in (0, 1))
-        return first + way[:, np.newaxis] * (second - first)
+        tables = first + way[:, np.newaxis] * (second - first)
+        if cells.limits is not None:
+            # No known cell lay beyond a detection limit, so there the model's own law stands.
+            room = np.minimum(cells.mean - cells.limits[0], cells.limits[1] - cells.mean)
+            beyond = (cells.limits[1] < knots[:, 1]) | (cells.limits[0] > knots[:, 1])
+            tables[beyond & (room < 4 * cells.deviation)] = SCORES
+        return tables
 
     def _tied_share(self, cells: Predictive) -> np.ndarray:
         intercept, slope = self.odds[cells.columns].T

@@ -61,7 +61,17 @@ def fit_picture(problem: Problem, channels: int) -> Fit:
     errors = forecast.mean - problem.in_units(scale).values[problem.fold]
     noise = float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0
     found = problem.fold, forecast, validation
-    return Fit("image", scale, None, model, *found, monitor, converged, noise)
+    return Fit(
+        "image",
+        scale,
+        None,
+        model,
+        *found,
+        monitor,
+        converged,
+        noise,
+        imitates=problem.fold_imitates,
+    )
 
 
 def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
@@ -99,4 +109,15 @@ def _of_factors(
     method = "als" if problem.request.method == "als" else "bayes"
     models = FactorRows(model), FactorRows(model, fitted=True)
     found = problem.fold, forecast, problem.score(problem.fold, forecast, scale)
-    return Fit(method, scale, *models, *found, monitor, converged, model.noise, model.rank, exact)
+    return Fit(
+        method,
+        scale,
+        *models,
+        *found,
+        monitor,
+        converged,
+        model.noise,
+        model.rank,
+        exact,
+        problem.fold_imitates,
+    )

@@ -48,11 +48,13 @@ def fit_covariance(problem: Problem) -> Fit:
     model, forecast = found or _grown(plain, first)
 
     scale = problem.encoding.scale
+    imitates = hold_out.imitates(quiz.columns, quiz.hidden[quiz.rows, quiz.columns])
     validation = problem.score(places, forecast, scale)
-    noise = validation.rmse if validation.cells else 1.0
+    single = validation.errors[~quiz.hidden[quiz.rows, quiz.columns]]
+    noise = float(np.sqrt(np.mean(single**2))) if len(single) else 1.0
     models = (None, model) if wide else (model, None)
     run = monitor, not monitor.limit_reached, noise
-    return Fit("covariance", scale, *models, places, forecast, validation, *run)
+    return Fit("covariance", scale, *models, places, forecast, validation, *run, imitates=imitates)
 
 
 def logarithms_for(problem: Problem) -> Logarithms | None:
@@ -63,23 +65,27 @@ def logarithms_for(problem: Problem) -> Logarithms | None:
     # A few cells look skewed by chance.
     skew = Straightening.of(some, least_gain=0.02 + 1.5 / np.maximum(problem.counts, 1))
     skew = skew.only(numeric & (problem.counts >= 10))
+    over: np.ndarray | bool = False
     if limits is not None:
+        # Cutting off one tail makes any column look skewed, so these are judged with their limits.
+        below, above = limits[1] < np.fmax.reduce(Z, axis=0), limits[0] > 0
+        censored, over = (below | above).any(axis=0), above.any(axis=0)
         zero = -encoding.scale.center / encoding.scale.scale
-        least = np.fmin(np.fmin.reduce(Z, axis=0), limits[1].min(axis=0))
-        # Cutting off one tail makes any column look skewed, so its own cells do not choose.
-        censored = np.isfinite(limits[1]).any(axis=0) & (limits[1] <= np.fmax.reduce(Z, 0)).any(0)
-        logged, skew = censored & (least > zero), skew.only(~censored)
-        skew = Straightening(
-            np.where(logged, zero, skew.origin), np.where(logged, (least - zero) / 1e3, skew.unit)
-        )
+        positive = np.fmin(np.fmin.reduce(Z, axis=0), limits[1].min(axis=0)) > zero
+        known = np.where(below, -np.inf, np.where(above, np.inf, Z))[sample(len(Z), 10_000)]
+        logged = Straightening.of_censored(known, zero).only(censored & positive)
+        skew = skew.only(~censored)
+        skew = Straightening(skew.origin + logged.origin, skew.unit + logged.unit)
     if skew.bent.sum() <= problem.wide * len(numeric) / 2:
         return None
     bent = skew.apply(some)
     scale = standard_scale(bent)
     scale = ColumnScale(scale.center * skew.bent, np.where(skew.bent, scale.scale, 1))
-    # Twice the largest cell.
+    # Twice the largest cell, or far more where gaps are known to be larger.
     ends = skew.apply(np.array([np.fmin.reduce(Z, axis=0), np.fmax.reduce(Z, axis=0)]))
-    return Logarithms(skew, scale, np.nan_to_num(np.abs(ends).max(axis=0)) + np.log(2))
+    return Logarithms(
+        skew, scale, np.nan_to_num(np.abs(ends).max(axis=0)) + np.log(np.where(over, 1000, 2))
+    )
 
 
 def _grown(search: Search, first: Stage) -> tuple[RowModel, Forecast]:

@@ -176,6 +176,8 @@ def _trial(
     sources = np.arange(len(encoding.sizes)).repeat(encoding.sizes)[places]
     # The columns of a wide table are held out one by one, even those of one category.
     kept = ~(problem.wide & (encoding.sizes[sources] > 1)) & (problem.counts.sum() >= FEWEST_CELLS)
+    if fit.imitates is not None:
+        kept &= fit.imitates
     first = kept & (places == encoding.starts[sources])
     forecast = Forecast(*(part[kept] for part in fit.forecast))
     cells = Predictive(encoding, sources[first], forecast, None, fit.exact)

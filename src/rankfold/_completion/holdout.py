@@ -24,7 +24,7 @@ _QUIZ_CELLS, _CELLS_A_COLUMN = 12_000, 400
 _MOST_HIDDEN = 5000
 # The correlation from which two columns' gaps are said to come together.
 _LINKED = 0.15
-_SHEETS = 600
+_SHEETS, _FEWEST_LAID = 600, 5
 
 Places = tuple[np.ndarray, np.ndarray]
 
@@ -48,30 +48,39 @@ class HoldOut:
         takers, patterns = self._patterns
         sources = np.concatenate([judged, takers])
         hidden = np.concatenate([np.zeros((len(judged), patterns.shape[1]), bool), patterns])
-        scored = np.concatenate([self._scored[judged] & ~self._patterned, patterns])
+        scored = np.concatenate([self._scored[judged], patterns])
         order = np.argsort(self._folds[sources], kind="stable")
         sources, hidden, scored = sources[order], hidden[order], scored[order]
-        counts = np.maximum(scored.sum(axis=0), 1)
-        rows, columns = np.nonzero(self._spread(scored))
-        weights = (self._spread(self._demand / counts) * self.importance)[columns]
+        counts = np.maximum([scored.sum(axis=0) - hidden.sum(axis=0), hidden.sum(axis=0)], 1)
+        weights = self._spread(self._demand / counts) * self.importance
+        (rows, columns), hidden = np.nonzero(self._spread(scored)), self._spread(hidden)
+        weights = weights[hidden[rows, columns].astype(np.intp), columns]
         cells = rows, columns, self.Z[sources[rows], columns], weights
-        return Quiz(self._folds, self._runs, sources, self._spread(hidden), *cells, self.groups)
+        return Quiz(self._folds, self._runs, sources, hidden, *cells, self.groups)
 
     @cached_property
-    def fold(self) -> Places:
-        """For a model that must be fitted without them: cells, row by row."""
-        scored, (takers, patterns) = self._scored & ~self._patterned, self._patterns
-        if self._scored.sum() < FEWEST_CELLS:
-            return np.arange(0), np.arange(0)
-        counts = scored.sum(axis=0)
-        wanted = min(self._scored.sum() // 10, _MOST_HIDDEN) * self._demand / self._demand.sum()
-        chances = np.minimum(wanted / np.maximum(counts, 1), 0.2)
-        keys = np.where(scored, self.rng.random(scored.shape, np.float32) / chances, math.inf)
+    def fold(self) -> tuple[np.ndarray, np.ndarray]:
+        """For a model that must be fitted without them: a mask of cells, and one of the patterns."""
+        scored, (takers, patterns) = self._scored, self._patterns
+        counts, laid = scored.sum(axis=0), np.zeros(scored.shape, bool)
+        if counts.sum() < FEWEST_CELLS:
+            return self._spread(laid), self._spread(laid)
+        most, demand = min(counts.sum() // 10, _MOST_HIDDEN), self._demand.sum(axis=0)
+        chances = np.minimum(most * demand / demand.sum() / np.maximum(counts, 1), 0.2)
         size = round(chances @ counts)
-        hidden = keys < np.partition(keys, size, axis=None)[size]
-        first = np.sort(np.unique(takers, return_index=True)[1])[: len(hidden) // 6]
-        hidden[takers[first]] = patterns[first]
-        return np.nonzero(self._spread(hidden[self._originals]))
+        # Single cells stay in the majority, for only they can show that a fit is exact.
+        first = np.sort(np.unique(takers, return_index=True)[1])
+        first = first[patterns[first].sum(axis=1).cumsum() < 0.8 * size]
+        laid[takers[first]] = patterns[first]
+        keys = np.where(scored, self.rng.random(scored.shape, np.float32) / chances, math.inf)
+        keys[takers[first]] = math.inf
+        hidden = laid | (keys < np.partition(keys, size, axis=None)[size])
+        return self._spread(hidden[self._originals]), self._spread(laid[self._originals])
+
+    def imitates(self, columns: np.ndarray, laid: np.ndarray) -> np.ndarray:
+        """Which held-out cells are like their column's gaps, given those that lie in a pattern."""
+        enough = np.bincount(columns[laid], minlength=self.Z.shape[1]) >= _FEWEST_LAID
+        return laid == enough[columns]
 
     def _spread(self, by_group: np.ndarray) -> np.ndarray:
         return by_group.repeat(np.diff(self.groups), axis=-1)
@@ -88,9 +97,10 @@ class HoldOut:
 
     @cached_property
     def _demand(self) -> np.ndarray:
-        """Each column's gaps, and a few more for those of the rows to come."""
+        """Each column's single gaps, with a few more for the rows to come; and those in patterns."""
         counts = self._gaps.sum(axis=0) * self._scored.any(axis=0)
-        return counts + 0.05 * counts.mean() + 1e-3
+        laid = counts * (self._patterns[1].sum(axis=0) >= _FEWEST_LAID)
+        return np.array([counts - laid + 0.05 * counts.mean() + 0.01 * len(self.Z), laid])
 
     @cached_property
     def _originals(self) -> np.ndarray:
@@ -150,11 +160,6 @@ class HoldOut:
         )
         donors = self.rng.permutation(donors)
         return takers, gaps[donors] & self._scored[takers]
-
-    @cached_property
-    def _patterned(self) -> np.ndarray:
-        """A column that is never seen beside its fellows is left to single cells."""
-        return self._patterns[1].sum(axis=0) >= FEWEST_CELLS
 
 
 def _entropy(counts: tuple[np.ndarray, ...] | list[int]) -> np.ndarray:

@@ -29,6 +29,8 @@ class Fit:
         What fills each row alone, and what fills the fitted table as a whole. One may be None.
     noise, rank
         The deviation left in a cell, in those units; the rank, if the model has one.
+    imitates
+        Which of the held-out cells are shaped like the real gaps, if not all are.
     """
 
     method: str
@@ -43,6 +45,7 @@ class Fit:
     noise: float
     rank: int | None = None
     exact: bool = False
+    imitates: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +75,14 @@ class Problem:
     @cached_property
     def fold(self) -> Places:
         """The cells that a model of the whole table is fitted without, row by row."""
-        if not self.wide:
-            return self.hold_out.fold
-        columns, rows = self.hold_out.fold
-        order = np.argsort(rows, kind="stable")
-        return rows[order], columns[order]
+        hidden = self.hold_out.fold[0]
+        rows, columns = np.nonzero(hidden.T if self.wide else hidden)
+        return rows, columns
+
+    @cached_property
+    def fold_imitates(self) -> np.ndarray:
+        rows, columns = self.fold[::-1] if self.wide else self.fold
+        return self.hold_out.imitates(columns, self.hold_out.fold[1][rows, columns])
 
     def hold_out_of(self, Z: np.ndarray) -> HoldOut:
         if self.wide:

@@ -101,7 +101,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         """scikit-learn has compared the names, and goes by position where it could not."""
         check_is_fitted(self)
         X, schema = self._checked(X, reset=False), self.result_.table.schema
-        by_name = hasattr(self, "feature_names_in_") or schema.texts or schema.columns is not schema.names
+        by_name = (
+            hasattr(self, "feature_names_in_") or schema.texts or schema.columns is not schema.names
+        )
         return X if by_name else as_matrix(X).values
 
     def __sklearn_tags__(self) -> Tags:

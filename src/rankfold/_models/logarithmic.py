@@ -88,8 +88,9 @@ class _Blend:
         if self.plain is None:
             return logged
         if self.limits is not None:
-            limited = np.isfinite(self.limits[1, rows, columns]) & logarithms.skew.bent[columns]
-            shares = np.where(limited, 1, shares)
+            # The columns are centred, so these limits keep a gap to one tail.
+            low, high = self.limits[:, rows, columns]
+            shares = np.where(((low > 0) | (high < 0.5)) & logarithms.skew.bent[columns], 1, shares)
         return blend(self.plain.marginal(rows, columns), logged, shares)
 
     def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
