@@ -20,7 +20,7 @@ _ID_WORDS = {
 # "order no" is an id, and "copy number" is not: these count only where no value repeats.
 _SERIAL_WORDS = {"no", "nr", "num", "number"}
 _DATE = re.compile(
-    r"\d{4}-\d\d(-\d\d.*)?|\d\d?[./-]\d\d?[./-]\d{2,4}( .*)?|\d{4}/\d\d?/\d\d?( .*)?"
+    r"\d{4}-\d\d(-\d\d.*)?|(\d\d?[./-]\d\d?[./-]\d{2,4}|\d{4}/\d\d?/\d\d?)( .*)?|\d\d?:\d\d.{0,9}"
 )
 _LIMIT = r"^\s*(?:(<=?|≤)|(>=?|≥))?\s*(.*?)\s*$"
 _PADDED = re.compile(r"\s*(\+|0\d)")

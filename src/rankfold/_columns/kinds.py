@@ -48,7 +48,7 @@ def profile(X: np.ndarray) -> Profile:
     whole = ((ordered == np.round(ordered)) == seen).all(axis=1)
     few = (distinct > 2) & (distinct <= _MOST_LEVELS) & (cells >= _TELLING * distinct)
     # A count starts near zero and, unlike a scale, thins out towards its top.
-    count = telling & whole & (least >= 0) & (least <= most / 10) & (distinct > 2)
+    count = telling & whole & (least >= 0) & (least <= most / 10) & (most < 1e5) & (distinct > 2)
     count &= ~few | ((least == 0) & (50 * at_most < cells))
     yes_or_no = (least == 0) & (most == 1)
     two = (distinct == 2) & (at_least + at_most == cells) & (cells >= (2 - yes_or_no) * _TELLING)

@@ -10,6 +10,7 @@ import numpy as np
 from rankfold._stats.quantiles import column_quantiles
 
 _QUANTILES = 25
+_BORROWED = 200
 # How far beyond its short end a column's logarithm starts, as shares of the way to its median.
 _SHIFTS = np.array([4, 2, 1, 0.5, 0.25, 0.1, 0.03, 0.01])
 
@@ -63,17 +64,18 @@ class Straightening:
         normal = np.array([NormalDist().inv_cdf(share) for share in shares])
         ordered, counts = np.sort(X - zero, axis=0), np.count_nonzero(X == X, axis=0)
         Q = np.take_along_axis(ordered, np.outer(shares, counts).astype(int), axis=0)
-        origin, unit = np.zeros((2, X.shape[1]))
+        shifts, misfits = np.zeros((2, X.shape[1], 4))
         for j, sizes in enumerate(Q.T):
             known = np.isfinite(sizes) & (sizes > 0)
-            sizes, scores = sizes[known], normal[known] - normal[known].sum() / max(known.sum(), 1)
-            if len(sizes) < 3:
-                continue
-            shifts = np.median(sizes) * np.array([1e-3, 0.3, 1])
-            fits = _normality(np.column_stack([np.log(np.add.outer(sizes, shifts)), sizes]), scores)
-            if (best := fits.argmax()) < len(shifts):
-                origin[j], unit[j] = zero[j] - shifts[best], shifts[best] / 2
-        return cls(origin, unit)
+            if known.sum() > 2:
+                sizes, scores = sizes[known], normal[known] - normal[known].mean()
+                shifts[j, :3] = np.median(sizes) * np.array([1e-3, 0.3, 1])
+                views = np.column_stack([np.log(np.add.outer(sizes, shifts[j, :3])), sizes])
+                misfits[j] = 1 - _normality(views, scores)
+        # A short column cannot tell these apart, so the other columns count as so many cells.
+        best = (counts[:, np.newaxis] * misfits + _BORROWED * misfits.mean(axis=0)).argmin(axis=1)
+        shift = shifts[np.arange(len(best)), best]
+        return cls(np.where(shift > 0, zero - shift, 0), shift / 2)
 
     @property
     def bent(self) -> np.ndarray:

@@ -45,6 +45,9 @@ class Accuracy:
         The share of wrong levels, for the model and for the commonest level; NaN without any.
     helps
         Whether the model beats those baselines by more than chance would.
+    overconfident
+        Whether the model is as sure of cells that it was free to choose as of the rest, which
+        the held-out cells could not show. Such cells get their column's own interval.
     """
 
     schema: Schema
@@ -57,6 +60,7 @@ class Accuracy:
     baseline_category_error: float
     helps: bool
     standardized: bool
+    overconfident: bool
     columns: np.ndarray
     curves: np.ndarray
 
@@ -74,12 +78,6 @@ class Accuracy:
         table = pd.DataFrame(self.columns, names, BY_COLUMN).astype({"gaps": int, "cells": int})
         table.insert(0, "kind", self.schema.kinds)
         return table
-
-    @property
-    def is_close(self) -> bool:
-        """Whether the typical error is under half of the baseline's."""
-        ours, theirs = self.curves[:, len(CURVE) // 2]
-        return bool(ours < theirs / 2)
 
     def to_dict(self) -> dict[str, Any]:
         figures = {
@@ -110,7 +108,10 @@ class Assessment(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """Held-out cells. `usual` has each column's mean and deviation, and `counts` its cells."""
+    """Held-out cells. `usual` has each column's mean and deviation, and `counts` its cells.
+
+    `low_rank` says that the model is, and that the cells may miss what it leaves undetermined.
+    """
 
     cells: Predictive
     rows: np.ndarray
@@ -119,13 +120,19 @@ class Trial(NamedTuple):
     counts: np.ndarray
     gaps: np.ndarray
     standardized: bool = True
+    low_rank: bool = True
 
     def assess(self) -> Assessment:
         if not len(self.actual):
             return Assessment(None, Calibration.uniform(len(self.gaps)))
-        return Assessment(self._accuracy(), Calibration.of(self.cells, self.actual))
+        cells = self.rows.astype(np.int64) * len(self.gaps) + self.cells.columns
+        _, which, repeats = np.unique(cells, return_inverse=True, return_counts=True)
+        worth = 1 / repeats[which]
+        return Assessment(
+            self._accuracy(worth), Calibration.of(self.cells, self.actual, worth, self.usual)
+        )
 
-    def _accuracy(self) -> Accuracy:
+    def _accuracy(self, worth: np.ndarray) -> Accuracy:
         encoding, columns, actual = self.cells.encoding, self.cells.columns, self.actual
         numeric, width = encoding.numeric[columns], len(self.gaps)
         spreads, others = self.usual.scale[columns], np.maximum(self.counts[columns] - 1, 1)
@@ -144,7 +151,7 @@ class Trial(NamedTuple):
 
         squares = np.array([by_column(each**2) for each in errors])
         own = np.where(encoding.numeric, np.sqrt(squares) * self.usual.scale, squares)
-        coverage = np.where(encoding.numeric, by_column(self._covered()), math.nan)
+        coverage = np.where(encoding.numeric, by_column(self._covered(worth)), math.nan)
 
         def weights_of(kind: np.ndarray) -> np.ndarray:
             weights = kind * (self.gaps / np.maximum(cells, 1))[columns]
@@ -158,26 +165,24 @@ class Trial(NamedTuple):
         weights = weights_of(np.ones(len(columns)))
         gains = (errors[1] ** 2 - errors[0] ** 2) / max(errors.max() ** 2, 1e-300)
         gain = gains @ weights
-        helps = bool(gain > 2 * math.sqrt((gains - gain) ** 2 @ weights**2))
-        figures = rmse[0], mae[0], rmse[1], mae[1], *wrong
-        table = np.column_stack([self.gaps, cells, *own, coverage])
-        curves = np.quantile(shown[:, numeric | ~numeric.any()], CURVE, axis=1).T
-        return Accuracy(
-            encoding.schema,
-            len(actual),
-            *map(float, figures),
-            helps,
-            self.standardized,
-            table,
-            curves,
+        helps = bool(gain > 2 * math.sqrt((gains - gain) ** 2 @ (weights**2 / worth)))
+        figures = map(float, (rmse[0], mae[0], rmse[1], mae[1], *wrong))
+        table = np.column_stack(
+            [self.gaps, np.bincount(columns, worth, width).round(), *own, coverage]
         )
+        curves = np.quantile(shown[:, numeric | ~numeric.any()], CURVE, axis=1).T
+        close = self.low_rank and bool(np.median(shown[0]) < np.median(shown[1]) / 2)
+        verdicts = helps, self.standardized, close
+        return Accuracy(encoding.schema, round(worth.sum()), *figures, *verdicts, table, curves)
 
-    def _covered(self) -> np.ndarray:
+    def _covered(self, worth: np.ndarray) -> np.ndarray:
         """Whether each cell lies in the 90% interval that the other half of the rows gives it."""
         covered, score = np.zeros(len(self.actual)), gaussian_multiplier(0.9)
         odd = np.unique(self.rows, return_inverse=True)[1] % 2 == 1
         for half in (odd, ~odd):
-            calibration = Calibration.of(self.cells.take(~half), self.actual[~half])
+            calibration = Calibration.of(
+                self.cells.take(~half), self.actual[~half], worth[~half], self.usual
+            )
             cells, actual = self.cells.take(half), self.actual[half]
             widen = 1 + 1 / np.maximum(self.counts[cells.columns], 1)
             low, high = (calibration.quantile(cells, end, widen) for end in (-score, score))

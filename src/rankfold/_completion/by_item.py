@@ -16,8 +16,6 @@ from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from rankfold._completion.completion import Completion
 
 
@@ -50,14 +48,6 @@ class Items:
                 values.append(value)
         _note_skipped(unknown)
         return np.array(columns, np.int32), np.array(values, np.float64)
-
-
-def positions_of(names: Any, ids: pd.Index) -> np.ndarray:
-    """The positions of one id or a sequence of them; -1 for any that is not in `ids`."""
-    import pandas as pd
-
-    several = pd.api.types.is_list_like(names) and not (isinstance(names, tuple) and names in ids)
-    return ids.get_indexer(pd.Index(names if several else [names], tupleize_cols=False))
 
 
 def is_by_item(rows: Any, table: bool) -> bool:

@@ -13,15 +13,18 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from rankfold._columns.encoding import Classes
+from rankfold._columns.scaling import ColumnScale
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.validation import SCORES
 
+# The normal scores at which a law is tabulated: the ends of intervals at the usual levels.
+LEVELS = np.array([0.5, 0.8, 0.9, 0.95, 0.99, 0.999])
+SCORES = ndtri(0.5 + np.concatenate([-LEVELS[::-1], [0], LEVELS]) / 2)
 # Where a column's cells are cut by their forecasts. The top is thin, as errors grow fastest there.
 _CUTS = np.array([0.2, 0.55, 0.85])
 BANDS = len(_CUTS) + 1
 # In a column's quantiles, the table's count as this many cells; and in a band's, the column's.
 _BORROWED = 10, 40
-_SHARPNESS = np.array([0.5, 0.7, 1, 1.3, 1.7, 2.2, 3, 4.5, 7, 12])
+_SHARPNESS = np.array([0.2, 0.5, 0.75, 1, 1.3, 1.7, 2.2, 3, 4.5, 7, 12])
 # The share of a level's overall frequency that is left to it when the model says none.
 _LEAST_SHARE = 0.1
 _NEWTON_STEPS = 8
@@ -39,12 +42,15 @@ class Calibration:
         The log odds of the tied value: an intercept, and a slope in the distance from it.
     sharpness
         The power that turns a category's shares into probabilities.
+    usual
+        The column's mean and deviation, which limit how far an error can reach: 2 × n.
     """
 
     knots: np.ndarray
     quantiles: np.ndarray
     odds: np.ndarray
     sharpness: np.ndarray
+    usual: np.ndarray | None = None
 
     @classmethod
     def uniform(cls, width: int, quantiles: np.ndarray = SCORES) -> Calibration:
@@ -53,7 +59,10 @@ class Calibration:
         return cls(np.zeros((width, BANDS)), table, odds, np.ones(width))
 
     @classmethod
-    def of(cls, cells: Predictive, actual: np.ndarray) -> Calibration:
+    def of(
+        cls, cells: Predictive, actual: np.ndarray, worth: np.ndarray, usual: ColumnScale
+    ) -> Calibration:
+        """A cell that was predicted several times is `worth` a share of one each time."""
         encoding, columns = cells.encoding, cells.columns
         width, sharpness = len(encoding.sizes), np.ones(len(encoding.sizes))
         for here, classes, shares in cells.categories():
@@ -62,15 +71,24 @@ class Calibration:
         tied = actual == encoding.schema.mass[columns]
         free = encoding.numeric[columns] & ~tied
         errors = ((actual - cells.mean) / cells.deviation)[free]
+        worth = worth[free]
         knots, bands = _bands(cells.mean[free], columns[free], width)
-        table = _quantiles(errors, 0 * bands, SCORES[np.newaxis], 0)
+        table = _quantiles(errors, worth, 0 * bands, SCORES[np.newaxis], 0)
         # So few may widen a model's own intervals, but not narrow them.
-        if len(errors) < 30:
+        if worth.sum() < 30:
             table = np.sign(SCORES) * np.maximum(np.sign(SCORES) * table, np.abs(SCORES))
-        by_column = _quantiles(errors, columns[free], table.repeat(width, axis=0), _BORROWED[0])
+        by_column = _quantiles(
+            errors, worth, columns[free], table.repeat(width, axis=0), _BORROWED[0]
+        )
         groups, parents = columns[free] * BANDS + bands, by_column.repeat(BANDS, axis=0)
-        by_band = _quantiles(errors, groups, parents, _BORROWED[1]).reshape(width, BANDS, -1)
-        return cls(knots, by_band, _tied_odds(cells, tied), sharpness)
+        by_band = _quantiles(errors, worth, groups, parents, _BORROWED[1]).reshape(width, BANDS, -1)
+        return cls(
+            knots,
+            by_band,
+            _tied_odds(cells, tied),
+            sharpness,
+            np.array([usual.center, usual.scale]),
+        )
 
     def quantile(
         self, cells: Predictive, scores: np.ndarray | float, widen: np.ndarray
@@ -86,7 +104,13 @@ class Calibration:
         below = np.where(mass[here] >= cells.support[1][here], 1 - share, below)
         rest = np.where(wanted < below, wanted, wanted - share) / (1 - share)
         scores[here] = ndtri(np.clip(rest, 1e-12, 1 - 1e-12))
-        values = cells.mean + reach * _read(table, scores)
+        errors = reach * _read(table, scores)
+        if self.usual is not None:
+            # The wild errors of sure forecasts must not be scaled up to those of vague ones.
+            center, scale = self.usual[:, cells.columns]
+            most = np.hypot(scale, cells.mean - center) * widen * (1 + scores**2)
+            errors = np.clip(errors, -most, most)
+        values = cells.mean + errors
         tied = here[(below <= wanted) & (wanted <= below + share)]
         values[tied] = mass[tied]
         return values
@@ -152,7 +176,7 @@ def _bands(means: np.ndarray, columns: np.ndarray, width: int) -> tuple[np.ndarr
 
 
 def _quantiles(
-    errors: np.ndarray, groups: np.ndarray, parents: np.ndarray, borrowed: float
+    errors: np.ndarray, worth: np.ndarray, groups: np.ndarray, parents: np.ndarray, borrowed: float
 ) -> np.ndarray:
     """Each group's quantiles at `SCORES`, drawn towards its parent's as by so many more cells."""
     order, starts, sizes = _sorted(errors, groups, len(parents))
@@ -163,14 +187,17 @@ def _quantiles(
     )
     # The k-th of n errors lies above k / (n + 1) of those to come. Further out, take the tail as
     # Gaussian.
-    farthest = ndtri(np.maximum(sizes, 2) / (np.maximum(sizes, 2) + 1))
+    n = np.maximum(np.bincount(groups, worth, len(parents)), 2)[:, np.newaxis]
+    farthest = ndtri(n / (n + 1))
     shown = np.clip(SCORES, -farthest, farthest)
-    places = np.clip(ndtr(shown) * (sizes + 1) - 1, 0, np.maximum(sizes - 1, 0))
+    # Few cells fix a quantile loosely, so it errs outwards by a part of its standard error.
+    shares = ndtr(shown) + np.sign(shown) * np.sqrt(ndtr(shown) * ndtr(-shown) / n) / 3
+    places = np.clip((shares * (n + 1) - 1) / (n - 1), 0, 1) * np.maximum(sizes - 1, 0)
     low, high = (ordered[starts + turn(places).astype(int)] for turn in (np.floor, np.ceil))
     own = low + (high - low) * (places % 1)
     middle = own[:, [len(SCORES) // 2]]
     own = middle + (own - middle) * np.divide(SCORES, shown, np.ones(shown.shape), where=shown != 0)
-    trust = np.where(sizes > 2, sizes / np.maximum(sizes + borrowed, 1), 0)
+    trust = np.where(n > 2, n / (n + borrowed), 0)
     return trust * own + (1 - trust) * parents
 
 
@@ -200,8 +227,9 @@ def _tied_odds(cells: Predictive, tied: np.ndarray) -> np.ndarray:
 
 
 def _sharpened(classes: Classes, shares: np.ndarray, power: np.ndarray | float) -> np.ndarray:
-    """A rare level's floor is lower than a common one's, and moves no winner much."""
+    """Under a power of 1, the levels' overall frequencies make up the difference."""
     raised = np.maximum(shares, _LEAST_SHARE * classes.shares) ** power
+    raised *= classes.shares ** np.maximum(1 - power, 0)
     return raised / raised.sum(axis=-1, keepdims=True)
 
 

@@ -88,17 +88,17 @@ def logarithms_for(problem: Problem) -> Logarithms | None:
     )
 
 
-def _grown(search: Search, first: Stage) -> tuple[RowModel, Forecast]:
+def _grown(search: Search, first: list[Stage]) -> tuple[RowModel, Forecast]:
     stages = search.grow(first)
-    return search.model(stages), search.quiz.cross_blend([stage.forecast for stage in stages])
+    return search.model(stages), search.blend(stages)
 
 
 def _with_logarithms(
-    plain: Search, first: Stage, logged: Search, logarithms: Logarithms, columns: np.ndarray
+    plain: Search, first: list[Stage], logged: Search, logarithms: Logarithms, columns: np.ndarray
 ) -> tuple[RowModel, Forecast] | None:
     """None if logarithms do not help one component. `columns` are those of the quiz's cells."""
-    quiz, second = plain.quiz, logged.anneal(first.shrinkage)
-    singles = [first.forecast, logarithms.undo(second.forecast, columns)]
+    quiz, second = plain.quiz, logged.anneal(5 * first[0].shrinkage)
+    singles = [first[0].forecast, logarithms.undo(second[0].forecast, columns)]
     both = (1 + _WORTHWHILE) * quiz.loss(quiz.cross_blend(singles))
     if quiz.loss(singles[0]) <= both and plain.rows.limits is None:
         return None

@@ -184,7 +184,9 @@ def _trial(
     counts = problem.counts[encoding.starts[:-1]]
     actual = X[rows[first], sources[first]].astype(np.float64)
     standardized = problem.request.method != "image"
-    return Trial(cells, rows[first], actual, usual, counts, len(X) - counts, standardized)
+    patterned = fit.imitates is not None and not fit.imitates.all()
+    low_rank = fit.rank is not None and (fit.exact or not patterned)
+    return Trial(cells, rows[first], actual, usual, counts, len(X) - counts, standardized, low_rank)
 
 
 def _check_size(shape: tuple[int, int], request: Request) -> None:

@@ -60,7 +60,7 @@ class HoldOut:
 
     @cached_property
     def fold(self) -> tuple[np.ndarray, np.ndarray]:
-        """For a model that must be fitted without them: a mask of cells, and one of the patterns."""
+        """For a model that must be fitted without them: masks of the cells, and of patterns."""
         scored, (takers, patterns) = self._scored, self._patterns
         counts, laid = scored.sum(axis=0), np.zeros(scored.shape, bool)
         if counts.sum() < FEWEST_CELLS:
@@ -97,17 +97,24 @@ class HoldOut:
 
     @cached_property
     def _demand(self) -> np.ndarray:
-        """Each column's single gaps, with a few more for the rows to come; and those in patterns."""
+        """Each column's single gaps, and a few for the rows to come; then those in patterns."""
         counts = self._gaps.sum(axis=0) * self._scored.any(axis=0)
         laid = counts * (self._patterns[1].sum(axis=0) >= _FEWEST_LAID)
         return np.array([counts - laid + 0.05 * counts.mean() + 0.01 * len(self.Z), laid])
 
     @cached_property
     def _originals(self) -> np.ndarray:
-        """The first row that is a copy of each."""
-        mixed = np.where(np.isnan(self.Z), math.pi, self.Z) * np.sin(np.arange(self.Z.shape[1]) + 1)
-        _, first, inverse = np.unique(mixed.sum(axis=1), return_index=True, return_inverse=True)
-        return first[inverse]
+        """The first row that is a copy of each. Rows that agree by chance are no copies."""
+        (m, n), Z = self.Z.shape, np.where(np.isnan(self.Z), math.pi, self.Z)
+        Z *= np.sin(np.arange(n) + 1)
+        _, first, inverse = np.unique(Z.sum(axis=1), return_index=True, return_inverse=True)
+        if len(first) == m:
+            return np.arange(m)
+        groups = np.add.reduceat(Z, self.groups[:-1], axis=1)
+        by_chance = m - len(
+            np.unique(np.random.default_rng(0).permuted(groups, axis=0).sum(axis=1))
+        )
+        return first[inverse] if 20 * by_chance < m - len(first) else np.arange(m)
 
     @cached_property
     def _folds(self) -> np.ndarray:
@@ -154,7 +161,8 @@ class HoldOut:
         gaps = self._gaps & self._linked
         counts, judged = gaps.sum(axis=1), np.flatnonzero(self._folds < self._runs)
         full = judged[counts[judged] <= np.quantile(counts[judged], 0.3)]
-        size = max(_SHEETS, len(full))
+        wanted = _CELLS_A_COLUMN / 2 * self._linked.sum() / counts[counts > 0].mean()
+        size = max(min(max(round(wanted), _SHEETS), 5 * _SHEETS), len(full))
         takers, donors = (
             np.resize(self.rng.permutation(rows), size) for rows in (full, np.flatnonzero(counts))
         )

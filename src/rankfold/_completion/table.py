@@ -22,6 +22,7 @@ from rankfold._completion.completion import Completion
 from rankfold._completion.predictive import SOLVED_TO, Predictive
 from rankfold._completion.spikes import without_spikes
 from rankfold._core.elsewhere import fetch
+from rankfold._core.errors import InputError
 from rankfold._core.result import Absent
 from rankfold._core.settings import check_count, check_number, check_rng
 from rankfold._engine.blocks import allocate, map_blocks
@@ -127,7 +128,7 @@ class TableCompletion(Completion):
             return self.sample.rank
         encoding, factors = self.codec.encoding, self.most_rank is not None
         filled = self.values.astype(np.float64)
-        filled[self.spikes] = self._predict(*self.spikes)
+        filled[self.spikes] = self._numbers(*self.spikes)
         Z = encoding.encode(filled)[:, encoding.starts[self._measured]]
         noise = None if self.method == "image" else self.model_noise
         known = ~np.isnan(self.table.values)
@@ -216,12 +217,16 @@ class TableCompletion(Completion):
     def fold_in(self, rows: Any) -> Any:
         return table_use.fold_in(self, rows)
 
-    def recommend(self, user: Any = None, n: int = 10) -> Any:
+    def recommend(self, user: Any = None, n: int = 10, **for_ratings: Any) -> Any:
         """The `n` gaps of a row with the highest fills, as `{column: fill}`, best first.
 
         `user` is a row's label, or a new row as `{column: value}`. With None, the answer is a
         data frame (user, item, score) for every row.
         """
+        if for_ratings and for_ratings != {"by": "rating"}:
+            raise InputError(
+                f"{next(iter(for_ratings))}= is for rankfold.Ratings, not for a table."
+            )
         n = min(check_count("n", n), self.shape[1])
         if isinstance(user, Mapping) or hasattr(user, "items"):
             return table_use.recommend_to_new(self, user, n)
@@ -243,8 +248,7 @@ class TableCompletion(Completion):
         """The intervals of some cells. `free` tells which of them are undetermined."""
         accuracy, calibration = self.assessment
         least: Any = 0.0
-        # A close low-rank fit is as sure of the cells that it was free to choose as of the rest.
-        if not accuracy or (self.method in ("bayes", "als", "nuclear") and accuracy.is_close):
+        if not accuracy or (accuracy.overconfident):
             least = intervals.ignorance(cells, self.usual, level)
             least *= np.where(free(), 1, SOLVED_TO) if accuracy else 1
         counts = None if self.method == "image" else self.column_counts
@@ -261,10 +265,13 @@ class TableCompletion(Completion):
         return super()._figures() | table_text.figures(self)
 
     def _predict(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return self.table.schema.spell(self._numbers(rows, columns), columns)
+
+    def _numbers(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         values = np.empty(len(rows))
         for here, cells in self.forecasts(rows, columns):
             values[here] = cells.value()
-        return self.table.schema.spell(values, columns)
+        return values
 
     def _interval(self, rows: np.ndarray, columns: np.ndarray, level: float) -> Any:
         low, high = np.empty((2, len(rows)))

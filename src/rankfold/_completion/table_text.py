@@ -32,6 +32,10 @@ _NAMED, _LISTED = 5, 1000
 def headline(fit: TableCompletion) -> str:
     (m, n), gaps = fit.shape, math.prod(fit.shape) - fit.observed
     model = MODELS[fit.method].format(fit=fit, line="column" if m < n else "row")
+    if not gaps:
+        return f"These {m:,} × {n:,} cells have no gap. New rows' gaps can be filled from {model}."
+    if fit.method == "covariance" and min(m, n) == 1:
+        model = "their column's mean, since there is nothing else to go by"
     return f"Filled {gaps:,} of {m:,} × {n:,} cells ({gaps / (m * n):.1%}) from {model}."
 
 

@@ -20,14 +20,6 @@ _MOST_FOLDS = 5
 # Fewer scores than this may widen a model's own intervals, but not narrow them.
 _TOO_FEW_TO_NARROW = 30
 
-# The normal scores at which a law is tabulated: the ends of intervals at the usual levels.
-_LEVELS = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
-SCORES = np.array(
-    sorted(
-        {NormalDist().inv_cdf(0.5 + side * level / 2) for level in _LEVELS for side in (-1, 0, 1)}
-    )
-)
-
 
 def draw_folds(count: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Disjoint sets of positions among `count` cells, each a tenth of them or fewer."""
@@ -133,11 +125,6 @@ class Validation:
         stretch = quantile / gaussian_multiplier(shown)
         return gaussian_multiplier(level) * max(stretch, self.cells < _TOO_FEW_TO_NARROW)
 
-    def multipliers(self) -> np.ndarray:
-        """Those at `SCORES`, with their signs."""
-        ends = np.array([self.multiplier(level) for level in _LEVELS])
-        return np.concatenate([-ends[::-1], [0], ends])
-
     def to_dict(self) -> dict[str, Any]:
         names = "cells", "rmse", "mae", "baseline_rmse", "baseline_mae", "standardized", "helps"
         return {name: getattr(self, name) for name in names}
@@ -177,12 +164,6 @@ def clearly_lower(errors: np.ndarray, rivals: np.ndarray) -> bool:
 def deviation_of(forecast: Forecast) -> np.ndarray:
     """The standard deviation, kept above zero so that errors can be divided by it."""
     return np.sqrt(np.maximum(forecast.variance, 1e-30 * forecast.mean**2 + 1e-300, dtype=float))
-
-
-def stretch(multipliers: np.ndarray, level: float) -> float:
-    """Read a table from `Validation.multipliers`. Past its end, the tail is Gaussian."""
-    score = gaussian_multiplier(level)
-    return float(np.interp(score, SCORES, multipliers) * max(score / SCORES[-1], 1))
 
 
 def gaussian_multiplier(level: float) -> float:

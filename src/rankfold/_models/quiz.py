@@ -49,9 +49,13 @@ class Quiz:
         return sheets
 
     def loss(self, forecast: Forecast) -> float:
+        return float(self.losses(forecast).sum())
+
+    def losses(self, forecast: Forecast) -> np.ndarray:
+        """Each group's weighted sum of squared errors."""
         sizes = np.abs(forecast.mean - self.actual)
         capped = np.minimum(sizes, _GROSS)
-        return float((capped * (2 * sizes - capped)) @ self.weights)
+        return self._add_up(capped * (2 * sizes - capped) * self.weights).sum(axis=0)
 
     def shares(self, forecasts: list[Forecast]) -> np.ndarray:
         """The share of each forecast in each column."""

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import LogNorm
 
-from rankfold._completion.completion import Completion
-from rankfold._completion.validation import Validation
-from rankfold._models.cells import Cells
+from rankfold._completion.accuracy import CURVE, Accuracy
+from rankfold._completion.table import TableCompletion
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table
@@ -20,27 +17,28 @@ from rankfold._report.text import label_text
 TITLE = "Matrix completion"
 
 _CELL_COLOURS = {"observed": charts.PALE, "filled": charts.BLUE, "undetermined": charts.ORANGE}
-_DENSITY_SIDE = 100
+_LISTED = 60
 _THINNEST = 8
 
 
-def pictures(result: Completion) -> Iterator[Picture]:
-    if isinstance(result.data, Cells):
-        yield _density_picture(result.data)
-    elif result.method == "image":
-        yield from _photo_pictures(np.asarray(result.filled), result.data)
+def pictures(result: TableCompletion) -> Iterator[Picture]:
+    if result.validation and not result.has_rows:
+        yield _validation_picture(result.validation)
+    shown = result.sample
+    if shown.method == "image":
+        yield from _photo_pictures(np.asarray(shown.filled), shown.table.values)
     else:
-        yield from _table_pictures(result, result.data)
+        yield from _table_pictures(shown, shown.table.values)
     if result.validation:
         yield _validation_picture(result.validation)
-    if result.method != "image":
-        yield low_rank.scree_picture(result.pca)
+    if shown.method != "image":
+        yield low_rank.scree_picture(shown.pca)
     note = "" if result.certificate is None else charts.ESTIMATED
     yield from charts.convergence_picture(result.convergence, note)
 
 
-def _table_pictures(result: Completion, data: np.ndarray) -> Iterator[Picture]:
-    filled, note = np.asarray(result.filled), shrink_note(data.shape)
+def _table_pictures(result: TableCompletion, data: np.ndarray) -> Iterator[Picture]:
+    filled, note = result.values, shrink_note(data.shape)
     shading = matrices.Shading.of(filled)
     axes = matrices.matrix_chart("Data", data, result.labels, shading)
     yield charts.picture("data", axes, f"The table as given. Gaps are grey.{note}")
@@ -58,7 +56,7 @@ def _photo_pictures(filled: np.ndarray, data: np.ndarray) -> Iterator[Picture]:
     yield charts.picture("filled", axes, "The missing pixels filled, and the others unchanged.")
 
 
-def _gap_picture(result: Completion, data: np.ndarray) -> Picture:
+def _gap_picture(result: TableCompletion, data: np.ndarray) -> Picture:
     found, gaps = result.undetermined, np.isnan(data)
     rows, columns = (_peaks(gaps.sum(axis=axis)) for axis in (1, 0))
     kinds = gaps[np.ix_(rows, columns)].astype(np.int8)
@@ -80,44 +78,12 @@ def _peaks(counts: np.ndarray) -> np.ndarray:
     return starts + [band.argmax() for band in np.split(counts, starts[1:])]
 
 
-def _density_picture(cells: Cells) -> Picture:
-    """Count the observed cells in a coarse grid, so that the matrix is never made dense."""
-    bins, sizes = [], []
-    for positions, side in zip((cells.rows, cells.columns), cells.shape, strict=True):
-        order = np.argsort(-np.bincount(positions, minlength=side), kind="stable")
-        band = np.empty(side, np.int16)
-        band[order] = np.arange(side) * min(side, _DENSITY_SIDE) // side
-        bins.append(band[positions])
-        sizes.append(np.bincount(band))
-    capacity = np.outer(*sizes)
-    counts = np.bincount(bins[0] * len(sizes[1]) + bins[1], minlength=capacity.size)
-    shares = np.ma.masked_equal(counts.reshape(capacity.shape) / capacity, 0)
-    axes = charts.chart(
-        "Observed cells", "Columns, most observed first", "Rows, most observed first",
-        box=matrices.BOX,
-    )  # fmt: skip
-    image = axes.imshow(
-        shares,
-        colormaps["viridis"].with_extremes(bad=charts.PALE),
-        LogNorm(min(shares.min(), shares.max() / 10), shares.max()),
-        aspect="auto",
-        interpolation="none",
-        extent=(0, cells.shape[1], cells.shape[0], 0),
-    )
-    axes.locator_params(nbins=4, integer=True)
-    matrices.colour_bar(axes, image, "Share observed")
-    caption = "Predictions rest on the least evidence at the lower right. Grey has no value at all."
-    return charts.picture("observed", axes, caption)
-
-
-def _validation_picture(held_out: Validation) -> Picture:
+def _validation_picture(held_out: Accuracy) -> Picture:
     """The spread of errors, which stays readable for ratings and for columns in unlike units."""
     unit = ", in column deviations" * held_out.standardized
     axes = charts.chart("Held-out cells", f"Absolute error{unit}", "Share of cells within it")
-    shares = np.linspace(0, 0.99, 100)
-    axes.plot(np.quantile(held_out.errors, shares), shares, color=charts.BLUE, label="model")
-    baseline = np.quantile(held_out.baseline_errors, shares)
-    axes.plot(baseline, shares, "--", color=charts.RED, label="column means")
+    axes.plot(held_out.curves[0], CURVE, color=charts.BLUE, label="model")
+    axes.plot(held_out.curves[1], CURVE, "--", color=charts.RED, label="column means")
     axes.set_ylim(0, 1)
     charts.legend(axes, "lower right")
     caption = (
@@ -126,7 +92,7 @@ def _validation_picture(held_out: Validation) -> Picture:
     return charts.picture("validation", axes, caption)
 
 
-def tables(result: Completion) -> Iterator[Table]:
+def tables(result: TableCompletion) -> Iterator[Table]:
     if held_out := result.validation:
         yield Table(
             "Validation",
@@ -138,14 +104,30 @@ def tables(result: Completion) -> Iterator[Table]:
                 ("Column means", held_out.baseline_rmse, held_out.baseline_mae),
             ],
         )
-    if result.method != "image":
-        yield _thinnest(result, 1, "Column" if result.is_table else "Item")
-        yield _thinnest(result, 0, "Row" if result.is_table else "User")
+    if result.method == "image":
+        return
+    if held_out:
+        yield _by_column(held_out)
+    yield _thinnest(result.sample, 1, "Column")
+    yield _thinnest(result.sample, 0, "Row")
 
 
-def _thinnest(result: Completion, axis: int, noun: str) -> Table:
-    cells, found, full = result.cells, result.undetermined, result.shape[1 - axis]
-    counts = np.bincount(cells.columns if axis else cells.rows, minlength=result.shape[axis])
+def _by_column(held_out: Accuracy) -> Table:
+    found = held_out.by_column.query("gaps > 0 and cells > 0")
+    cut = f" These are the {_LISTED} columns with most gaps." * (len(found) > _LISTED)
+    shown = found.nlargest(_LISTED, "gaps")[["kind", "gaps", "error", "baseline_error"]]
+    return Table(
+        "Accuracy by column",
+        "The typical error of a fill in the column's own units, or for a category the share of "
+        f"wrong levels; and that of filling with the column's mean or commonest level.{cut}",
+        ("Column", "Kind", "Gaps", "Error", "Error without the model"),
+        [(label_text(name), *figures) for name, *figures in shown.itertuples()],
+    )
+
+
+def _thinnest(result: TableCompletion, axis: int, noun: str) -> Table:
+    found, full = result.undetermined, result.shape[1 - axis]
+    counts = np.count_nonzero(~np.isnan(result.table.values), axis=1 - axis)
     lines = np.argsort(counts, kind="stable")[: min(_THINNEST, np.count_nonzero(counts < full))]
     enough = ~np.isin(lines, found.columns if axis else found.rows)
     return Table(
@@ -161,7 +143,7 @@ def _thinnest(result: Completion, axis: int, noun: str) -> Table:
     )
 
 
-def claims(result: Completion) -> Claims:
+def claims(result: TableCompletion) -> Claims:
     proved, observed = [], []
     unshown = [
         "That the real gaps are filled as well as known cells would be. Gaps that cluster, or "

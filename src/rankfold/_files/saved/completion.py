@@ -10,12 +10,11 @@ import numpy as np
 from rankfold._columns.encoding import Classes, Encoding
 from rankfold._columns.schema import Schema
 from rankfold._completion.accuracy import BY_COLUMN, CURVE, FIGURES, Accuracy, Assessment
-from rankfold._completion.calibration import BANDS, Calibration
+from rankfold._completion.calibration import BANDS, SCORES, Calibration
 from rankfold._completion.codec import TableCodec
 from rankfold._completion.nuclear import assess_nuclear
 from rankfold._completion.table import TableCompletion
 from rankfold._completion.table_text import MODELS
-from rankfold._completion.validation import SCORES
 from rankfold._files.saved import certificate, row_models
 from rankfold._files.saved.common import read_common, read_settings, write_common
 from rankfold._files.saved.completion_1 import upgrade as upgrade
@@ -132,6 +131,7 @@ def _read_calibration(saved: Reader) -> Calibration:
         saved.array("quantiles", f"n {BANDS} {len(SCORES)}"),
         saved.array("odds", "n 2"),
         saved.array("sharpness", "n", POSITIVE),
+        saved.array("usual", "2 n") if saved.has("usual") else None,
     )
 
 
@@ -142,6 +142,7 @@ def _read_accuracy(saved: Reader, schema: Schema) -> Accuracy:
         schema=schema,
         cells=saved.count("cells", 1),
         helps=saved.flag("helps"),
+        overconfident=saved.flag("overconfident"),
         standardized=saved.flag("standardized"),
         columns=columns,
         curves=saved.array("curves", f"2 {len(CURVE)}", 0, allow="inf"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from rankfold._columns.schema import Schema
 from rankfold._completion.accuracy import BY_COLUMN, CURVE, FIGURES
-from rankfold._completion.calibration import Calibration
+from rankfold._completion.calibration import LEVELS, Calibration
 from rankfold._completion.spikes import without_spikes
 from rankfold._completion.units import standard_scale
 from rankfold._completion.validation import Validation
@@ -42,7 +42,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         "most_rank": model["rank"] if factors else None,
         "model_noise": model["noise"],
         "column_counts": counts,
-        **({} if old["certificate"] else _assessment(old["held_out"], m - counts)),
+        **({} if old["certificate"] else _assessment(old["held_out"], m - counts, factors)),
         "certificate": old["certificate"] and certificate.upgrade(old["certificate"]),
         **{key: old[key] for key in ("method", "settings", "channels", "fences")},
         **upgrade_common(old),
@@ -68,16 +68,19 @@ def _models(model: dict[str, Any], m: int, n: int) -> dict[str, Any]:
     return {"joint" if wide else "model": mixtures}
 
 
-def _assessment(old: dict[str, Any] | None, gaps: np.ndarray) -> dict[str, Any]:
+def _assessment(old: dict[str, Any] | None, gaps: np.ndarray, factors: bool) -> dict[str, Any]:
     """One symmetric scale served all the columns, whose own errors were not kept."""
     found = old and Validation(**{key: part for key, part in old.items() if key != "class"})
     if not found or not found.cells:
         return {"calibration": vars(Calibration.uniform(len(gaps)))}
+    ends = [found.multiplier(level) for level in LEVELS]
+    multipliers = np.concatenate([-np.flip(ends), [0], ends])
     columns = np.full((len(gaps), len(BY_COLUMN)), math.nan)
     columns[:, 0], columns[:, 1] = gaps, 0
     curves = np.quantile([found.errors, found.baseline_errors], CURVE, axis=1).T
     figures = dict.fromkeys(FIGURES, math.nan) | found.to_dict()
+    figures["overconfident"] = factors and found.leaves_under(0.5)
     return {
-        "calibration": vars(Calibration.uniform(len(gaps), found.multipliers())),
+        "calibration": vars(Calibration.uniform(len(gaps), multipliers)),
         "validation": {**figures, "columns": columns, "curves": curves},
     }

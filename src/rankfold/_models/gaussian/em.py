@@ -17,7 +17,7 @@ from rankfold._core.convergence import Monitor
 from rankfold._engine.threads import run
 from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.mixture import Mixture
-from rankfold._models.gaussian.model import CovarianceModel
+from rankfold._models.gaussian.model import CovarianceModel, tamed
 from rankfold._models.protocols import Observed
 from rankfold._models.quiz import Quiz
 
@@ -31,6 +31,8 @@ _MOST_COMPONENTS = 16
 _ROWS_A_COMPONENT = 12
 _STEPS_A_SPLIT = 3
 _MOST_STEPS_A_STAGE = 12
+# The shrinkage falls by this factor a stage, and so many of those stages are blended.
+_FALL, _MOST_SINGLES = 5, 5
 
 
 def row_work(width: int, missing: float) -> float:
@@ -60,8 +62,8 @@ class Search:
     wide: bool
     monitor: Monitor
 
-    def anneal(self, shrinkage: float | None = None) -> Stage:
-        """Fit one component under ever less shrinkage, and keep the best. Or under the given."""
+    def anneal(self, shrinkage: float | None = None) -> list[Stage]:
+        """Fit one component under ever less shrinkage, while some column gains. Best first."""
         count, width = self.rows.values.shape
         seen = 1 - np.isnan(self.rows.values).mean(axis=0)
         # EM moves a column's regression at the rate at which it is seen together with the others.
@@ -69,35 +71,42 @@ class Search:
         steps = min(max(round(1 / (rarest * seen.mean())), 2), _MOST_STEPS_A_STAGE)
         start = Mixture.standard(width, self.quiz.runs)
         if not len(self.quiz.rows):
-            return self._advance(start, None, 1.0, 10 * steps)
-        best = stage = self._advance(start, None, shrinkage or count / 2, steps)
-        least, misses = self.quiz.loss(stage.forecast), 0
-        while misses < 2 and stage.shrinkage > 1e-8 * count and not self.monitor.limit_reached:
-            lower = shrinkage or stage.shrinkage / 4
-            stage = self._advance(stage.mixtures, stage.moments, lower, steps)
-            loss = self.quiz.loss(stage.forecast)
+            return [self._advance(start, None, 1.0, 10 * steps)]
+        stages = [self._advance(start, None, shrinkage or 2.0 * count, 1)]
+        losses = [self.quiz.losses(stages[0].forecast)]
+        least, misses = losses[0], 0
+        while misses < 2 and stages[-1].shrinkage > 1e-8 * count and not self.monitor.limit_reached:
+            last = stages[-1]
+            stages.append(self._advance(last.mixtures, last.moments, last.shrinkage / _FALL, steps))
+            losses.append(self.quiz.losses(stages[-1].forecast))
+            # Some column always gains a little by chance.
+            gain = np.maximum(0.97 * least - losses[-1], 0).sum() / max(least.sum(), 1e-300)
+            change = losses[-1].sum() / max(losses[-2].sum(), 1e-300) - 1
             # A rise is a sign of too little shrinkage. A standstill may only be slow progress.
-            misses = 0 if loss < least * (1 - TOLERANCE) else misses + 1 + bool(shrinkage)
-            misses += loss > least * (1 + 10 * TOLERANCE)
-            self.monitor.record(abs(1 - loss / least) if least else 0)
-            if loss < least:
-                best, least = stage, loss
-        return best
+            misses = 0 if max(gain, -change) > TOLERANCE else misses + 1 + (change > TOLERANCE)
+            self.monitor.record(abs(change))
+            least = np.minimum(least, losses[-1])
+        order = np.argsort([loss.sum() for loss in losses], kind="stable")
+        return [stages[k] for k in order[:_MOST_SINGLES]]
 
-    def grow(self, first: Stage) -> list[Stage]:
-        """Fit 1, 2, 4, ... components, until the latest adds nothing to a blend of them all."""
-        count = len(self.rows.values)
+    def grow(self, singles: list[Stage]) -> list[Stage]:
+        """Add fits of 2, 4, ... components, until the latest adds nothing to a blend of all."""
+        count, stages, last = len(self.rows.values), list(singles), singles[0]
         most = min(_MOST_COMPONENTS, count / _ROWS_A_COMPONENT, _STEP_WORK / self._work)
-        stages, least = [first], self.quiz.loss(first.forecast)
-        while 2 ** len(stages) <= most and least > 0 and not self.monitor.limit_reached:
-            halves = stages[-1].mixtures.split(self.wide)
-            stages.append(self._advance(halves, None, first.shrinkage, _STEPS_A_SPLIT))
-            blend = self.quiz.cross_blend([stage.forecast for stage in stages])
-            previous, least = least, self.quiz.loss(blend)
+        least = self.quiz.loss(self.blend(stages)) if most >= 2 else 0
+        while least and 2 * last.mixtures.weights.shape[1] <= most:
+            if self.monitor.limit_reached:
+                break
+            halves = last.mixtures.split(self.wide)
+            stages.append(last := self._advance(halves, None, last.shrinkage, _STEPS_A_SPLIT))
+            previous, least = least, self.quiz.loss(self.blend(stages))
             self.monitor.record(abs(1 - least / previous))
             if least > previous * (1 - TOLERANCE):
                 break
         return stages
+
+    def blend(self, stages: list[Stage]) -> Forecast:
+        return self.quiz.cross_blend([stage.forecast for stage in stages])
 
     def model(self, stages: list[Stage]) -> CovarianceModel:
         """The blend of the stages, each after one more step that takes in its unseen rows."""
@@ -126,7 +135,7 @@ class Search:
             mixtures[fold].condition_block(rows, mean, variance, groups=quiz.groups)
 
         self._each_run(predict, mixtures)
-        return Forecast(*out[:, quiz.rows, quiz.columns])
+        return tamed(*out[:, quiz.rows, quiz.columns])
 
     @cached_property
     def _learnt(self) -> list[Observed]:

@@ -19,6 +19,14 @@ _GAUSSIAN = 1e12
 _RESAMPLED_STEPS = 3
 
 
+def tamed(mean: np.ndarray, variance: np.ndarray) -> Forecast:
+    """One wild cell makes its whole row look vague. But no cell is far vaguer than its column.
+
+    The columns are standardised, and a large forecast is allowed a large error.
+    """
+    return Forecast(mean, np.minimum(variance, 2 * (1 + mean * mean)))
+
+
 def sample_size(width: int) -> int:
     """More rows than this would slow a fit without sharpening it."""
     return max(10_000, 50 * width)
@@ -84,7 +92,7 @@ class Conditional:
             distinct, own = np.unique(samples[seen], return_inverse=True)
             found = self._blend(self.samples.take(distinct), self.model.groups)
             mean[seen], variance[seen] = (part[own, places[seen]] for part in found)
-        return Forecast(mean, variance)
+        return tamed(mean, variance)
 
     def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The errors of filling the same gaps in Gaussian rows with the first mixture's scatter."""
