@@ -35,17 +35,17 @@ def movielens():
 
 
 def ten_million():
-    train, test = _planted(*LARGE)
+    train, test = planted_ratings(*LARGE)
     seconds, fit = timed(lambda: rf.complete(rf.Ratings(*train)))
-    ours = f"{_rmse(fit.predict(*test[:2]), train, test)}; {_peak(_rankfold, train)}"
+    ours = f"{_rmse(fit.predict(*test[:2]), train, test)}; {peak_memory(_rankfold, train)}"
     peer_seconds, model = timed_peer(lambda: _cmfrec(*train))
-    theirs = f"{_rmse(model.predict(*test[:2]), train, test)}; {_peak(_cmfrec, train)}"
+    theirs = f"{_rmse(model.predict(*test[:2]), train, test)}; {peak_memory(_cmfrec, train)}"
     yield Row("Ten million ratings", seconds, ours, "cmfrec, tuned", peer_seconds, theirs)
 
 
 def als_sweep():
     """A run of four sweeps less a shorter one, which cancels the setting up."""
-    train, test = _planted(*LARGE)
+    train, test = planted_ratings(*LARGE)
     ratings = rf.Ratings(*train)
 
     def als(sweeps):
@@ -70,11 +70,11 @@ def als_sweep():
 def new_user():
     from lenskit.data import ItemList, RecQuery
 
-    train, _ = _planted(*LARGE)
+    train, _ = planted_ratings(*LARGE)
     rng = np.random.default_rng(1)
     items, values = rng.choice(LARGE[1], 20, replace=False), rng.uniform(1, 5, 20)
     fit, rated = _rankfold(*train), dict(zip(items.tolist(), values.tolist(), strict=True))
-    seconds, _ = timed(lambda: fit.recommend(rated, 10), budget=0.5)
+    seconds, _ = timed(lambda: fit.recommend(rated, 10, by="rating"), budget=0.5)
     scorer = _lenskit(*train)
     query = RecQuery(user_items=ItemList(item_ids=items, rating=values.astype(np.float32)))
     candidates = ItemList.from_vocabulary(scorer.items)
@@ -90,7 +90,7 @@ def _split(triplets):
 
 
 @cache
-def _planted(users, items, count):
+def planted_ratings(users, items, count):
     """Distinct pairs with long tails: 3.5, two biases, rank 10 and noise of deviation 0.8."""
     rng = np.random.default_rng(0)
     activity, popularity = (np.arange(users) + 200.0) ** -0.7, 1 / (np.arange(items) + 30.0)
@@ -113,7 +113,7 @@ def _rmse(predicted, train, test):
     return f"RMSE {np.sqrt(np.mean(np.square(errors, dtype=float))):.4f}"
 
 
-def _peak(fitter, train):
+def peak_memory(fitter, train):
     """The peak memory of a fresh process that loads the triplets and fits them."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "train.npz")

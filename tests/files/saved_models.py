@@ -111,6 +111,10 @@ def new_row_answers(result):
         new = mixed()[:9] if "label" in result.kinds.values() else new
         gaps = result.gap_table(rows=new)
         found = [pd.DataFrame(result.fold_in(new)).select_dtypes("number"), gaps.low, gaps.high]
+    elif isinstance(result, rf.Completion):
+        found = [[*result.recommend({"a": 1.0}).values()], [*result.similar("a").values()]]
+        if result.values_are == "ratings":
+            found.append(result.fold_in({"a": 1.0}))
     elif isinstance(result, rf.Decomposition):
         found = [*result.fold_in(new.assign(c=30.0)), result.threshold, result.pca.Vt]
     elif isinstance(result, rf.Certificate):

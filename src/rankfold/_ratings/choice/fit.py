@@ -12,7 +12,7 @@ from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.choice.model import ChoiceModel
 from rankfold._ratings.choice.spectrum import TOLERANCE, Graph
 from rankfold._ratings.choice.trial import LENGTH, ListQuality, Trial
-from rankfold._ratings.choice.tuning import Family, Setting, Tastes, Tuned, lists_of
+from rankfold._ratings.choice.tuning import Family, Setting, Shortlists, Tastes, Tuned, lists_of
 
 # A quarter suits most real logs, and a half those whose items differ little but in popularity.
 _POWERS = (0.25, 0.5)
@@ -62,7 +62,8 @@ def fit_choice(
     del shown, rival
     for more in ranks[1:]:
         cheap = more * (len(strengths.values) + more * min(len(strengths), width) / 8) < _CHEAP
-        if monitor.limit_reached or not best.wants_more(-1 if cheap else 2):
+        # The dearer a rank, the clearer the need must be.
+        if monitor.limit_reached or not best.wants_more(-1 if cheap else more / 128):
             break
         best = tuned(best.family.graph, more, best)
 
@@ -78,18 +79,15 @@ def fit_choice(
 
 
 def _with_best_recipe(best: Tuned, trial: Trial, tastes: Tastes | None) -> Tuned:
-    """Try other weights for a user's own events: by their strength, and by their age."""
-
-    def attempt(**changes: float) -> Tuned:
-        family = replace(best.family, recipe=replace(best.family.recipe, **changes))
-        return Tuned.of(family, best.setting, trial, tastes, rounds=0)
-
-    ladders = {"memory": _MEMORIES * trial.timed}
-    ladders["contrast"] = _CONTRASTS * bool(np.ptp(trial.history.values))
-    for name, values in ladders.items():
-        for value in values:
-            rival = attempt(**{name: value})
-            best = rival if rival.lead_over(best) > 1 else best
+    """Try other weights for a user's own events: by their age, and by their strength."""
+    trials = [{"memory": memory} for memory in _MEMORIES * trial.timed]
+    trials += [{"contrast": power} for power in _CONTRASTS * bool(np.ptp(trial.history.values))]
+    for change in trials:
+        family = replace(best.family, recipe=replace(best.family.recipe, **change))
+        # Contrast only reorders the best items.
+        lists = best.shortlists.lists if "contrast" in change else None
+        rival = Tuned(Shortlists(family, best.setting, trial, tastes, lists), best.setting)
+        best = rival if rival.lead_over(best) > 1 else best
     return best
 
 

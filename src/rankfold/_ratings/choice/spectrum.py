@@ -47,8 +47,6 @@ class Graph:
         by_user = _padded(X @ np.ones(width, np.float32)) ** -power
         X.data = X.data * np.repeat(by_user, strengths.lengths())
         X.data *= (self.degrees**-power)[X.indices]
-        # No cell is repeated, and the products need no order within a row.
-        X.has_canonical_format = True
         self._matrix = Sparse(X, center=False, units=None)
 
     def spectrum(
@@ -78,13 +76,16 @@ class Graph:
             Q *= quotients.min() / 2
             Y -= Q
         # Nyström's approximation, Y (QᵀY)⁻¹ Yᵀ, is half a step ahead of Rayleigh and Ritz's.
+        # A faint shift keeps it stable where the matrix has fewer directions than the basis.
+        Y += 5 * _ROUNDING * quotients.max() * Q
         B = combine(Y, _whitener(inner(Q, Y)), out=Y)
         values, turn = np.linalg.eigh(inner(B, B))
         count = max(np.count_nonzero(values > 10 * _ROUNDING * values[-1]), 1)
         values, turn = np.maximum(values[::-1][:count], 1e-30), turn[:, ::-1][:, :count]
         vectors = basis = combine(B, turn / np.sqrt(values))
         if A.transposed:
-            vectors = (A.times(basis / np.sqrt(values, dtype=float))).astype(np.float32)
+            # The kernel takes a panel in the precision of the matrix.
+            vectors = A.times((basis / np.sqrt(values)).astype(np.float32)).astype(np.float32)
         return Spectrum(values, vectors, basis)
 
 
@@ -102,4 +103,12 @@ def _whitener(gram: np.ndarray) -> np.ndarray:
     lengths = np.sqrt(np.maximum(gram.diagonal(), _ROUNDING**2 * gram.max() + 1e-30), dtype=float)
     unit = (gram + gram.T) / (2 * np.outer(lengths, lengths))
     unit[np.diag_indices_from(unit)] = 1 + _ROUNDING * np.abs(unit).sum(axis=0).max()
-    return np.linalg.inv(np.linalg.cholesky(unit)).T / lengths[:, np.newaxis]
+    try:
+        return np.linalg.inv(np.linalg.cholesky(unit)).T / lengths[:, np.newaxis]
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(unit)
+        return (
+            vectors
+            / np.sqrt(np.maximum(values, -10 * values[0] + _ROUNDING))
+            / lengths[:, np.newaxis]
+        )

@@ -135,10 +135,18 @@ def lists_of(
 class Shortlists:
     """The users' best items under one setting, ready to be put in order under any other."""
 
-    def __init__(self, family: Family, setting: Setting, trial: Trial, tastes: Tastes | None):
+    def __init__(
+        self,
+        family: Family,
+        setting: Setting,
+        trial: Trial,
+        tastes: Tastes | None,
+        lists: np.ndarray | None = None,
+    ):
         self.family, self._tastes = family, tastes
-        lists = lists_of(family.model(setting), trial, tastes, _SHORTLIST)
-        self._hits, self._ideal, self._items = trial.hits(lists), trial.ideal(), lists
+        if lists is None:
+            lists = lists_of(family.model(setting), trial, tastes, _SHORTLIST)
+        self._hits, self._ideal, self.lists = trial.hits(lists), trial.ideal(), lists
         V, edges = family.spectrum.vectors, family.edges
         users = family.summed(trial)
         self._energies = np.add.reduceat(users**2, edges[:-1], axis=1)
@@ -158,7 +166,7 @@ class Shortlists:
             gains, boost = self.family.gains(setting), self.family.boost(setting)
             lengths = np.sqrt(self._energies @ gains**2 + 1e-30)
             liking = np.float32(_LIKINGS[setting.liking]) * lengths
-            found = _worths(self._parts, gains, boost, liking, self._items, self._hits, _WORTH)
+            found = _worths(self._parts, gains, boost, liking, self.lists, self._hits, _WORTH)
             self._worths[setting] = found / self._ideal
         return self._worths[setting]
 
@@ -188,17 +196,10 @@ class Tuned:
     setting: Setting
 
     @classmethod
-    def of(
-        cls,
-        family: Family,
-        setting: Setting,
-        trial: Trial,
-        tastes: Tastes | None,
-        rounds: int = _MOST_ROUNDS,
-    ) -> Tuned:
+    def of(cls, family: Family, setting: Setting, trial: Trial, tastes: Tastes | None) -> Tuned:
         """Shortlist afresh after a long move, which may have left the best items off the lists."""
         shortlists = Shortlists(family, setting, trial, tastes)
-        for _ in range(rounds):
+        for _ in range(_MOST_ROUNDS):
             before, setting = setting, shortlists.climb(setting)
             near = np.abs(np.subtract(setting, before))[1:].max() <= 2
             if near and 2 * family.rank(setting) > family.rank(before):

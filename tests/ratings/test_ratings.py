@@ -102,3 +102,41 @@ def test_bad_input_is_named(users, items, values, message):
 def test_a_sparse_matrix_with_an_absurd_shape_is_refused():
     with pytest.raises(rf.InputError, match="too large"):
         rf.Ratings.from_sparse(sparse.coo_array(([1.0], ([0], [0])), shape=(2**40, 3)))
+
+
+@pytest.mark.parametrize("top", [30, 10**9])
+def test_a_log_counts_its_repeats(top):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(rng.choice(rng.integers(top, size=40), (3000, 2)), columns=["user", "item"])
+    ratings = rf.Ratings(log.user, log.item)
+    found = dict(zip(zip(ratings.users, ratings.items, strict=True), ratings.values, strict=True))
+    assert found == log.value_counts().to_dict()
+    assert ratings.labels.columns.tolist() == log.item.unique().tolist()
+    assert "3,000 events" in repr(ratings)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [30, 10, 20],
+        ["2024-03-01", "2024-01-01 10:00", "2024-01-01T10:30:00"],
+        ["2024-01-01T09:00-05:00", "2024-01-01T10:00+01:00", "2024-01-01T11:00Z"],
+        pd.to_datetime(["2024-03-01", "2024-01-01", "2024-02-01"]).date,
+        pd.Series(pd.to_datetime([3, 1, 2], unit="D", utc=True)),
+        pl.Series([3, 1, 2]).cast(pl.Date),
+    ],
+    ids=["numbers", "text", "zones", "dates", "pandas", "polars"],
+)
+def test_of_two_ratings_of_a_pair_the_later_counts(times):
+    with pytest.warns(rf.DataWarning, match="more than once"):
+        ratings = rf.Ratings([*"aaa"], [*"xxy"], [5, 1, 3], times=times)
+    assert (ratings.items.tolist(), ratings.values.tolist()) == (["y", "x"], [3, 5])
+
+
+@pytest.mark.parametrize(
+    ("times", "message"),
+    [([1], "1 times for 2 users"), ([1, None], "position 1"), (["1/2/24", "3/2/24"], "2024-01-31")],
+)
+def test_bad_times_are_named(times, message):
+    with pytest.raises(rf.InputError, match=message):
+        rf.Ratings([1, 2], [1, 2], times=times)
