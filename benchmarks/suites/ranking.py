@@ -20,7 +20,7 @@ _ALS_GRID = [
     {"factors": factors, "alpha": alpha, "regularization": ridge}
     for factors, alpha, ridge in product((32, 64), (1, 3, 10), (10, 40))
 ]
-# The best of factors 32 and 64, alpha 10, 30 and 100, and ridges from 100 to 3000: see `_tune_large`.
+# The best of those tried on this problem.
 _LARGE_ALS = {"factors": 32, "alpha": 100, "regularization": 1000}
 
 
@@ -99,7 +99,7 @@ def _real_events():
 
 @cache
 def _planted(users, items, count, rank=16, kinds=1000):
-    """Each user blends three of many kinds of taste, each a softmax of popularity and of factors."""
+    """Each user blends three of many tastes, each a softmax of popularity and of factors."""
     rng = np.random.default_rng(0)
     V = rng.normal(0, 2 / rank**0.5, (items, rank)).astype(np.float32)
     popularity = -0.8 * np.log(np.arange(items, dtype=np.float32) + 50)

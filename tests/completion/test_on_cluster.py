@@ -8,6 +8,7 @@ import pytest
 import rankfold as rf
 from rankfold._completion import row_sample
 from rankfold._models.factor.variational import BayesianFit
+from rankfold._stats import sampling
 
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -28,6 +29,7 @@ def client():
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     monkeypatch.setattr(row_sample, "SAMPLE_CELLS", 2**15)
+    monkeypatch.setattr(sampling, "SAMPLE_CELLS", 2**15)
 
 
 @pytest.fixture(params=["disk", "cluster"])
@@ -150,6 +152,23 @@ def test_partitioned_ratings_get_the_model_that_they_get_in_memory(client, ratin
     twin = rf.Ratings.__new__(rf.Ratings)
     twin.cells, twin.labels = fit.cells, fit.labels
     assert rms(rf.complete(twin, **settings).predict(*pairs) - fit.predict(*pairs)) < 2e-3
+
+
+def test_a_log_is_learnt_from_a_sample_of_its_users_and_serves_all(client, monkeypatch, tmp_path):
+    monkeypatch.setattr(sampling, "SAMPLE_CELLS", 2000)
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(600), 10)
+    log = pd.DataFrame({"user": users, "item": users % 2 * 30 + rng.integers(30, size=6000)})
+    fit = rf.complete(dd.from_pandas(log.assign(time=rng.random(6000)), npartitions=3))
+    assert fit.sample.shape[0] < 300
+    assert fit.validation.lists.latest
+    top = fit.recommend(n=3)
+    assert len(top) == 1800
+    assert (top["item"] // 30 == top["user"] % 2).all()
+    assert top.merge(log).empty
+    with pytest.raises(rf.InputError, match="data=False"):
+        fit.save(tmp_path / "model.npz")
+    fit.save(tmp_path / "model.npz", data=False)
+    assert rf.load(tmp_path / "model.npz").recommend(liked=[3]) == fit.recommend(liked=[3])
 
 
 def test_untidy_ratings_follow_the_rules_of_ratings(client):

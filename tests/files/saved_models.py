@@ -80,6 +80,7 @@ MAKERS = {
     "completion_ratings": lambda: rf.complete(ratings()),
     "completion_pattern": lambda: rf.complete(chosen_ratings()),
     "completion_mixed": lambda: rf.complete(mixed(), bounds=(None, {"f": 9})),
+    "completion_log": lambda: rf.complete(rf.Ratings(ratings().users, ratings().items)),
     "completion_spikes": lambda: rf.complete(with_spike()),
     "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
     "completion_picture": lambda: rf.complete(picture()),
@@ -139,6 +140,8 @@ def answers(result):
             found = [result.filled.a, gaps.low, gaps.probability, result.fold_in(mixed()[:9]).b]
         case "Completion" if result.is_table:
             found = [result.filled[:4], result.fold_in(new)]
+        case "Completion" if result.values_are == "events":
+            found = [result.predict([0, 1], ["a", "b"]), [*result.recommend(liked="a").values()]]
         case "Completion":
             found = [
                 result.predict([0, 1], ["a", "b"]),

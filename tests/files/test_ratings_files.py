@@ -75,3 +75,34 @@ def test_unclear_columns_must_be_named(read):
 def test_a_bad_row_is_named(read, row, message):
     with pytest.raises(rf.InputError, match=message):
         read(lines("{},{},{}", "u,i,r\n") + row)
+
+
+LOG = [("ann", "tea", 3), ("ann", "jam", 1), ("bob", "tea", 2), ("ann", "tea", 2)]
+
+
+@pytest.mark.parametrize(
+    ("header", "layout", "columns", "timed"),
+    [
+        ("user,item\n", "{},{}", None, False),
+        ("product_id;customer\n", "{1};{0}", None, False),
+        ("user,item,timestamp\n", "{},{},{}", None, True),
+        ("Order Date,user,item\n", "2024-01-0{2},{0},{1}", None, True),
+        ("who,what,when\n", "{},{},170000000{}", None, True),
+        ("a,b,c,d\n", "{},{},{},x", ["a", "b"], False),
+        ("a,b,c,d\n", "{},{},{},x", ["a", "b", None, "c"], True),
+    ],
+)
+def test_a_log_is_counted_and_put_in_order(read, header, layout, columns, timed):
+    rows = LOG[::-1] if timed else LOG
+    found = read(header + "".join(layout.format(*row) + "\n" for row in rows), columns=columns)
+    assert found == [("ann", "jam", 1), ("ann", "tea", 2), ("bob", "tea", 1)]
+
+
+def test_the_later_of_two_ratings_counts_where_times_can_be_read(read):
+    with pytest.warns(rf.DataWarning, match="more than once"):
+        assert read("user,item,rating,date\n1,2,5,2024-02-01\n1,2,3,2024-01-01\n") == [(1, 2, 5)]
+    content = lines("{},{},{},31/01/2024", "user,item,rating,date\n")
+    with pytest.warns(rf.DataWarning, match="Column 4 was not used"):
+        assert read(content) == ROWS
+    with pytest.raises(rf.InputError, match="times must hold"):
+        read(content, columns=[1, 2, 3, 4])

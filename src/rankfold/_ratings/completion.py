@@ -133,10 +133,8 @@ class RatingsCompletion(Completion):
         rank = max(self.model.rank, 1)
         if self.sampled is None or len(self.sampled) == self.shape[0]:
             return Undetermined(self._sample_cells, rank)
-        thin = (
-            np.flatnonzero(counts < rank) for counts in (self.data.row_counts, self.column_counts)
-        )
-        return ThinRows(*thin, rank)
+        users, items = self.data.row_counts < rank, self.column_counts < rank
+        return ThinRows(np.flatnonzero(users), np.flatnonzero(items), rank)
 
     @cached_property
     def filled(self) -> Any:
@@ -215,7 +213,7 @@ class RatingsCompletion(Completion):
             raise InputError("rows is for a table. For new users, use fold_in or recommend.")
         self._check_dense(100, "A line for every missing cell")
         gaps = np.nonzero(np.isnan(self.cells.to_table()))
-        low, high = self._interval(*gaps, check_number("level", level, 0, 1))
+        low, high = self._interval(gaps[0], gaps[1], check_number("level", level, 0, 1))
         found = {"row": self.labels.names(gaps[0], 0), "column": self.labels.names(gaps[1], 1)}
         found |= {"value": self._predict(*gaps), "low": low, "high": high}  # type: ignore[dict-item]
         return pd.DataFrame(found).assign(determined=self._determined(*gaps))

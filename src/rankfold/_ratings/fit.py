@@ -57,7 +57,7 @@ def _complete(
     if not in_memory:
         users = cells.shape[0]
         wanted = max(users * sampling.SAMPLE_CELLS // len(cells), 1)
-        sampled = sampling.sample(users, wanted, request.rng)
+        sampled = sampling.sample(users, wanted)
     predictor = ranker = None
     if counted:
         some, strength = cells if in_memory else cells.of_rows(sampled), Strength()

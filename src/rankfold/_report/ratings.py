@@ -50,7 +50,7 @@ def _list_picture(lists: ListQuality) -> Picture:
         )
     axes.set_xticks([0, 1], ["NDCG", "Recall"])
     axes.set_ylim(0, 1.45 * max(max(bar[2:]) for bar in bars) or 1)
-    charts.legend(axes, "upper right")
+    charts.legend(axes, "best")
     caption = (
         "Recall is the share of a user's held-out choices that their top ten holds. NDCG counts "
         "them for more near the top, and is 1 for the best possible list. Higher is better."

@@ -21,7 +21,7 @@ from rankfold._stats.sampling import sample
 # Predictions that move by less than this share of the noise in a sweep have settled.
 _TOLERANCE = 0.05
 # The priors of ratings settle more slowly than their predictions.
-_RATINGS_SHARE = 0.7
+_RATINGS_TOLERANCE = 0.035
 # Single precision pays from this many cells on, and serves down to this noise variance or penalty.
 _MANY_CELLS = 2**15
 _SINGLE_NOISE = 1e-3
@@ -69,18 +69,18 @@ def fit_factors(
         assert fit is not None
         return fit, settled
 
+    if pattern and penalty is None:
+        monitor.tolerance = _RATINGS_TOLERANCE
     with own_threads():
         # The last sweeps come after the held-out cells are back, so a looser fit will do first.
-        final = monitor.tolerance * (_RATINGS_SHARE if pattern and penalty is None else 1)
-        tolerance = 2 * final if len(held_out) else final
-        fit, settled = first_to_settle(tolerance)
+        fit, settled = first_to_settle(monitor.tolerance * (2 if len(held_out) else 1))
         hidden = cells.take(held_out)
         forecast = fit.model().forecast(hidden.rows, hidden.columns)
         if len(held_out):
             fit.reveal()
             if monitor.limit_reached:
                 fit.sweep()
-            settled = _settle(fit, monitor, final)
+            settled = _settle(fit, monitor, monitor.tolerance)
         return fit.model(), forecast, settled
 
 
