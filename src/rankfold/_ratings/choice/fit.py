@@ -47,7 +47,7 @@ def fit_choice(
 
     def tuned(graph: Graph, rank: int, earlier: Tuned | None) -> Tuned:
         """Each fit starts from the one before."""
-        start = earlier and earlier.family.spectrum.short
+        start = earlier.family.spectrum.short if earlier else None
         family = Family(graph, graph.spectrum(rank, start, monitor, rng))
         if earlier is None:
             return Tuned.of(family, Setting(liking=int(tastes is not None)), trial, tastes)
