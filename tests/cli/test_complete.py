@@ -95,6 +95,14 @@ def test_dates_reach_the_library_and_are_listed_as_they_were_written(rankfold, l
     assert pd.read_csv("o/gaps.csv")["row"][0] == days[0].strftime(layout)
 
 
+def test_an_empty_year_is_filled_and_an_empty_remark_is_not(rankfold):
+    years = TRUTH[[*"abc"]].set_axis(["2020", "2021", "2023"], axis=1)
+    years.assign(**{"2022": np.nan, "remarks": np.nan}).sort_index(axis=1).to_csv("in.csv")
+    assert rankfold("complete in.csv --table --out o").code == 0
+    filled = pd.read_csv("o/filled.csv")
+    assert filled.columns[filled.isna().any()].tolist() == ["remarks"]
+
+
 def test_a_survey_with_no_numbers(rankfold):
     answers = pd.DataFrame({name: np.where(LARGE, "NA", "EU") for name in ("home", "work")})
     answers.assign(home=answers.home.replace("EU", "AS"), tea=with_gaps()["size"]).to_csv(

@@ -91,6 +91,19 @@ def test_a_first_row_of_round_numbers_is_data(read, text):
     assert len(read(text)) == text.count("\n")
 
 
+def test_an_unclear_header_is_asked_about(read):
+    rows = "a,1990.5,2100.25,1850.5\nb,2010.5,1999.75,2200.5\nc,2040.5,1900.25,1777.5\n"
+    assert len(read("shop,2021,2022,2023\n" + rows)) == 3
+    whole = "a,1990,2100,1850\nb,2010,1999,2200\n"
+    for text in (
+        "k,2023,2021,2022\n" + rows,
+        "k,1900,2100,2300\n" + rows,
+        "k,2021,2022,2023\n" + whole,
+    ):
+        with pytest.raises(rf.InputError, match="--header or --no-header"):
+            read(text)
+
+
 def test_a_formula_with_no_stored_value(read):
     book = workbook(("S", [["a", "b", "t"], [1, 2, "=A2+B2"], [3, 4, "#N/A"], [5, 6, 11]]))
     for content in book, edited(book, b"<v/>", b"<v>0</v>"):

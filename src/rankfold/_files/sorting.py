@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -182,7 +183,9 @@ def _with_ids(columns: Columns, kinds: dict[int, str], wishes: Wishes) -> Column
         if kind is None:
             # The name alone rules most columns out.
             named = wishes.find_ids and is_id(name, np.zeros(1)) and is_id(name, values[:, at])
-            if named or (wishes.pass_empty and blank[at] and np.isnan(values[:, at]).all()):
+            # An empty year or wavelength is one of a series, whose neighbours tell of it.
+            unused = wishes.pass_empty and blank[at] and not re.search(r"\d", str(name))
+            if named or (unused and np.isnan(values[:, at]).all()):
                 ids.add(place)
         elif kind in ("count", "ordinal") and not (values[:, at] % 1 > 0).any():
             whole.add(place)

@@ -126,15 +126,17 @@ def _numbers_are_names(grid: Grid, held: np.ndarray, row: int, numeric: np.ndarr
         return True
     margin, labelled = 2 * np.ptp(below), has_labels(held[row:])
     outside = (names < below.min() - margin) | (names > below.max() + margin)
-    far = outside.all() and len(values) > 3
-    years = whole and (abs(names - 2000) <= 200).all() and np.median(abs(below - 2000)) > 200
-    if not ordered:
-        return False
-    if labelled and (far or years or counting):
+    far = ordered and outside.all() and len(values) > 3
+    calendar = whole and (abs(names - 2000) <= 200).all()
+    years = calendar and (rounder or np.median(abs(below - 2000)) > 200)
+    if labelled and ordered and (far or years or counting):
         return True
-    numbered = labelled and len(places) > 2 and names[0] == 1 and (steps == 1).all()
+    numbered = (
+        len(places) > 2 and (abs(steps) == 1).all() and (calendar or (labelled and names[0] == 1))
+    )
     long_run = whole and (rounder or labelled) and len(places) > 4
-    if not (far or years or counting or numbered or long_run):
+    lone_round = labelled and rounder and len(values) > 3
+    if not (far or years or counting or (ordered and (numbered or long_run or lone_round))):
         return False
     problem = "this row's numbers may be names or data. Say which: --header or --no-header."
     raise grid.error(row, places[0] + 1, problem)
