@@ -37,7 +37,11 @@ def main():
             subprocess.run(command, check=True)
         return
     name, _, case = first.partition(":")
-    table = run(import_module(f"benchmarks.suites.{name}"), case)
+    suite = import_module(f"benchmarks.suites.{name}")
+    if missing := getattr(suite, "lacks", lambda: None)():
+        print(f"{suite.__name__} is left out: it needs {missing}.", file=sys.stderr)
+        return
+    table = run(suite, case)
     if args.page and not case:
         before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
         PAGE.write_text(before + marker + table + rest[rest.index("<!-- end -->") :], "utf-8")

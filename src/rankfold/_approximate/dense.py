@@ -95,12 +95,15 @@ def _survey_block(
     block: np.ndarray, shift: np.ndarray | None, copy: np.ndarray | None, with_sums: bool
 ) -> tuple[float, np.ndarray | None]:
     """The sum of squares and the column sums."""
-    block = _shift(block, shift).astype(np.float64, copy=False)
+    block = _shift(block, shift)
+    # A device sums float32 squares in float64 as it reads them.
+    if with_sums or isinstance(block, np.ndarray):
+        block = block.astype(np.float64, copy=False)
     cells = block.ravel("K")
-    squares = float(cells @ cells)
     if copy is not None:
         copy[...] = block
-    return squares, np.ones(len(block)) @ block if with_sums else None
+    sums = np.ones(len(block)) @ block if with_sums else None
+    return float(np.vdot(cells, cells)), sums
 
 
 def _product(block: np.ndarray, shift: np.ndarray | None, V: np.ndarray) -> np.ndarray:

@@ -68,6 +68,15 @@ class Elsewhere(NDArrayOperatorsMixin, ABC):
         """A small result, as a user who gave us this matrix would want it."""
         return values
 
+    def keep(self) -> Any:
+        """This summand, marked to be left where it is if it is large."""
+        return self
+
+
+def keep(summand: Any) -> Any:
+    """Let a large summand stay on its device, for a caller that can work on it there."""
+    return summand.keep() if isinstance(summand, Elsewhere) else summand
+
 
 def each_block(values: Any, read: Callable[[Any], Any]) -> list[Any]:
     """What `read` makes of each row block, in order. An array in memory is one block."""

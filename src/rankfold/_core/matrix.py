@@ -11,6 +11,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, each_block, fetch
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.settings import check_memory
 
@@ -131,8 +132,7 @@ def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
         if unpacked := unpack_frame(X):
             return unpacked
     try:
-        # A tensor that carries a gradient, or lives on a GPU, is copied only when told.
-        values = X.numpy(force=True) if hasattr(type(X), "__torch_function__") else np.asarray(X)
+        values = np.asarray(to_numpy(X))
         if values.dtype.kind not in "biufO":
             kind = "text" if values.dtype.kind in "SUT" else values.dtype.name
             raise TypeError(f"it holds {kind} values")

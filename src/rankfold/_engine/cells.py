@@ -1,4 +1,4 @@
-"""Arithmetic on cells, written once: fused into one loop for NumPy, and run as it is on a GPU."""
+"""Arithmetic on cells, written once: one loop for NumPy, and one kernel on a GPU (`fusion`)."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -63,11 +63,7 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
         if isinstance(blocks[0], np.ndarray):
             flat = [block.reshape(-1, copy=False) for block in blocks]
             return compiled(*(flat + flat[-1:] * 2)[:3], scalars)
-        value, terms = rule(scalars, *(block.astype(np.float64, copy=False) for block in blocks))
-        sums = np.array([float(term.sum()) for term in terms])
-        if writes:
-            blocks[0][...] = value
-        return sums
+        return blocks[0].cellwise(rule, step, blocks, scalars, writes)
 
     # A worker must find the step by name, and not be sent a copy to compile at every task.
     step.__module__, step.__qualname__ = rule.__module__, rule.__name__.removeprefix("_")

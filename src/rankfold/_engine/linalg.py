@@ -1,6 +1,7 @@
 """Linear algebra that several solvers share. It calls NumPy's BLAS only, never SciPy's."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,13 @@ import numpy as np
 def binary_scale(magnitude: float) -> float:
     """A power of two near `magnitude`: dividing by it is exact, and keeps squares in range."""
     return math.ldexp(1.0, math.frexp(magnitude)[1] - 1) if magnitude > 0 else 1.0
+
+
+def sum_of_squares(block: Any) -> Any:
+    """In float64, with no copy. In memory, each row is summed in its own precision."""
+    if isinstance(block, np.ndarray):
+        return np.vecdot(block, block).sum(dtype=np.float64)
+    return block.sum_of_squares()
 
 
 def peak_signs(Vt: np.ndarray) -> np.ndarray:

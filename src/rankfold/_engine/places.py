@@ -8,6 +8,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, export
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import is_foreign
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, as_matrix, check_new_rows, check_shape, float_type
 from rankfold._engine.blocks import copy_blocks, is_mapped, on_disk, sum_blocks
@@ -62,9 +63,7 @@ def _place_of(X: Any) -> Callable[[Any], Any] | None:
         return _mapped if is_mapped(X) else None
     if type(X).__module__.startswith("dask.array"):
         return _spread
-    # PyTorch's tensors follow the standard through array-api-compat, and do not say so.
-    known = hasattr(type(X), "__array_namespace__") or hasattr(type(X), "__torch_function__")
-    if not (known or hasattr(type(X), "__cuda_array_interface__")):
+    if not is_foreign(X):
         return None
     from array_api_compat import is_writeable_array
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import keep
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._pursuit.program import Program
@@ -51,17 +52,23 @@ def prove(program: Program, Y: Any, *slacks: float) -> tuple[Any, float]:
     return out, max(value, 0.0) * factor
 
 
-def _top_bound(gram: np.ndarray, slacks: tuple[float, ...]) -> float:
+def _top_bound(gram: Any, slacks: tuple[float, ...]) -> float:
     """An upper bound on the largest eigenvalue. An iteration could give only a lower one."""
-    # A Cholesky factor of cI - gram exists only if c is a bound, and costs a tenth as much.
     for slack in sorted(set(slacks)) if len(gram) > 200 else ():
-        from scipy.linalg.lapack import dpotrf
-
-        shifted = -gram
-        shifted.flat[:: len(gram) + 1] += 1 + slack / 2
-        if dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0:
+        if _spectrum_is_below(gram, 1 + slack / 2):
             return 1 + slack / 2
     return float(np.linalg.eigvalsh(gram)[-1])
+
+
+def _spectrum_is_below(gram: Any, bound: float) -> bool:
+    """Only then has bound I - gram a Cholesky factor, which costs a tenth of the eigenvalues."""
+    if not isinstance(gram, np.ndarray):
+        return gram.spectrum_is_below(bound)
+    from scipy.linalg.lapack import dpotrf
+
+    shifted = -gram
+    shifted.flat[:: len(gram) + 1] += bound
+    return dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0
 
 
 def _measure(Y: Any, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
@@ -94,8 +101,8 @@ def _project(
 def _gather(M: Any, Y: Any, lam: float, unit: float) -> tuple[Any, float]:
     # On a disk or a cluster, each pass that writes costs several that only read.
     Y = Y.astype(np.float64)
-    (inner,) = into_box(Y, M, (lam, 1 / unit))
-    return Y.T @ Y, inner
+    inner = into_box(Y, M, (lam, 1 / unit))[0]
+    return keep(Y.T @ Y), inner
 
 
 def _settle(M: Any, Y: Any, out: Any, lam: float, factor: float) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
 from rankfold._engine.linalg import peak_signs
 from rankfold._pursuit.cap import ROUGH, keeps_cap
@@ -75,7 +76,8 @@ class Iterate:
         sums = Sums(*totals.tolist())
         reading = tuner.read(sums, last.shrunk(tuner.threshold))
         tuner.adapt(reading, self.spectrum)
-        if self.may_raise_nu and max(reading.gap, reading.unrest) < ROUGH:
+        # An objective that is not swamped is some twentieth of the scale of `unrest`.
+        if self.may_raise_nu and max(reading.gap, 20 * reading.unrest) < ROUGH:
             self._judge_cap()
             reading = replace(reading, gap=ROUGH)
         # What rounding W alone would leave of the residual.
@@ -140,7 +142,7 @@ class Iterate:
         gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy(), writes=[U])
         del self.W, self.T
         # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
-        right = last.Vt[:rank].astype(np.float64)
+        right = fetch(last.Vt[:rank]).astype(np.float64)
         R, T = (np.linalg.cholesky(product).T for product in (gram, right @ right.T))
         turn, s, back = np.linalg.svd((R * s[:rank]) @ T.T)
         s, Vt = s * unit, np.linalg.solve(T, back.T).T @ right

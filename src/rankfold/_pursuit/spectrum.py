@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import keep
+from rankfold._engine.linalg import sum_of_squares
+
 # A Gram matrix resolves singular values down to the largest over this ratio, by item size.
 _GRAM_RANGE = {4: 1e2, 8: 1e4}
 # Below this width the Gram sketch costs too little to be worth replacing.
@@ -26,6 +29,7 @@ class Spectrum:
     """Singular values and right vectors, and the sum of the squares of the values left out.
 
     The left vectors are `source @ left`, where the source is the sketch's: T if kept, else W.
+    Large vectors stay on the device, if there is one.
     """
 
     left: np.ndarray
@@ -70,8 +74,9 @@ class Sketch:
         if self.dominant:
             rest = T[:, : self.dominant] @ self.V[:, : self.dominant].T
             np.subtract(W, rest, out=rest)
-        squares = np.vecdot(rest, rest).sum(dtype=np.float64) if self.keeps_T else rest.T @ rest
-        return tuple(part.astype(np.float64, copy=False) for part in (T.T @ T, T.T @ rest, squares))
+        squares = sum_of_squares(rest) if self.keeps_T else rest.T @ rest
+        sums = [part.astype(np.float64, copy=False) for part in (T.T @ T, T.T @ rest, squares)]
+        return sums[0], keep(sums[1]), keep(sums[2])
 
     def spectrum(self, sums: tuple[np.ndarray, ...]) -> Spectrum:
         inner, cross, squares = sums
@@ -87,10 +92,11 @@ class Sketch:
         # B's rows are nearly orthogonal, so W's own precision serves, unless some dominate.
         kind = np.float64 if self.dominant else self.V.dtype
         B = E.T.astype(kind) @ cross.astype(kind, copy=False)
-        tail = max(float(squares - np.vecdot(B, B).sum(dtype=np.float64)), 0.0)
         if self.dominant:
-            B += E.T @ inner[:, : self.dominant] @ taken
+            squares = squares - float(sum_of_squares(B))
+            B = B + E.T @ inner[:, : self.dominant] @ taken
         sigma, rotation = _roots((B @ B.T).astype(np.float64))
+        tail = max(float(squares - (0 if self.dominant else sigma @ sigma)), 0.0)
         if sigma[0] < _GRAM_RANGE[8] * sigma[-1]:
             Vt = (rotation / sigma).T.astype(kind) @ B
         else:
@@ -124,7 +130,7 @@ def choose_sketch(
 def _roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The singular values, largest first, and right vectors of a matrix with this Gram matrix."""
     values, vectors = np.linalg.eigh(gram)
-    return np.sqrt(np.maximum(values[::-1], 0)), np.ascontiguousarray(vectors[:, ::-1])
+    return np.sqrt(np.maximum(values[::-1], 0)), vectors[:, ::-1].copy()
 
 
 def _whitener(gram: np.ndarray, eps: float) -> np.ndarray:
