@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._approximate.operator import Stored
+from rankfold._core.elsewhere import keep
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.places import in_memory
 
@@ -16,6 +17,7 @@ class Dense(Stored):
     """`total` is NaN or infinite if a cell is, or if the squares overflow.
 
     `repeated` keeps a float32 copy for `quick_normal`, made during a pass that is needed anyway.
+    Without it, `quick_normal` takes the cells as they are.
     """
 
     def __init__(self, X: Any, center: bool, repeated: bool) -> None:
@@ -61,6 +63,8 @@ class Dense(Stored):
         return sum_blocks(_transposed_product, [*self._shifted(), U], min_rows=_ROWS)
 
     def quick_normal(self, V: np.ndarray) -> np.ndarray:
+        if self._single is self.values and (self.offset or self.values.itemsize > 4):
+            return self.normal(V.astype(np.float64), np.empty(0)).astype(np.float32)
         return sum_blocks(_normal_product, [self._single], V, min_rows=_ROWS)
 
     def gram(self, found: np.ndarray, kind: type[np.floating]) -> np.ndarray:
@@ -111,7 +115,7 @@ def _product(block: np.ndarray, shift: np.ndarray | None, V: np.ndarray) -> np.n
 
 
 def _transposed_product(block: np.ndarray, shift: np.ndarray | None, U: np.ndarray) -> np.ndarray:
-    return _shift(block, shift).T @ U
+    return keep((_shift(block, shift).T @ U).astype(np.float64, copy=False))
 
 
 def _normal_product(block: np.ndarray, V: np.ndarray) -> np.ndarray:
@@ -130,7 +134,7 @@ def _gram(
     elif shift is not None:
         block = np.subtract(block, shift, out=np.empty_like(block, kind))
     block = block.astype(kind, copy=False)
-    return (block.T @ block).astype(np.float64, copy=False)
+    return keep((block.T @ block).astype(np.float64, copy=False))
 
 
 def _squares_left(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._approximate import halves
 from rankfold._approximate.dense import Dense
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.operator import Operator
@@ -30,23 +31,27 @@ def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
     """None if a cell is not finite."""
     X, kind = matrix.values, matrix.values.dtype.type
     monitor, rng = _begin(X.shape, request, in_memory(X))
-    through_gram = _gram_is_cheaper(X.shape, request.rank)
+    # A GPU solves an eigenproblem of this size in the time of a few Lanczos steps.
+    narrow = halves.on_gpu(X) and min(X.shape) <= 2048
+    through_gram = narrow or _gram_is_cheaper(X.shape, request.rank)
+    by_halves = halves.suits(X, request.rank, request.tol)
+    repeated = not (through_gram or by_halves)
     with own_threads():
-        A = Dense(X, request.center, repeated=not through_gram)
+        A = Dense(X, request.center, repeated)
         # Reading the cells for faults is a pass that an ordinary sum of squares makes needless.
         # Lanczos squares that sum again, and must stay within float32's range.
         if not (1e-12 < A.total + A.offset < 1e24 and A.total < 1e18):
             if matrix.has_gaps or matrix.magnitude == np.inf:
                 return None
             scale = binary_scale(matrix.magnitude)
-            A = Dense(_divided(X, scale), request.center, repeated=not through_gram)
+            A = Dense(_divided(X, scale), request.center, repeated)
             A.scale = scale
     choice = None
     # A sketch would mix the known cells with the filled ones.
     whole = min(X.shape) <= WIDEST or request.known is not None
     if request.rank is None and request.error is None and whole:
         choice = choose_rank(X, center=request.center, known=request.known, leading=True)
-    result = _solve(A, kind, request, choice, through_gram, monitor, rng)
+    result = _solve(A, kind, request, choice, through_gram, monitor, rng, by_halves)
     return replace(result, labels=matrix.labels)
 
 
@@ -100,6 +105,7 @@ def _solve(
     through_gram: bool,
     monitor: Monitor,
     rng: np.random.Generator,
+    by_halves: bool = False,
 ) -> LowRank:
     rank, goal = request.rank, request.error
     with own_threads():
@@ -111,7 +117,8 @@ def _solve(
                 # A sketch can merge components, so an exact rank is counted on A itself.
                 choice, goal = None, 100 * float(np.finfo(kind).eps)
         rank = choice.rank if choice else rank
-        found, converged = Search(A, rank, goal or 0, through_gram, monitor, rng).run()
+        search = Search(A, rank, goal or 0, through_gram, monitor, rng, by_halves and A.total > 0)
+        found, converged = search.run()
     left, s, right = found.U, found.s, found.V
     beyond = math.sqrt(found.remainder)
     if goal:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._approximate.thin import column_means, inner, project_off, shifted
+from rankfold._core.elsewhere import fetch
 
 # Random vectors behind an estimated norm, which is then good to a tenth or better.
 PROBES = 64
@@ -48,7 +49,7 @@ class Operator(ABC):
         return product
 
     def transposed_times(self, U: np.ndarray) -> np.ndarray:
-        """AᵀU, in float64."""
+        """AᵀU, in float64. On a device, a large one stays there."""
         if self.mean is None:
             return self._transposed_times(U)
         if not self.transposed:
@@ -62,7 +63,7 @@ class Operator(ABC):
         # Twice, because what is taken off can dwarf what is left.
         for _ in range(2 if found.size else 0):
             project_off(product, found)
-        return self.transposed_times(product)
+        return fetch(self.transposed_times(product))
 
     def remainder(
         self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator

@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankfold._approximate import halves
 from rankfold._approximate.dense import Dense
 from rankfold._approximate.lanczos import lanczos
 from rankfold._approximate.operator import Operator, Stored
 from rankfold._approximate.thin import combine, thin_svd
 from rankfold._core.convergence import Monitor
+from rankfold._core.elsewhere import fetch
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A float32 stage resolves squared values down to this share of the largest.
@@ -47,12 +49,15 @@ class Search:
     through_gram: bool
     monitor: Monitor
     rng: np.random.Generator
+    by_halves: bool = False
 
     def run(self) -> tuple[Triplets, bool]:
         """Return the triplets, and whether they reached the monitor's tolerance."""
         m, n = self.A.shape
         found = Triplets(np.empty((m, 0)), np.empty(0), np.empty((n, 0)), self.A.total)
         single, converged = self._may_start_single(), True
+        if self.by_halves:
+            found, converged = self._by_halves(found)
         while converged and not self._enough(found):
             values, vectors, converged = self._stage(found, single)
             if not (vectors.size or single):
@@ -63,6 +68,18 @@ class Search:
             # What is left is rounding, or time ran out: any further directions will do.
             found = self._extend(found, self.rng.standard_normal((n, self.rank - len(found.s))))
         return self._from_the_left(found) if self.A.transposed else found, converged
+
+    def _by_halves(self, nothing: Triplets) -> tuple[Triplets, bool]:
+        A = self.A
+        assert isinstance(A, Dense)
+        assert self.rank
+        if (rough := halves.search(A, self.rank, self.monitor, self.rng)) is None:
+            return nothing, True
+        U, s, V, converged = rough
+        if s @ s > (1 - 1e-3) * A.total:
+            # What error V may have would show in so small a remainder.
+            return self._extend(nothing, fetch(A.transposed_times(U))), converged
+        return Triplets(U, s, V, A.total - s @ s), converged
 
     def _enough(self, found: Triplets) -> bool:
         if len(found.s) == (self.A.shape[1] if self.rank is None else self.rank):
@@ -88,7 +105,7 @@ class Search:
             assert isinstance(A, Dense)
             values, vectors = np.linalg.eigh(A.gram(found.U, kind))
             count = wanted(values[::-1])
-            return values[::-1], vectors[:, ::-1][:, :count], True
+            return values[::-1], fetch(vectors[:, ::-1][:, :count]), True
         product = (
             A.quick_normal if single and isinstance(A, Stored) else partial(A.normal, found=found.U)
         )
@@ -120,14 +137,14 @@ class Search:
         if s @ s > (1 - 1e-6) * self.A.total and len(s) < len(V):
             # The remainder is so small that an error in V would show in it. A power step removes
             # that error, because what it must damp is as small as the remainder.
-            U, s, V = self._best_within(self.A.transposed_times(U))
+            U, s, V = self._best_within(fetch(self.A.transposed_times(U)))
         return Triplets(U, s, V, *self.A.remainder(U, s, V, self.rng))
 
     def _from_the_left(self, found: Triplets) -> Triplets:
         """Make AᵀU = V diag(s) exact instead: for wide input, that is what `project` computes."""
         if not found.s.size:
             return found
-        V, s, Wt = thin_svd(self.A.transposed_times(found.U))
+        V, s, Wt = thin_svd(fetch(self.A.transposed_times(found.U)))
         U = combine(found.U, Wt.T, out=found.U)
         return Triplets(U, s, V, *self.A.remainder(U, s, V, self.rng))
 

@@ -66,7 +66,7 @@ class OnDevice(Elsewhere):
         min_rows: int = 128,
     ) -> Any:
         def summand(blocks: Sequence[Any]) -> Any:
-            return step(*map(self._adopt, blocks), *operands)
+            return step(*map(self.adopt, blocks), *operands)
 
         count = self._count_blocks(max(getattr(matrix, "size", 0) for matrix in matrices))
         cuts = spans(len(self), max(min(count, len(self) // min_rows), 1))
@@ -160,6 +160,9 @@ class OnDevice(Elsewhere):
     def sum(self, axis: int | None = None, dtype: Any = None) -> OnDevice:
         cells = self.astype(dtype or (np.int64 if self.dtype == bool else self.dtype), copy=False)
         return self._new(self.xp.sum(cells.array, axis=axis))
+
+    def mean(self, axis: int) -> OnDevice:
+        return self.sum(axis) / self.shape[axis]
 
     def any(self, axis: int | None = None) -> OnDevice:
         return self._new(self.xp.any(self.array, axis=axis))
@@ -276,8 +279,11 @@ class OnDevice(Elsewhere):
     def _kind(self, dtype: Any) -> Any:
         return self.library.kinds[np.dtype(dtype)]
 
-    def _adopt(self, values: Any) -> Any:
-        return self._new(self._native(values)) if isinstance(values, np.ndarray) else values
+    def adopt(self, values: Any) -> Any:
+        """Any array, NumPy's or the library's, as one on this device."""
+        if values is None or isinstance(values, OnDevice | range):
+            return values
+        return self._new(self._native(values) if isinstance(values, np.ndarray) else values)
 
     def _native(self, values: Any, dtype: Any = None) -> Any:
         if isinstance(values, OnDevice):

@@ -23,6 +23,8 @@ class Library:
 
     # Whether its functions take `out`.
     writes_out = False
+    # Whether it multiplies float16 matrices quickly, summing in float32.
+    has_tensor_cores = False
 
     def __init__(self, xp: Any, place: Any) -> None:
         self.xp, self.device = xp, place
@@ -53,6 +55,10 @@ class Library:
         """Whether a matrix's columns are contiguous."""
         return False
 
+    def orthonormalise(self, A: Any) -> tuple[Any, Any]:
+        """Q, and R's diagonal, of A = QR by a Cholesky factor. Needed only with tensor cores."""
+        raise NotImplementedError
+
     def shared(self, array: Any) -> np.ndarray | None:
         """The same memory as NumPy's array, if it is this process's."""
         return None
@@ -82,6 +88,7 @@ class _PyTorch(Library):
 
         super().__init__(xp, place)
         self.torch, self.cuda = torch, place.type == "cuda"
+        self.has_tensor_cores = self.cuda
 
     def send(self, values: np.ndarray) -> Any:
         # CUDA has staged pageable memory by the time that it returns, so nothing need wait.
@@ -138,6 +145,10 @@ class _PyTorch(Library):
     def by_columns(self, array: Any) -> bool:
         return array.stride(0) == 1
 
+    def orthonormalise(self, A: Any) -> tuple[Any, Any]:
+        R = self.torch.linalg.cholesky(A.T @ A, upper=True)
+        return self.torch.linalg.solve_triangular(R, A, upper=True, left=False), R.diagonal()
+
     def shared(self, array: Any) -> np.ndarray | None:
         return array.numpy() if array.is_cpu else None
 
@@ -156,7 +167,7 @@ class _PyTorch(Library):
 
 
 class _CuPy(Library):
-    writes_out = True
+    writes_out = has_tensor_cores = True
 
     def free_bytes(self) -> int | None:
         import cupy
@@ -185,6 +196,12 @@ class _CuPy(Library):
 
     def by_columns(self, array: Any) -> bool:
         return array.flags.f_contiguous
+
+    def orthonormalise(self, A: Any) -> tuple[Any, Any]:
+        from cupyx.scipy.linalg import solve_triangular
+
+        L = self.xp.linalg.cholesky(A.T @ A)
+        return solve_triangular(L, A.T, lower=True).T, L.diagonal()
 
     def fused(self, formula: Any, arrays: list[Any], scalars: Sequence[float]) -> Any:
         assert arrays[0].flags.c_contiguous
