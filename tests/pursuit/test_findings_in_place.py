@@ -6,9 +6,9 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from back_ends import chunked, client, mapped, place  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal
 from pursuit.planted_noisy import assert_found, plant
-from test_places import chunked, client, mapped, place  # noqa: F401
 
 import rankfold as rf
 from rankfold._engine.cluster import OnCluster

@@ -12,6 +12,7 @@ import numpy as np
 from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 
 
@@ -26,7 +27,7 @@ def read_bounds(bounds: Any, table: Table) -> tuple[np.ndarray | None, np.ndarra
     open_ends = np.array([[-math.inf], [math.inf]])
     shared = open_ends.repeat(shape[1], axis=1)
     for side, given in enumerate(bounds):
-        end = _end(given, ("low", "high")[side], table)
+        end = _end(to_numpy(given), ("low", "high")[side], table)
         end = np.where(np.isnan(end), open_ends[side], end)
         if end.ndim < 2:
             shared[side] = end

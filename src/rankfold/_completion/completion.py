@@ -15,6 +15,7 @@ from rankfold._completion.by_item import Items
 from rankfold._completion.validation import Validation
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory, check_number
@@ -138,7 +139,7 @@ class Completion(Result):
         return self.labels.positions(names, axis, self.shape[axis])
 
     def _positions(self, rows: Any, cols: Any) -> tuple[np.ndarray, np.ndarray]:
-        rows, columns = self._look_up(rows, 0), self._look_up(cols, 1)
+        rows, columns = self._look_up(to_numpy(rows), 0), self._look_up(to_numpy(cols), 1)
         if rows.ndim > 1 or columns.ndim > 1:
             raise InputError("rows and cols must be flat: give one row and one column a cell.")
         if len(rows) != len(columns) and 1 not in (len(rows), len(columns)):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.settings import check_number
 
 
@@ -78,4 +79,4 @@ def _stacked(draws: Any, index: Any) -> np.ndarray:
         draws = draws[index]
     elif index is not None:
         draws = [draw.loc[index] if hasattr(draw, "iloc") else draw for draw in draws]
-    return np.array(draws, float)
+    return np.array(to_numpy(draws), float)

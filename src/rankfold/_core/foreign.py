@@ -1,5 +1,6 @@
 """Other libraries' arrays, such as PyTorch's and CuPy's, known without importing the library."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,17 @@ from rankfold._core.settings import check_memory
 
 # PyTorch's tensors follow the array API through array-api-compat, and do not say so.
 _MARKS = ("__array_namespace__", "__torch_function__", "__cuda_array_interface__")
+# The most bytes that are taken off a cluster for work in memory: about two usual chunks.
+_SMALL_DASK = 2**28
 
 
 def is_foreign(X: Any) -> bool:
-    return not isinstance(X, np.ndarray | np.generic) and any(hasattr(type(X), m) for m in _MARKS)
+    return _is_foreign(type(X))
+
+
+@lru_cache
+def _is_foreign(kind: type) -> bool:
+    return not issubclass(kind, np.ndarray | np.generic) and any(hasattr(kind, m) for m in _MARKS)
 
 
 def detached(X: Any) -> Any:
@@ -30,10 +38,25 @@ def detached(X: Any) -> Any:
 
 
 def to_numpy(X: Any) -> Any:
-    """A foreign array's values in this process's memory, which they may share. Else X itself."""
+    """Another library's array, or a list of them, in this process's memory. Else X itself."""
+    if isinstance(X, list | tuple) and X and is_foreign(X[0]):
+        # Tensors hash by identity, so as ids they must become numbers.
+        return [to_numpy(part) for part in X]
+    if type(X).__module__.startswith("dask.array"):
+        if not X.nbytes <= _SMALL_DASK:
+            size = "of unknown size" if np.isnan(X.nbytes) else f"of {X.nbytes / 1e6:,.0f} MB"
+            raise InputError(
+                f"This works in memory, and will not fetch a Dask array {size} unasked. "
+                "Pass its .compute(), or a sample of its rows."
+            )
+        return X.compute()
     if not is_foreign(X):
         return X
-    X = detached(X)
+    values = _fetched(detached(X))
+    return values if values.ndim else values[()]
+
+
+def _fetched(X: Any) -> np.ndarray:
     if hasattr(type(X), "__torch_function__"):
         _check_room(0 if X.is_cpu else X.nbytes)
         return X.numpy(force=True)

@@ -132,7 +132,7 @@ def _numbers(X: Any, name: str) -> tuple[np.ndarray, Labels]:
         if unpacked := unpack_frame(X):
             return unpacked
     try:
-        values = np.asarray(to_numpy(X))
+        values = np.asarray(X := to_numpy(X))
         if values.dtype.kind not in "biufO":
             kind = "text" if values.dtype.kind in "SUT" else values.dtype.name
             raise TypeError(f"it holds {kind} values")

@@ -126,7 +126,7 @@ class OnDevice(Elsewhere):
         return cells.cellwise(_square, None, [cells], (0.0,), writes=False)[0]
 
     def fetch(self, rows: np.ndarray | None = None) -> np.ndarray:
-        values = to_numpy(self.array if rows is None else self[rows].array)
+        values = np.asarray(to_numpy(self.array if rows is None else self[rows].array))
         return (
             values
             if values.flags.owndata or getattr(self.array, "is_cuda", False)
@@ -267,7 +267,7 @@ class OnDevice(Elsewhere):
         eye = self.xp.eye(len(self), dtype=self.array.dtype, device=self.library.device)
         try:
             with self.library.exact():
-                factor = self.xp.linalg.cholesky(bound * eye - self.array)
+                factor = self.xp.linalg.cholesky(float(bound) * eye - self.array)
         except np.linalg.LinAlgError:
             return False
         # Some libraries give NaN instead of an error.

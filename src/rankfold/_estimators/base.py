@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_rng
 from rankfold._stats.sampling import sample
@@ -39,6 +40,7 @@ class Estimator(BaseEstimator):
 
         Frames and masked arrays pass as they are, to keep their labels and their masks.
         """
+        X = to_numpy(X)
         if is_into_dataframe(X) or isinstance(X, np.ma.MaskedArray):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(

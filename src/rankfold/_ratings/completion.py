@@ -16,6 +16,7 @@ from rankfold._completion.request import Request
 from rankfold._completion.table import ThinRows
 from rankfold._completion.validation import deviation_of, gaussian_multiplier
 from rankfold._core.errors import InputError
+from rankfold._core.foreign import to_numpy
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Absent
@@ -181,6 +182,7 @@ class RatingsCompletion(Completion):
             The only items that may be listed, and items that may not.
         """
         n, offered = min(check_count("n", n), self.shape[1]), None
+        user, liked, among, exclude = map(to_numpy, (user, liked, among, exclude))
         check_choice("by", by, ("choice", "rating"))
         if among is not None or exclude is not None:
             offered = np.full(self.shape[1], among is None)
@@ -193,7 +195,8 @@ class RatingsCompletion(Completion):
 
     def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
         """The `n` items whose users are most like this one's, as `{item: cosine}`."""
-        return serving.similar(self._by_choice, item, min(check_count("n", n), self.shape[1]))
+        n = min(check_count("n", n), self.shape[1])
+        return serving.similar(self._by_choice, to_numpy(item), n)
 
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.errors import InputError, warn
+from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_memory
@@ -99,6 +100,7 @@ def number_ratings(
     users: Any, items: Any, values: Any, times: Any, say: Callable[[str], object]
 ) -> tuple[Cells, Labels]:
     """The cells and the ids of `Ratings`. `say` is told of what was left out."""
+    users, items, values, times = map(to_numpy, (users, items, values, times))
     _check_sequence(users, "users")
     is_log = values is None
     values = _numbers(np.ones(len(users), np.float32) if is_log else values)

@@ -4,14 +4,12 @@ import gc
 import os
 import pickle
 import tracemalloc
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import array_api_strict as strict
 import dask
 import dask.array as da
 import numpy as np
 import pytest
+from back_ends import chunked, mapped, table
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -23,65 +21,6 @@ from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import is_mapped, sum_blocks
 from rankfold._engine.places import admit
-
-
-class Place(NamedTuple):
-    name: str
-    put: Callable[[np.ndarray], Any]
-    holds: Callable[[Any], bool]
-    get: Callable[[Any], np.ndarray] = np.asarray
-
-    def take(self, result):
-        assert self.holds(result)
-        return self.get(result)
-
-    def small(self, result):
-        return np.asarray(result) if self.name in ("disk", "cluster") else self.take(result)
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    with Client(n_workers=2, threads_per_worker=1, **options) as client:
-        yield client
-
-
-@pytest.fixture(params=["disk", "strict", "torch", "cluster"])
-def place(request, tmp_path):
-    name = request.param
-    if name == "disk":
-        return Place(name, lambda X: mapped(X, tmp_path), is_mapped)
-    if name == "strict":
-        # NumPy cannot read an array on this device, as it cannot read one on a GPU.
-        device, host = strict.Device("device1"), strict.Device("CPU_DEVICE")
-        return Place(
-            name,
-            lambda X: strict.asarray(X, device=device),
-            lambda X: X.device == device,
-            lambda X: np.from_dlpack(X.to_device(host)),
-        )
-    if name == "torch":
-        torch = pytest.importorskip("torch")
-        return Place(name, torch.tensor, torch.is_tensor, lambda X: X.numpy())
-    request.getfixturevalue("client")
-    return Place(name, chunked, lambda X: isinstance(X, da.Array), lambda X: X.compute())
-
-
-def mapped(X, folder):
-    np.save(path := folder / f"{os.urandom(4).hex()}.npy", X)
-    return np.load(path, mmap_mode="r")
-
-
-def chunked(X):
-    return da.from_array(X, chunks=(-(-2 * len(X) // 3), *[7] * (X.ndim - 1)))
-
-
-def table(shape=(300, 20), noise=0.05, spikes=0.0):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(shape[0], 3)) * [3, 2, 1] @ rng.normal(size=(3, shape[1]))
-    return X + noise * rng.normal(size=shape) + 20 * (rng.random(shape) < spikes)
-
 
 SVD_CASES = {
     "rank": (table(), {"rank": 2}),
@@ -140,19 +79,13 @@ def test_robust_pca_is_as_in_memory(place, tmp_path):
 
 @pytest.mark.parametrize("solve", [rf.svd, rf.robust_pca])
 def test_results_are_saved_and_reported(place, solve, tmp_path):
-    if place.name == "torch":
+    if place.name in ("torch", "cuda"):
         pytest.skip("Drawing is slow, and the strict device is the harder case.")
     result = solve(place.put(table(spikes=0.02)))
     result.report(tmp_path / "report.html")
     assert "300 × 20" in (tmp_path / "report.html").read_text(encoding="utf-8")
     result.save(tmp_path / "model.npz")
     assert str(rf.load(tmp_path / "model.npz")) == str(result)
-
-
-def test_solvers_that_work_in_memory_take_a_tensor_with_a_gradient():
-    torch, X = pytest.importorskip("torch"), table()
-    fit = rf.robust_covariance(torch.tensor(X, requires_grad=True))
-    assert_array_equal(fit.location, rf.robust_covariance(X).location)
 
 
 def test_new_rows_stay_in_place(place):

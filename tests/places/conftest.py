@@ -1,0 +1,1 @@
+from back_ends import client, place  # noqa: F401
