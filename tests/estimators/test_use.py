@@ -170,7 +170,7 @@ def test_a_pickled_pipeline_keeps_frames_and_names(library):
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(pipeline)).transform(frame), scores)
 
 
-@pytest.mark.parametrize("kind", [rf.LowRankSVD, rf.LowRankImputer, rf.RobustPCA, rf.MCD])
+@pytest.mark.parametrize("kind", [rf.LowRankSVD, rf.RobustPCA, rf.MCD])
 def test_a_text_column_is_named(kind):
     with pytest.raises(rf.InputError, match="'city'"):
         kind().fit(pd.DataFrame(planted()[1]).add_prefix("x").assign(city="Oslo"))

@@ -140,7 +140,12 @@ class Kept:
             return self.columns.with_columns(own).select(list(self.names)).to_native()
         kept = self.columns.copy()
         for place, patch in patches.items():
-            kept.isetitem(place, _patched(kept.iloc[:, place], *patch))
+            cells = _patched(kept.iloc[:, place], *patch)
+            # A bare array of objects would be turned into one of text.
+            kept.isetitem(
+                place,
+                pd.Series(cells, kept.index, object) if str(cells.dtype) == "object" else cells,
+            )
         rest = pd.DataFrame(values[:, plain], copy=False)
         table = pd.concat([rest, kept.set_axis(rest.index)], axis=1).iloc[:, order]
         table.index, table.columns = kept.index, self.names

@@ -12,7 +12,6 @@ from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.schema import Schema
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.validation import gaussian_multiplier
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -177,14 +176,13 @@ class Trial(NamedTuple):
 
     def _covered(self, worth: np.ndarray) -> np.ndarray:
         """Whether each cell lies in the 90% interval that the other half of the rows gives it."""
-        covered, score = np.zeros(len(self.actual)), gaussian_multiplier(0.9)
+        covered = np.zeros(len(self.actual))
         odd = np.unique(self.rows, return_inverse=True)[1] % 2 == 1
         for half in (odd, ~odd):
             calibration = Calibration.of(
                 self.cells.take(~half), self.actual[~half], worth[~half], self.usual
             )
             cells, actual = self.cells.take(half), self.actual[half]
-            widen = 1 + 1 / np.maximum(self.counts[cells.columns], 1)
-            low, high = (calibration.quantile(cells, end, widen) for end in (-score, score))
+            low, high = calibration.ends(cells, 0.9, self.counts[cells.columns])
             covered[half] = (cells.within(low) <= actual) & (actual <= cells.within(high))
         return covered

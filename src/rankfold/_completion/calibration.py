@@ -42,6 +42,8 @@ class Calibration:
         The log odds of the tied value: an intercept, and a slope in the distance from it.
     sharpness
         The power that turns a category's shares into probabilities.
+    margins
+        The share by which an interval is widened, because its quantiles rest on few cells.
     usual
         The column's mean and deviation, which limit how far an error can reach: 2 × n.
     """
@@ -50,13 +52,14 @@ class Calibration:
     quantiles: np.ndarray
     odds: np.ndarray
     sharpness: np.ndarray
+    margins: np.ndarray
     usual: np.ndarray | None = None
 
     @classmethod
     def uniform(cls, width: int, quantiles: np.ndarray = SCORES) -> Calibration:
         """The same errors everywhere, by default the model's own Gaussian ones."""
         table, odds = np.tile(quantiles, (width, BANDS, 1)), np.tile([-50.0, 0], (width, 1))
-        return cls(np.zeros((width, BANDS)), table, odds, np.ones(width))
+        return cls(np.zeros((width, BANDS)), table, odds, np.ones(width), np.zeros(width))
 
     @classmethod
     def of(
@@ -80,6 +83,10 @@ class Calibration:
         by_column = _quantiles(
             errors, worth, columns[free], table.repeat(width, axis=0), _BORROWED[0]
         )
+        # The width of a 90% interval has a relative standard error of 0.9 / √n. Most is added.
+        margins = 0.6 / np.sqrt(
+            np.bincount(columns[free], worth, width) + min(worth.sum(), 100) + 1
+        )
         groups, parents = columns[free] * BANDS + bands, by_column.repeat(BANDS, axis=0)
         by_band = _quantiles(errors, worth, groups, parents, _BORROWED[1]).reshape(width, BANDS, -1)
         return cls(
@@ -87,6 +94,7 @@ class Calibration:
             by_band,
             _tied_odds(cells, tied),
             sharpness,
+            margins,
             np.array([usual.center, usual.scale]),
         )
 
@@ -114,6 +122,13 @@ class Calibration:
         tied = here[(below <= wanted) & (wanted <= below + share)]
         values[tied] = mass[tied]
         return values
+
+    def ends(self, cells: Predictive, level: float, counts: np.ndarray) -> list[np.ndarray]:
+        """Of intervals. `counts` are the cells that each cell's column took its units from."""
+        # Held-out cells helped to set those units, which flatters a thin column.
+        widen = (1 + 1 / np.maximum(counts, 1)) * (1 + self.margins[cells.columns])
+        score = ndtri(0.5 + level / 2)
+        return [self.quantile(cells, end, widen) for end in (-score, score)]
 
     def share_below(self, cells: Predictive, values: np.ndarray) -> np.ndarray:
         """The probability that each numeric cell lies under a value."""
@@ -190,9 +205,7 @@ def _quantiles(
     n = np.maximum(np.bincount(groups, worth, len(parents)), 2)[:, np.newaxis]
     farthest = ndtri(n / (n + 1))
     shown = np.clip(SCORES, -farthest, farthest)
-    # Few cells fix a quantile loosely, so it errs outwards by a part of its standard error.
-    shares = ndtr(shown) + np.sign(shown) * np.sqrt(ndtr(shown) * ndtr(-shown) / n) / 3
-    places = np.clip((shares * (n + 1) - 1) / (n - 1), 0, 1) * np.maximum(sizes - 1, 0)
+    places = np.clip((ndtr(shown) * (n + 1) - 1) / (n - 1), 0, 1) * np.maximum(sizes - 1, 0)
     low, high = (ordered[starts + turn(places).astype(int)] for turn in (np.floor, np.ceil))
     own = low + (high - low) * (places % 1)
     middle = own[:, [len(SCORES) // 2]]

@@ -14,12 +14,14 @@ from rankfold._completion.units import standard_scale
 from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.em import TOLERANCE, Search, Stage
 from rankfold._models.gaussian.model import sample_size
-from rankfold._models.logarithmic import Logarithmic, Logarithms, blend
+from rankfold._models.logarithmic import Logarithmic, Logarithms, blend, surprise, variance_shares
 from rankfold._models.protocols import RowModel
 from rankfold._stats.sampling import sample
 
 # A second view of the table doubles the work, so it must lower the held-out loss by this share.
 _WORTHWHILE = 0.005
+# Or it must narrow the intervals by about this share, by knowing which cells are vague.
+_SHARPER = 0.05
 
 
 def fit_covariance(problem: Problem) -> Fit:
@@ -100,14 +102,21 @@ def _with_logarithms(
     quiz, second = plain.quiz, logged.anneal(5 * first[0].shrinkage)
     singles = [first[0].forecast, logarithms.undo(second[0].forecast, columns)]
     both = (1 + _WORTHWHILE) * quiz.loss(quiz.cross_blend(singles))
-    if quiz.loss(singles[0]) <= both and plain.rows.limits is None:
+    gains = np.subtract(*(surprise(each, quiz.actual, columns) for each in singles))
+    sharper = gains.mean() > _SHARPER
+    if quiz.loss(singles[0]) <= both and not sharper and plain.rows.limits is None:
         return None
     model, forecast = _grown(logged, second)
     forecast, width = logarithms.undo(forecast, columns), len(logarithms.ceiling)
     if quiz.loss(singles[1]) <= both:
-        return Logarithmic(logarithms, model, None, np.ones(width)), forecast
+        return Logarithmic(logarithms, model, None, np.ones((2, width))), forecast
     other, as_given = _grown(plain, first)
-    shares = quiz.shares([as_given, forecast])[1]
-    shares = np.full(width, shares.mean()) if plain.wide else shares
-    forecast = blend(as_given, forecast, quiz.cross_shares([as_given, forecast])[1])
+    shares, crossed = np.full((2, width), 0.5), quiz.cross_shares([as_given, forecast])[1]
+    if plain.wide:
+        shares[:] = crossed.mean()
+    else:
+        shares[0] = quiz.shares([as_given, forecast])[1]
+        found = variance_shares(as_given, forecast, crossed, quiz.actual, columns)
+        shares[1, : len(found)] = found
+    forecast = blend(as_given, forecast, np.array([crossed, shares[1, columns]]))
     return Logarithmic(logarithms, model, other, shares), forecast

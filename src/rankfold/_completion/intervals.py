@@ -23,12 +23,10 @@ def interval(
 
     `counts` are the cells that each column's units were learnt from, if it has its own.
     """
-    encoding, columns, score = cells.encoding, cells.columns, gaussian_multiplier(level)
+    encoding, columns = cells.encoding, cells.columns
     known = np.full(len(columns), math.inf) if counts is None else counts[columns]
-    # Held-out cells helped to set their column's units, which flatters a thin column.
-    widen, value = 1 + 1 / np.maximum(known, 1), cells.value()
-    low, high = (calibration.quantile(cells, end, widen) for end in (-score, score))
-    reach = np.where(known, widen * least, math.inf)
+    value, (low, high) = cells.value(), calibration.ends(cells, level, known)
+    reach = np.where(known, (1 + 1 / np.maximum(known, 1)) * least, math.inf)
     low = np.minimum(cells.within(np.minimum(low, cells.mean - reach)), value)
     high = np.maximum(cells.within(np.maximum(high, cells.mean + reach)), value)
     for here, classes, shares in cells.categories():

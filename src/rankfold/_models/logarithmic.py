@@ -15,6 +15,8 @@ from rankfold._columns.skew import Straightening
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, Posterior, RowModel
 
+_VARIANCE_SHARES = np.array([0.5, 0, 1])
+
 
 @dataclass(frozen=True, eq=False)
 class Logarithms:
@@ -46,7 +48,7 @@ class Logarithms:
 
 @dataclass(frozen=True, eq=False)
 class Logarithmic:
-    """A `RowModel`. Column j takes `shares[j]` from `model`, on logarithms; the rest from `plain`.
+    """A `RowModel`. Each column takes `shares` from `model`, on logarithms; the rest from `plain`.
 
     A gap with limits lies where no held-out cell can speak for a share, and goes by logarithms.
     """
@@ -69,10 +71,25 @@ class Logarithmic:
 
 
 def blend(plain: Forecast, logged: Forecast, shares: np.ndarray) -> Forecast:
-    """Variances on logarithms span many sizes, so the two are averaged geometrically."""
-    first, second = (np.maximum(each.variance, 1e-300) for each in (plain, logged))
-    mean = plain.mean + shares * (logged.mean - plain.mean)
-    return Forecast(mean, np.exp((1 - shares) * np.log(first) + shares * np.log(second)))
+    """`shares` are those of the mean, and those of the variance, which spans many sizes."""
+    mean = plain.mean + shares[0] * (logged.mean - plain.mean)
+    first, second = (each.variance + (mean - each.mean) ** 2 + 1e-300 for each in (plain, logged))
+    return Forecast(mean, np.exp((1 - shares[1]) * np.log(first) + shares[1] * np.log(second)))
+
+
+def variance_shares(
+    plain: Forecast, logged: Forecast, shares: np.ndarray, actual: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """For each column, the share under which the errors of a blend are likeliest, at any scale."""
+    blends = (blend(plain, logged, np.array([shares, 0 * shares + w])) for w in _VARIANCE_SHARES)
+    return _VARIANCE_SHARES[np.argmin([surprise(each, actual, columns) for each in blends], axis=0)]
+
+
+def surprise(forecast: Forecast, actual: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Minus the mean log-likelihood in each column, for Laplace errors of the best common scale."""
+    counts, variance = np.maximum(np.bincount(columns), 1), np.maximum(forecast.variance, 1e-300)
+    sizes = np.bincount(columns, np.abs(actual - forecast.mean) / np.sqrt(variance)) / counts
+    return np.log(sizes + 1e-300) + np.bincount(columns, np.log(variance)) / counts / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +100,7 @@ class _Blend:
     plain: Posterior | None
 
     def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
-        logarithms, shares = self.model.logarithms, self.model.shares[columns]
+        logarithms, shares = self.model.logarithms, self.model.shares[:, columns]
         logged = logarithms.undo(self.logged.marginal(rows, columns), columns)
         if self.plain is None:
             return logged

@@ -65,13 +65,19 @@ class Quiz:
 
     def cross_shares(self, forecasts: list[Forecast]) -> np.ndarray:
         """The share of each forecast in each cell, as the other half of the rows would choose."""
-        halves = zip(self._products(forecasts)[::-1], self._counts[::-1], strict=True)
-        return np.stack([self._vote(*half) for half in halves])[self._halves, :, self.columns].T
+        shares = self._vote(self._products(forecasts)[::-1], self._counts[::-1])
+        return shares[self._halves, :, self.columns].T
 
     def cross_blend(self, forecasts: list[Forecast]) -> Forecast:
+        """The variances are those of the final blend, since its intervals are scaled by them."""
         if len(forecasts) == 1:
             return forecasts[0]
-        return Forecast(*np.einsum("kc,kpc->pc", self.cross_shares(forecasts), np.array(forecasts)))
+        means, variances = np.array(forecasts).swapaxes(0, 1)
+        # All three votes at once: by each half for the other, and by the whole.
+        halves = self._products(forecasts), self._counts
+        shares = self._vote(*(np.concatenate([x[::-1], [x.sum(axis=0)]]) for x in halves))
+        mean = (shares[self._halves, :, self.columns].T * means).sum(axis=0)
+        return Forecast(mean, (shares[2][:, self.columns] * variances).sum(axis=0))
 
     @cached_property
     def _halves(self) -> np.ndarray:
@@ -106,13 +112,17 @@ class Quiz:
 
     def _vote(self, grams: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """In each group, cast a few equal votes, each where it lowers the squared error most."""
-        whole, least = grams.sum(axis=0), np.einsum("jaa->ja", grams).min(axis=1)
-        grams = grams * (counts / (least + 1e-200))[:, np.newaxis, np.newaxis]
-        grams += whole * (_BORROWED / (whole.diagonal().min() + 1e-200))
-        votes, each = np.zeros(grams.shape[:2]), np.arange(len(grams))
-        costs = np.einsum("jaa->ja", grams) / 2
+
+        def scaled(grams: np.ndarray, size: np.ndarray | float) -> np.ndarray:
+            least = np.einsum("...aa->...a", grams).min(axis=-1)
+            return grams * (size / (least + 1e-200))[..., np.newaxis, np.newaxis]
+
+        both = scaled(grams, counts) + scaled(grams.sum(axis=-3, keepdims=True), _BORROWED)
+        flat = both.reshape(-1, *both.shape[-2:])
+        votes, each = np.zeros(flat.shape[:2]), np.arange(len(flat))
+        costs = np.einsum("jaa->ja", flat) / 2
         for _ in range(_VOTES):
             best = costs.argmin(axis=1)
             votes[each, best] += 1 / _VOTES
-            costs += grams[each, best]
-        return votes.repeat(self._sizes, axis=0).T.copy()
+            costs += flat[each, best]
+        return np.ascontiguousarray(votes.reshape(both.shape[:-1]).repeat(self._sizes, axis=-2).mT)

@@ -131,6 +131,7 @@ def _read_calibration(saved: Reader) -> Calibration:
         saved.array("quantiles", f"n {BANDS} {len(SCORES)}"),
         saved.array("odds", "n 2"),
         saved.array("sharpness", "n", POSITIVE),
+        saved.array("margins", "n", 0),
         saved.array("usual", "2 n") if saved.has("usual") else None,
     )
 

@@ -56,7 +56,7 @@ def read(saved: Reader, groups: np.ndarray, joint: bool) -> RowModel:
             plain = read(saved.part("plain"), groups, joint) if saved.has("plain") else None
             model, shares = (
                 read(saved.part("model"), groups, joint),
-                saved.array("shares", "p", 0, 1),
+                saved.array("shares", "2 p", 0, 1),
             )
             return Logarithmic(read_logarithms(saved), model, plain, shares)
         case "factors":
