@@ -57,6 +57,13 @@ def picture():
     return pixels
 
 
+def mixed_series():
+    """Skew, a tied value, a stale run and text."""
+    X = spiked()
+    X.iloc[-6:, 4] = X.iloc[-6, 4]
+    return X.assign(a=np.exp(X.a), b=X.b.clip(0), f=np.where(X.f > 0, "up", "down"))
+
+
 def wide_covariance():
     with warnings.catch_warnings(action="ignore", category=rf.DataWarning):
         return rf.robust_covariance(spiked()[:5])
@@ -88,6 +95,7 @@ MAKERS = {
         spiked() * UNITS + 7, center=np.full(6, 7.0), scale=UNITS
     ),
     "decomposition": lambda: rf.robust_pca(spiked(), center="median", scale="mad"),
+    "decomposition_table": lambda: rf.robust_pca(mixed_series()),
     "certificate": lambda: rf.robust_pca(spiked(), noise=0).certificate,
     "robust_covariance": lambda: rf.robust_covariance(spiked()),
     "robust_covariance_wide": wide_covariance,
@@ -117,7 +125,9 @@ def new_row_answers(result):
         if result.values_are == "ratings":
             found.append(result.fold_in({"a": 1.0}))
     elif isinstance(result, rf.Decomposition):
-        found = [*result.fold_in(new.assign(c=30.0)), result.threshold, result.pca.Vt]
+        new = mixed_series()[-2:] if result.kinds["f"] == "category" else new
+        verdict = result.screen(new := new.assign(c=30.0))
+        found = [*result.fold_in(new), verdict.scores, verdict.threshold, result.pca.Vt]
     elif isinstance(result, rf.Certificate):
         found = [result.objective, result.gap, result.nu, result.optimal]
     elif isinstance(result, rf.RobustCovariance):
@@ -146,6 +156,14 @@ def answers(result):
             found = [
                 result.predict([0, 1], ["a", "b"]),
                 [*result.recommend({"a": 1.0}, 2, by="rating").values()],
+            ]
+        case "Decomposition" if result.kinds["f"] == "category":
+            cleaned, tables = result.cleaned, (result.stale_table(), result.event_table())
+            found = [
+                cleaned.iloc[:, :5],
+                cleaned.f == "up",
+                new_row_answers(result),
+                [*map(len, tables)],
             ]
         case "Decomposition":
             found = [result.low_rank[:4], result.sparse[:4]]

@@ -1,7 +1,7 @@
 """Apply a saved model to new rows, matching columns by name.
 
 A model from svd writes filled and scores.csv; from complete, filled (or, for new users' ratings,
-recommendations.csv); from rpca, low_rank, sparse, cleaned and outliers.csv; from covariance,
+recommendations.csv); from rpca, the files of that verb and each cell's scores; from covariance,
 distances.csv and outliers.csv. Columns that the model does not know pass through.
 
 Example:
@@ -19,6 +19,7 @@ from rankfold._cli import options
 from rankfold._cli.complete import fill_new_rows
 from rankfold._cli.covariance import write_distances
 from rankfold._cli.output import Output
+from rankfold._cli.rpca import screen_new_rows
 from rankfold._cli.svd import numbered
 from rankfold._core.errors import InputError
 
@@ -40,7 +41,7 @@ def run(args: Namespace, out: Output) -> None:
     out.protect(args.model)
     model = load(args.model)
     kind = model.public_name
-    if kind not in _APPLY:
+    if kind not in (*_APPLY, "Completion", "Decomposition"):
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
     given = Input.open(args, out)
     if kind == "Completion" and not model.is_table:
@@ -49,6 +50,8 @@ def run(args: Namespace, out: Output) -> None:
         finding = recommend_to_new(model, given, out)
     elif kind == "Completion":
         finding = fill_new_rows(model, given, out)
+    elif kind == "Decomposition":
+        finding = screen_new_rows(model, given, out)
     else:
         finding = _APPLY[kind](model, *_matched(model, given), out)
     out.say(f"{finding} The model is the {kind} in {args.model.name}.")
@@ -96,23 +99,6 @@ def _project(
     return f"{_fill(model, table, rows, back, out)} Scored them on {model.rank} components."
 
 
-def _split(model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
-    import numpy as np
-    import pandas as pd
-
-    values, (low_rank, sparse) = back(rows), map(back, model.fold_in(rows))
-    flagged = np.nan_to_num(sparse) != 0
-    cleaned = np.where(flagged | np.isnan(values), low_rank, values)
-    out.write_like("low_rank", table, low_rank)
-    out.write_like("sparse", table, sparse)
-    out.write_patched("cleaned", table, cleaned)
-    i, j = np.nonzero(flagged)
-    cells = {"row": table.numbers.index[i], "column": table.numbers.columns[j]}
-    found = pd.DataFrame({**cells, "value": values[i, j], "expected": low_rank[i, j]})
-    out.write_list("outliers", table.located(found), table.style)
-    return f"Flagged {len(found):,} cells in {len(rows):,} new rows."
-
-
 def _measure(
     model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
 ) -> str:
@@ -123,7 +109,5 @@ def _measure(
 
 _APPLY = {
     "LowRank": _project,
-    "Completion": _fill,
-    "Decomposition": _split,
     "RobustCovariance": _measure,
 }

@@ -19,7 +19,7 @@ from rankfold._cli.running import BAD_INPUT
 _COMMANDS = [
     ("svd", "digits.csv", "--center"),
     ("complete", "wine_with_gaps.csv"),
-    ("rpca", "cells_with_errors.csv", "--center", "median", "--scale", "mad"),
+    ("rpca", "cells_with_errors.csv"),
 ]
 
 

@@ -44,7 +44,8 @@ def separate(args: Namespace, out: Output) -> Result:
     for row, frame in zip(sample, clip.frames(positions), strict=True):
         row[:] = frame.ravel()
     probes = sampling.sample(sample.shape[1], _PROBES)
-    split = robust_pca(sample[:, probes], **args.settings)
+    # Pixels share one unit, however dark some are.
+    split = robust_pca(sample[:, probes], **({"scale": None} | args.settings))
     model = Background.fit(sample, probes, split)
     del sample, row
     moving = 0.0

@@ -1,37 +1,53 @@
 """Separate a matrix into a low-rank part and bad cells, with a certificate.
 
 Writes low_rank, sparse, cleaned (the input with only flagged cells and gaps replaced),
-outliers.csv (worst first) and events.csv (whole rows or columns that break the model).
+outliers.csv (worst first), events.csv (whole rows or columns that break the model) and, for a
+series, stale.csv (runs of frozen values).
 The input may also be a video or a folder of frames. A .npy file that does not fit in memory is
 streamed from the disk.
 
 Example:
-  rankfold rpca returns.csv --scale mad --out results
+  rankfold rpca returns.csv --out results
 """
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
 from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
+    from rankfold._cli.inputs import Input
     from rankfold._core.result import Result
+    from rankfold._files.tables import FileTable
 
 # The file, the solver's state, the findings and three outputs.
 _BYTES_A_CELL = 100
 _MOST_LISTED = 200_000
+_ORDERS = {"auto": "auto", "yes": True, "no": False}
+_LISTS = "outliers.csv", "events.csv", "stale.csv"
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
     options.add_program(parser, noise="auto")
     add = parser.add_argument
-    add("--center", action=Setting, choices=["median"], help="centre each column first")
-    add("--scale", action=Setting, choices=["mad"], help="scale each column first")
+    for name, rule, verb in ("center", "median", "centre"), ("scale", "mad", "scale"):
+        add(
+            f"--{name}",
+            action=Setting,
+            choices=["auto", rule, "none"],
+            help=f"{verb} each column first (default: auto, where their units differ)",
+        )
+    add(
+        "--ordered",
+        action=Setting,
+        choices=list(_ORDERS),
+        help="whether the rows are a series (default: auto, from the dates and the data)",
+    )
     add(
         "--false-discovery-rate",
         action=Setting,
@@ -45,32 +61,31 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, out: Output) -> Result | None:
+    for name, words in ("center", {"none": None}), ("scale", {"none": None}), ("ordered", _ORDERS):
+        if args.settings.get(name) in words:
+            args.settings[name] = words[args.settings[name]]
     if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_rpca(args, out)
     from rankfold._cli.inputs import Input
     from rankfold._cli.places import open_matrix
-    from rankfold._files.text.grid import Style
     from rankfold._screening.robust_pca import robust_pca
 
     parts = "low_rank", "sparse", "cleaned"
-    out.reserve("outliers.csv", "events.csv")
+    out.reserve(*_LISTS)
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
-        table = Input.open(args, out).table()
+        table = Input.open(args, out).table(typed=True)
         out.reserve(*parts, suffix=table.style.suffix)
-        result = robust_pca(table.numbers, **args.settings)
+        result = robust_pca(table.frame, kinds=table.kinds, **args.settings)
         out.write_like("low_rank", table, result.low_rank)
         out.write_like("sparse", table, result.sparse)
         out.write_patched("cleaned", table, result.cleaned)
-        out.write_list("outliers", table.located(result.outlier_table()), table.style)
-        out.write_list("events", table.located(result.event_table()), table.style)
+        _write_lists(out, result, table)
     else:
         out.reserve(*parts, suffix=".npy")
         result = robust_pca(X, **args.settings)
         for name in parts:
             out.write_array(name, getattr(result, name))
-        out.write_list("outliers", outliers := result.outlier_table(_MOST_LISTED), Style())
-        out.write_list("events", result.event_table(), Style())
-        if len(outliers) == _MOST_LISTED:
+        if _write_lists(out, result, None, _MOST_LISTED) == _MOST_LISTED:
             out.conclusions.append(
                 f"outliers.csv has the worst {_MOST_LISTED:,}. cleaned.npy mends them all."
             )
@@ -79,3 +94,49 @@ def run(args: Namespace, out: Output) -> Result | None:
         out.facts["sensitivity"] = sensitivity.to_dict()
         out.conclusions += sensitivity.sentences()
     return result
+
+
+def screen_new_rows(model: Any, given: Input, out: Output) -> str:
+    """The work of `apply`. Unlike the other models, a screen goes on where columns come and go."""
+    import pandas as pd
+
+    from rankfold._files.triplets import column_names
+    from rankfold._screening.screening import rearranged
+
+    schema = full = model._findings.screen.schema
+    found = [0] if given.is_sparse else column_names(given.content)
+    named = not (full.names is None or isinstance(full.names, pd.RangeIndex) or found[0] == 0)
+    if named and len(kept := full.columns[full.columns.map(str).isin(found)]):
+        schema = full if len(kept) == len(full.columns) else rearranged(full, kept)
+    table, rows, back = given.table_for(schema)
+    out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
+    width = rows.shape[1]
+    if named:
+        new = table.frame.loc[:, ~table.frame.columns.isin(full.names.map(str))]
+        rows = pd.concat([rows, new.loc[:, ~new.columns.duplicated()]], axis=1)
+    verdict = model.screen(rows)
+    numbers = [j for j in range(width) if j not in schema.texts]
+    for name, part in verdict._parts().items():
+        out.write_like(name, table, back(pd.DataFrame(part)).iloc[:, numbers])
+    out.write_patched("cleaned", table, back(verdict.cleaned.iloc[:, :width]))
+    _write_lists(out, verdict, table)
+    return " ".join(verdict.describe())
+
+
+def _write_lists(out: Output, verdict: Any, table: FileTable | None, top: int | None = None) -> int:
+    """Write the flagged cells, the events and any stale runs. Return how many cells are listed."""
+    from rankfold._files.text.grid import Style
+
+    events = verdict.event_table()
+    events["cells"] = [", ".join(map(str, names)) for names in events["cells"]]
+    lists = {"outliers": verdict.outlier_table(top), "events": events}
+    if table is not None:
+        lists = {name: table.located(found) for name, found in lists.items()}
+    if verdict.ordered:
+        lists["stale"] = stale = verdict.stale_table()
+        for end in "first", "last":
+            if table is not None:
+                stale[end] = table.located(stale[[end]].set_axis(["row"], axis=1))["row"]
+    for name, found in lists.items():
+        out.write_list(name, found, Style() if table is None else table.style)
+    return len(lists["outliers"])

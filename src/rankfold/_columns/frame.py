@@ -85,7 +85,8 @@ class Source:
 
     def _stack(self, modelled: np.ndarray, columns: dict[int, Column]) -> tuple[np.ndarray, Limits]:
         read = np.isin(modelled, list(columns))
-        floats = self.frame.iloc[:, modelled[~read]] if columns else self.frame
+        some = columns or len(modelled) < self.width
+        floats = self.frame.iloc[:, modelled[~read]] if some else self.frame
         single = not read.any() and set(floats.dtypes) == {np.dtype(np.float32)}
         if not read.any():
             return floats.to_numpy(np.float32 if single else np.float64), None

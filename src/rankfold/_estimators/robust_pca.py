@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 
+from rankfold._columns.cells import is_id
+from rankfold._core.errors import InputError
+from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_count
 from rankfold._estimators.base import hidden_cell_errors
 from rankfold._estimators.components import Components
@@ -21,14 +25,14 @@ class RobustPCA(Components):
     n_components
         None keeps the signal's own rank, and at least one. A count takes that many components
         of the cleaned data instead.
-    noise, lam, center, scale, false_discovery_rate, tol, max_iter
-        As in `rankfold.robust_pca`, which draws nothing at random.
+    noise, lam, center, scale, kinds, ordered, false_discovery_rate, tol, max_iter
+        As in `rankfold.robust_pca`. Every column must hold numbers, and none be a label.
 
     Attributes
     ----------
     components_, singular_values_, explained_variance_, explained_variance_ratio_, mean_,
     n_components_
-        As in scikit-learn's PCA. Without `center`, "variance" is the mean square about zero.
+        As in scikit-learn's PCA. Without a centre, "variance" is the mean square about zero.
     low_rank_, sparse_, outliers_
         The convex split of the fitted rows, and their flagged cells.
     result_
@@ -48,8 +52,10 @@ class RobustPCA(Components):
         *,
         noise: float | str = "auto",
         lam: float | None = None,
-        center: Any = None,
-        scale: Any = None,
+        center: Any = "auto",
+        scale: Any = "auto",
+        kinds: Any = None,
+        ordered: bool | str = "auto",
         false_discovery_rate: float = 0.01,
         tol: float | None = None,
         max_iter: int | None = None,
@@ -59,6 +65,8 @@ class RobustPCA(Components):
         self.lam = lam
         self.center = center
         self.scale = scale
+        self.kinds = kinds
+        self.ordered = ordered
         self.false_discovery_rate = false_discovery_rate
         self.tol = tol
         self.max_iter = max_iter
@@ -69,10 +77,19 @@ class RobustPCA(Components):
         rank = settings.pop("n_components")
         if rank is not None:
             check_count("n_components", rank, 1, min(X.shape))
+        if (names := (matrix := as_matrix(X)).labels.columns) is not None:
+            X = matrix.wrap(matrix.values)
+            if not isinstance(self.kinds, str):
+                # A transformer has a loading for every column, even one that is named like an id.
+                ids = {name: "number" for name in names if is_id(name, np.zeros(1))}
+                settings["kinds"] = ids | (self.kinds or {})
+        if isinstance(self.kinds, Mapping) and "label" in self.kinds.values():
+            raise InputError("RobustPCA reads every column. Drop labels with a ColumnTransformer.")
         self.result_ = robust_pca(X, **settings)
         pca = self.result_.pca
         if rank not in (None, pca.rank) or not pca.rank:
-            pca = svd(self.result_.cleaned, rank or 1, center=self.center is not None)
+            centred = self.result_.preprocessing.center_rule is not None
+            pca = svd(self.result_.cleaned, rank or 1, center=centred)
         self._adopt(pca)
         return self
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rankfold._core.result import Absent
 from rankfold._report import certificate, charts, low_rank, matrices
 from rankfold._report.parts import TOP, Claims, Picture, Table
 from rankfold._report.pixels import shrink_note
@@ -14,6 +15,8 @@ TITLE = "Robust PCA"
 
 
 def pictures(result: Decomposition) -> Iterator[Picture]:
+    if isinstance(result.data, Absent):
+        yield low_rank.scree_picture(result.pca)
     L, S = result._low_rank, result._sparse
     yield from certificate.split_pictures(result.data, L, S, result.labels)
     yield _outlier_picture(result)
@@ -22,7 +25,7 @@ def pictures(result: Decomposition) -> Iterator[Picture]:
 
 
 def _outlier_picture(result: Decomposition) -> Picture:
-    axes = matrices.marks_chart("Outlier map", result._findings.signs, result.labels, "flagged")
+    axes = matrices.marks_chart("Outlier map", result._findings.signs, result._names, "flagged")
     caption = (
         f"The {result.audit.outliers:,} cells flagged as more than noise, at a false-discovery "
         f"rate of {100 * result.false_discovery_rate:g}%.{shrink_note(result.shape)}"
@@ -46,13 +49,24 @@ def tables(result: Decomposition) -> Iterator[Table]:
     yield Table(
         "Events",
         f"The first {min(len(events), TOP)} of {len(events):,} whole rows or columns that break "
-        "the model. They are left as they are in the cleaned table.",
-        ("Kind", "Label", "Noise, times the typical", "Size, times the typical"),
+        "the model. Only a cell that stands out from the rest of its event is flagged.",
+        ("Kind", "Label", "Noise, times the typical", "Size, times the typical", "Mostly in"),
         [
-            (axis, label_text(label), *figures)
-            for axis, label, *figures in events[:TOP].itertuples(index=False)
+            (axis, label_text(label), *figures, ", ".join(map(label_text, cells)))
+            for axis, label, *figures, cells in events[:TOP].itertuples(index=False)
         ],
     )
+    if len(runs := result.stale_table()):
+        yield Table(
+            "Stale values",
+            f"The longest {min(len(runs), TOP)} of {len(runs):,} runs in which a column's value "
+            "stayed the same for longer than is its habit. Their cells are flagged.",
+            ("Column", "From", "To", "Rows", "Value"),
+            [
+                (*map(label_text, labels), length, value)
+                for *labels, length, value in runs.nlargest(TOP, "length").itertuples(index=False)
+            ],
+        )
     yield from low_rank.tables(result.pca)
 
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
+from rankfold._core.labels import Labels
 from rankfold._engine.tiles import count_nonzero
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening import patterns
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.table_model import TableModel
 from rankfold._screening.wording import NAMED, count, listing
 
 
@@ -39,6 +41,11 @@ class Audit:
     false_discovery_rate, threshold, tails, heavy_tailed
         The rate asked for, the score that gives it, and the degrees of freedom of the t
         distribution taken for the noise. `heavy_tailed` says that the noise may be heavier still.
+    model, skewed_columns, tied_columns
+        What a cell was judged against: "factors", or a "table" of regressions. The columns judged
+        on a logarithmic scale, and those whose commonest value was not judged.
+    ordered, stale_runs
+        Whether the rows were taken as a series, and how many runs of frozen values it has.
     clustering
         The ways in which flagged cells pair up, as multiples of chance. Empty if they do not.
     event_rows, event_columns
@@ -71,6 +78,11 @@ class Audit:
     threshold: float
     tails: float
     heavy_tailed: bool
+    model: str
+    skewed_columns: list[Any]
+    tied_columns: list[Any]
+    ordered: bool
+    stale_runs: int
     clustering: dict[str, float]
     event_rows: list[Any]
     event_columns: list[Any]
@@ -85,10 +97,16 @@ class Audit:
         preprocessing: Preprocessing,
         findings: Findings,
         pca: LowRank,
+        names: Labels,
+        numeric: np.ndarray,
     ) -> Audit:
-        program, labels = certificate.program, certificate.labels
-        dominant, dominant_share = patterns.dominant_columns(findings.X, preprocessing, labels)
-        X, signs = program.tall(findings.X), program.tall(findings.signs)
+        """`names` label the findings, of whose columns the program saw those that are `numeric`."""
+        program, labels, screen = certificate.program, certificate.labels, findings.screen
+        X, signs, shapes = findings.X, findings.signs, screen.shapes
+        if len(numeric) < X.shape[1]:
+            X, signs = X[:, numeric], signs[:, numeric]
+        dominant, dominant_share = patterns.dominant_columns(X, preprocessing, labels)
+        X, signs = program.tall(X), program.tall(signs)
         empty = patterns.empty_lines(X, program.observed)
         empty_rows, empty_columns = empty[::-1] if program.wide else empty
         exact = "The convex split is exact, so its low-rank part is taken as it is."
@@ -105,19 +123,24 @@ class Audit:
             optimal=bool(certificate.optimal),
             unique=certificate.unique,
             rank=len(certificate.split.s),
-            signal_rank=findings.rank,
-            rank_reason=findings.choice.reason if findings.choice else exact,
+            signal_rank=pca.rank,
+            rank_reason=pca.choice.reason if pca.choice else exact,
             row_coherence=patterns.coherence(pca.left),
             column_coherence=patterns.coherence(pca.right.T),
             sparse_share=count_nonzero(certificate.split.S) / program.observed,
             outliers=findings.flagged,
-            false_discovery_rate=findings.screen.threshold.rate,
-            threshold=findings.screen.threshold.score,
-            tails=findings.screen.threshold.tails,
-            heavy_tailed=findings.screen.threshold.at_heaviest,
+            false_discovery_rate=screen.threshold.rate,
+            threshold=screen.threshold.score,
+            tails=screen.threshold.tails,
+            heavy_tailed=screen.threshold.at_heaviest,
+            model="table" if isinstance(screen.model, TableModel) else "factors",
+            skewed_columns=names.names(np.flatnonzero(shapes.bend.bent), 1),
+            tied_columns=names.names(np.flatnonzero(shapes.mass == shapes.mass), 1),
+            ordered=screen.series is not None,
+            stale_runs=len(findings.stale.columns),
             clustering=patterns.clustering(signs, X, program.wide),
             event_rows=labels.names(findings.row_events.positions, 0),
-            event_columns=labels.names(findings.screen.broken.positions, 1),
+            event_columns=names.names(screen.broken.positions, 1),
             empty_rows=labels.names(empty_rows, 0),
             empty_columns=labels.names(empty_columns, 1),
             ambiguous=patterns.sparse_components(certificate)
@@ -133,6 +156,7 @@ class Audit:
         return {
             "The problem": self._problem(),
             "Proved": self._proved(),
+            "How cells were judged": self._judged(),
             "Observed, not proved": self._observed(),
             "Events": self._events(),
             "Ambiguous components": self._ambiguous(),
@@ -202,6 +226,22 @@ class Audit:
             "The rank and the flagged cells may change with λ: ask for their sensitivity.",
         ]
 
+    def _judged(self) -> list[str]:
+        ways = {"factors": "the signal's components", "table": "a regression on every other column"}
+        sentences = [f"Each cell was set against the rest of its row, through {ways[self.model]}."]
+        for sentence, names in (
+            ("Skew was taken out of {} first: {}.", self.skewed_columns),
+            ("One value is so common in {} that it is never flagged: {}.", self.tied_columns),
+        ):
+            if names:
+                sentences.append(sentence.format(count(len(names), "column"), listing(names)))
+        if self.ordered:
+            sentences.append(
+                "The rows were taken to be in order, so each column's noise follows its recent "
+                f"level. Frozen values form {count(self.stale_runs, 'stale run')}."
+            )
+        return sentences
+
     def _observed(self) -> list[str]:
         noise = "Gaussian noise"
         if self.tails < np.inf:
@@ -235,7 +275,7 @@ class Audit:
         ]
         if not found:
             return ["No whole row or column breaks the model."]
-        return [*found, "No cell of an event is flagged, and `cleaned` leaves them as they are."]
+        return [*found, "A cell of an event is flagged only if it stands out from the rest of it."]
 
     def _ambiguous(self) -> list[str]:
         if not self.ambiguous:

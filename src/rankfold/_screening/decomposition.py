@@ -4,27 +4,32 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
+from rankfold._columns.table import Table
+from rankfold._complete import complete
 from rankfold._core.convergence import Convergence
-from rankfold._core.elsewhere import beside, on_host
+from rankfold._core.elsewhere import beside, fetch, on_host
 from rankfold._core.labels import Labels
+from rankfold._core.limits import Limits
+from rankfold._core.matrix import Matrix
 from rankfold._core.result import Absent, Result
-from rankfold._core.settings import check_count
-from rankfold._engine.places import admit_rows
+from rankfold._engine.places import in_memory
 from rankfold._engine.tiles import map_tiles
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening.audit import Audit
+from rankfold._screening.components import components
+from rankfold._screening.factors import Start
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.request import Request
+from rankfold._screening.screening import Screening, read_rows
 from rankfold._screening.sensitivity import Sensitivity
-from rankfold._screening.wording import count, listing
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rankfold._screening.verdict import Verdict
+from rankfold._screening.wording import count
 
 
 class RowSplit(NamedTuple):
@@ -35,25 +40,29 @@ class RowSplit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decomposition(Result):
+class Decomposition(Verdict, Result):
     """X = low_rank + sparse + residual, and what follows from that.
 
     Those three are the convex answer. On noisy data it is shrunk, its rank is too high and
     `sparse` holds many ordinary cells, so read `pca`, `outliers` and `cleaned` instead.
-    Each is computed on first use, in the input's units and with its labels.
+    Each is computed on first use, in the input's units and with its labels. The convex answer and
+    `pca` cover the columns of numbers, and the other findings the whole table.
 
     Attributes
     ----------
     solved
         The solver's answer, holding the input in place of the matrix that `preprocessing` made
         of it, so that only one of the two is kept. Read `certificate` and `data`.
+    table
+        The input, where it holds more than floats.
     loaded
         The findings and the components, where they were read from a file.
     """
 
     solved: Certificate
     preprocessing: Preprocessing
-    false_discovery_rate: float
+    request: Request
+    table: Table | None
     convergence: Convergence
     loaded: tuple[Findings, LowRank] | None = None
 
@@ -64,6 +73,15 @@ class Decomposition(Result):
             return self.solved
         program = replace(self.solved.program, M=self.preprocessing.apply(self.data))
         return replace(self.solved, program=program)
+
+    @property
+    def false_discovery_rate(self) -> float:
+        return self.request.rate
+
+    @property
+    def kinds(self) -> dict[Any, str]:
+        """The kind of each column."""
+        return self._findings.screen.schema.by_name()
 
     @property
     def labels(self) -> Labels:
@@ -109,77 +127,34 @@ class Decomposition(Result):
         """The components at the signal's rank, refitted without the outliers and unshrunk."""
         if self.loaded:
             return self.loaded[1]
-        return self._findings.pca(self.data, labels=self.labels, convergence=self.convergence)
-
-    @cached_property
-    def scores(self) -> Any:
-        """Each cell's signed distance from the signal, in deviations of its noise; 0 in the gaps.
-
-        A cell's noise is its column's level times its row's.
-        """
-        return self._hand_back(self._findings.finite_scores())
-
-    @property
-    def threshold(self) -> float:
-        """The size of score from which a cell is flagged."""
-        return self._findings.screen.threshold.score
-
-    @cached_property
-    def outliers(self) -> Any:
-        """True for the cells that are too large to be noise and are not part of an event."""
-        return self._hand_back(self._findings.outliers())
-
-    @cached_property
-    def cleaned(self) -> Any:
-        """The input, with the signal in place of its outliers and gaps and nothing else changed."""
-        return self._hand_back(self._findings.cleaned())
+        return components(
+            self._findings, self.request.numeric, self.preprocessing, self.data,
+            labels=self.labels, convergence=self.convergence,
+        )  # fmt: skip
 
     @cached_property
     def audit(self) -> Audit:
         """What was proved, what was only observed, and where the model breaks."""
-        return Audit.of(self.solved, self.preprocessing, self._findings, self.pca)
+        findings, numeric = self._findings, self.request.numeric
+        return Audit.of(self.solved, self.preprocessing, findings, self.pca, self._names, numeric)
 
-    def outlier_table(self, top: int | None = None) -> pd.DataFrame:
-        """The flagged cells, worst first: row, column, value, expected and score.
+    def screen(self, rows: Any) -> Screening:
+        """Judge new rows, or one flat row, by the fitted model and threshold.
 
-        The table is in this process's memory. `top` keeps only that many of the worst.
+        Columns are matched by name: a new one passes through, and a missing one is taken as gaps,
+        each with a warning. Rows of a series must follow on from the fitted ones.
+
+        >>> import numpy as np, rankfold as rf
+        >>> fit = rf.robust_pca(np.outer(np.arange(1, 9), [1, 2, 1, 2, 1, 2]))
+        >>> fit.screen([[3, 6, 50, 6, 3, 6], [4, 8, 4, 8, 4, 8]])
+        Flagged 1 cell and found 0 events in 2 new rows.
         """
-        import pandas as pd
-
-        top = None if top is None else check_count("top", top)
-        rows, columns, values, expected, scores = self._findings.worst(top)
-        return pd.DataFrame(
-            {
-                "row": self.labels.names(rows, 0),
-                "column": self.labels.names(columns, 1),
-                "value": values,
-                "expected": expected,
-                "score": scores,
-            }
-        )
-
-    def event_table(self) -> pd.DataFrame:
-        """The rows and columns that break the model: axis, label, noise and size.
-
-        The last two are multiples of the typical row's or column's.
-        """
-        import pandas as pd
-
-        rows, columns = self._findings.row_events, self._findings.screen.broken
-        return pd.DataFrame(
-            {
-                "axis": ["row"] * len(rows.positions) + ["column"] * len(columns.positions),
-                "label": self.labels.names(rows.positions, 0)
-                + self.labels.names(columns.positions, 1),
-                "noise": np.concatenate([rows.noise, columns.noise]),
-                "size": np.concatenate([rows.size, columns.size]),
-            }
-        )
+        return Screening.of(rows, self._findings.screen)
 
     def fold_in(self, rows: Any) -> RowSplit:
         """Split new rows, or one flat row, against the fitted components.
 
-        Each row is judged alone, by the fitted threshold. One that is an event has no outliers.
+        Each row is judged alone, by the fitted threshold. `screen` gives the whole verdict.
 
         >>> import numpy as np, rankfold as rf
         >>> fit = rf.robust_pca(np.outer(np.arange(1, 9), [1, 2, 1, 2, 1, 2]))
@@ -187,9 +162,14 @@ class Decomposition(Result):
         >>> low_rank.round(3), sparse.round(3)
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
-        new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
-        low_rank, sparse = self._findings.screen.split(on_host(new.values))
-        return RowSplit(*(new.wrap(beside(new.values, part)) for part in (low_rank, sparse)))
+        screen, numeric = self._findings.screen, self.request.numeric
+        new = read_rows(rows, screen.schema)
+        parts = screen.split(on_host(new.values))
+        if len(numeric) < new.values.shape[1]:
+            labels = replace(new.labels, columns=self.labels.columns)
+            new = Matrix(new.values, labels, new.single_row)
+            parts = parts[0][:, numeric], parts[1][:, numeric]
+        return RowSplit(*(new.wrap(beside(new.values, part)) for part in parts))
 
     def sensitivity(
         self,
@@ -199,25 +179,26 @@ class Decomposition(Result):
         progress: bool | None = None,
     ) -> Sensitivity:
         """Solve again at λ/2 and at 2λ, starting from this answer, and see which findings hold."""
-        return Sensitivity.of(
-            self.certificate, self.preprocessing, self._findings, self._hand_back,
-            max_iter=max_iter, time_limit=time_limit, progress=progress,
-        )  # fmt: skip
+
+        def find(other: Certificate) -> tuple[Findings, LowRank]:
+            solved = replace(other, program=replace(other.program, M=self.data))
+            result = replace(self, solved=solved, loaded=None)
+            return result._findings, result.pca
+
+        limits = Limits(max_iter, time_limit, progress)
+        found = self._findings, self.pca
+        return Sensitivity.of(self.certificate, found, find, self._hand_back, limits)
 
     def describe(self) -> list[str]:
-        found, (m, n) = self._findings, self.shape
-        flagged = found.flagged
+        flagged, (m, n), units = self._findings.flagged, self._findings.X.shape, self.preprocessing
+        steps = ["centred"] * bool(units.center_rule) + ["scaled"] * bool(units.scale_rule)
+        how = f", with its columns {' and '.join(steps)}," if steps else ""
         sentences = [
-            f"This {m:,} × {n:,} matrix has a signal of rank {found.rank} and "
+            f"This {m:,} × {n:,} matrix{how} has a signal of rank {self._signal_rank} and "
             f"{count(flagged, 'outlying cell')} ({flagged / (m * n):.2%}), at a false-discovery "
-            f"rate of {100 * self.false_discovery_rate:g}%."
+            f"rate of {100 * self.false_discovery_rate:g}%.",
+            *self._notes(),
         ]
-        for axis, events in enumerate((found.row_events, found.screen.broken)):
-            if number := len(events.positions):
-                what = count(number, ("row", "column")[axis])
-                known = not isinstance(events.positions, Absent)
-                names = f": {listing(self.labels.names(events.positions, axis))}" if known else ""
-                sentences.append(f"The model breaks in {what}, left as events{names}.")
         convex = f"The convex low-rank part has rank {self.rank}."
         return [*sentences, f"{convex} {self.solved.describe()[0]}"]
 
@@ -227,11 +208,12 @@ class Decomposition(Result):
         return {
             "shape": list(self.shape),
             "rank": self.rank,
-            "signal_rank": self._findings.rank,
+            "signal_rank": self._signal_rank,
             "outliers": self._findings.flagged,
             "settings": {
                 "center": self.preprocessing.center_rule,
                 "scale": self.preprocessing.scale_rule,
+                "ordered": self.ordered,
                 "lam": program.lam,
                 "noise": program.noise,
                 "false_discovery_rate": self.false_discovery_rate,
@@ -241,11 +223,35 @@ class Decomposition(Result):
         }
 
     @cached_property
-    def _findings(self) -> Findings:
+    def _findings(self) -> Findings:  # type: ignore[override]
         if self.loaded:
             return self.loaded[0]
-        X = on_host(self.data)
-        return Findings.of(X, self.solved, self.preprocessing, self.false_discovery_rate)
+        X = on_host(self._given.values)
+        # A wide matrix is learnt from all its rows, which a cluster must then send.
+        X = fetch(X) if len(X) < X.shape[1] else X
+        start = Start.of(self.solved, self.preprocessing, self.request.numeric, X.shape[1])
+        return Findings.of(X, start, self.request)
+
+    @cached_property
+    def _given(self) -> Matrix:  # type: ignore[override]
+        return self.table or Matrix(self.data, self.labels)
+
+    def _cleaned_values(self) -> Any:
+        """The screen's own fills serve for plain factors. `complete` knows more of other tables."""
+        found = self._findings
+        values, screen = found.cleaned(), found.screen
+        plain = screen.widths is None and not screen.series
+        if not in_memory(found.X) or not (gaps := np.isnan(found.X)).any() or plain:
+            return values
+        kinds = {j: kind for j, kind in enumerate(self.request.modelled_kinds.tolist()) if kind}
+        sound = np.where(found.signs, np.nan, found.X)
+        completion: Any = complete(sound, kinds=kinds, progress=False)
+        np.copyto(values, completion.filled, where=gaps)
+        return values
+
+    @property
+    def _signal_rank(self) -> int:
+        return len(self._findings.B) if self._findings.factors else self.pca.rank
 
     @cached_property
     def _low_rank(self) -> Any:
@@ -260,7 +266,3 @@ class Decomposition(Result):
     @cached_property
     def _sparse(self) -> Any:
         return map_tiles(np.multiply, [self.solved.split.S], (), self.preprocessing.as_rows[1:])
-
-    def _hand_back(self, values: Any) -> Any:
-        """What was found on a host copy of a device's matrix goes back to the device."""
-        return self.labels.wrap(beside(self.data, values))

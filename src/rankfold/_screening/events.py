@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._engine.tiles import pick
 from rankfold._screening.levels import log_spread
 from rankfold._screening.row_model import RowModel
+from rankfold._screening.wording import NAMED
+from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.robust_scale import SCALE_VARIANCE
 
 # Among fewer rows than this, none is typical.
 _FEWEST = 8
+# The model has failed on an event, so its tails are unknown, and its bar this many times as high.
+_BAR = 1.5
 
 
 @dataclass(frozen=True)
@@ -46,22 +50,48 @@ class Usual:
         return values > self.typical * self.limit
 
 
-@dataclass(frozen=True, eq=False)
-class Events:
-    """Positions along an axis, worst first, with noise and size as multiples of the typical."""
+class Events(NamedTuple):
+    """Positions along an axis, with noise and size as multiples of the typical.
+
+    `cells` has the columns that did most to make each row an event, and −1 to fill its width.
+    """
 
     positions: np.ndarray
     noise: np.ndarray
     size: np.ndarray
+    cells: np.ndarray
 
     @classmethod
-    def none(cls) -> Events:
-        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
+    def joined(cls, parts: list[Events]) -> Events:
+        """The events of several blocks, worst first."""
+        none = cls(np.empty(0, np.intp), np.empty(0), np.empty(0), np.empty((0, NAMED), np.intp))
+        events = cls(*map(np.concatenate, zip(none, *parts, strict=True)))
+        order = np.argsort(-events.noise * events.size, kind="stable")
+        return cls(*(part[order] for part in events))
 
-    @classmethod
-    def ranked(cls, positions: np.ndarray, noise: np.ndarray, size: np.ndarray) -> Events:
-        order = np.argsort(-noise * size, kind="stable")
-        return cls(positions[order], noise[order], size[order])
+
+def event_bars(scores: np.ndarray, rank: int) -> np.ndarray:
+    """What each of some events' scores, given as rows, are divided by.
+
+    An event is judged by its own noise, which is measured without its largest cell and raised by
+    its standard error.
+    """
+    sizes = np.abs(scores)
+    # Four fifths of a Gaussian's cells are within 1.28 deviations.
+    most = 3 * column_quantiles(sizes.T, 0.8, lower=True) / 1.28
+    squares = np.square(np.minimum(sizes, most[:, np.newaxis]))
+    others = np.maximum((sizes == sizes).sum(axis=1) - 1, 1)
+    rest = np.nansum(squares, axis=1) - np.fmax.reduce(squares, axis=1, initial=0)
+    error = np.sqrt(SCALE_VARIANCE / np.maximum(others - rank, 1))
+    return _BAR * np.sqrt(np.maximum(rest / others, 1)) * np.exp(error)
+
+
+def causes(sizes: np.ndarray) -> np.ndarray:
+    """The few largest cells of each row, as far as they are at least half its largest."""
+    sizes = np.pad(np.nan_to_num(sizes), ((0, 0), (0, NAMED)))
+    order = np.argsort(-sizes, axis=1, kind="stable")[:, :NAMED]
+    largest = np.take_along_axis(sizes, order, axis=1)
+    return np.where(largest > largest[:, :1] / 2, order, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,16 +116,6 @@ class RowRule:
     def breaks(self, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return self.noise.exceeded_by(levels) | self.size.exceeded_by(self.sizes(weights, levels))
 
-    def events(self, A: Any, scales: Any, turn: np.ndarray) -> Events:
-        """The events among rows in any place, whose weights are `A @ turn`."""
-        return Events.ranked(*pick(self._events_in, [A, scales], turn))
-
-    def _events_in(self, A: np.ndarray, scales: np.ndarray, turn: np.ndarray) -> tuple[Any, ...]:
-        weights, levels = A @ turn, scales[:, 0]
-        rows = np.flatnonzero(self.breaks(weights, levels))
-        size = self.sizes(weights[rows], levels[rows]) / self.size.typical
-        return rows, levels[rows] / self.noise.typical, size
-
 
 def column_events(model: RowModel) -> Events:
     """Columns whose noise is extreme, and drowns their signal.
@@ -107,4 +127,6 @@ def column_events(model: RowModel) -> Events:
     # Columns are not samples of one thing, so they may differ twice as much as rows.
     chosen = usual.exceeded_by(noise / 2) & (signal < 1) & ~model.noise.flat
     sizes /= np.median(sizes[model.noise.varied])
-    return Events.ranked(np.flatnonzero(chosen), noise[chosen] / usual.typical, sizes[chosen])
+    at = np.flatnonzero(chosen)
+    cells = np.full((len(at), NAMED), -1)
+    return Events.joined([Events(at, noise[at] / usual.typical, sizes[at], cells)])

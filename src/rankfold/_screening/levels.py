@@ -40,6 +40,28 @@ def live_rows(X: np.ndarray, blank: Any = 0) -> np.ndarray:
     return live if live.sum() >= max(8, len(X) // 10) else np.ones(len(X), bool)
 
 
+def original_columns(X: np.ndarray) -> np.ndarray | slice:
+    """The columns that do not copy an earlier one, in any unit and but for some bad cells.
+
+    The ratio of two differences down a column is the same in all its copies.
+    """
+    n, trials = X.shape[1], 16
+    a, b, c = X[np.random.default_rng(0).integers(len(X), size=(3, trials))].astype(np.float64)
+    with np.errstate(all="ignore"):
+        ratios = np.arctan((b - a) / (c - a))
+    order = np.argsort(ratios, axis=1)
+    same = np.diff(np.take_along_axis(ratios, order, axis=1)) < 1e3 * np.finfo(X.dtype).eps
+    if same.sum() < trials / 3:
+        return slice(None)
+    heads = np.flatnonzero(np.pad(~same, ((0, 0), (1, 0)), constant_values=True))
+    firsts = np.repeat(np.minimum.reduceat(order.ravel(), heads), np.diff(heads, append=order.size))
+    pairs, counts = np.unique(order.ravel() * n + firsts, return_counts=True)
+    copies = pairs[(counts >= trials / 2) & (pairs // n != pairs % n)] // n
+    kept = np.delete(np.arange(n), copies)
+    # In a matrix of rank 1 without noise, every column is a copy.
+    return kept if len(kept) >= 5 else slice(None)
+
+
 def row_levels(errors: np.ndarray) -> np.ndarray:
     """The robust deviation of each row of errors that are of the order of 1."""
     levels = np.empty(len(errors))

@@ -14,8 +14,8 @@ from rankfold._core.matrix import Matrix, check_new_rows
 from rankfold._core.settings import check_choice
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import map_tiles
-from rankfold._stats.quantiles import median_and_deviation
-from rankfold._stats.sampling import sample_rows
+from rankfold._stats.quantiles import column_quantiles, median_and_deviation
+from rankfold._stats.sampling import sample, sample_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,9 +26,16 @@ class Preprocessing(ColumnScale):
     scale_rule: str | None = None
 
     @classmethod
-    def of(cls, X: Matrix, center: Any, scale: Any) -> Preprocessing:
-        """Check the two settings, and measure what they ask for."""
+    def of(cls, X: Matrix, center: Any, scale: Any, *, free: bool) -> Preprocessing:
+        """Check the two settings, and measure what they ask for.
+
+        Unless the program is `free` of numbers in the data's own units, "auto" leaves those alone.
+        """
         center_rule, scale_rule = _rule("center", center, "median"), _rule("scale", scale, "mad")
+        if "auto" in (center_rule, scale_rule):
+            unlike = free and scale_rule is not None and unlike_units(X.values)
+            center_rule = center_rule if center_rule != "auto" else "median" if unlike else None
+            scale_rule = scale_rule if scale_rule != "auto" else "mad" if unlike else None
         width = X.values.shape[1]
         offsets, units = np.zeros(width), np.ones(width)
         if center_rule == "median" or scale_rule == "mad":
@@ -61,6 +68,22 @@ class Preprocessing(ColumnScale):
         return map_tiles(lambda X, center, scale: (X - center) / scale, [X], (), self.as_rows)
 
 
+def unlike_units(X: Any) -> bool:
+    """Whether the sizes of the columns' numbers differ more than loadings on a factor would.
+
+    Among Gaussian loadings the largest is up to five times the median, a quarter are under half
+    of it, and the least of n is about 1 / n of it.
+    """
+    cells = np.abs(fetch(X, sample(len(X), int(np.clip(2**16 // X.shape[1], 32, 128)))))
+    # Zeros say nothing of a unit, and a repeated row says it once.
+    cells = np.array([*{row.tobytes(): row for row in cells}.values()])
+    sizes = column_quantiles(np.where(cells > 0, cells, np.nan), 0.6, lower=True)
+    if len(cells) < 8 or not len(sizes := np.sort(sizes[sizes > 0])):
+        return False
+    n, middle = len(sizes), sizes[(len(sizes) - 1) // 2]
+    return bool(sizes[-1] > 8 * middle or min(20 * sizes[n // 4], 100 * n * sizes[0]) < middle)
+
+
 def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Each column's median and robust deviation, in a sample of the rows if they are many."""
 
@@ -76,7 +99,7 @@ def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.nda
 def _rule(name: str, setting: Any, robust: str) -> str | None:
     if setting is None:
         return None
-    return check_choice(name, setting, [robust]) if isinstance(setting, str) else "given"
+    return check_choice(name, setting, [robust, "auto"]) if isinstance(setting, str) else "given"
 
 
 def _given(name: str, vector: Any, X: Matrix) -> np.ndarray:

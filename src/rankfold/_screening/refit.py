@@ -20,6 +20,7 @@ from rankfold._screening.levels import (
     live_rows,
     log_spread,
     moderate,
+    original_columns,
     precision,
     resolution,
     row_levels,
@@ -35,20 +36,25 @@ _MOST_SWEEPS = 16
 _MOST_CHOICES = 3
 
 
-def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankChoice | None]:
+def refit(
+    M: Any, A: Any, B: np.ndarray, *, floor: np.ndarray, offsets: bool
+) -> tuple[Refit, RankChoice | None]:
     """Refit a tall M whose convex low-rank part is A @ B. An exact split keeps its own rank.
 
+    No column's noise is under its `floor`.
     `offsets` says that M's columns are variables, so that each may have a level of its own.
     """
     X, L = _sample(M, A, B)
     few = X[sample(len(X), 512)]
     least, flat = precision(few)
-    if len(B) and (rounding := _exact_to(X - L, least, len(B))) is not None:
+    if (rounding := _exact_to(X - L, least, len(B))) is not None:
+        # A yes or no is met exactly by its commoner answer, which does not make the other wrong.
+        rounding = np.maximum(rounding, floor * (flat & (floor <= 0.5)))
         noise = Noise(rounding, rounding, flat)
         scores = map_blocks(_errors, [M, A], B, noise, out=allocate(M))
         return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores), None
 
-    floor = np.maximum(least, resolution(few))
+    floor = np.maximum(np.maximum(least, floor), resolution(few))
     thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
     if thin.any():
         floor[thin] = np.fmax(floor[thin], _reach(M, X[:, thin], thin))
@@ -57,7 +63,9 @@ def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankC
     known = max(np.mean(X == X), 1e-9)
     errors = np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
     tame = noise.standardise(L) + errors / known
-    choice = _choose(tame)
+    # Copies share their noise, which would pass for components.
+    originals = original_columns(X)
+    choice = _choose(tame[:, originals])
     for _ in range(_MOST_CHOICES):
         rank = choice.rank
         fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
@@ -69,7 +77,7 @@ def refit(M: Any, A: Any, B: np.ndarray, *, offsets: bool) -> tuple[Refit, RankC
         tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, L + (X - L) / known, L))
         # With no noise at all, every stray row would count towards an exact rank.
         tame += np.random.default_rng(0).uniform(-1, 1, X.shape) * (least / noise.columns)
-        before, choice = choice, _choose(tame)
+        before, choice = choice, _choose(tame[:, originals])
         if choice.rank == before.rank or len(fit.B) < before.rank < choice.rank:
             break
     if len(X) < len(M):
@@ -102,6 +110,8 @@ def _largest(M: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
 
 def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int) -> np.ndarray | None:
     """Each column's precision, if L meets far more cells than it has freedom to; else None."""
+    if not rank:
+        return None
     (m, n), observed = errors.shape, errors == errors
     met = np.abs(errors, out=errors) <= 3 * least
     if 2 * met.sum() <= observed.sum() + rank * (m + n - rank):

@@ -1,4 +1,4 @@
-"""The door to principal component pursuit."""
+"""The entry point of robust PCA."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_number
 from rankfold._engine.blocks import is_mapped, map_blocks
-from rankfold._engine.places import admit
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import pursue
 from rankfold._screening.decomposition import Decomposition
 from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.request import read_input
 
 
 def robust_pca(
@@ -25,8 +25,10 @@ def robust_pca(
     *,
     noise: float | str = "auto",
     lam: float | None = None,
-    center: Any = None,
-    scale: Any = None,
+    center: Any = "auto",
+    scale: Any = "auto",
+    kinds: Any = None,
+    ordered: bool | str = "auto",
     false_discovery_rate: float = 0.01,
     tol: float | None = None,
     max_iter: int | None = None,
@@ -40,13 +42,21 @@ def robust_pca(
     X
         An array or data frame, one sample a row. NaN marks a missing cell. A memory map, a
         Dask array or a GPU's array is worked on where it is, and the large results stay there.
+        A frame's text is screened too, and its ids and dates pass through.
     noise
         0 asks for L + S = X, and δ > 0 for ‖X − L − S‖_F ≤ δ, in the units after `scale`.
         "auto" needs no noise level: it adds `certificate.nu` ‖X − L − S‖_F to the objective.
     lam
         The price of S. The default is 1 / √max(m, n), raised to allow for missing cells.
     center, scale
-        "median" and "mad", or one number a column. Both are undone in the outputs.
+        "median" and "mad", one number a column, or None. Both are undone in the outputs. "auto"
+        takes the first where the columns' units differ, unless `lam` or a `noise` level is given.
+    kinds
+        `{column: "number" | "count" | "ordinal" | "category" | "label"}`, for the columns whose
+        kind is not to be inferred. A label is neither modelled nor judged.
+    ordered
+        Whether the rows are a series. Noise then follows its recent level, and a run of frozen
+        values is flagged. "auto" says so of rising dates, or where the data shows it.
     false_discovery_rate
         The share of `outliers` that may be expected to be mere noise.
     tol
@@ -62,9 +72,10 @@ def robust_pca(
     >>> split.rank, np.argwhere(split.outliers).tolist(), round(float(split.cleaned[1, 1]), 3)
     (1, [[1, 1]], 1.0)
     """
-    matrix = admit(X).check_cells(gaps=True)
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
-    preprocessing = Preprocessing.of(matrix, center, scale)
+    matrix, table, request = read_input(X, kinds, ordered, rate)
+    free = lam is None and isinstance(noise, str)
+    preprocessing = Preprocessing.of(matrix, center, scale, free=free)
     program = Program.of(preprocessing.apply(matrix.values), lam, noise)
     limits = Limits(max_iter, time_limit, progress)
     certificate = pursue(program, matrix.labels, tol=tol, limits=limits)
@@ -72,7 +83,7 @@ def robust_pca(
         _warn_if_trivial(certificate)
     if preprocessing.changes_data:
         certificate = replace(certificate, program=_with_input(program, matrix.values))
-    return Decomposition(certificate, preprocessing, rate, certificate.convergence)
+    return Decomposition(certificate, preprocessing, request, table, certificate.convergence)
 
 
 def _with_input(program: Program, X: Any) -> Program:

@@ -81,6 +81,30 @@ class RowModel:
         axes = turn @ axes
         return cls(axes @ V.T, axes @ R[0], deviations, noise)
 
+    @property
+    def rank(self) -> int:
+        return len(self.Vt)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """What a row's weights are multiplied by, in the data's units."""
+        return self.Vt * self.noise.columns
+
+    @cached_property
+    def turn(self) -> np.ndarray:
+        """Every weight counts towards a row's size."""
+        return np.eye(self.rank)
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """The deviation of each column, signal and noise together."""
+        return self._operands.sizes * self.noise.columns
+
+    @property
+    def leverages(self) -> np.ndarray:
+        """How far each cell of a whole row pulls its own fit."""
+        return self._operands.odds / (1 + self._operands.odds)
+
     @cached_property
     def _operands(self) -> Operands:
         # A weight's variance includes one unit of noise. The cap keeps a row's Gram matrix positive

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._approximate.low_rank import LowRank
 from rankfold._core.elsewhere import on_host
 from rankfold._core.errors import InputError
 from rankfold._core.limits import Limits
@@ -17,9 +18,9 @@ from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.tiles import count_nonzero, map_tiles, sum_tiles
 from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, pursue
 from rankfold._screening.findings import Findings
-from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.wording import count
 
 
@@ -53,12 +54,13 @@ class Sensitivity:
     def of(
         cls,
         certificate: Certificate,
-        preprocessing: Preprocessing,
-        findings: Findings,
+        found: tuple[Findings, LowRank],
+        find: Callable[[Certificate], tuple[Findings, LowRank]],
         hand_back: Callable[[Any], Any],
-        **limits: Any,
+        limits: Limits,
     ) -> Sensitivity:
-        program = certificate.program
+        """`find` gives the findings of another answer, as `found` are those of this one."""
+        program, (findings, pca) = certificate.program, found
         if program.lam == math.inf:
             raise InputError("lam is infinite, so it cannot be halved or doubled.")
         trials, survives, events = [], findings.outliers(), _events(findings)
@@ -66,26 +68,29 @@ class Sensitivity:
         tol = certificate.tol if certificate.tol > DEFAULT_GAP else None
         for lam in (program.lam / 2, program.lam * 2):
             changed = replace(program, lam=lam)
-            other = pursue(changed, start=certificate, tol=tol, limits=Limits(**limits))
-            found = Findings.of(findings.X, other, preprocessing, findings.screen.threshold.rate)
-            survives = map_tiles(np.logical_and, [survives, found.signs])
-            kept = int(sum_tiles(_both, [found.signs, findings.signs]))
-            signals = (program.tall_factors(each.A, each.B) for each in (findings, found))
+            other = pursue(changed, start=certificate, tol=tol, limits=limits)
+            again, other_pca = find(other)
+            survives = map_tiles(np.logical_and, [survives, again.signs])
+            kept = int(sum_tiles(_both, [again.signs, findings.signs]))
+            signals = (_factors(program, p.left, p.values, p.right) for p in (pca, other_pca))
+            splits = (
+                _factors(program, c.split.U, c.split.s, c.split.Vt) for c in (certificate, other)
+            )
             trials.append(
                 Trial(
                     lam=lam,
                     gap=float(other.gap),
                     rank=len(other.split.s),
-                    signal_rank=found.rank,
-                    low_rank_change=_change(_factors(certificate), _factors(other)),
+                    signal_rank=other_pca.rank,
+                    low_rank_change=_change(*splits),
                     signal_change=_change(*signals),
                     outliers_kept=kept,
-                    outliers_added=found.flagged - kept,
-                    events_kept=len(events & _events(found)),
+                    outliers_added=again.flagged - kept,
+                    events_kept=len(events & _events(again)),
                 )
             )
         counts = findings.flagged, count_nonzero(survives), len(events)
-        return cls(findings.rank, *counts, tuple(trials), hand_back(survives))
+        return cls(pca.rank, *counts, tuple(trials), hand_back(survives))
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as plain data."""
@@ -126,10 +131,9 @@ def _both(first: np.ndarray, second: np.ndarray) -> int:
     return int(np.count_nonzero(first * second))
 
 
-def _factors(certificate: Certificate) -> tuple[Any, np.ndarray]:
-    split = certificate.split
-    U, Vt = certificate.program.tall_factors(split.U, split.Vt)
-    return on_host(U), split.s[:, np.newaxis] * Vt
+def _factors(program: Program, U: Any, s: np.ndarray, Vt: Any) -> tuple[Any, np.ndarray]:
+    U, Vt = program.tall_factors(on_host(U), on_host(Vt))
+    return U, s[:, np.newaxis] * Vt
 
 
 def _change(before: tuple[Any, np.ndarray], after: tuple[Any, np.ndarray]) -> float:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
+from rankfold._stats.quantiles import column_quantiles
 
 _STEP, _BINS = 1 / 16, 1024
 # The null is fitted to the scores under four deviations, where few are outliers.
 _FITTED_BINS = 64
+_BEYOND_DOUBT = 8.0
 # Tails heavier than the last of these cannot be told from a sparse part, which is what they are.
 _TAILS = np.array([np.inf, 60, 30, 20, 14, 10])
 
@@ -31,11 +33,22 @@ class Threshold:
     def at_heaviest(self) -> bool:
         return bool(self.tails == _TAILS[-1])
 
+    def capped(self) -> Threshold:
+        """For real tables, whose heavy tails would set the bar out of reach if few cells were bad.
 
-def find_threshold(scores: np.ndarray, rate: float, rank: int | None) -> Threshold:
+        It is never above where it would be if one cell in a hundred were flagged.
+        """
+        from scipy.special import stdtrit
+
+        cap = -float(stdtrit(min(self.tails, _TAILS[-1]), self.rate / 200))
+        return replace(self, score=min(self.score, cap))
+
+
+def find_threshold(scores: np.ndarray, rate: float, rank: int | None, lightest: float) -> Threshold:
     """Fit the null to the bulk of the scores, and apply Benjamini and Hochberg's rule.
 
     `rank` is that of the fit from which the noise was measured; None if there is no noise.
+    The tails have at most `lightest` degrees of freedom.
     """
     from scipy.special import stdtr
 
@@ -45,12 +58,22 @@ def find_threshold(scores: np.ndarray, rate: float, rank: int | None) -> Thresho
         # In a small matrix the noise levels are themselves uncertain, which widens the tails.
         freedom = (counts.sum() - rank * (sum(scores.shape) - rank)) // 5
         tails = min(tails, max(float(freedom), 1.0)) if freedom < _TAILS[1] else tails
+    tails = min(tails, lightest)
     edges = _STEP * np.arange(_BINS + 1)
     expected = 2 * stdtr(tails, -edges / width) * counts.sum()
     # Counting at least one lets a new row be judged where no fitted cell was flagged.
     passes = expected <= rate * np.maximum(np.cumsum(counts[::-1])[::-1], 1)
     passes[-1] = True
     return Threshold(float(edges[passes.argmax()]), rate, tails, width)
+
+
+def column_widths(scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """How much further each column's low and high scores reach than a Gaussian's (2 × n).
+
+    They are read 3% from each end, without the scores that are errors beyond doubt.
+    """
+    sound = np.where((np.abs(scores) < _BEYOND_DOUBT) & numbers, scores, np.nan)
+    return np.maximum(column_quantiles(sound, [0.03, 0.97]) / [[-1.881], [1.881]], 1)
 
 
 def _histogram(scores: np.ndarray) -> np.ndarray:

@@ -40,7 +40,7 @@ def _column_means(problem: Problem) -> Answer:
 
 
 def _separate(noise: float | str, problem: Problem) -> Answer:
-    result = robust_pca(problem.X, noise=noise, progress=False)
+    result = robust_pca(problem.X, noise=noise, scale=None, progress=False)
     return Answer(result.low_rank, result.convergence.converged)
 
 

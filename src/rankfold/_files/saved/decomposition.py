@@ -2,64 +2,96 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rankfold._files.saved import certificate, low_rank
+from rankfold._columns.kinds import KINDS
+from rankfold._files.saved import certificate, low_rank, screen
 from rankfold._files.saved.reader import POSITIVE, Reader
+from rankfold._files.saved.table import read_table, write_table
 from rankfold._screening.decomposition import Decomposition
-from rankfold._screening.events import Events, RowRule, Usual
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
-from rankfold._screening.row_model import Noise, RowModel
-from rankfold._screening.screen import Screen
-from rankfold._screening.threshold import Threshold
+from rankfold._screening.request import Request
 
 _RULES = {"center_rule": ("median", "given"), "scale_rule": ("mad", "given")}
 
 
 def write(result: Decomposition, data: bool) -> dict[str, Any]:
-    found, units = result._findings, result.preprocessing
+    found, units, request = result._findings, result.preprocessing, result.request
     by_row = {"weights": found.A, "scores": found.scores, "signs": found.signs}
     return {
         "convex": certificate.write(result.solved, data),
         **{key: getattr(units, key) for key in ("center", "scale", *_RULES)},
-        "false_discovery_rate": result.false_discovery_rate,
-        "screen": _write_screen(found.screen),
+        "false_discovery_rate": request.rate,
+        "ordered": request.ordered,
+        "kinds": np.array([KINDS.index(kind) if kind else -1 for kind in request.kinds]),
+        "table": write_table(result.table, True) if data and result.table else None,
+        "screen": screen.write(found.screen),
         "findings": {
             **(by_row if data else {}),
             "basis": found.B,
             "flagged": found.flagged,
-            "events": _write_events(found.row_events, data),
+            "events": screen.write_events(found.row_events, data),
+            "stale": screen.write_runs(found.stale, data),
         },
         "pca": low_rank.write(result.pca, data),
     }
 
 
 def read(saved: Reader) -> Decomposition:
-    solved = certificate.read(convex := saved.part("convex", sides=2))
-    saved.sizes.update(m=convex.sizes["m"], n=convex.sizes["n"])
+    solved = certificate.read(saved.part("convex"))
+    m, numeric = solved.program.M.shape
     rules = {key: saved.text(key, names) for key, names in _RULES.items() if saved.has(key)}
     units = Preprocessing(saved.array("center", "n"), saved.array("scale", "n", POSITIVE), **rules)
     rate = saved.number("false_discovery_rate", POSITIVE, 1)
     if not saved.has("screen"):
-        return Decomposition(solved, units, rate, solved.convergence)
-    pca = low_rank.read(saved.part("pca", m=saved.sizes["m"], n=saved.sizes["n"]))
-    screen, found = _read_screen(saved.part("screen")), saved.part("findings")
+        request = Request(rate, None, solved.labels.columns, [None] * numeric)
+        return Decomposition(solved, units, request, None, solved.convergence)
+
+    judge = screen.read(saved.part("screen", m=m))
+    schema, n = judge.schema, len(judge.whole)
+    kinds = [
+        KINDS[at] if at >= 0 else None
+        for at in saved.indices("kinds", str(schema.width), len(KINDS), low=-1)
+    ]
+    request = Request(rate, saved.value("ordered", bool | None), schema.names, kinds, schema.texts)
+    saved.require(
+        len(request.modelled_kinds) == n and len(request.numeric) == numeric,
+        "kinds",
+        "do not match the columns",
+    )
+    named = (schema.columns is None) == (solved.labels.columns is None)
+    saved.require(named and (solved.labels.library or not schema.texts), "convex", "lacks labels")
+    table, X = None, solved.program.M
+    if saved.has("table") or numeric < n:
+        part = (
+            saved.part("table", m=m, n=n)
+            if saved.has("table")
+            else Reader({}, "table.", {"m": m, "n": n})
+        )
+        X = part.array("values", "m n", allow="nan", data=True)
+    if saved.has("table"):
+        table = read_table(part, replace(solved.labels, columns=schema.columns))
+        same = table.schema.by_name().keys() == schema.by_name().keys()
+        saved.require(
+            same and table.schema.texts.keys() == schema.texts.keys(), "table", "has other columns"
+        )
+    pca, found = low_rank.read(saved.part("pca", m=m, n=numeric)), saved.part("findings", m=m, n=n)
     findings = Findings(
-        X=solved.program.M,
-        screen=screen,
+        X=X,
+        screen=judge,
         B=found.array("basis", "r n"),
         A=found.array("weights", "m r", data=True),
-        choice=pca.choice,
         scores=found.array("scores", "m n", allow="nan inf", data=True),
         signs=found.array("signs", "m n", -1, 1, dtype=np.int8, data=True),
         flagged=found.count("flagged"),
-        row_events=_read_events(found.part("events", along=saved.sizes["m"]), data=True),
+        row_events=screen.read_events(found.part("events", along=m, n=n), data=True),
+        stale=screen.read_runs(found.part("stale", n=n), m),
     )
-    return Decomposition(solved, units, rate, solved.convergence, (findings, pca))
+    return Decomposition(solved, units, request, table, solved.convergence, (findings, pca))
 
 
 def upgrade(old: dict[str, Any]) -> dict[str, Any]:
@@ -69,56 +101,3 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         **{key: old["preprocessing"][key] for key in ("center", "scale", *_RULES)},
         "false_discovery_rate": old["false_discovery_rate"],
     }
-
-
-def _write_screen(screen: Screen) -> dict[str, Any]:
-    model, rule = screen.model, screen.rule
-    return {
-        "center": screen.center,
-        "model": {
-            **{key: getattr(model, key) for key in ("Vt", "mean", "deviations")},
-            **vars(model.noise),
-        },
-        "usual": {"middle": rule.middle, "noise": asdict(rule.noise), "size": asdict(rule.size)},
-        "threshold": asdict(screen.threshold),
-        "broken": _write_events(screen.broken, True),
-    }
-
-
-def _read_screen(saved: Reader) -> Screen:
-    model, usual, threshold = (saved.part(key) for key in ("model", "usual", "threshold"))
-    noise = Noise(
-        model.array("columns", "n", POSITIVE),
-        model.array("floor", "n", 0),
-        model.array("flat", "n", dtype=np.bool_),
-        model.number("spread", 0),
-    )
-    Vt = model.array("Vt", "k n", -1.01, 1.01, dtype=np.float64)
-    limits = (
-        Usual(part.number("typical", POSITIVE), part.number("limit", 1, allow="inf"))
-        for part in (usual.part("noise"), usual.part("size"))
-    )
-    return Screen(
-        saved.array("center", "n"),
-        RowModel(Vt, model.array("mean", "k"), model.array("deviations", "k", 0), noise),
-        RowRule(usual.array("middle", "k"), Vt.shape[1], *limits),
-        Threshold(
-            threshold.number("score", 0),
-            threshold.number("rate", POSITIVE, 1),
-            threshold.number("tails", POSITIVE, allow="inf"),
-            threshold.number("width", POSITIVE),
-        ),
-        _read_events(saved.part("broken", along=Vt.shape[1]), data=False),
-    )
-
-
-def _write_events(events: Events, data: bool) -> dict[str, Any]:
-    return {"count": len(events.positions), **(vars(events) if data else {})}
-
-
-def _read_events(saved: Reader, data: bool) -> Events:
-    saved.count("count", 0, saved.sizes["along"], size="e")
-    return Events(
-        saved.indices("positions", "e", "along", data=data),
-        *(saved.array(key, "e", 0, allow="inf", data=data) for key in ("noise", "size")),
-    )

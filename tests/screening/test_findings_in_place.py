@@ -41,8 +41,6 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_findings_are_as_in_memory(place, case):
     X, settings = CASES[case]
-    if (place.name, case) == ("cluster", "wide"):
-        pytest.skip("A cluster takes only tall matrices.")
     given, settings = place.put(X), {"tol": 1e-8 if case == "exact" else 1e-3, **settings}
     result, expected = rf.robust_pca(given, **settings), rf.robust_pca(X, **settings)
     found = {

@@ -36,8 +36,8 @@ def test_coherence_is_the_largest_leverage_over_the_mean():
 def test_unlike_scales_are_named_until_they_are_evened_out():
     frame = pd.DataFrame(plant((200, 10), 2, 0.02).X, columns=list("abcdefghij"))
     frame["c"] *= 1000
-    assert audit(frame).dominant_columns == ["c"]
-    assert audit(frame, scale="mad").dominant_columns == []
+    assert audit(frame, scale=None).dominant_columns == ["c"]
+    assert audit(frame).dominant_columns == []
 
 
 def test_runs_of_bad_cells_are_reported_as_clustering():

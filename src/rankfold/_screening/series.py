@@ -1,0 +1,150 @@
+"""Rows in order: a column's noise follows its recent level, and frozen values are stale."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rankfold._core.elsewhere import Elsewhere, fetch
+from rankfold._engine.blocks import allocate, sum_blocks
+from rankfold._engine.jit import kernel
+from rankfold._screening.stale import Repeats, Runs, find_runs
+from rankfold._stats.quantiles import median_and_mad
+from rankfold._stats.sampling import sample
+
+# A column's variance is this share of its mean square over about 25 rows, and the rest its long-run
+# one. On daily returns, half or twice that memory finds errors as well.
+_RECENT, _DECAY = 0.9, 0.96
+# One row counts for at most the first of these, in deviations, and not at all past the second:
+# a long run of errors must not become the level.
+_CLIP, _IGNORED = 3.0, 7.0
+# New rows are held to the habits of this many of the last fitted rows.
+_LAST_ROWS = 1000
+# What a simple return can lose, in logarithms, that the rest of its row does not explain, and still
+# be taken for a day's move. A three-for-two split loses 0.41.
+_LARGEST_MOVE = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The state of the columns after the last fitted row. Each array has one entry a column.
+
+    `variance` is the recent mean square of its scores, and `least` the lowest that is believed.
+    A run of `stale_from` equal values is stale; `open_runs` are those that the last row is in.
+    `returns` is the deviation of a column that looks like simple returns, and otherwise 0.
+    """
+
+    variance: np.ndarray
+    least: np.ndarray
+    stale_from: np.ndarray
+    open_runs: Runs
+    returns: np.ndarray
+
+    @classmethod
+    def of(
+        cls, X: Any, scores: Any, numbers: np.ndarray, smooth: np.ndarray, ordered: bool | None
+    ) -> tuple[Series | None, Runs]:
+        """Find the stale runs, and divide the scores by their local levels, if rows are in order.
+
+        `numbers` marks the columns that are not categories, and `smooth` those whose noise has no
+        floor. None for `ordered` asks the data.
+        """
+        m, n = X.shape
+        if ordered is False:
+            return None, Runs.none()
+        repeats = Repeats.of(X)
+        # Where values hardly ever repeat, a run of them shows that the order means something.
+        rare = repeats.pairs + repeats.triples <= max(1, 0.002 * m)
+        frozen = rare & (repeats.in_long_runs > 3) & (repeats.stale_lengths() < m)
+        clustered = _clusters(scores)
+        if not (ordered or frozen.any() or clustered):
+            return None, Runs.none()
+        last = fetch(X, np.arange(max(m - _LAST_ROWS, 0), m) if m > _LAST_ROWS else None)
+        middle, deviation = median_and_mad(last)
+        returns = deviation * ((np.abs(middle) < deviation / 2) & (deviation < 0.1))
+        # Rows may be merely sorted, and then like ones stand together without being stale.
+        eligible = numbers & (bool(ordered) | rare | (returns > 0))
+        stale, open_runs = find_runs(X, repeats.stale_lengths(eligible), Runs.none())
+        least = np.where(clustered & smooth & (repeats.cells <= 0.1 * m), 1 - _RECENT, 1.0)
+        lengths = Repeats.of(last).stale_lengths(eligible)
+        series = cls(np.ones(n), least, lengths, open_runs, returns)
+        return replace(series, variance=series.follow(scores, both_ways=True)), stale
+
+    def follow(self, scores: Any, *, both_ways: bool = False) -> np.ndarray:
+        """Divide scores by their local levels, in place, and return the last variances.
+
+        New rows are judged by the rows before them, and fitted ones by those on both sides.
+        """
+        if isinstance(scores, Elsewhere):
+            # Chunks are worked on apart, so each starts from the long-run level.
+            blocks = [range(len(scores)), scores]
+            return sum_blocks(self._follow_block, blocks, both_ways, writes=[scores])[-1]
+        return self._follow_block(range(len(scores)), scores, both_ways)[0]
+
+    def _follow_block(self, rows: range, scores: np.ndarray, both_ways: bool) -> list[np.ndarray]:
+        variance = np.ones(len(self.least)) if rows.start else self.variance.copy()
+        levels = allocate(scores)
+        levels[...] = 0
+        cells, out = np.asarray(scores), np.asarray(levels)
+        _add_variances(cells, variance, out, 1)
+        if both_ways:
+            _add_variances(cells, np.ones(len(variance)), out, -1)
+        sum_blocks(_divide, [cells, out], 1 + both_ways, self.least, min_rows=1)
+        return [variance]
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of a local level, whose own error gives the scores a tail."""
+        return (1 + _DECAY) / (1 - _DECAY) / _RECENT**2 if (self.least < 1).any() else np.inf
+
+    @property
+    def lone_levels(self) -> np.ndarray:
+        """The levels of a row that may be from any time: the recent ones, where they are high."""
+        return np.sqrt(np.maximum(1 - _RECENT + _RECENT * self.variance, 1))
+
+    def leaps(self, X: np.ndarray, expected: np.ndarray, threshold: float) -> np.ndarray:
+        """The returns that are too large for any day, however wild their column has lately been."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            moves = np.abs(np.log1p(X.clip(-1)) - np.log1p(expected.clip(-0.9)))
+        moves[:, self.returns == 0] = np.nan
+        usual = np.abs(np.hypot(*median_and_mad(moves.T.clip(max=100))))[:, np.newaxis]
+        return moves > np.maximum(threshold * np.maximum(self.returns, usual), _LARGEST_MOVE)
+
+    def may_leap(self, X: np.ndarray) -> np.ndarray:
+        """The rows that `leaps` need look at."""
+        return np.flatnonzero(((np.abs(X) > _LARGEST_MOVE / 2) & (self.returns > 0)).any(axis=1))
+
+
+def _clusters(scores: Any) -> bool:
+    """Whether the sizes of a column's scores foretell those of the next rows, beyond chance."""
+    (m, n), lag = scores.shape, 8
+    if m < 8 * lag:
+        return False
+    columns = sample(n, 128)
+    rows = np.arange(max(m - 2**16 // len(columns), 0), m)
+    sizes = np.abs(fetch(scores, rows if len(rows) < m else None)[:, columns])
+    seen = sizes < _IGNORED
+    sizes = np.where(seen, np.minimum(sizes, _CLIP), 0)
+    sizes = (sizes - sizes.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
+    sums = np.cumsum(sizes, axis=0)
+    products = sizes[lag + 1 :] * (sums[lag:-1] - sums[: -lag - 1])
+    totals, squares = products.sum(axis=0), np.square(products).sum(axis=0)
+    return bool(totals.sum() > 5 * squares.sum() ** 0.5 or (totals > 5 * squares**0.5).any())
+
+
+def _divide(scores: np.ndarray, variances: np.ndarray, count: int, least: np.ndarray) -> None:
+    scores /= np.sqrt(np.maximum(variances / count, least))
+
+
+@kernel
+def _add_variances(scores: np.ndarray, recent: np.ndarray, out: np.ndarray, way: int) -> None:
+    """Add to `out` each cell's variance as the rows before it foretell it, going either `way`."""
+    for step in range(len(scores)):
+        i = step if way > 0 else len(scores) - 1 - step
+        for j in range(len(recent)):
+            variance, square = 1 - _RECENT + _RECENT * recent[j], scores[i, j] ** 2
+            out[i, j] += variance
+            if square < _IGNORED**2 * max(variance, 1.0):
+                recent[j] += (1 - _DECAY) * (min(square, _CLIP**2 * variance) - recent[j])
