@@ -57,7 +57,8 @@ ROUTES = [
     replace(SVD, name="svd with gaps", gaps=True, symmetric=False),
     replace(ROBUST_PCA, name="exact pursuit", call=partial(rf.robust_pca, noise=0)),
     replace(ROBUST_PCA, name="pursuit with gaps", gaps=True),
-    replace(ROBUST_PCA, name="findings", answer=lambda fit: fit.cleaned),
+    # As counts, these cells would get whole replacements, which cannot follow a scale.
+    Entry("findings", partial(rf.robust_pca, kinds="number"), lambda fit: fit.cleaned),
     *map(completion, ["bayes", "covariance", "nuclear"]),
     completion("als", 2),
 ]

@@ -27,7 +27,12 @@ def svd(put):
 
 def robust_pca(put):
     fit = rf.robust_pca(put(GAPS), center=put(ONES), scale=put(ONES), tol=1e-7)
-    return fit, lambda fit: [fit.low_rank, fit.outliers, fit.cleaned, *fit.fold_in(put(GAPS[:5]))]
+
+    def answers(fit):
+        new, verdict = put(GAPS[:5]), fit.screen(put(GAPS[:5]))
+        return [fit.low_rank, fit.outliers, fit.cleaned, *fit.fold_in(new), verdict.cleaned]
+
+    return fit, answers
 
 
 def certify(put):
