@@ -37,13 +37,13 @@ def markdown(rows):
     )
 
 
-def timed(call, budget=2.0):
+def timed(call, budget=2.0, once=False):
     """Return the best seconds and the answer. Short calls repeat for `budget`, which warms them.
 
-    A call gets a second run unless it is so long that warming up cannot matter.
+    A call gets a second run unless it is so long that warming up cannot matter, or `once`.
     """
     times = []
-    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 15):
+    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 15 and not once):
         started = perf_counter()
         answer = call()
         times.append(perf_counter() - started)

@@ -30,8 +30,8 @@ class Classes:
         counts = np.bincount(levels.searchsorted(cells[~np.isnan(cells)]), minlength=len(levels))
         order = np.argsort(-counts, kind="stable")
         # One cell cannot teach a level, and also be told from it.
-        size = min(np.count_nonzero(counts > 1) + 1, len(levels), most)
-        return cls(levels[order], counts[order], max(int(size), 2))
+        size = min(int(np.count_nonzero(counts > 1)) + 1, len(levels), most)
+        return cls(levels[order], counts[order], max(size, 2))
 
     @cached_property
     def shares(self) -> np.ndarray:

@@ -50,17 +50,16 @@ class Source:
                 "free text. To model one, give its kind with kinds=."
             )
         values, limits = self._stack(modelled, columns)
-        read = {j: columns[at].texts for j, at in enumerate(modelled) if at in columns}
+        read = {j: columns[at].texts for j, at in enumerate(modelled.tolist()) if at in columns}
         texts = {j: levels for j, levels in read.items() if levels is not None}
         schema = Schema.of(values, self.labels.columns, given, texts)
         integers = [dtype.kind in "iu" for dtype in self.frame.dtypes]
         if self.native is not None:
             integers = [dtype.is_integer() for dtype in self.native.schema.values()]
-        # A column of NumPy's integers has no gap to fill, and that of new rows is one of floats.
-        integers = (
-            np.array(integers)[modelled] & np.isnan(values).any(axis=0) if any(integers) else False
-        )
-        schema = replace(schema, integers=schema.integers | integers)
+        if any(integers):
+            # One without a gap may be NumPy's, which holds floats once new rows bring gaps.
+            nullable = np.array(integers)[modelled] & np.isnan(values).any(axis=0)
+            schema = replace(schema, integers=nullable)
         return values, schema, self._keep(modelled, values.dtype, texts), limits
 
     def read_like(self, schema: Schema) -> tuple[np.ndarray, Kept | None, Limits, Any]:

@@ -70,7 +70,7 @@ class Schema:
         kinds = np.array([given[at] or kind for at, kind in zip(modelled, found, strict=True)])
         freed = (kinds != found) & np.isin(found, ["ordinal", "category"])
         low[freed], high[freed] = np.where(low[freed] < 0, -math.inf, 0), math.inf
-        for j in np.flatnonzero((kinds == "count") & (kinds != found)):
+        for j in np.flatnonzero((kinds == "count") & (kinds != found)).tolist():
             if (values[:, j] < 0).any():
                 name = modelled[j] if names is None else names[modelled[j]]
                 raise InputError(f"Column {name!r} has a value below 0, so it is not a count.")

@@ -103,7 +103,7 @@ def as_new_rows(rows: Any, schema: Schema) -> Table:
             source, single_row = found
             values, kept, limits, unknown = source.read_like(schema)
             labels = replace(source.labels, columns=schema.columns)
-            if schema.names is None and source.labels.library:
+            if schema.names is None and source.labels.columns is not None:
                 labels = replace(labels, columns=source.labels.columns[schema.modelled])
             table = Table(values, labels, single_row, kept, limits, unknown, schema=schema)
             table.check_cells(gaps=True)

@@ -171,8 +171,16 @@ class Trial(NamedTuple):
         )
         curves = np.quantile(shown[:, numeric | ~numeric.any()], CURVE, axis=1).T
         close = self.low_rank and bool(np.median(shown[0]) < np.median(shown[1]) / 2)
-        verdicts = helps, self.standardized, close
-        return Accuracy(encoding.schema, round(worth.sum()), *figures, *verdicts, table, curves)
+        return Accuracy(
+            schema=encoding.schema,
+            cells=round(worth.sum()),
+            helps=helps,
+            standardized=self.standardized,
+            overconfident=close,
+            columns=table,
+            curves=curves,
+            **dict(zip(FIGURES, figures, strict=True)),
+        )
 
     def _covered(self, worth: np.ndarray) -> np.ndarray:
         """Whether each cell lies in the 90% interval that the other half of the rows gives it."""

@@ -34,14 +34,8 @@ def read_bounds(bounds: Any, table: Table) -> tuple[np.ndarray | None, np.ndarra
             continue
         own = np.array([np.full(shape, none) for none in open_ends]) if own is None else own
         own[side] = np.where(np.isfinite(own[side]), own[side], end)
-    for ends in (shared, own):
-        if (
-            ends is not None
-            and (
-                wrong := ~(ends[0] <= ends[1])
-                | (ends == open_ends[::-1].reshape(2, *[1] * (ends.ndim - 1))).any(axis=0)
-            ).any()
-        ):
+    for low, high in [shared] if own is None else [shared, own]:
+        if (wrong := (low > high) | (low == math.inf) | (high == -math.inf)).any():
             [name] = table.labels.names(np.nonzero(wrong)[-1][:1], 1)
             raise InputError(f"The bounds leave no value for a gap in column {name!r}.")
     return shared if np.isfinite(shared).any() else None, own

@@ -72,11 +72,13 @@ def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndar
         if rows.shape[-1] != width:
             raise InputError(f"The rows have {rows.shape[-1]} columns, but the model has {width}.")
         stored, labels = rows.tocoo(), Labels()
-        places = stored.row.astype(np.int32), stored.col.astype(np.int32)
+        down, across = stored.row.astype(np.int32), stored.col.astype(np.int32)
         values = stored.data.astype(float_type(stored.dtype))
         if np.isinf(values).any():
             raise InputError("The rows hold an infinite value.")
-        cells = Cells(*places, values, (math.prod(rows.shape[:-1]), width)).take(values == values)
+        cells = Cells(down, across, values, (math.prod(rows.shape[:-1]), width)).take(
+            values == values
+        )
     elif isinstance(getattr(rows, "cells", None), Cells):
         cells, labels = rows.cells, rows.labels
     else:

@@ -232,8 +232,8 @@ def _tied_odds(cells: Predictive, tied: np.ndarray) -> np.ndarray:
         chance = expit(odds[columns, 0] + odds[columns, 1] * x)
         miss, weight = y - chance, chance * (1 - chance)
         terms = miss, miss * x, weight, weight * x, weight * x * x
-        g, h, a, b, c = (np.bincount(columns, term, len(mass)) for term in terms)
-        g, h, a, c = g - 0.1 * odds[:, 0], h - 0.1 * odds[:, 1], a + 0.1, c + 0.1
+        sums = np.array([np.bincount(columns, term, len(mass)) for term in terms], float)
+        (g, h), (a, b, c) = sums[:2] - 0.1 * odds.T, sums[2:] + np.array([[0.1], [0], [0.1]])
         odds += (np.array([c * g - b * h, a * h - b * g]) / (a * c - b * b)).T
     odds[np.bincount(columns, minlength=len(mass)) == 0, 0] = -50
     return odds

@@ -79,7 +79,7 @@ def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
     if request.method == "als" and penalty is None:
         penalty = USUAL_PENALTY
     cells, fold = _cells(problem, rows)
-    model, forecast, _, *run = fit_checked(
+    model, forecast, _, monitor, converged, exact = fit_checked(
         cells,
         fold,
         request,
@@ -87,7 +87,7 @@ def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
         False,
         lambda found: problem.score(problem.fold, found, scale),
     )
-    return _of_factors(problem, scale, model, forecast, *run)
+    return _of_factors(problem, scale, model, forecast, monitor, converged, exact)
 
 
 def _cells(problem: Problem, rows: Observed) -> tuple[Cells, np.ndarray]:
@@ -107,12 +107,13 @@ def _of_factors(
     exact: bool,
 ) -> Fit:
     method = "als" if problem.request.method == "als" else "bayes"
-    models = FactorRows(model), FactorRows(model, fitted=True)
+    alone, joint = FactorRows(model), FactorRows(model, fitted=True)
     found = problem.fold, forecast, problem.score(problem.fold, forecast, scale)
     return Fit(
         method,
         scale,
-        *models,
+        alone,
+        joint,
         *found,
         monitor,
         converged,

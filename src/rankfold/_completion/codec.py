@@ -61,6 +61,6 @@ class TableCodec:
         return self.overlay(X, model.condition(self.observe(X, limits)), limits)
 
     def overlay(self, X: np.ndarray, posterior: Posterior, limits: np.ndarray | None) -> np.ndarray:
-        filled, gaps = np.array(X, order="C"), np.nonzero(np.isnan(X))
-        filled[gaps] = self.predict(posterior, *gaps, limits).value()
+        filled, (rows, columns) = np.array(X, order="C"), np.nonzero(np.isnan(X))
+        filled[rows, columns] = self.predict(posterior, rows, columns, limits).value()
         return filled

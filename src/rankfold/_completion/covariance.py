@@ -41,22 +41,22 @@ def fit_covariance(problem: Problem) -> Fit:
     places = places[::-1] if wide else places
 
     plain = Search(samples, quiz, wide, monitor)
-    first, found = plain.anneal(), None
+    first, both = plain.anneal(), None
     if len(quiz.rows) and (logarithms := logarithms_for(problem)):
         rows = logarithms.apply(problem.rows)
         own = replace(quiz, actual=rows.values[places])
         logged = Search((rows.transposed() if wide else rows).take(kept), own, wide, monitor)
-        found = _with_logarithms(plain, first, logged, logarithms, places[1])
-    model, forecast = found or _grown(plain, first)
+        both = _with_logarithms(plain, first, logged, logarithms, places[1])
+    model, forecast = both or _grown(plain, first)
 
     scale = problem.encoding.scale
     imitates = hold_out.imitates(quiz.columns, quiz.hidden[quiz.rows, quiz.columns])
     validation = problem.score(places, forecast, scale)
     single = validation.errors[~quiz.hidden[quiz.rows, quiz.columns]]
     noise = float(np.sqrt(np.mean(single**2))) if len(single) else 1.0
-    models = (None, model) if wide else (model, None)
-    run = monitor, not monitor.limit_reached, noise
-    return Fit("covariance", scale, *models, places, forecast, validation, *run, imitates=imitates)
+    found, run = (places, forecast, validation), (monitor, not monitor.limit_reached, noise)
+    alone, joint = (None, model) if wide else (model, None)
+    return Fit("covariance", scale, alone, joint, *found, *run, imitates=imitates)
 
 
 def logarithms_for(problem: Problem) -> Logarithms | None:

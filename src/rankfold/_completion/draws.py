@@ -27,9 +27,9 @@ def draw_gaps(
     for j, classes in encoding.classes.items():
         if len(gaps := np.flatnonzero(np.isnan(X[:, j]))):
             some = slice(None) if whole else gaps
-            rows = codec.observe(X[some], None if limits is None else limits[:, some])
+            given = codec.observe(X[some], None if limits is None else limits[:, some])
             places = gaps if whole else np.arange(len(gaps)), np.full(len(gaps), j)
-            [(_, _, shares)] = codec.predict(model.condition(rows), *places, None).categories()
+            [(_, _, shares)] = codec.predict(model.condition(given), *places, None).categories()
             X[gaps, j] = classes.draw(calibration.probabilities(j, classes, shares), rng)
     rows, columns = np.nonzero(np.isnan(X))
     posterior = model.condition(codec.observe(X, limits))

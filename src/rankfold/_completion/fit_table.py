@@ -93,7 +93,7 @@ def _read(X: Any, request: Request, kinds: Any) -> tuple[Table, np.ndarray, Any,
 
 
 def _by_program(
-    table: Table, X: np.ndarray, learnt: None, shared: None, request: Request, *_: Any
+    table: Table, X: np.ndarray, learnt: Any, shared: Any, request: Request, *_: Any
 ) -> dict[str, Any]:
     from rankfold._completion.nuclear import assess_nuclear, solve_nuclear
 

@@ -71,7 +71,7 @@ def _labels(estimates: Any) -> Any:
     if hasattr(estimates, "iloc"):
         return getattr(estimates, "columns", None)
     first = estimates[0] if isinstance(estimates, list | tuple) and estimates else None
-    return first.index if hasattr(first, "iloc") else None
+    return getattr(first, "index", None) if hasattr(first, "iloc") else None
 
 
 def _stacked(draws: Any, index: Any) -> np.ndarray:

@@ -75,14 +75,14 @@ class Predictive:
     def value(self) -> np.ndarray:
         """The mean of a number, and the likeliest level of a category."""
         values, encoding = self.within(self.mean), self.encoding
+        texts = encoding.schema.texts
         for here, classes, shares in self.categories():
             levels = classes.likeliest(shares)
-            if self.exact and len(classes.levels) == 2:
+            if self.exact and len(classes.levels) == 2 and self.columns[here[0]] not in texts:
+                # An exact fit can show that a column of two numbers holds a third.
                 line = classes.levels[0] + self.mean[here] * np.diff(classes.levels)
                 off = np.abs(line - levels) > 1e3 * SOLVED_TO * np.ptp(classes.levels)
-                levels = np.where(
-                    off & (self.columns[here[0]] not in encoding.schema.texts), line, levels
-                )
+                levels = np.where(off, line, levels)
             values[here] = levels
         if encoding.whole.any():
             values = np.where(encoding.whole[self.columns], np.rint(values), values)

@@ -99,7 +99,7 @@ class Problem:
         change = ColumnScale(
             (scale.center - standard.center) / standard.scale, scale.scale / standard.scale
         )
-        return Observed(*(None if part is None else change.to_model(part) for part in self.rows))
+        return self.rows.changed(change.to_model)
 
     def score(self, places: Places, forecast: Forecast, scale: ColumnScale) -> Validation:
         """Judge a forecast that is in the units `scale`, in standard ones."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -175,14 +175,14 @@ class TableCompletion(Completion):
     def pca(self) -> LowRank:
         """Of the columns that hold numbers."""
         values, labels = self.values, self.labels
-        if self.table.schema.texts and labels.columns is not None:
+        if self.table.schema.texts and (names := labels.columns) is not None:
             encoding = self.codec.encoding
             chosen = [j for j in range(self.shape[1]) if j not in encoding.schema.texts]
             if chosen:
-                values, labels = values[:, chosen], replace(labels, columns=labels.columns[chosen])
+                values, labels = values[:, chosen], replace(labels, columns=names[chosen])
             else:
                 values = encoding.scale.to_data(encoding.encode(values))
-                labels = replace(labels, columns=labels.columns.repeat(encoding.sizes))
+                labels = replace(labels, columns=names.repeat(encoding.sizes))
         rank = min(max(self.rank, 1), *values.shape)
         return truncated_svd(labels.wrap(values), rank, center=True)
 
@@ -244,13 +244,13 @@ class TableCompletion(Completion):
             own = batch.searchsorted(rows[here])
             yield here, self.codec.predict(posterior, own, columns[here], limits)
 
-    def ends(self, cells: Predictive, level: float, free: Callable[[], np.ndarray]) -> Any:
-        """The intervals of some cells. `free` tells which of them are undetermined."""
+    def ends(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
+        """The intervals of some cells. `pinned` tells which of them are determined."""
         accuracy, calibration = self.assessment
         least: Any = 0.0
         if not accuracy or (accuracy.overconfident):
             least = intervals.ignorance(cells, self.usual, level)
-            least *= np.where(free(), 1, SOLVED_TO) if accuracy else 1
+            least *= np.where(pinned(), SOLVED_TO, 1) if accuracy else 1
         counts = None if self.method == "image" else self.column_counts
         return intervals.interval(cells, calibration, level, counts, least)
 
@@ -276,10 +276,8 @@ class TableCompletion(Completion):
     def _interval(self, rows: np.ndarray, columns: np.ndarray, level: float) -> Any:
         low, high = np.empty((2, len(rows)))
         for here, cells in self.forecasts(rows, columns):
-            places = rows[here], columns[here]
-            low[here], high[here] = self.ends(
-                cells, level, lambda at=places: ~self._determined(*at)
-            )
+            pinned = partial(self._determined, rows[here], columns[here])
+            low[here], high[here] = self.ends(cells, level, pinned)
         return low, high
 
     def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

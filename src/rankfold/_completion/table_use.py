@@ -60,7 +60,7 @@ def gap_table(fit: TableCompletion, level: float, new_rows: Any) -> pd.DataFrame
     for here, cells in parts:
         value[here] = cells.value()
         if new_rows is None or (fit.model is not None and fit.method in _BY_ROWS):
-            low[here], high[here] = fit.ends(cells, level, lambda here=here: ~determined[here])
+            low[here], high[here] = fit.ends(cells, level, determined[here].copy)
         else:
             # The held-out cells were predicted by another model than the one that new rows get.
             calibration = Calibration.uniform(fit.shape[1])
@@ -148,7 +148,9 @@ def _forecast_new(fit: TableCompletion, new: Table, *cells: np.ndarray) -> Predi
 
 def _draw(X: np.ndarray, low: Any, high: Any, rows: range, law: Any, seed: int) -> np.ndarray:
     limits = None if low is None else np.array([low, high])
-    return draw_gaps(X, limits, *law, np.random.default_rng([seed, rows.start]))
+    codec, model, calibration, whole = law
+    rng = np.random.default_rng([seed, rows.start])
+    return draw_gaps(X, limits, codec, model, calibration, whole, rng)
 
 
 def _scores(cells: Predictive) -> np.ndarray:

@@ -27,9 +27,7 @@ class Logarithms:
     ceiling: np.ndarray
 
     def apply(self, rows: Observed) -> Observed:
-        return Observed(
-            *(None if part is None else self.scale.to_model(self.skew.apply(part)) for part in rows)
-        )
+        return rows.changed(lambda part: self.scale.to_model(self.skew.apply(part)))
 
     def undo(self, forecast: Forecast, columns: np.ndarray) -> Forecast:
         """The mean and the variance of the cells themselves, which for sinh have closed forms."""
@@ -60,7 +58,8 @@ class Logarithmic:
 
     def condition(self, rows: Observed) -> Posterior:
         logged = self.model.condition(self.logarithms.apply(rows))
-        return _Blend(self, rows.limits, logged, self.plain and self.plain.condition(rows))
+        plain = self.plain.condition(rows) if self.plain else None
+        return _Blend(self, rows.limits, logged, plain)
 
     def perturbed(self, rows: Observed, rng: np.random.Generator) -> Logarithmic:
         # Both must meet the same other rows, or their doubts would partly cancel.

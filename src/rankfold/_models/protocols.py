@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +26,10 @@ class Observed(NamedTuple):
         values = self.values.copy()
         values[rows, columns] = np.nan
         return Observed(values, self.limits)
+
+    def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> Observed:
+        """The values and their limits, after a rising function of each cell."""
+        return Observed(change(self.values), None if self.limits is None else change(self.limits))
 
     def transposed(self) -> Observed:
         limits = None if self.limits is None else np.ascontiguousarray(self.limits.mT)

@@ -89,6 +89,7 @@ def read(saved: Reader) -> TableCompletion:
     proof = saved.has("certificate") and certificate.read(saved.part("certificate", m=m, n=n))
     sampled = np.unique(saved.indices("sampled", "sample", m)) if saved.has("sampled") else None
     saved.require(sampled is None or (len(sampled) and not joint), "sampled", "is out of place")
+    ranks = (saved.count(k, 0, max(m, n)) if saved.has(k) else None for k in ("rank", "most_rank"))
     return TableCompletion(
         table=table,
         codec=TableCodec(encoding, next(ends), next(ends), saved.flag("exact")),
@@ -100,10 +101,8 @@ def read(saved: Reader) -> TableCompletion:
         column_counts=counts,
         method=saved.text("method", MODELS),
         model_noise=saved.number("model_noise", 0),
-        **{
-            field: saved.count(key, 0, max(m, n)) if saved.has(key) else None
-            for field, key in (("known_rank", "rank"), ("most_rank", "most_rank"))
-        },
+        known_rank=next(ranks),
+        most_rank=next(ranks),
         sampled=sampled,
         channels=channels,
         certificate=proof or None,
