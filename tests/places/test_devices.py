@@ -133,9 +133,9 @@ def test_a_step_moves_few_bytes(place):
         state.advance()
     with Counting():
         state.advance()
-    # The fused kernels are not among these: they read W twice, M and L, and write W.
-    print(counts["operations"], counts["bytes"] / X.numel() + 24)
-    assert counts["bytes"] / X.numel() + 24 < 50
+    # The fused kernels are not among these: they read W, M and L, and write W and read it again.
+    assert counts["operations"] < 30
+    assert counts["bytes"] / X.numel() + 24 < 40
 
 
 @contextmanager
@@ -176,6 +176,45 @@ def test_pytorch_s_precision_settings_change_nothing_and_are_kept(place, how):
             assert not still_set()
     for ours, truth in zip(found, expected, strict=True):
         assert_array_equal(ours, truth)
+
+
+@pytest.mark.parametrize("view", ["turned", "strided"])
+@on("torch", "cuda", "cupy")
+def test_a_view_is_as_its_copy(place, view):
+    X = table((120, 60), spikes=0.02).astype(np.float32)
+    there, here = (A.T if view == "turned" else A[::2, 1::3] for A in (place.put(X), X))
+    assert_allclose(rf.svd(there, 3).values, rf.svd(here, 3).values, rtol=1e-5)
+    ours, expected = (rf.robust_pca(A).certificate.objective for A in (there, here))
+    assert ours == pytest.approx(expected, rel=1e-4)
+
+
+@on("torch", "cuda")
+def test_a_result_made_in_inference_mode_is_read_outside_it(place):
+    import torch
+
+    X = table(spikes=0.02)
+    with torch.inference_mode():
+        fit = rf.robust_pca(place.put(X))
+    assert_array_equal(place.take(fit.outliers), rf.robust_pca(X).outliers)
+
+
+@on("cuda")
+def test_without_triton_the_answer_is_the_same(place, monkeypatch):
+    X = table(spikes=0.02)
+    expected = rf.robust_pca(place.put(X)).certificate.objective
+    monkeypatch.setattr(libraries._PyTorch, "compiles", True)
+    monkeypatch.setattr(fusion, "for_triton", lambda _: __import__("no_triton"))
+    with pytest.warns(rf.DataWarning, match="will be slower"):
+        assert rf.robust_pca(place.put(X)).certificate.objective == pytest.approx(expected)
+
+
+@on(*DEVICES)
+def test_blocks_fit_the_free_memory(place, monkeypatch):
+    monkeypatch.setattr(device, "_FEW_CELLS", 2**8)
+    for free, count in [(2**16, 6), (2**17 - 1, 6), (2**17, 3), (2**30, 1)]:
+        X = admit(place.put(table())).values
+        monkeypatch.setattr(X.library, "free_bytes", lambda _, free=free: free)
+        assert len(sum_blocks(lambda block: [len(block)], [X], min_rows=1)) == count
 
 
 @on("cupy")

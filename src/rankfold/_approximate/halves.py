@@ -33,8 +33,8 @@ def on_gpu(X: Any) -> bool:
 def suits(X: Any, rank: int | None, tolerance: float) -> bool:
     if not (rank and tolerance >= 1e-6 and X.size >= _LEAST_CELLS and on_gpu(X)):
         return False
-    room = X.library.free_bytes()
-    return (room is None or room > 4 * X.size) and 4 * _width(X.size, rank) <= min(X.shape)
+    room = X.library.free_bytes(4 * X.size)
+    return (room is None or room >= 4 * X.size) and 4 * _width(X.size, rank) <= min(X.shape)
 
 
 def search(
@@ -52,7 +52,7 @@ def search(
                 U, s, turn = thin_svd(A.times(V.astype(place.dtype)))
                 monitor.record(error := _error(before, s, rank))
                 if error <= monitor.tolerance or monitor.limit_reached:
-                    Vt = fetch(turn[:rank] @ V.T)
+                    Vt = fetch((turn[:rank] @ V.T).astype(place.dtype, copy=False))
                     return U[:, :rank], s[:rank], Vt.T, error <= monitor.tolerance
     except np.linalg.LinAlgError:
         pass
@@ -70,9 +70,10 @@ def _left_vectors(A: Dense, rank: int, monitor: Monitor, rng: np.random.Generato
     library, xp, copy = place.library, place.xp, _half_copy(A)
     width = _width(place.size, rank)
     # As good a start as Gaussian cells, which take longer to draw and send than the whole search.
-    a, b = (library.send(rng.uniform(0, 1e4, size)) for size in (copy.shape[1], width))
-    V, error = xp.sin(a[:, None] * b) / math.sqrt(len(a)), 1.0
-    T = copy @ xp.astype(_LENGTH * V, xp.float16)
+    phases = library.send(rng.uniform(0, 1e4, copy.shape[1] + width))
+    a, b = phases[width:], phases[:width]
+    T = copy @ xp.astype(xp.sin(a[:, None] * b) * (_LENGTH / math.sqrt(len(a))), xp.float16)
+    error = 1.0
     for step in monitor.steps():
         V, diagonal = library.orthonormalise(xp.astype(copy.T @ T, xp.float64))
         T = copy @ xp.astype(_LENGTH * V, xp.float16)
@@ -80,16 +81,19 @@ def _left_vectors(A: Dense, rank: int, monitor: Monitor, rng: np.random.Generato
         squares = np.sort(place.adopt(diagonal).fetch())[::-1] / (_LENGTH * _NORM**2)
         ratio = min(squares[-1] / squares[rank - 1], 1.0)
         error *= ratio**2
-        if error * ratio <= monitor.tolerance / 4:
+        if error * ratio <= monitor.tolerance:
             break
         slow = error * ratio ** (2 * (_MOST_STEPS - step)) > monitor.tolerance
         lost = not squares[rank - 1] > _LEAST_SHARE
         if step > 1 and (slow or lost) and not monitor.limit_reached:
             return None
     T = xp.astype(T[: len(place), :], xp.float64)
-    _, vectors = np.linalg.eigh(place.adopt(T.T @ T))
-    U = place.adopt(T) @ vectors[:, ::-1][:, : rank + max(12, rank // 4)]
-    return place.adopt(library.orthonormalise(U.array)[0])
+    values, vectors = np.linalg.eigh(place.adopt(T.T @ T))
+    count = rank + max(12, rank // 4)
+    # Rounding keeps the values apart from 0, unless the matrix has hardly any rows that are not.
+    if not values[-count] > 1e-10 * values[-1]:
+        return None
+    return place.adopt(T) @ (vectors[:, -count:] / np.sqrt(values[-count:]))
 
 
 def _half_copy(A: Dense) -> Any:
@@ -97,12 +101,13 @@ def _half_copy(A: Dense) -> Any:
     X: Any = A.rows
     xp, (m, n) = X.xp, X.shape
     copy = xp.empty((m + -m % 8, n + -n % 8), dtype=xp.float16, device=X.library.device)
-    copy[m:, :] = copy[:, n:] = 0
+    if copy.shape != X.shape:
+        copy[m:, :] = copy[:, n:] = 0
 
     def store(rows: range, block: Any) -> None:
         cells = block - A.center.astype(X.dtype) if A.offset else block
         out = copy[rows.start : rows.stop, :n]
-        xp.multiply(cells.array, _NORM / math.sqrt(A.total), out=out)
+        X.library.multiply(cells.array, _NORM / math.sqrt(A.total), out)
 
     sum_blocks(store, [range(m), X])
     return copy.T if A.transposed else copy

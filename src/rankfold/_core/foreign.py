@@ -15,7 +15,8 @@ _SMALL_DASK = 2**28
 
 
 def is_foreign(X: Any) -> bool:
-    return _is_foreign(type(X))
+    kind: Any = type(X)
+    return _is_foreign(kind)
 
 
 @lru_cache

@@ -80,7 +80,7 @@ class OnDevice(Elsewhere):
             return 1
         if self._block_cells is None:
             # A power of two, so that small changes in the free memory change no rounding.
-            room = (self.library.free_bytes() or 0) // _BYTES_A_CELL
+            room = (self.library.free_bytes(2 * _BYTES_A_CELL * cells) or 0) // _BYTES_A_CELL
             self._block_cells = min(max(2 ** int(room).bit_length() // 2, _FEW_CELLS), _MOST_CELLS)
         return -(-cells // self._block_cells)
 

@@ -25,8 +25,10 @@ _TRITON = """def cells({arrays}, scalars, sums, n):
         {each}
     {after}
 """
-_CUDA = """{before};
-for (long long at = i; at < n; at += _ind.size()) {{ {each}; }}
+_CUDA = """const int threads = _ind.size();
+{before};
+#pragma unroll 4
+for (int at = i; at < n; at += threads) {{ {each}; }}
 {after};"""
 
 
@@ -137,10 +139,10 @@ def for_cupy(formula: Trace) -> Callable[..., Any]:
     each += [f"auto {line}" for line in formula.lines]
     each += [f"t{k} += {term}" for k, term in terms]
     each += [f"a0[at] = {formula.value}"] if formula.value else []
-    after = (f"sums[{k} * _ind.size() + i] = t{k}" for k, _ in terms)
+    after = (f"sums[{k} * threads + i] = t{k}" for k, _ in terms)
     read = "".join(f"raw {'ABC'[k]} a{k}, " for k in range(1, formula.cells))
     kernel = cupy.ElementwiseKernel(
-        read + "raw float64 scalars, int64 n",
+        read + "raw float64 scalars, int32 n",
         "raw A a0, raw float64 sums",
         _CUDA.format(before="; ".join(before), each="; ".join(each), after="; ".join(after)),
         "rankfold_cells",

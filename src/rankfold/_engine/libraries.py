@@ -40,7 +40,8 @@ class Library:
         """A copy on the device of a new array, which it may keep."""
         return self.xp.asarray(values, device=self.device)
 
-    def free_bytes(self) -> int | None:
+    def free_bytes(self, enough: int) -> int | None:
+        """The device's free memory, which need be counted no further than `enough`."""
         return None
 
     def current(self) -> AbstractContextManager[Any]:
@@ -54,6 +55,10 @@ class Library:
     def by_columns(self, array: Any) -> bool:
         """Whether a matrix's columns are contiguous."""
         return False
+
+    def multiply(self, array: Any, factor: float, out: Any) -> None:
+        """Write the product to `out`, in its type. Needed only with tensor cores."""
+        self.xp.multiply(array, factor, out=out)
 
     def orthonormalise(self, A: Any) -> tuple[Any, Any]:
         """Q, and R's diagonal, of A = QR by a Cholesky factor. Needed only with tensor cores."""
@@ -71,6 +76,10 @@ class Library:
         numbers = np.array([*scalars, *fusion.trace(*formula).constants], np.float64)
         with self.current():
             return _compiled(compiler, formula)(cells, self.send(numbers))
+
+
+def _multiple(scalars: Any, _: Any, cell: Any) -> tuple[Any, tuple[Any]]:
+    return scalars[0] * cell, (cell,)
 
 
 @cache
@@ -94,12 +103,16 @@ class _PyTorch(Library):
         # CUDA has staged pageable memory by the time that it returns, so nothing need wait.
         return self.torch.from_numpy(values).to(self.device, non_blocking=self.cuda)
 
-    def free_bytes(self) -> int | None:
+    def free_bytes(self, enough: int) -> int | None:
         if not self.cuda:
             return None
         cuda, place = self.torch.cuda, self.device
-        idle = cuda.memory_reserved(place) - cuda.memory_allocated(place)
-        return cuda.mem_get_info(place)[0] + idle
+        # Asking what PyTorch holds idle takes as long as a pass over a gigabyte.
+        if (free := cuda.mem_get_info(place)[0]) >= enough:
+            return free
+        held = cuda.memory_stats_as_nested_dict(place)
+        reserved, used = (held[f"{k}_bytes"]["all"]["current"] for k in ("reserved", "allocated"))
+        return free + reserved - used
 
     def current(self) -> AbstractContextManager[Any]:
         return self.torch.cuda.device(self.device) if self.cuda else nullcontext()
@@ -126,7 +139,7 @@ class _PyTorch(Library):
         torch, overall = self.torch, "highest"
         with suppress(RuntimeError):
             overall = torch.get_float32_matmul_precision()
-        ends = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
+        ends: Any = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
         own = [(end, end.fp32_precision) for end in ends if hasattr(end, "fp32_precision")]
         if overall == "highest" and all(value in ("none", "ieee") for _, value in own):
             return lambda: None
@@ -169,13 +182,13 @@ class _PyTorch(Library):
 class _CuPy(Library):
     writes_out = has_tensor_cores = True
 
-    def free_bytes(self) -> int | None:
+    def free_bytes(self, enough: int) -> int | None:
         import cupy
 
         with self.current():
             pool, free = cupy.get_default_memory_pool(), self.device.mem_info[0]
             allowed = pool.get_limit() - pool.used_bytes() if pool.get_limit() else np.inf
-            return min(free + pool.free_bytes(), allowed)
+            return int(min(free + pool.free_bytes(), allowed))
 
     def current(self) -> AbstractContextManager[Any]:
         return self.device
@@ -196,6 +209,13 @@ class _CuPy(Library):
 
     def by_columns(self, array: Any) -> bool:
         return array.flags.f_contiguous
+
+    def multiply(self, array: Any, factor: float, out: Any) -> None:
+        # CuPy's own takes twice as long where it casts.
+        if array.flags.c_contiguous and out.flags.c_contiguous:
+            self.fused((_multiple, tuple, 1, True), [out, array], (factor,))
+        else:
+            super().multiply(array, factor, out)
 
     def orthonormalise(self, A: Any) -> tuple[Any, Any]:
         from cupyx.scipy.linalg import solve_triangular
