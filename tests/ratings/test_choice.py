@@ -114,6 +114,15 @@ def test_clicks_find_a_users_own_group(values):
         assert fit.predict(0, 59) == pytest.approx(values)
 
 
+def test_baskets_of_two_are_enough():
+    rng = np.random.default_rng(0)
+    items = 6 * rng.integers(20, size=(1500, 1)) + np.argsort(rng.random((1500, 6)))[:, :2]
+    fit = rf.complete(rf.Ratings(np.repeat(np.arange(1500), 2), items.ravel()))
+    top = fit.recommend(n=3)
+    assert (top["item"] // 6 == items[top["user"], 0] // 6).mean() > 0.99
+    assert fit.validation.recall > 0.95
+
+
 @pytest.mark.parametrize("as_log", [True, False])
 def test_counts_are_strengths_and_never_outliers(as_log):
     rng = np.random.default_rng(0)

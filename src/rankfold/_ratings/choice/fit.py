@@ -16,11 +16,13 @@ from rankfold._ratings.choice.tuning import Family, Setting, Shortlists, Tastes,
 
 # A quarter suits most real logs, and a half those whose items differ little but in popularity.
 _POWERS = (0.25, 0.5)
-_RANKS = (64, 256, 512)
-# The item vectors hold no more numbers than this, unless the least rank needs more.
+_FIRST_RANK, _LARGEST_RANK = 64, 512
+# The item vectors hold no more numbers than this, unless the first rank needs more.
 _MOST_NUMBERS = 2**25
-# A rank whose step takes fewer multiplications than this is tried without clear need.
-_CHEAP = 2**25
+# Multiplications a step. A cheap rank is tried without clear need, and a dear one is crept up on.
+_CHEAP, _DEAR = 2**25, 2**30
+# Hiding less than this share of the events does not change the basis.
+_NEGLIGIBLE = 0.005
 _CONTRASTS = (0.5, 2.0)
 _MEMORIES = (64.0, 16.0, 4.0, 1.0)
 
@@ -40,10 +42,10 @@ def fit_choice(
 ) -> tuple[ChoiceModel, ListQuality | None]:
     """Tune without the trial's hidden events, score on them, and finish with all."""
     width = trial.width
-    ranks = [rank] if rank else [k for k in _RANKS if k * width <= _MOST_NUMBERS] or _RANKS[:1]
+    first, most = rank or _FIRST_RANK, rank or min(_LARGEST_RANK, _MOST_NUMBERS // width)
     if not len(trial.users):
         graph = Graph(strengths, width, _POWERS[0])
-        return Family(graph, graph.spectrum(ranks[0], None, monitor, rng)).model(Setting()), None
+        return Family(graph, graph.spectrum(first, None, monitor, rng)).model(Setting()), None
 
     def tuned(graph: Graph, rank: int, earlier: Tuned | None) -> Tuned:
         """Each fit starts from the one before."""
@@ -55,20 +57,27 @@ def fit_choice(
         return Tuned.of(family, earlier.setting._replace(bands=Setting().bands), trial, tastes)
 
     shown = strengths.where(trial.shown)
-    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), ranks[0], None), trial, tastes)
+    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
     for power in _POWERS[1:]:
-        rival = tuned(Graph(shown, width, power), ranks[0], best)
+        rival = tuned(Graph(shown, width, power), first, best)
         best = rival if rival.lead_over(best) > 1 else best
     del shown, rival
-    for more in ranks[1:]:
-        cheap = more * (len(strengths.values) + more * min(len(strengths), width) / 8) < _CHEAP
-        # The dearer a rank, the clearer the need must be.
-        if monitor.limit_reached or not best.wants_more(-1 if cheap else more / 128):
+
+    def work(rank: int) -> float:
+        return rank * (len(strengths.values) + rank * min(len(strengths), width) / 8)
+
+    size = first
+    while 2 * size <= most and not monitor.limit_reached:
+        more = min(size * (4 if work(4 * size) < _DEAR else 2), most)
+        # The dearer a rank, the clearer the need must be, in standard errors.
+        if not best.wants_more(-1 if work(more) < _CHEAP else 2 if size == first else 4):
             break
-        best = tuned(best.family.graph, more, best)
+        best, size = tuned(best.family.graph, more, best), more
 
     quality = _cross_checked(best, trial, tastes)
     family, setting = best.family, best.setting
+    if trial.shown.mean() > 1 - _NEGLIGIBLE:
+        return family.model(setting), quality
     gains, start = family.filter(setting), family.spectrum.short
     power, recipe = family.graph.power, family.recipe
     del best, family

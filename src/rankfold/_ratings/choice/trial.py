@@ -41,6 +41,9 @@ class Trial:
         """Hide each user's last events if they are `timed`, and otherwise random ones."""
         users = np.flatnonzero(events.lengths() > 1)
         most = min(max(_SCORES // width, _FEWEST_USERS), _MOST_USERS)
+        # Where most users have two or three events, enough must keep theirs to learn from.
+        spare = len(liked) / 5 / max(np.maximum(events.lengths()[users] // 5, 1).sum(), 1)
+        most = min(most, math.ceil(spare * len(users)))
         users = users[sample(len(users), most, rng)]
         cells, counts = events.cells_of(users), events.lengths()[users]
         owners = np.repeat(np.arange(len(users)), counts)

@@ -6,8 +6,9 @@ spectrum. Trying a setting then takes a few multiplications an item, and no pass
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -85,11 +86,11 @@ class Family:
 
     def boost(self, setting: Setting) -> np.ndarray:
         """d^c, scaled so that the vector of a typical event's item has entries of about 1."""
-        graph = self.graph
-        # The first singular vector already grows as d^(1 - p).
-        exponent = float(_POPULARITIES[setting.popularity]) - (1 - graph.power)
-        boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
-        return boost / np.sqrt(self._energies @ boost**2 + 1e-30)
+        return self._boosts(setting.popularity)
+
+    @cached_property
+    def _boosts(self) -> Callable[[int], np.ndarray]:
+        return cache(partial(_boost, self.graph, self._energies))
 
     def filter(self, setting: Setting) -> np.ndarray:
         """The gain of each component that is kept."""
@@ -118,6 +119,13 @@ class Family:
     def _energies(self) -> np.ndarray:
         V = self.spectrum.vectors
         return np.vecdot(V, V) / V.shape[1] * self.graph.shares
+
+
+def _boost(graph: Graph, energies: np.ndarray, popularity: int) -> np.ndarray:
+    # The first singular vector already grows as d^(1 - p).
+    exponent = float(_POPULARITIES[popularity]) - (1 - graph.power)
+    boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
+    return boost / np.sqrt(energies @ boost**2 + 1e-30)
 
 
 def lists_of(
