@@ -29,11 +29,13 @@ def real():
         train, test = _split(events)
         seconds, factors = timed(partial(_rankfold, train), budget=1)
         ours = _judged(_by_factors(factors, events), train, test)
-        peer_seconds, als = timed_peer(partial(_tuned_als, train), budget=0)
+        with threadpool_limits(1):
+            alone = _once(partial(_tuned_als, train))
+        peer_seconds, als = min(alone, _once(partial(_tuned_als, train)), key=lambda run: run[0])
         yield Row(
             name, seconds, ours, "implicit ALS, tuned", peer_seconds, _judged(als, train, test)
         )
-        peer_seconds, ease = timed(partial(_tuned_ease, train), budget=0)
+        peer_seconds, ease = _once(partial(_tuned_ease, train))
         yield Row(name, seconds, ours, "EASE, tuned", peer_seconds, _judged(ease, train, test))
         likes = _matrix(train, 0).sum(axis=0)
         popular = _judged(lambda users, likes=likes: np.tile(likes, (len(users), 1)), train, test)
