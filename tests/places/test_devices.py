@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
 from rankfold._approximate import halves
+from rankfold._approximate.ranks import sketch
 from rankfold._core.elsewhere import fetch
 from rankfold._engine import device, fusion, libraries
 from rankfold._engine.blocks import sum_blocks
@@ -176,6 +177,15 @@ def test_pytorch_s_precision_settings_change_nothing_and_are_kept(place, how):
             assert not still_set()
     for ours, truth in zip(found, expected, strict=True):
         assert_array_equal(ours, truth)
+
+
+@on(*DEVICES)
+def test_rows_are_grouped_where_they_are(place):
+    X, (groups, signs) = table(), sketch._draw(300, 70, np.random.default_rng(0))
+    expected = np.zeros((71, 20))
+    np.add.at(expected, groups, signs[:, np.newaxis] * X)
+    found = sum_blocks(sketch._group_rows, [admit(place.put(X)).values, groups, signs], 71)
+    assert_allclose(found, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("view", ["turned", "strided"])

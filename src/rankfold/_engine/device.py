@@ -121,7 +121,7 @@ class OnDevice(Elsewhere):
 
     def sum_of_squares(self) -> OnDevice:
         cells = self.ravel("K")
-        if self.dtype == np.float64 or not self.size:
+        if (self.dtype == np.float64 and self.library.has_dot) or not self.size:
             return cells @ cells
         return cells.cellwise(_square, None, [cells], (0.0,), writes=False)[0]
 
@@ -170,6 +170,9 @@ class OnDevice(Elsewhere):
     def ravel(self, order: str = "C") -> OnDevice:
         turn = order == "K" and self.ndim == 2 and self.library.by_columns(self.array)
         return self._new(self.xp.reshape(self.array.T if turn else self.array, (-1,)))
+
+    def reshape(self, *shape: int) -> OnDevice:
+        return self._new(self.xp.reshape(self.array, shape))
 
     def max(self, axis: int | None = None) -> OnDevice:
         return self._new(self.xp.max(self.array, axis=axis))

@@ -25,6 +25,8 @@ class Library:
     writes_out = False
     # Whether it multiplies float16 matrices quickly, summing in float32.
     has_tensor_cores = False
+    # Whether it multiplies two vectors without a temporary as long as they are.
+    has_dot = True
 
     def __init__(self, xp: Any, place: Any) -> None:
         self.xp, self.device = xp, place
@@ -180,7 +182,7 @@ class _PyTorch(Library):
 
 
 class _CuPy(Library):
-    writes_out = has_tensor_cores = True
+    writes_out, has_tensor_cores, has_dot = True, True, False
 
     def free_bytes(self, enough: int) -> int | None:
         import cupy

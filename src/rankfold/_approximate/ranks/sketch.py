@@ -49,4 +49,12 @@ def _grouping(groups: np.ndarray, signs: np.ndarray, count: int) -> csr_array:
 
 
 def _group_rows(block: Any, groups: Any, signs: Any, count: int) -> np.ndarray:
-    return _grouping(fetch(groups), fetch(signs), count) @ fetch(block)
+    grouping = _grouping(fetch(groups), fetch(signs), count)
+    if isinstance(block, np.ndarray):
+        return grouping @ block
+    # A device has no sparse product in the standard, so it gathers each group, padded with zeros.
+    firsts, ends = grouping.indptr[:-1, np.newaxis], grouping.indptr[1:, np.newaxis]
+    members = firsts + np.arange((ends - firsts).max())
+    inside, members = members < ends, np.minimum(members, len(block) - 1)
+    rows = block[grouping.indices[members].ravel().astype(np.int64)].reshape(*members.shape, -1)
+    return (rows * (grouping.data[members] * inside)[..., np.newaxis]).sum(axis=1)
