@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from rankfold._core.foreign import check_unasked
+
 
 class Elsewhere(NDArrayOperatorsMixin, ABC):
     """It has NumPy's shape and dtype, and is worked on where it is, by steps on its row blocks."""
@@ -90,6 +92,13 @@ def fetch(values: Any, rows: np.ndarray | None = None) -> np.ndarray:
     if isinstance(values, Elsewhere):
         return values.fetch(rows)
     return values if rows is None else values[rows]
+
+
+def fetch_whole(values: Any, job: str) -> np.ndarray:
+    """All of a matrix, for a `job` that the user may not know to need it in memory."""
+    if isinstance(values, Elsewhere) and values.immutable:
+        check_unasked(values.size * values.itemsize, job)
+    return fetch(values)
 
 
 def on_host(values: Any) -> Any:

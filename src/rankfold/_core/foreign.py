@@ -44,17 +44,22 @@ def to_numpy(X: Any) -> Any:
         # Tensors hash by identity, so as ids they must become numbers.
         return [to_numpy(part) for part in X]
     if type(X).__module__.startswith("dask.array"):
-        if not X.nbytes <= _SMALL_DASK:
-            size = "of unknown size" if np.isnan(X.nbytes) else f"of {X.nbytes / 1e6:,.0f} MB"
-            raise InputError(
-                f"This works in memory, and will not fetch a Dask array {size} unasked. "
-                "Pass its .compute(), or a sample of its rows."
-            )
+        check_unasked(X.nbytes, "This")
         return X.compute()
     if not is_foreign(X):
         return X
     values = _fetched(detached(X))
     return values if values.ndim else values[()]
+
+
+def check_unasked(size: float, job: str) -> None:
+    """Refuse to take a large array off a cluster. An unknown size is NaN."""
+    if not size <= _SMALL_DASK:
+        large = "unknown size" if np.isnan(size) else f"{size / 1e6:,.0f} MB"
+        raise InputError(
+            f"{job} needs every row in memory, and will not fetch a Dask array of {large} "
+            "unasked. Pass its .compute(), or a sample of its rows."
+        )
 
 
 def _fetched(X: Any) -> np.ndarray:
