@@ -1,19 +1,36 @@
 """Robust covariance (MCD)."""
 
+import subprocess
+import tempfile
+from pathlib import Path
+
 import numpy as np
-from sklearn.covariance import MinCovDet
 
 import rankfold as rf
-from benchmarks.measure import Row, timed, timed_peer
+from benchmarks.measure import Row, timed
 
 SHAPES = [(1000, 10), (10_000, 30), (100_000, 20)]
 # Columns used, and the least log-determinant known, from 10,000 starts of R's robustbase.
 CLASSICS = {"hbk": (3, -1.047858), "starsCYG": (2, -8.031215), "wood": (5, -36.270094)}
-PEER = "scikit-learn `MinCovDet`"
+PEER = "R's robustbase `covMcd`"
+# Prints, for each seed: the seconds, the support's log-determinant, and the flags as 0 or 1.
+SCRIPT = """
+given <- commandArgs(TRUE)
+X <- matrix(readBin(given[1], "double", file.size(given[1]) / 8), ncol = as.integer(given[2]))
+invisible(robustbase::covMcd(head(X, 100)))
+for (seed in seq_len(as.integer(given[3]))) {
+    set.seed(seed)
+    started <- Sys.time()
+    fit <- robustbase::covMcd(X)
+    seconds <- as.numeric(Sys.time() - started, units = "secs")
+    log_det <- determinant(cov(X[fit$best, ]))$modulus
+    cat(sprintf("%.9f", c(seconds, log_det)), 1 - fit$mcd.wt, "\\n")
+}
+"""
 
 
 def shifted_rows():
-    """Correlated normal rows, a fifth of them shifted. Both sides use scikit-learn's h."""
+    """Correlated normal rows, a fifth of them shifted."""
     for n, p in SHAPES:
         rng = np.random.default_rng(0)
         X, bad = rng.normal(size=(n, p)), np.arange(n) < n // 5
@@ -31,42 +48,37 @@ def classics():
 
 
 def _beside_peer(X, bad):
-    peer_seconds, peer = timed_peer(lambda: MinCovDet(random_state=0).fit(X))
-    h = int(peer.raw_support_.sum())
-    seconds, fit = timed(lambda: rf.robust_covariance(X, support_size=h))
+    seconds, fit = timed(lambda: rf.robust_covariance(X))
+    peer_seconds, log_dets, flags = _robustbase(X, 3)
 
-    def accuracy(support, flagged):
+    def accuracy(log_det, flagged):
         rates = f"{flagged[bad].mean():.0%} found, {flagged[~bad].mean():.1%} false alarms"
-        return f"log det {_log_det(X[support]):.6f}, {rates}"
+        return f"log det {log_det:.6f}, {rates}"
 
-    return Row(
-        f"{X.shape[0]}×{X.shape[1]}, 20% shifted",
-        seconds,
-        accuracy(fit.support, fit.outliers),
-        PEER,
-        peer_seconds,
-        accuracy(peer.raw_support_, ~peer.support_),
-    )
+    ours, theirs = accuracy(fit.log_det, fit.outliers), accuracy(log_dets[0], flags)
+    return Row(f"{X.shape[0]}×{X.shape[1]}, 20% shifted", seconds, ours, PEER, peer_seconds, theirs)
 
 
 def _over_seeds(name, X, best):
-    n, p = X.shape
-    # The half keeps scikit-learn's rounding down from landing on h − 1.
-    share = ((n + p + 1) // 2 + 0.5) / n
+    def accuracy(log_dets, flagged):
+        reached = np.count_nonzero(np.less(log_dets, best + 1e-5))
+        return f"best known in {reached} of 10 seeds, {flagged.sum()} flagged"
 
-    def ours(seed=0):
-        return rf.robust_covariance(X, rng=seed).support
-
-    def theirs(seed=0):
-        return MinCovDet(support_fraction=share, random_state=seed).fit(X).raw_support_
-
-    def accuracy(solve):
-        reached = sum(_log_det(X[solve(seed)]) < best + 1e-5 for seed in range(10))
-        return f"best known in {reached} of 10 seeds"
-
-    seconds, peer_seconds = timed(ours, 0.5)[0], timed_peer(theirs, 0.5)[0]
-    return Row(f"{name}, {n}×{p}", seconds, accuracy(ours), PEER, peer_seconds, accuracy(theirs))
+    seconds, fit = timed(lambda: rf.robust_covariance(X), 0.5)
+    ours = accuracy([rf.robust_covariance(X, rng=seed).log_det for seed in range(10)], fit.outliers)
+    peer_seconds, *theirs = _robustbase(X, 10)
+    return Row(
+        f"{name}, {len(X)}×{X.shape[1]}", seconds, ours, PEER, peer_seconds, accuracy(*theirs)
+    )
 
 
-def _log_det(rows):
-    return np.linalg.slogdet(np.cov(rows.T))[1]
+def _robustbase(X, seeds):
+    """The best seconds as timed within R, each seed's log-determinant, and the first's flags."""
+    with tempfile.TemporaryDirectory() as folder:
+        script, cells = Path(folder, "mcd.R"), Path(folder, "cells")
+        script.write_text(SCRIPT)
+        X.T.tofile(cells)
+        command = ["Rscript", script, cells, str(X.shape[1]), str(seeds)]
+        lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    runs = np.loadtxt(lines.splitlines(), ndmin=2)
+    return runs[:, 0].min(), runs[:, 1], runs[0, 2:] > 0

@@ -44,7 +44,10 @@ def mcd():
     X = _planted(ROWS, 20)
     X[: len(X) // 5] += 10
     yield from _overheads(
-        "MCD", X, lambda X: rf.robust_covariance(X).location, lambda X: rf.MCD().fit(X).location_
+        "MCD",
+        X,
+        lambda X: rf.robust_covariance(X, method="mcd").location,
+        lambda X: rf.MCD().fit(X).location_,
     )
 
 

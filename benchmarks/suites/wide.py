@@ -83,7 +83,7 @@ def robust_covariance():
     for shape, kind in [((60, 3), "f8"), ((700, 40), "f8"), ((7000, 5), "f4")]:
         X = _signal(shape, 2).astype(kind)
         X[: len(X) // 7] += 5
-        seconds, fit = timed(lambda X=X: rf.robust_covariance(X), BUDGET)
+        seconds, fit = timed(lambda X=X: rf.robust_covariance(X, method="mcd"), BUDGET)
         share = (fit.support.sum() + 0.5) / len(X)
         peer = MinCovDet(support_fraction=share, random_state=0)
         peer_seconds, _ = timed(lambda X=X, peer=peer: peer.fit(X), BUDGET)

@@ -9,11 +9,12 @@ from ._core.convergence import Status as Status
 from ._core.errors import ConvergenceWarning as ConvergenceWarning
 from ._core.errors import DataWarning as DataWarning
 from ._core.errors import InputError as InputError
-from ._covariance.estimate import RobustCovariance as RobustCovariance
+from ._covariance.result import RobustCovariance as RobustCovariance
 from ._covariance.robust_covariance import robust_covariance as robust_covariance
+from ._estimators.covariance import MCD as MCD
+from ._estimators.covariance import RobustCovarianceEstimator as RobustCovarianceEstimator
 from ._estimators.low_rank_imputer import LowRankImputer as LowRankImputer
 from ._estimators.low_rank_svd import LowRankSVD as LowRankSVD
-from ._estimators.mcd import MCD as MCD
 from ._estimators.robust_pca import RobustPCA as RobustPCA
 from ._files.ratings import read_ratings as read_ratings
 from ._files.saved.archive import load as load

@@ -145,6 +145,17 @@ def test_covariance_finds_the_bad_row_then_and_later(rankfold):
     assert_array_equal(read("o/covariance.csv"), rf.robust_covariance(SPIKED).covariance)
 
 
+def test_covariance_takes_gaps_and_lists_bad_cells_then_and_later(rankfold):
+    table = NOISY.copy()
+    table.iloc[:10, 0], table.iloc[20, 2] = np.nan, 1e4
+    table.to_csv("x.csv")
+    assert "Student" in rankfold("covariance x.csv --out o").out
+    rankfold("apply o/model.npz x.csv --out n")
+    for folder in "on":
+        assert read(f"{folder}/bad_cells.csv")["column"].to_dict() == {"r20": table.columns[2]}
+    assert_allclose(read("o/covariance.csv"), rf.robust_covariance(table).covariance)
+
+
 def test_only_the_result_file_holds_the_rows(rankfold):
     NOISY.to_csv("x.csv")
     rankfold("svd x.csv --rank 2 --out o --save-result")

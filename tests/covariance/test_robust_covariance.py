@@ -103,7 +103,7 @@ def test_two_points_that_many_outliers_share_are_not_levels():
 def test_heavy_tails_are_offered_as_the_reason_for_many_flags():
     X = normal(2000, 10)
     assert "heavy tails" not in repr(rf.robust_covariance(X))
-    assert "heavy tails" in repr(rf.robust_covariance(X / normal(2000, 1, seed=1)))
+    assert "heavy tails" in repr(rf.robust_covariance(X / normal(2000, 1, seed=1), method="mcd"))
 
 
 def test_thin_data_is_not_an_exact_fit():
@@ -229,5 +229,5 @@ def test_an_impossible_support_size_is_refused(size):
 def test_a_missing_cell_is_named():
     X = normal(5000, 3)
     X[4321, 2] = np.nan
-    with pytest.raises(rf.InputError, match="row 4321, column 2 is missing"):
-        rf.robust_covariance(X)
+    with pytest.raises(rf.InputError, match=r"row 4321, column 2 is missing.*student"):
+        rf.robust_covariance(X, method="mcd")

@@ -11,12 +11,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::rankfold.DataWarning")
 TRANSFORMERS = [rf.LowRankSVD(), rf.LowRankImputer(), rf.RobustPCA()]
 
 
-@checks.parametrize_with_checks([*TRANSFORMERS, rf.MCD()])
+@checks.parametrize_with_checks([*TRANSFORMERS, rf.MCD(), rf.RobustCovarianceEstimator()])
 def test_common_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("estimator", [*TRANSFORMERS, rf.MCD()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [*TRANSFORMERS, rf.MCD(), rf.RobustCovarianceEstimator()], ids=repr
+)
 def test_column_names_are_checked(estimator):
     checks.check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 

@@ -99,6 +99,7 @@ MAKERS = {
     "certificate": lambda: rf.robust_pca(spiked(), noise=0).certificate,
     "robust_covariance": lambda: rf.robust_covariance(spiked()),
     "robust_covariance_wide": wide_covariance,
+    "robust_covariance_student": lambda: rf.robust_covariance(with_spike().assign(f=[0, 1] * 20)),
     "stress_result": lambda: rf.stress_test(
         sweep={"missing": [0.2, 0.4]}, methods=["mean"], trials=1, jobs=1, rows=8, columns=8, rank=1
     ),

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options
 from rankfold._cli.complete import fill_new_rows
-from rankfold._cli.covariance import write_distances
+from rankfold._cli.covariance import measure_new_rows
 from rankfold._cli.output import Output
 from rankfold._cli.rpca import screen_new_rows
 from rankfold._cli.svd import numbered
@@ -102,9 +102,7 @@ def _project(
 def _measure(
     model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
 ) -> str:
-    distances = model.distances_to(rows)
-    write_distances(out, table, distances, flagged := distances > model.cutoff)
-    return f"Flagged {flagged.sum():,} of {len(rows):,} new rows."
+    return measure_new_rows(model, table, rows, out)
 
 
 _APPLY = {

@@ -1,10 +1,11 @@
-"""Find outlying rows, and the location and covariance of the rest.
+"""Estimate a covariance that bad data cannot move, and find the outlying rows and cells.
 
-Uses the minimum covariance determinant. Writes distances.csv (every row), outliers.csv (the
-flagged rows, farthest first), location.csv and covariance.csv.
+Writes covariance.csv, location.csv, distances.csv (every row), outliers.csv (the flagged rows,
+farthest first), blamed_cells.csv (the cells that make the first 1,000 far) and bad_cells.csv (the
+cells that were set aside). Gaps are taken as they are.
 
 Example:
-  rankfold covariance patients.csv --out results
+  rankfold covariance returns.csv --out results
 """
 
 from __future__ import annotations
@@ -20,17 +21,24 @@ if TYPE_CHECKING:
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
 
-_WIDEST = 2000
+_WIDEST, _MOST_BLAMED = 2000, 1000
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_input(parser)
     parser.add_argument(
+        "--method",
+        action=Setting,
+        choices=["auto", "mcd", "student"],
+        help="mcd for a normal core with bad rows; student for gaps, bad cells and heavy tails "
+        "(default: auto, which chooses)",
+    )
+    parser.add_argument(
         "--support-size",
         action=Setting,
         type=options.number_or_word,
         metavar="H",
-        help="how many rows to trust (default: just over half)",
+        help="how many rows MCD trusts, which selects it (default: just over half)",
     )
     options.add_seed(parser)
     options.add_limits(parser)
@@ -41,9 +49,12 @@ def run(args: Namespace, out: Output) -> Result:
     from rankfold._covariance.robust_covariance import robust_covariance
 
     out.reserve("distances.csv", "outliers.csv", "location.csv", "covariance.csv")
+    out.reserve("blamed_cells.csv", "bad_cells.csv")
     table = Input.open(args, out).table()
     result = robust_covariance(table.numbers, **args.settings)
-    write_distances(out, table, result.distances, result.outliers, support=result.support)
+    _write_distances(out, table, result.distances, result.outliers, support=result.support)
+    out.write_list("blamed_cells", table.located(result.outlier_table(_MOST_BLAMED)), table.style)
+    out.write_list("bad_cells", table.located(result.bad_cell_table()), table.style)
     tables = {"location": result.location.to_frame("location")}
     if result.shape[1] <= _WIDEST:
         tables["covariance"] = result.covariance
@@ -54,7 +65,24 @@ def run(args: Namespace, out: Output) -> Result:
     return result
 
 
-def write_distances(
+def measure_new_rows(model: Any, table: FileTable, rows: Any, out: Output) -> str:
+    """What `apply` does with a saved covariance."""
+    import numpy as np
+    import pandas as pd
+
+    distances, bad = model.distances_to(rows), model.bad_cells_in(rows)
+    _write_distances(out, table, distances, flagged := distances > model.cutoff)
+    found = f"Flagged {flagged.sum():,} of {len(rows):,} new rows"
+    if model.method == "mcd":
+        return f"{found}."
+    at, columns = np.nonzero(np.asarray(bad))
+    names = model.labels.names(columns, 1)
+    cells = pd.DataFrame({"row": table.index[at], "column": names})
+    out.write_list("bad_cells", table.located(cells), table.style)
+    return f"{found}, and set aside {len(cells):,} bad cells."
+
+
+def _write_distances(
     out: Output, table: FileTable, distances: Any, flagged: Any, **more: Any
 ) -> None:
     import numpy as np

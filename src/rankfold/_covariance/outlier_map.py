@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from rankfold._covariance.mcd.reweight import LEVEL, empirical_cutoff
+from rankfold._covariance.mcd.reweight import empirical_cutoff
+from rankfold._covariance.tails import LEVEL
 
 _KINDS = np.array(["regular", "good leverage", "orthogonal outlier", "bad leverage"])
 

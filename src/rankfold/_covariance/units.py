@@ -28,21 +28,23 @@ class Units:
     @classmethod
     def of(cls, X: np.ndarray, sample: np.ndarray) -> Units:
         """The medians and median absolute deviations of the rows at the positions `sample`."""
-        # A cell that is not finite is reported by `lift`, which reads them all.
-        cells = np.nan_to_num(X[sample].astype(np.float64), copy=False, posinf=0, neginf=0)
+        cells = X[sample].astype(np.float64)
+        # An infinite cell is reported by `lift`, which reads them all.
+        cells[np.isinf(cells)] = 0
         origin, scales = median_and_mad(cells)
         for column in np.flatnonzero(scales == 0):
-            # Half of the column is one value, so its other values set the scale.
-            others = np.abs(X[:, column] - origin[column])
-            others = others[others > 0]
+            # Half of the column is one value, or the sample missed it. The rest sets the scale.
+            values = X[np.isfinite(X[:, column]), column].astype(np.float64)
+            origin[column] = np.median(values) if values.size else 0
+            others = np.abs(values[values != origin[column]] - origin[column])
             scales[column] = np.median(others) if others.size else abs(origin[column]) or 1.0
         # A column that is constant but for rounding must not be blown up into a varying one.
         rounding = np.finfo(X.dtype).eps * np.abs(origin)
         scales = np.maximum(scales, 1000 * rounding)
         return cls(origin, scales, float(max(np.max(rounding / scales), _THINNEST) ** 2))
 
-    def lift(self, matrix: Matrix) -> np.ndarray:
-        """Return the rows (1, x in these units), refusing a cell that is not finite."""
+    def lift(self, matrix: Matrix) -> tuple[np.ndarray, bool]:
+        """Return the rows (1, x in these units), and whether they have gaps."""
         X = matrix.values
         Z = np.empty((len(X), X.shape[1] + 1))
 
@@ -50,9 +52,12 @@ class Units:
             lifted[:, 1:] = block
             return _rescale(lifted, self.origin, self.scales)
 
-        if sum_blocks(step, [X, Z]):
-            matrix.check_cells(gaps=False)
-        return Z
+        if has_gaps := bool(sum_blocks(step, [X, Z])):
+            matrix.check_cells(gaps=True)
+        return Z, has_gaps
+
+    def to_data(self, values: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.origin[columns] + self.scales[columns] * values
 
 
 @kernel
@@ -63,5 +68,6 @@ def _rescale(Z: np.ndarray, origin: np.ndarray, scales: np.ndarray) -> int:
         Z[i, 0] = 1.0
         for j in range(len(row)):
             unusable += not abs(row[j]) < np.inf
-            row[j] = min(max((row[j] - origin[j]) / scales[j], -_FARTHEST), _FARTHEST)
+            z = (row[j] - origin[j]) / scales[j]
+            row[j] = _FARTHEST if z > _FARTHEST else -_FARTHEST if z < -_FARTHEST else z
     return unusable

@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 
-from rankfold._covariance.estimate import RobustCovariance
+from rankfold._core.result import Absent
+from rankfold._covariance.result import RobustCovariance
+from rankfold._covariance.tails import Tails
 from rankfold._report import charts, matrices
 from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
 from rankfold._report.pixels import SIDE
@@ -18,13 +20,17 @@ TITLE = "Robust covariance"
 
 # In multiples of the cutoff: the most that a linear axis shows, and that any does.
 _LINEAR, _REACH = 15, 1000
+_NAMED = 3
 _HELD = f" Rows beyond {_REACH:,} times a cutoff are drawn there."
 
 
 def pictures(fit: RobustCovariance) -> Iterator[Picture]:
-    yield _distance_picture(fit)
-    if fit.shape[1] > 1:
-        yield _map_picture(fit)
+    if not isinstance(fit.rows, Absent):
+        yield _distance_picture(fit)
+        if fit.method == "student":
+            yield _tails_picture(fit)
+        if fit.shape[1] > 1:
+            yield _map_picture(fit)
     if 1 < fit.shape[1] <= SIDE:
         yield _correlation_picture(fit)
     variances = fit.pca.explained_variance_ratio
@@ -44,6 +50,29 @@ def _distance_picture(fit: RobustCovariance) -> Picture:
     _scale_distances(axes, "y", distances, fit.cutoff)
     charts.legend_below(axes, axes.get_legend_handles_labels()[0])
     return charts.picture("distances", axes, f"Each row's distance from the robust centre.{note}")
+
+
+def _tails_picture(fit: RobustCovariance) -> Picture:
+    axes = charts.chart(
+        "Tails", "Mahalanobis distance", "Share of the rows beyond it", box=charts.BOX_ABOVE_LEGEND
+    )
+    n, tails = fit.shape[0], fit.judge.tails
+    assert tails
+    falling = np.sort(_within_reach(fit.row_distances, fit.cutoff))[::-1]
+    ranks = np.unique(np.geomspace(1, n / 2 + 1, 200).astype(int))
+    shares = (ranks - 0.5) / n
+    axes.plot(falling[ranks - 1], shares, "o", c=charts.BLUE, ms=3.5, mew=0, label="rows")
+    for law, name, colour, line in (
+        (tails, "fitted tails", charts.RED, "-"),
+        (Tails.normal_of(tails.cells), "normal tails", "0.5", ":"),
+    ):
+        reach = np.sqrt(law.limit(shares) / law.limit(0.5)) * np.median(falling)
+        axes.plot(reach, shares, line, c=colour, label=name)
+    charts.log_scale(axes, "y")
+    _scale_distances(axes, "x", falling, fit.cutoff)
+    charts.legend_below(axes, axes.get_legend_handles_labels()[0])
+    caption = "How often rows lie far out. Those well to the right of the fitted line are bad rows."
+    return charts.picture("tails", axes, caption)
 
 
 def _map_picture(fit: RobustCovariance) -> Picture:
@@ -120,26 +149,56 @@ def _correlation_picture(fit: RobustCovariance) -> Picture:
 
 def tables(fit: RobustCovariance) -> Iterator[Table]:
     count = np.count_nonzero(fit.row_distances > fit.cutoff)
-    rows = np.argsort(-fit.row_distances, kind="stable")[: min(count, TOP)]
-    core = fit.rows[fit.support_mask]
-    departures = np.abs(fit.rows[rows] - core.mean(axis=0)) / np.maximum(core.std(axis=0), 1e-12)
-    columns = fit.labels.names(departures.argmax(axis=1), 1)
+    farthest, blame = fit.blame(TOP)
+    cells = [
+        f"{label_text(name)} is {value:.4g}, not {expected:.3g}"
+        for name, value, expected in zip(
+            fit.labels.names(blame.columns, 1),
+            fit.units.to_data(fit.rows[farthest[blame.rows], blame.columns], blame.columns),
+            fit.units.to_data(blame.expected, blame.columns),
+            strict=True,
+        )
+    ]
+    named = zip(fit.labels.names(farthest, 0), fit.row_distances[farthest], strict=True)
     yield Table(
         "Outlying rows",
-        f"The farthest {len(rows)} of {count:,}. A row can be outlying through a combination of "
-        "columns, with none unusual alone.",
-        ("Row", "Distance", "Times the cutoff", "Its most unusual column"),
+        f"The farthest {len(farthest)} of {count:,}. Each cell is set against what the rest of its "
+        "row predicts, so an ordinary value can be to blame. The worst comes first.",
+        ("Row", "Distance", "Times the cutoff", "The cells that make it far"),
         [
-            (label_text(name), distance, distance / fit.cutoff, label_text(column))
-            for name, distance, column in zip(
-                fit.labels.names(rows, 0), fit.row_distances[rows], columns, strict=True
+            (
+                label_text(name),
+                distance,
+                distance / fit.cutoff,
+                "; ".join(cells[cell] for cell in np.flatnonzero(blame.rows == place)[:_NAMED]),
             )
+            for place, (name, distance) in enumerate(named)
+        ],
+    )
+    bad = fit.bad_cell_table()
+    yield Table(
+        "Bad cells",
+        f"The worst {min(len(bad), TOP)} of {len(bad):,}. They were left out, and their rows kept.",
+        ("Row", "Column", "Value", "Expected"),
+        [
+            (label_text(row), label_text(column), value, expected)
+            for row, column, value, expected in bad.head(TOP).itertuples(index=False)
         ],
     )
 
 
 def claims(fit: RobustCovariance) -> Claims:
     size = np.count_nonzero(fit.support_mask)
+    if fit.method == "student":
+        return {
+            OBSERVED: [f"The estimate rests on {size:,} rows, and its tails were fitted to them."],
+            UNSHOWN: [
+                "That a flagged row or a bad cell is an error. A crash, or a stock's own news, "
+                "looks just the same, and the covariance lacks the risk of those left out.",
+                "That later rows will be like these. A portfolio that is optimised on any "
+                "covariance is usually riskier than that covariance says.",
+            ],
+        }
     source = "grew from other rows than" if fit.support_is_masked else "rests on"
     observed = [f"The estimate {source} the tightest {size:,} rows that the search found."]
     unshown = [

@@ -31,7 +31,7 @@ def shrink_spectrum(values: np.ndarray, rows: float) -> np.ndarray:
     if not rank:
         return shrunk
     if rank < most:
-        p = rank
+        p, most = (rank, most) if p <= most else (p, rank)
     inverses = values[-1] / values[-min(rank, most) :].astype(np.float64)
     ratio = p / most
     width = (min(ratio, 1 / ratio) ** 2 / p) ** _RATE
@@ -51,4 +51,6 @@ def shrink_spectrum(values: np.ndarray, rows: float) -> np.ndarray:
         shown[:lone] = shown[:lone].clip(shown[lone])
         shrunk = shrunk.clip(shown[lone])
     shrunk[-len(shown) :] = shown
+    # The estimates are noisy, and the true values rise. Sorting can only bring the two closer.
+    shrunk.sort()
     return shrunk * (values.sum() / shrunk.sum())

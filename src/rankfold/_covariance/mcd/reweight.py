@@ -14,9 +14,9 @@ import numpy as np
 from scipy import special
 
 from rankfold._covariance.mcd.subset import Ridge, Subset, all_leverages, ridge_moments
+from rankfold._covariance.tails import LEVEL
 from rankfold._stats.quantiles import median_and_mad
 
-LEVEL = 0.975
 _ROUNDS = 20
 # Rounds end once fewer than this share of the rows change sides.
 _SETTLED = 0.002

@@ -9,7 +9,7 @@ import numpy as np
 from rankfold._covariance.mcd.kernels import leverages, moment_change, whiten
 from rankfold._engine.blocks import map_blocks, sum_blocks
 
-# A variance to add to every column, or one for each column of the lifted rows.
+# A variance to add to every column, or one for each.
 Ridge = float | np.ndarray
 
 
@@ -43,16 +43,17 @@ class Subset:
         scatter = self.moments[1:, 1:] - self.size * np.outer(self.mean, self.mean)
         return scatter / max(self.size - 1, 1)
 
-    def dimension(self, resolution: float) -> int:
+    def dimension(self, resolution: float, blur: Ridge = 0.0) -> int:
         """The number of directions in which the variance is more than rounding."""
-        return int(np.count_nonzero(np.linalg.eigvalsh(self.covariance) > resolution))
+        variances = np.linalg.eigvalsh(self.covariance + blur * np.eye(len(self.mean)))
+        return int(np.count_nonzero(variances > resolution))
 
 
 def ridge_moments(Z: np.ndarray, size: int, ridge: Ridge) -> np.ndarray:
     """What to add to the moments of `size` rows so that each of their variances gains `ridge`."""
-    extra = np.eye(Z.shape[1]) * (ridge * max(size - 1, 1))
-    extra[0, 0] = 0
-    return extra
+    extra = np.zeros(Z.shape[1])
+    extra[1:] = ridge * max(size - 1, 1)
+    return np.diag(extra)
 
 
 def all_leverages(Z: np.ndarray, M: np.ndarray) -> np.ndarray:

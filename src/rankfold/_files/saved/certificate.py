@@ -49,11 +49,12 @@ def read(saved: Reader) -> Certificate:
         nu=saved.number("nu", POSITIVE) if priced else math.inf,
     )
     U = saved.array("U", "m k", -1.01, 1.01, dtype=np.float64, data=True)
+    figures: dict[str, Any] = {key: saved.number(key, allow="inf") for key in _FIGURES}
     return Certificate(
         program,
         Split(U, saved.array("s", "k", 0), Vt, matrix("S")),
         matrix("dual"),
-        **{key: saved.number(key, allow="inf") for key in _FIGURES},
+        **figures,
         unrest=saved.number("unrest", 0),
         **read_common(saved),
     )

@@ -1,0 +1,114 @@
+"""The minimum covariance determinant, from the search to the reweighted estimate."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._covariance.ellipsoid import Ellipsoid
+from rankfold._covariance.judge import Estimate, Judge
+from rankfold._covariance.mcd.masking import unmask
+from rankfold._covariance.mcd.reweight import Reweighted, reweight, reweight_wide
+from rankfold._covariance.mcd.search import Found, search
+from rankfold._covariance.mcd.subset import Subset
+from rankfold._covariance.reading import Reading
+from rankfold._covariance.shapes import Shapes
+
+# What the search adds to each variance of wide data, where a typical column has variance 1.
+_WIDE_RIDGE = 0.25
+
+
+def is_wide(n: int, p: int) -> bool:
+    return n < 2 * p
+
+
+def estimate_mcd(
+    lifted: np.ndarray,
+    shapes: Shapes,
+    h: int,
+    resolution: float,
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> Estimate:
+    """Estimate from the rows (1, z), trusting h of them."""
+    Z = lifted[:, 1:]
+    # Wide data has a ridge, which blurs every column.
+    reading = None if is_wide(*Z.shape) else Reading.of(Z, shapes, bent=False)
+    if reading is None:
+        within, basis = _within_span(lifted)
+        found, support, fit, masked = _fit(within, Z.shape[1], h, resolution, 0.0, rng, monitor)
+        ellipsoid = _ellipsoid(fit, resolution, basis)
+        judge = Judge(ellipsoid)
+    else:
+        for last in (False, True) if len(reading.groups) else (True,):
+            Y = np.column_stack([lifted[:, 0], reading.apply(Z)])
+            law = len(reading.judged), h, resolution, reading.blur
+            found, _, fit, masked = _fit(Y, *law, rng, monitor)
+            if last or monitor.limit_reached:
+                break
+            reading = reading.refitted(Z, fit.kept.members.astype(float))
+        covariance = fit.factor * fit.kept.covariance + np.diag(reading.blur)
+        judge = Judge(Ellipsoid.of(fit.kept.mean, covariance, resolution), reading)
+        support, kept = (
+            Subset.empty(lifted).moved_to(m) for m in (found.support, fit.kept.members)
+        )
+        # The cutoff trims only the columns that have tails.
+        stretch = np.where(shapes.discrete, 1, math.sqrt(fit.factor))
+        ellipsoid = Ellipsoid.of(
+            kept.mean, kept.covariance * np.outer(stretch, stretch), resolution
+        )
+    full = support.dimension(resolution) == Z.shape[1]
+    return Estimate(
+        ellipsoid,
+        judge,
+        found.support,
+        fit.distances,
+        fit.cutoff,
+        log_det=float(np.linalg.slogdet(support.covariance)[1]) if full else -math.inf,
+        shrinkage=1 - fit.factor if fit.ridge else 0.0,
+        converged=found.converged,
+        masked=masked,
+    )
+
+
+def _fit(
+    Z: np.ndarray,
+    p: int,
+    h: int,
+    resolution: float,
+    blur: np.ndarray | float,
+    rng: np.random.Generator,
+    monitor: Monitor,
+) -> tuple[Found, Subset, Reweighted, bool]:
+    """Search, reweight, and say whether the support hid a cluster."""
+    wide, ridge = is_wide(len(Z), p), resolution + blur
+    found = search(Z, h, _WIDE_RIDGE if wide else ridge, rng, monitor)
+    support = Subset.empty(Z).moved_to(found.support)
+    dimension = support.dimension(resolution, blur)
+    if wide and dimension:
+        return found, support, reweight_wide(support, p), False
+    first = reweight(support, dimension, ridge)
+    fit = unmask(first, support, found.central, ridge)
+    return found, support, fit, fit is not first
+
+
+def _ellipsoid(fit: Reweighted, resolution: float, basis: np.ndarray | None) -> Ellipsoid:
+    variances, vectors = np.linalg.eigh(fit.kept.covariance)
+    variances = np.maximum(variances, 0) * fit.factor
+    if not fit.ridge:
+        variances[: len(variances) - fit.dimension] = 0
+    mean, axes = fit.kept.mean, vectors.T
+    if basis is not None:
+        mean, axes = mean @ basis, axes @ basis
+    return Ellipsoid(mean, axes, variances, resolution, fit.ridge)
+
+
+def _within_span(Z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Rotate lifted rows into their own span, if that is smaller, and return its basis too."""
+    if len(Z) >= Z.shape[1] - 1:
+        return Z, None
+    # Unlike an SVD, QR keeps the digits of every row when one of them is wild.
+    Q, R = np.linalg.qr(Z[:, 1:].T)
+    return np.ascontiguousarray(np.column_stack([Z[:, 0], R.T])), Q.T

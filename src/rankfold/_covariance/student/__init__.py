@@ -1,0 +1,1 @@
+"""A heavy-tailed estimate that takes gaps, and sets bad cells aside."""

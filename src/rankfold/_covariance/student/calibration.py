@@ -1,0 +1,101 @@
+"""From the scatter, which weighs wild rows down, to the covariance of the data.
+
+Under Student's law the two differ only by a factor, and the scatter is by far the more precise.
+Real data is not quite so: a market has heavier tails than its stocks' own moves, and some stocks
+jump. So the scatter gives the shape, and the plain moments correct what they measure well.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rankfold._covariance.student.em import Rows, Scatter, Spectrum, Weigh
+from rankfold._covariance.student.gaps import Conditioned
+
+# Chosen on the panels of the risk benchmark, whose portfolios still exceed their forecasts.
+_MARGIN, _MOST_MARGIN = 3.0, 2.0
+
+
+def data_covariance(rows: Rows, scatter: Scatter, weigh: Weigh, support: np.ndarray) -> Scatter:
+    """The covariance of the rows in `support`."""
+    seen = rows.expect(scatter)
+    seen.filled[~support] = 0
+    fit = _blend(rows, scatter, seen, weigh(seen.squares, rows.counts), support)
+    spread = fit.spectrum.spread
+    unit = np.where(spread > 0, spread, np.inf)
+    X, shown = (seen.filled[support] + (scatter.mean - fit.mean)) / unit, rows.seen[support]
+    R = fit.matrix / unit / unit[:, np.newaxis]
+    # What the other columns leave unexplained. Changes in proportion to it spare thin directions.
+    own = 1 / fit.precision.diagonal()
+    own *= rows.is_real(fit, own) / unit**2
+    widened, evened = _factors(X, shown, own, fit.spectrum)
+    R += widened
+    lacking = (_variances(X, shown, R.diagonal()) - R.diagonal()).clip(0)
+    R += np.diag(lacking * np.minimum(2 * own, 1)) + evened
+    matrix = spread[:, np.newaxis] * R * spread - rows.blur * np.eye(len(R))
+    return rows.scatter(fit.mean, matrix, fit.shrinkage, fit.optimism)
+
+
+def _blend(
+    rows: Rows, scatter: Scatter, seen: Conditioned, weights: np.ndarray, support: np.ndarray
+) -> Scatter:
+    """Mix in the plain covariance, by the James-Stein rule for the difference between the two."""
+    Y = seen.filled @ scatter.whitener.T
+    lengths, count = np.einsum("ij,ij->i", Y, Y), int(support.sum())
+    if not weights @ lengths > 0:
+        return rows.maximise(scatter, seen, weights)
+    factor = lengths.sum() / (weights @ lengths)
+    excess = support - factor * weights
+    difference, noise = np.sum(((Y.T * excess) @ Y) ** 2), np.sum((excess * lengths) ** 2)
+    weights = factor * weights + (1 - noise / difference if difference > noise else 0) * excess
+    size = (weights @ lengths) ** 2 / np.sum((weights * lengths) ** 2)
+    # The lengths of Gaussian rows vary too, and they count in full.
+    size = min(size * (1 + 2 / Y.shape[1]), count)
+    return rows.maximise(scatter, seen._replace(doubt=factor * seen.doubt), weights, count, size)
+
+
+def _factors(
+    X: np.ndarray, shown: np.ndarray, own: np.ndarray, spectrum: Spectrum
+) -> tuple[np.ndarray | float, np.ndarray | float]:
+    """Two additions to the correlations: one gives each factor its plain variance, and one evens
+    the first out.
+
+    Noise spreads the first factor's loadings apart, so that a portfolio seems able to hedge it
+    away: the dispersion bias of Goldberg, Papanicolaou and Shkolnik. They are drawn back towards
+    their mean, by the James-Stein rule.
+    """
+    if not (loadings := spectrum.loadings()).size:
+        return 0.0, 0.0
+    lengths, moves = np.sum(loadings**2, axis=0), (X @ loadings) ** 2
+    gains = (moves.mean(axis=0) / lengths / spectrum.seen[-len(lengths) :] - 1).clip(0)
+    first, market = loadings[:, -1] * math.sqrt(1 + gains[-1]), moves[:, -1]
+    # A slope is less sure where large moves of the factor come with large errors.
+    errors = np.einsum("ij,ij->i", X, X)
+    errors -= market / lengths[-1]
+    doubt = np.mean(market * errors) / max(market.mean() * errors.mean(), 1e-9)
+    noise = max(doubt, 1) * (1 + gains[-1]) * own / np.maximum(shown.sum(axis=0), 1)
+    real = max(first.var() - np.median(noise), 1e-12)
+    evened = first + noise / (noise + real) * (first.mean() - first)
+    return (loadings * gains) @ loadings.T, np.outer(evened, evened) - np.outer(first, first)
+
+
+def _variances(X: np.ndarray, shown: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Each column's plain variance, allowing for how wild the rows are in which it is shown.
+
+    Where columns jump by themselves, few have shown their largest jump. An optimiser leans on
+    those that have shown least, the more so the more it has to choose from. So the variances then
+    gain a margin of standard errors, which grows as √(p/n).
+    """
+    squares = np.where(shown, X * X, 0)
+    wildness = squares.sum(axis=1) / np.maximum(shown @ fitted, 1e-100)
+    totals = np.maximum(wildness @ shown, 1e-100)
+    variances = squares.sum(axis=0) / totals
+    misses = squares / np.maximum(variances, 1e-100) - wildness[:, np.newaxis] * shown
+    # The squared relative error of a variance, and what it would be without jumps.
+    errors = np.einsum("ij,ij->j", misses, misses) / totals**2 * (variances > 0)
+    calm = np.maximum(2 * (wildness**2 @ shown) / totals**2, 1e-100)
+    jumps = np.clip(2 * (np.mean(errors / calm) - 1), 0, 1)
+    margin = jumps * min(_MARGIN * math.sqrt(X.shape[1] / len(X)), _MOST_MARGIN)
+    return wildness.mean() * variances * (1 + margin * math.sqrt(errors.mean()))

@@ -1,0 +1,102 @@
+"""The Student estimate: fit the rows as they are read, and give the covariance as they came."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from rankfold._core.convergence import Monitor
+from rankfold._covariance.ellipsoid import Ellipsoid
+from rankfold._covariance.judge import Estimate, Judge
+from rankfold._covariance.reading import Reading
+from rankfold._covariance.shapes import Shapes
+from rankfold._covariance.student.calibration import data_covariance
+from rankfold._covariance.student.em import Rows, Scatter
+from rankfold._covariance.student.fit import Fitted, fit_student, open_fit
+from rankfold._covariance.tails import LEVEL, Tails
+from rankfold._stats.sampling import sample
+
+# The share of bent columns up to which a table is still near enough to an ellipsoid.
+_FEW = 0.2
+# Past it the good rows form lumps too, so a cluster must be as far as this share of the others.
+_LUMPY = 1e-3
+
+
+def estimate_student(
+    Z: np.ndarray, shapes: Shapes, resolution: float, rng: np.random.Generator, monitor: Monitor
+) -> Estimate:
+    """Estimate from rows in the working units."""
+    if shapes.skewed.any():
+        # A large cluster makes columns look skewed, and their logarithms would hide it.
+        plain = Rows(Z[:, ~(shapes.massed | shapes.two_valued)], resolution)
+        if (cluster := open_fit(plain, rng, monitor).cluster).any():
+            rows = np.flatnonzero(~cluster)
+            shapes = shapes.within(Z[rows[sample(len(rows), len(shapes.sample), rng)]])
+    reading = Reading.of(Z, shapes, bent=True)
+    is_bent = reading is not None and reading.bend.bent.mean() > _FEW
+
+    def fitted() -> Fitted:
+        rows = Rows(reading.apply(Z), resolution, reading.blur) if reading else Rows(Z, resolution)
+        return fit_student(rows, rng, monitor, _LUMPY if is_bent else 1 - LEVEL)
+
+    fit = fitted()
+    if reading and len(reading.groups) and not monitor.limit_reached:
+        reading = reading.refitted(_without_bad_cells(Z, reading, fit), fit.support.astype(float))
+        fit = fitted()
+    judged = data_covariance(fit.rows, fit.scatter, fit.weigh, fit.support)
+    ellipsoid = Ellipsoid.of(judged.mean, judged.matrix, resolution)
+    # The covariance is wider than the scatter, so distances under it are shorter.
+    narrowing = np.vdot(judged.precision, fit.scatter.root @ fit.scatter.root.T) / len(judged.mean)
+    tails = replace(fit.tails, scale=fit.tails.scale * narrowing)
+    judge = Judge(ellipsoid, reading, tails, fit.rule)
+
+    bad, squares = judge.verdicts(Z)
+    bulk = Tails.of(np.sort(squares[fit.support & fit.telling]), tails.cells)
+    # A row that would be ordinary among Gaussian ones is never flagged.
+    limit = max(bulk.limit() * judged.optimism, special.chdtri(tails.cells, 1 - LEVEL))
+    if len(Z) < 2 * Z.shape[1]:
+        squares[fit.support] *= judged.optimism
+
+    converged = fit.converged
+    if reading:
+        judged, finished = _as_they_came(Z, reading, fit, is_bent, monitor)
+        ellipsoid = Ellipsoid.of(judged.mean, judged.matrix, resolution)
+        converged &= finished
+    full = ellipsoid.dimension == Z.shape[1]
+    return Estimate(
+        ellipsoid,
+        judge,
+        fit.support,
+        np.sqrt(squares),
+        math.sqrt(limit),
+        log_det=ellipsoid.log_det() if full else -math.inf,
+        shrinkage=judged.shrinkage,
+        converged=converged,
+        bad=bad,
+    )
+
+
+def _as_they_came(
+    Z: np.ndarray, reading: Reading, fit: Fitted, is_bent: bool, monitor: Monitor
+) -> tuple[Scatter, bool]:
+    """The covariance of all the columns on their own scales, with the weights that the fit gave."""
+    weights = fit.weigh(fit.rows.expect(fit.scatter, doubt=False).squares, fit.rows.counts)
+    if is_bent:
+        # Weights that are fair to an ellipsoid would thin the long tails of such columns.
+        weights = fit.support.astype(float)
+    rows = Rows(_without_bad_cells(Z, reading, fit), fit.rows.resolution)
+
+    def weigh(*_: np.ndarray) -> np.ndarray:
+        return weights
+
+    scatter, converged = rows.converge(rows.start(np.ones(Z.shape[1]), weigh), weigh, monitor)
+    return data_covariance(rows, scatter, weigh, fit.support), converged
+
+
+def _without_bad_cells(Z: np.ndarray, reading: Reading, fit: Fitted) -> np.ndarray:
+    Z = Z.copy()
+    Z[:, reading.judged] = np.where(fit.rows.seen, Z[:, reading.judged], np.nan)
+    return Z

@@ -1,0 +1,130 @@
+"""What a robust covariance found, in plain sentences."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rankfold._core.result import Absent
+from rankfold._covariance.tails import LEVEL
+
+if TYPE_CHECKING:
+    from rankfold._covariance.result import RobustCovariance
+
+_NAMED = 8
+# Shrinkage is worth a sentence from here.
+_NOTABLE = 0.05
+
+
+def findings(fit: RobustCovariance) -> list[str]:
+    n, p = fit.shape
+    if isinstance(fit.rows, Absent):
+        saved = (
+            f"A robust covariance of {p:,} columns, saved without its {n:,} rows. A new row is "
+            f"flagged beyond a distance of {fit.cutoff:.3g}."
+        )
+        return [saved, _method(fit), *_columns(fit)]
+    flagged = np.count_nonzero(fit.row_distances > fit.cutoff)
+    good = "normal rows" if fit.method == "mcd" else "rows with these tails"
+    found = [
+        f"{flagged:,} of {n:,} rows ({flagged / n:.1%}) lie beyond a robust distance of "
+        f"{fit.cutoff:.3g}; about {1 - LEVEL:.1%} of {good} would by chance."
+    ]
+    if flagged:
+        farthest = np.argsort(-fit.row_distances, kind="stable")[: min(flagged, 5)]
+        found.append(f"The farthest rows, in order: {_names(fit, farthest, 0)}.")
+    if flagged > n / 3:
+        found.append(
+            "So many flags suggest heavy tails, skew or several populations rather than bad "
+            'rows. Rank the rows by their distances, or use method="student".'
+        )
+    basis = _mcd_basis(fit) if fit.bad_mask is None else _student_basis(fit, fit.bad_mask)
+    return [*found, _method(fit), *basis, *_columns(fit), *caveats(fit)]
+
+
+def caveats(fit: RobustCovariance) -> list[str]:
+    (n, p), ellipsoid = fit.shape, fit.ellipsoid
+    if ellipsoid.ridge:
+        return [
+            f"{n:,} rows are too few for {p:,} columns, so the covariance is regularised: "
+            f"shrunk {fit.shrinkage:.0%} of the way to a diagonal one."
+        ]
+    if not fit.exact_fit:
+        return []
+    spanned = (ellipsoid.axes[ellipsoid.variances > 0] ** 2).sum(axis=0)
+    return [
+        f"Exact fit: at least {np.count_nonzero(fit.support_mask):,} of {n:,} rows lie on a "
+        f"plane of {ellipsoid.dimension} dimensions in {p}, on which these columns are "
+        f"constant or dependent: {_names(fit, np.flatnonzero(spanned < 1 - 1e-6), 1)}. Rows off it "
+        "are flagged, or lose a cell, and the rest are judged within it."
+    ]
+
+
+def _method(fit: RobustCovariance) -> str:
+    if fit.method == "mcd":
+        return "The method is the minimum covariance determinant (MCD)."
+    freedom = fit.degrees_of_freedom
+    tails = (
+        "Its fitted tails are those of a normal law."
+        if math.isinf(freedom)
+        else f"Its fitted tails have {freedom:.3g} degrees of freedom: the fewer, the heavier."
+    )
+    return f"The method is Student's law{fit.reason and ', because '}{fit.reason}. {tails}"
+
+
+def _mcd_basis(fit: RobustCovariance) -> list[str]:
+    role = (
+        "take in a separate cluster, so the estimate grew from others"
+        if fit.support_is_masked
+        else "are the core of the estimate"
+    )
+    return [
+        f"The tightest {np.count_nonzero(fit.support_mask):,} rows found {role}. "
+        "The search does not prove that there are none tighter."
+    ]
+
+
+def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:
+    gaps = np.isnan(fit.rows)
+    left_out = np.count_nonzero(~fit.support_mask & ~gaps.all(axis=1))
+    found = [
+        f"The covariance is that of all the data but {left_out:,} bad rows and "
+        f"{np.count_nonzero(bad):,} bad cells. A row is not flagged for a lone bad cell."
+    ]
+    if gaps.any():
+        counts = len(gaps) - np.count_nonzero(gaps, axis=0)
+        found.append(
+            f"{gaps.mean():.1%} of the cells are gaps, and were not filled. The shortest column, "
+            f"{_names(fit, [counts.argmin()], 1)}, has {counts.min():,} values."
+        )
+    if fit.shrinkage >= _NOTABLE:
+        found.append(
+            f"To undo sampling noise, the correlations were shrunk by {fit.shrinkage:.0%} overall."
+        )
+    return found
+
+
+def _columns(fit: RobustCovariance) -> list[str]:
+    """How the columns that are not plain numbers were judged."""
+    if (reading := fit.judge.reading) is None:
+        return []
+    blurred = reading.blur > 0
+    kinds = {
+        "Two-valued columns split the rows into groups, and neither value counts as far": (
+            reading.groups
+        ),
+        "In columns with ties, a step from the common value is not counted as far": (
+            reading.judged[blurred]
+        ),
+        "Skewed columns were judged on a logarithmic scale": (
+            reading.judged[reading.bend.bent & ~blurred]
+        ),
+    }
+    return [f"{how}: {_names(fit, which, 1)}." for how, which in kinds.items() if len(which)]
+
+
+def _names(fit: RobustCovariance, positions: Any, axis: int) -> str:
+    names = ", ".join(map(str, fit.labels.names(positions[:_NAMED], axis)))
+    return names + ", …" * (len(positions) > _NAMED)

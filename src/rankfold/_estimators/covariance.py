@@ -1,0 +1,181 @@
+"""`rankfold.robust_covariance` as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import get_tags
+
+from rankfold._core.matrix import check_matrix
+from rankfold._core.settings import check_number
+from rankfold._covariance.robust_covariance import robust_covariance
+from rankfold._estimators.base import Estimator, seed
+
+
+class _Covariance(Estimator):
+    """The attributes of scikit-learn's covariance estimators, and a verdict on each row."""
+
+    random_state: Any
+
+    def _fit(self, X: Any, **settings: Any) -> Self:
+        self.result_ = result = robust_covariance(X, rng=seed(self.random_state), **settings)
+        self.location_, self.support_ = np.array(result.location), ~np.asarray(result.outliers)
+        self.dist_ = np.square(result.row_distances, dtype=np.float64)
+        self.offset_ = -(result.cutoff**2)
+        return self
+
+    # The square matrices are formed on request, as wide data may have no room for them.
+    @property
+    def covariance_(self) -> np.ndarray:
+        return np.asarray(self.result_.covariance)
+
+    @property
+    def precision_(self) -> np.ndarray:
+        scales = self.result_.units.scales
+        return self.result_.ellipsoid.pseudo_inverse() / np.outer(scales, scales)
+
+    def get_precision(self) -> np.ndarray:
+        """`precision_`, as scikit-learn's own estimators give it."""
+        return self.precision_
+
+    def mahalanobis(self, X: Any) -> np.ndarray:
+        """The squared robust distances of rows."""
+        rows = self._new_rows(X)
+        check_matrix(rows, gaps=get_tags(self).input_tags.allow_nan)
+        return self.result_.distances_to(rows) ** 2
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Minus the squared robust distances: the lower, the more outlying."""
+        return -self.mahalanobis(X)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """−1 for an outlier, and 1 for any other row."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit, and return the verdicts on X, which the fit already holds."""
+        return np.where(self.fit(X).support_, 1, -1)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The median normal log-density of rows. A mean would be ruled by their outliers."""
+        typical = float(np.median(self.mahalanobis(X)))
+        scales = np.log(math.sqrt(2 * math.pi) * self.result_.units.scales).sum()
+        return -(typical + self.result_.ellipsoid.log_det()) / 2 - float(scales)
+
+
+class RobustCovarianceEstimator(_Covariance):
+    """A covariance for data with gaps, bad cells, bad rows or heavy tails, in place of LedoitWolf.
+
+    skfolio accepts it as a `covariance_estimator`.
+
+    Parameters
+    ----------
+    method, random_state
+        As `method` and `rng` of `rankfold.robust_covariance`.
+
+    Attributes
+    ----------
+    location_, covariance_, precision_, support_, dist_, offset_
+        As in `MCD`.
+    method_, shrinkage_, bad_cells_
+        The model that was used, how far it was shrunk, and the cells that it set aside.
+    result_
+        The `RobustCovariance`.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> X[:150, 1] = np.nan
+    >>> model = rf.RobustCovarianceEstimator().fit(X)
+    >>> model.method_, model.covariance_.diagonal().round().tolist()
+    ('student', [1.0, 1.0, 1.0])
+    """
+
+    def __init__(self, *, method: str = "auto", random_state: Any = 0) -> None:
+        self.method = method
+        self.random_state = random_state
+        # skfolio insists on its own abstract class. Importing it here would cost everyone seconds.
+        if moments := sys.modules.get("skfolio.moments"):
+            moments.BaseCovariance.register(type(self))
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the good rows and cells of X."""
+        result = self._fit(self._checked(X), method=self.method).result_
+        self.method_, self.shrinkage_ = result.method, result.shrinkage
+        return self
+
+    @property
+    def bad_cells_(self) -> np.ndarray:
+        return np.asarray(self.result_.bad_cells)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.method != "mcd"
+        return tags
+
+
+class MCD(_Covariance):
+    """The minimum covariance determinant, in place of MinCovDet, with a verdict on each row.
+
+    It is not tagged as an outlier detector: scikit-learn expects those to flag some rows of any
+    data, and this may flag none.
+
+    Parameters
+    ----------
+    support_fraction
+        The share of the rows, from 0.5 to 1, that the raw estimate rests on. None withstands the
+        most outliers.
+    random_state
+        As `rng` of `rankfold.robust_covariance`.
+
+    Attributes
+    ----------
+    location_, covariance_, precision_, support_, dist_
+        As in MinCovDet: `support_` marks the rows that are not flagged, and `dist_` is squared.
+    raw_location_, raw_covariance_, raw_support_
+        The mean and the uncorrected covariance (divisor h) of the h rows, and their mask.
+    offset_
+        The `score_samples` below which a row is an outlier, as 2.5% of normal rows are.
+    result_
+        The `RobustCovariance`.
+
+    Examples
+    --------
+    >>> import numpy as np, rankfold as rf
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> X[:40] += 10
+    >>> rf.MCD().fit(X).predict([[0, 0], [10, 10]])
+    array([ 1, -1])
+    """
+
+    def __init__(self, *, support_fraction: float | None = None, random_state: Any = 0) -> None:
+        self.support_fraction = support_fraction
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the bulk of the rows of X."""
+        X, size = self._checked(X), None
+        if self.support_fraction is not None:
+            share = check_number("support_fraction", self.support_fraction, 0.5, 1, ends="[]")
+            size = max(int(share * X.shape[0]), (X.shape[0] + 1) // 2)
+        self.raw_support_ = self._fit(X, method="mcd", support_size=size).result_.support_mask
+        return self
+
+    @property
+    def raw_location_(self) -> np.ndarray:
+        return self.result_.units.origin + self._raw_deviations().mean(axis=0)
+
+    @property
+    def raw_covariance_(self) -> np.ndarray:
+        return np.atleast_2d(np.cov(self._raw_deviations(), rowvar=False, bias=True))
+
+    def _raw_deviations(self) -> np.ndarray:
+        return self.result_.rows[self.raw_support_] * self.result_.units.scales
