@@ -122,6 +122,8 @@ def test_sparse_files_stay_sparse(rankfold):
     scipy.io.mmwrite("x.mtx", scipy.sparse.coo_array(NOISY.mask(GAPS, 0)))
     assert "the others are 0" in rankfold("svd x.mtx --rank 2 --out o").out
     assert_allclose(rf.load("o/model.npz").s, np.linalg.svd(NOISY.mask(GAPS, 0))[1][:2], rtol=1e-6)
+    assert rankfold("apply o/model.npz x.mtx --out n").code == 0
+    assert_allclose(read("n/scores.csv"), read("o/scores.csv"), atol=1e-5)
     assert "the others are missing" in rankfold("complete x.mtx --out c").out
     assert len(read("c/recommendations.csv")) == GAPS.sum()
 

@@ -1,8 +1,8 @@
 """Apply a saved model to new rows, matching columns by name.
 
-A model from svd writes filled and scores.csv; from complete, filled (or, for new users' ratings,
-recommendations.csv); from rpca, the files of that verb and each cell's scores; from covariance,
-distances.csv and outliers.csv. Columns that the model does not know pass through.
+A model from svd writes filled and scores.csv; from complete, filled and gaps.csv (or, for new
+users' ratings, recommendations.csv); from rpca, the files of that verb and each cell's scores; from
+covariance, distances.csv and outliers.csv. Columns that the model does not know pass through.
 
 Example:
   rankfold apply results/model.npz new_rows.csv --out new
@@ -41,71 +41,58 @@ def run(args: Namespace, out: Output) -> None:
     out.protect(args.model)
     model = load(args.model)
     kind = model.public_name
-    if kind not in (*_APPLY, "Completion", "Decomposition"):
+    if kind not in _APPLY:
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
     given = Input.open(args, out)
-    if kind == "Completion" and not model.is_table:
-        from rankfold._cli.recommending import recommend_to_new
-
-        finding = recommend_to_new(model, given, out)
-    elif kind == "Completion":
-        finding = fill_new_rows(model, given, out)
-    elif kind == "Decomposition":
-        finding = screen_new_rows(model, given, out)
-    else:
-        finding = _APPLY[kind](model, *_matched(model, given), out)
+    finding = _APPLY[kind](model, given, out)
     out.say(f"{finding} The model is the {kind} in {args.model.name}.")
     out.facts["model"] = model.summary()
     out.write_report(model)
 
 
-def _matched(model: Any, given: Input) -> tuple[FileTable, Any, Callable[[Any], Any]]:
-    """The table, its numbers in the model's order, and the way back to the file's order."""
+def _numbers(model: Any, given: Input) -> tuple[FileTable, Any, Callable[[Any], Any]]:
+    """`Input.table_for`, for a model that knows only numbers."""
+    from rankfold._columns.schema import Schema
+    from rankfold._core.matrix import as_matrix
+
+    table, rows, back = given.table_for(Schema.plain(model.labels.columns, model.shape[1]))
+    table.columns.refuse_limits()
+    return table, as_matrix(rows).values, back
+
+
+def _project(model: Any, given: Input, out: Output) -> str:
     import numpy as np
     import pandas as pd
 
-    from rankfold._files.triplets import column_names
-
-    fitted, found = model.labels.columns, column_names(given.content)
-    wanted = [] if fitted is None or isinstance(fitted, pd.RangeIndex) else list(map(str, fitted))
-    if not wanted or not isinstance(found[0], str):
-        table = given.table()
-        return table, table.numbers.to_numpy(), np.asarray
-    table = given.table(set(wanted))
-    columns = table.numbers.columns.astype(str)
-    if absent := [name for name in wanted if name not in columns]:
-        raise InputError(
-            f"{given.name} has no column of numbers named {absent[0]!r}, which the model needs. "
-            "Add it, with empty cells if its values are unknown."
-        )
-    if columns.tolist() == wanted:
-        return table, table.numbers.to_numpy(), np.asarray
-    if not columns.is_unique or len(columns) != len(wanted):
-        raise InputError("Column names repeat, so give the columns in the model's order.")
-    order = columns.get_indexer(wanted)
-    return table, table.numbers.to_numpy()[:, order], lambda values: values[:, order.argsort()]
-
-
-def _fill(model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output) -> str:
-    out.write_patched("filled", table, back(model.fold_in(rows)), table.numbers.isna())
-    return f"Filled {table.numbers.isna().to_numpy().sum():,} gaps in {len(rows):,} new rows."
-
-
-def _project(
-    model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
-) -> str:
+    table, rows, back = _numbers(model, given)
+    out.reserve("filled", "scores.csv", suffix=table.style.suffix)
     scores = table.by_row(numbered(model.project(rows)), lines=bool(table.set_aside))
     out.write_list("scores", scores, table.style)
-    return f"{_fill(model, table, rows, back, out)} Scored them on {model.rank} components."
+    out.write_patched("filled", table, back(pd.DataFrame(model.fold_in(rows))), np.isnan(rows))
+    return (
+        f"Filled {np.isnan(rows).sum():,} gaps in {len(rows):,} new rows. "
+        f"Scored them on {model.rank} components."
+    )
 
 
-def _measure(
-    model: Any, table: FileTable, rows: Any, back: Callable[[Any], Any], out: Output
-) -> str:
+def _complete(model: Any, given: Input, out: Output) -> str:
+    if model.is_table:
+        return fill_new_rows(model, given, out)
+    from rankfold._cli.recommending import recommend_to_new
+
+    out.reserve("recommendations.csv")
+    return recommend_to_new(model, given, out)
+
+
+def _measure(model: Any, given: Input, out: Output) -> str:
+    out.reserve("distances.csv", "outliers.csv", "bad_cells.csv")
+    table, rows, _ = _numbers(model, given)
     return measure_new_rows(model, table, rows, out)
 
 
 _APPLY = {
     "LowRank": _project,
+    "Completion": _complete,
+    "Decomposition": screen_new_rows,
     "RobustCovariance": _measure,
 }
