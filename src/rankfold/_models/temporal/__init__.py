@@ -1,0 +1,1 @@
+"""Rows in order: autoregressions that borrow across columns and along time at once."""

@@ -1,0 +1,122 @@
+"""Fit the temporal model, and set it beside the unordered one on cells hidden from both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._models.cells import Forecast
+from rankfold._models.protocols import Observed, RowModel
+from rankfold._models.temporal.blend import EMPTY, Blend, Parts
+from rankfold._models.temporal.folds import Fold, draw_folds
+from rankfold._models.temporal.model import Layout, TemporalModel
+from rankfold._models.temporal.rescaled import standard_scale
+from rankfold._models.temporal.timeline import Timeline, runs_of
+from rankfold._stats.sampling import sample
+
+Learner = Callable[[Observed], RowModel]
+
+_WINDOW_CELLS = 400_000
+_MOST_SCORED = 10_000
+# Held-out cells are said to come in runs if those are longer than this on average.
+_RUN = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Held-out cells as the temporal model forecast them, and as each of the unordered ones did.
+
+    `best` is the unordered model that the temporal one was built on, and `units` are the
+    deviations of the cells' columns.
+    """
+
+    rows: np.ndarray
+    columns: np.ndarray
+    actual: np.ndarray
+    units: np.ndarray
+    forecast: Forecast
+    unordered: list[Forecast]
+    best: int
+    blend: Blend
+    in_runs: bool
+
+
+def try_order(
+    table: Observed,
+    layout: Layout,
+    learners: Sequence[Learner],
+    monitor: Monitor,
+    rng: np.random.Generator,
+) -> Outcome | None:
+    """None if the table is too small to hold cells out."""
+    timeline, sources = layout.timeline, layout.sources
+    window = _window(np.isnan(table.values), timeline)
+    table, layout = table.take(window), layout._replace(timeline=timeline.of_rows(window))
+    tests: list[_Test] = []
+    firsts = np.unique(sources, return_index=True)[1]
+    for fold in draw_folds(np.isnan(table.values)[:, firsts], rng):
+        if not (tests and monitor.limit_reached):
+            kept = sample(len(fold.rows), _MOST_SCORED, rng)
+            tests.append(_Test(table, fold.spread(kept, sources), learners))
+    if not tests:
+        return None
+    rows, columns, runs = np.hstack([test.cells for test in tests])
+    actual, units = table.values[rows, columns], standard_scale(table.values).scale[columns]
+    unordered = [Forecast(*each) for each in np.dstack([test.forecasts for test in tests])]
+    best = int(np.argmin([np.sum(((each.mean - actual) / units) ** 2) for each in unordered]))
+    found = [part for test in tests for part in test.parts(best, layout, monitor)]
+    parts = Parts(*map(np.hstack, zip(*found, strict=True)))
+    for part in parts[:3]:
+        part /= [units, units**2]
+    blend = Blend.learn(parts, actual / units, runs)
+    mean, variance = blend.forecast(parts)
+    forecast = Forecast(mean * units, variance * units**2)
+    in_runs = len(runs) > _RUN * len(np.unique(runs * len(sources) + columns))
+    return Outcome(window[rows], columns, actual, units, forecast, unordered, best, blend, in_runs)
+
+
+class _Test:
+    """One fold, and the unordered models that were fitted without it."""
+
+    def __init__(self, table: Observed, fold: Fold, learners: Sequence[Learner]) -> None:
+        self.shown = table.without(*np.nonzero(fold.turns))
+        self.models = [learner(self.shown) for learner in learners]
+        self.turns, cells, forecasts = [], [], []
+        for hidden, own in fold.in_turns():
+            shown, rows, columns = table.without(*hidden), fold.rows[own], fold.columns[own]
+            posteriors = [model.condition(shown) for model in self.models]
+            self.turns.append((shown, posteriors, rows, columns))
+            cells.append([rows, columns, fold.runs[own]])
+            forecasts.append([each.marginal(rows, columns) for each in posteriors])
+        self.cells, self.forecasts = np.hstack(cells), np.dstack(forecasts)
+
+    def parts(self, best: int, layout: Layout, monitor: Monitor) -> Iterator[Parts]:
+        """The temporal model's forecasts in each turn, in the table's units."""
+        model = TemporalModel.fit(self.shown, layout, self.models[best], monitor)
+        for shown, posteriors, rows, columns in self.turns:
+            posterior = model.condition(shown, posteriors[best])
+            wanted = posterior.numbers(rows, columns)
+            parts = posterior.parts(wanted, *[np.arange(3) != EMPTY] * 2)
+            for part in parts[:3]:
+                part[0] = model.scale.to_data(part[0], columns)
+                part[1] *= model.scale.scale[columns] ** 2
+            yield parts
+
+
+def _window(gaps: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """In order of time: all the rows, or of a long table those around its longest gap."""
+    order = np.argsort(timeline.places)
+    m, n = gaps.shape
+    size = max(_WINDOW_CELLS // n, 2000)
+    if m <= 1.5 * size:
+        return order
+    _, starts, lengths = runs_of(gaps[order] & ~gaps.all(axis=0))
+    if not len(lengths):
+        return order[-size:]
+    longest = lengths.argmax()
+    size = max(size, 5 * lengths[longest])
+    start = max(min(starts[longest] - (size - lengths[longest]) // 2, m - size), 0)
+    return order[start : start + size]
