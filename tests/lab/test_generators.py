@@ -11,6 +11,8 @@ BY_SHAPE = [
     lab.gaussian_mask,
     lab.block_mask,
     lab.late_start_mask,
+    lab.date_mask,
+    lab.outage_mask,
     lab.power_law_mask,
 ]
 
@@ -58,6 +60,14 @@ def test_a_late_column_has_no_gap_once_it_starts():
     mask = lab.late_start_mask((50, 20), 0.2)
     assert (mask[:-1] >= mask[1:]).all()
     assert len(set(mask.sum(axis=0))) > 5
+
+
+def test_dates_are_whole_rows_and_an_outage_is_one_run():
+    assert sorted(lab.date_mask((50, 4), 0.1).sum(axis=1)) == [0] * 45 + [4] * 5
+    outages = lab.outage_mask((50, 30), 0.2)
+    assert (outages.sum(axis=0) == 10).all()
+    assert (np.diff(outages, axis=0, prepend=False, append=False).sum(axis=0) == 2).all()
+    assert len(set(outages.argmax(axis=0))) > 10
 
 
 def test_a_power_law_spares_a_few_rows_and_columns():

@@ -10,9 +10,11 @@
 
 from rankfold.lab.masks import (
     block_mask,
+    date_mask,
     gaussian_mask,
     late_start_mask,
     mimic_mask,
+    outage_mask,
     power_law_mask,
     uniform_mask,
     value_mask,
@@ -22,10 +24,12 @@ from rankfold.lab.matrices import corruption, low_rank_matrix
 __all__ = [
     "block_mask",
     "corruption",
+    "date_mask",
     "gaussian_mask",
     "late_start_mask",
     "low_rank_matrix",
     "mimic_mask",
+    "outage_mask",
     "power_law_mask",
     "uniform_mask",
     "value_mask",

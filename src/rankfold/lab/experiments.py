@@ -12,7 +12,7 @@ import numpy as np
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_choice
 from rankfold.lab.masks import has_movable_gaps
-from rankfold.lab.problems import MASKS, Settings
+from rankfold.lab.problems import MASKS, SERIES_MASKS, Settings
 
 _MATRIX = ("rows", "columns", "rank", "factors", "coherence", "noise")
 _GAPS = ("mask", "missing", "uniformity")
@@ -58,15 +58,22 @@ _STANDARD = {
 }
 
 
-def plan(task: str, table: np.ndarray | None, sweep: Any, given: dict[str, Any]) -> Experiment:
-    """The task's standard experiment, with the user's `sweep` and `given` settings in it."""
+def plan(
+    task: str, table: np.ndarray | None, series: bool, sweep: Any, given: dict[str, Any]
+) -> Experiment:
+    """The task's standard experiment, with the user's `sweep` and `given` settings in it.
+
+    A table of `series` also loses dates and runs, and is set beside interpolation.
+    """
     standard = _STANDARD[check_choice("task", task, _STANDARD)]
     mimic = table is not None and has_movable_gaps(np.isnan(table))
     if table is not None:
         if task != "complete":
             raise InputError(f"Only task='complete' runs on your own data, not {task!r}.")
-        patterns = [mask for mask in MASKS if mimic or mask != "mimic"]
-        standard = Experiment({"missing": 0.1}, {"mask": patterns}, ("auto", "mean"), _GAPS)
+        unfit = (() if mimic else ("mimic",)) + (() if series else SERIES_MASKS)
+        patterns = [mask for mask in MASKS if mask not in unfit]
+        methods = ("auto", "mean", "interpolation") if series else ("auto", "mean")
+        standard = Experiment({"missing": 0.1}, {"mask": patterns}, methods, _GAPS)
     given = {name: _plain(value) for name, value in given.items()}
     sweep = _default_sweep(standard, given) if sweep is None else _check_sweep(sweep, given)
     for name in (*given, *sweep):

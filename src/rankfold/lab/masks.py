@@ -62,6 +62,20 @@ def late_start_mask(shape: Shape, share: float, *, rng: Seed = 0) -> np.ndarray:
     return _highest(lateness - np.arange(rows)[:, np.newaxis] / rows, share)
 
 
+def date_mask(shape: Shape, share: float, *, rng: Seed = 0) -> np.ndarray:
+    """Hide `share` of the cells in whole rows, like dates on which nothing was recorded."""
+    rows, columns = check_shape(shape)
+    return _highest(check_rng(rng).random((rows, 1)).repeat(columns, axis=1), share)
+
+
+def outage_mask(shape: Shape, share: float, *, rng: Seed = 0) -> np.ndarray:
+    """Hide `share` of the cells in one run down each column, like sensors that fail for a while."""
+    rows, columns = check_shape(shape)
+    length = -(-_count(share, rows * columns) // columns)
+    since = np.arange(rows)[:, np.newaxis] - check_rng(rng).integers(0, rows - length + 1, columns)
+    return _highest(np.where(since < 0, -rows, -since), share)
+
+
 def power_law_mask(
     shape: Shape, share: float, *, exponent: float = 1.0, rng: Seed = 0
 ) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from rankfold._complete import complete
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_choice
+from rankfold._models.temporal.timeline import interpolate
 from rankfold._screening.robust_pca import robust_pca
 from rankfold._svd import svd
 from rankfold.lab.problems import Problem
@@ -39,6 +40,11 @@ def _column_means(problem: Problem) -> Answer:
     return Answer(np.where(gaps, means, problem.X))
 
 
+def _interpolation(problem: Problem) -> Answer:
+    filled = interpolate(problem.X, np.arange(len(problem.X)))
+    return Answer(np.where(np.isnan(problem.X).all(axis=0), np.nanmean(problem.X), filled))
+
+
 def _separate(noise: float | str, problem: Problem) -> Answer:
     result = robust_pca(problem.X, noise=noise, scale=None, progress=False)
     return Answer(result.low_rank, result.convergence.converged)
@@ -61,6 +67,7 @@ _BY_NAME: dict[str, dict[str, Method]] = {
     "complete": {
         **{name: partial(_complete, name) for name in ("auto", "bayes", "covariance", "nuclear")},
         "mean": _column_means,
+        "interpolation": _interpolation,
     },
     "separate": {"auto": partial(_separate, "auto"), "exact": partial(_separate, 0)},
     "fold_in": {"shrunk": partial(_fold_in, True), "exact": partial(_fold_in, False)},

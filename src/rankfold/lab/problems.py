@@ -12,7 +12,17 @@ from rankfold._models.cells import Cells
 from rankfold._models.factor.determined import Undetermined
 from rankfold.lab import masks, matrices
 
-MASKS = ("uniform", "gaussian", "blocks", "late_start", "power_law", "value", "mimic")
+SERIES_MASKS = ("dates", "outages")
+MASKS = (
+    "uniform",
+    "gaussian",
+    "blocks",
+    "late_start",
+    *SERIES_MASKS,
+    "power_law",
+    "value",
+    "mimic",
+)
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,8 @@ def _hide(values: np.ndarray, settings: Settings, random: np.random.Generator) -
         "uniform": masks.uniform_mask,
         "blocks": masks.block_mask,
         "late_start": masks.late_start_mask,
+        "dates": masks.date_mask,
+        "outages": masks.outage_mask,
         "power_law": masks.power_law_mask,
     }
     return by_shape[settings.mask](shape, settings.missing, rng=random)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from rankfold._completion.order import find_order
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_matrix
@@ -69,8 +70,8 @@ def stress_test(
     [2000, 2000, 4000, 4000]
     """
     started = perf_counter()
-    table = None if data is None else _check_table(data)
-    experiment = plan(task, table, sweep, settings)
+    table, series = (None, False) if data is None else _check_table(data)
+    experiment = plan(task, table, series, sweep, settings)
     entered = resolve_methods(task, experiment.methods if methods is None else methods)
     trials, rng = check_count("trials", trials), check_count("rng", rng, 0)
     queue = [(point, (rng, trial)) for point in experiment.points() for trial in range(trials)]
@@ -95,11 +96,15 @@ def stress_test(
     return result
 
 
-def _check_table(data: Any) -> np.ndarray:
-    table = np.ascontiguousarray(check_matrix(data, gaps=True, name="data").values)
+def _check_table(data: Any) -> tuple[np.ndarray, bool]:
+    """The numbers, and whether they are series. If so, time now runs down the rows."""
+    matrix = check_matrix(data, gaps=True, name="data")
+    table, labels = matrix.values, matrix.labels
     if not (np.fmax.reduce(table) > np.fmin.reduce(table)).any():
         raise InputError("No column of the data has two different values to predict.")
-    return table
+    if order := find_order(table, ([labels.rows], [labels.columns]), "auto"):
+        table = (table.T if order.axis else table)[np.argsort(order.times)]
+    return np.ascontiguousarray(table), order is not None
 
 
 def _run(

@@ -1,0 +1,84 @@
+"""The times that a table's labels give its rows or its columns."""
+
+from __future__ import annotations
+
+import re
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_NUMBER = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
+_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].+)?)?")
+_QUARTER = re.compile(r"\d{4}[ -]?Q[1-4]")
+
+
+class Times(NamedTuple):
+    """One number a label. Those that are not `dated` may be years or wavelengths, or mere ids."""
+
+    values: np.ndarray
+    dated: bool
+
+
+def read_times(labels: Any) -> Times | None:
+    """For a pandas Index. None unless every label is a date, or every one a number."""
+    if labels is None:
+        return None
+    import pandas as pd
+
+    if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans:
+        return None
+    if isinstance(labels, pd.PeriodIndex):
+        return Times((labels.asi8 - labels.asi8.min()).astype(float), dated=True)
+    if labels.dtype.kind in "iuf":
+        numbers = labels.to_numpy(float)
+        return Times(numbers, dated=False) if np.isfinite(numbers).all() else None
+    if labels.dtype.kind == "m":
+        return Times(((labels - labels.min()) / pd.Timedelta(1, "s")).to_numpy(float), dated=True)
+    first = labels[0]
+    try:
+        if isinstance(first, date) or (isinstance(first, str) and _ISO_DATE.fullmatch(first)):
+            if not isinstance(labels, pd.DatetimeIndex):
+                labels = pd.to_datetime(labels.astype(object), format="ISO8601", utc=True)
+            return Times(_elapsed(labels), dated=True)
+        if isinstance(first, str) and _QUARTER.fullmatch(first):
+            return read_times(pd.PeriodIndex(labels.str.replace(" ", ""), freq="Q"))
+    except (ValueError, TypeError, AttributeError):
+        return None
+    return _numbers_in(labels)
+
+
+def dates_among(frame: Any, places: np.ndarray) -> list[Any]:
+    """The first of these columns of a data frame that starts with a date, as an Index, if any."""
+    import pandas as pd
+
+    for place in places.tolist():
+        in_pandas = isinstance(frame, pd.DataFrame)
+        cells = frame.iloc[:, place] if in_pandas else frame[:, place]
+        head = pd.Index(cells.head(1) if in_pandas else cells.head(1).to_pandas())
+        if (times := read_times(head)) and times.dated:
+            return [pd.Index(cells if in_pandas else cells.to_pandas())]
+    return []
+
+
+def _elapsed(dates: Any) -> np.ndarray:
+    """Weekends take no time in a table that has none. Otherwise it is counted in seconds."""
+    clock = dates.tz_localize(None).to_numpy()
+    days = clock.astype("datetime64[D]")
+    if np.is_busday(days).all() and len(np.unique(days)) == len(days):
+        return np.busday_count(days.min(), days).astype(float)
+    return (dates - dates.min()).total_seconds().to_numpy()
+
+
+def _numbers_in(labels: Any) -> Times | None:
+    """Labels such as "1990", "X1990" or "400 nm", which differ only in a number."""
+    numbers, words = [], set()
+    for label in labels:
+        if not (match := _NUMBER.fullmatch(str(label))):
+            return None
+        words.add(match.group(1, 3))
+        if len(words) > 1:
+            return None
+        # After a word, as in "day-3", a hyphen is no sign.
+        numbers.append(abs(float(match[2])) if match[1] else float(match[2]))
+    return Times(np.array(numbers), dated=False)
