@@ -17,6 +17,7 @@ def complete(
     *,
     kinds: Any = None,
     bounds: Any = None,
+    ordered: bool | str = "auto",
     method: str = "auto",
     penalty: float | None = None,
     max_iter: int | None = None,
@@ -41,11 +42,16 @@ def complete(
     bounds
         `(low, high)`: limits on the true values of the gaps, such as detection limits. Each is
         None, a number, one for each column (or `{column: limit}`), or one for each cell.
+    ordered
+        Whether neighbouring rows, or columns, tell of each other, as the dates of series do. If so,
+        a fill draws on later dates as well as earlier ones. "auto" asks held-out cells; True,
+        "rows" or "columns" insists; False never looks.
     method
         "auto" chooses the model, its rank and its shrinkage on held-out cells. By name:
         "bayes" (variational matrix factorisation), "als" (ridge-penalised factors, at a given
-        `rank`), "covariance" (regress each gap on its row), "nuclear" (the least nuclear norm,
-        with a certificate) and "image" (from neighbouring pixels).
+        `rank`), "covariance" (regress each gap on its row), "temporal" (as `ordered=True`),
+        "nuclear" (the least nuclear norm, with a certificate) and "image" (from neighbouring
+        pixels).
     penalty
         For "als": the ridge penalty on each factor, per observed cell of its row or column.
         It is in the ratings' units, or a table's column deviations. The default is 0.05 deviations.
@@ -68,9 +74,11 @@ def complete(
     if isinstance(X, Ratings) or hasattr(X, "tocsr") or dask_frame:
         if kinds is not None or bounds is not None:
             raise InputError("kinds and bounds are for a table, and X holds ratings.")
+        if ordered not in ("auto", False):
+            raise InputError("ordered is for a table, and X holds ratings.")
         from rankfold._ratings.fit import complete_ratings
 
         return complete_ratings(X, request)
     from rankfold._completion.fit_table import complete_table
 
-    return complete_table(X, request, kinds, bounds)
+    return complete_table(X, request.in_order(ordered), kinds, bounds)

@@ -119,5 +119,9 @@ def _completed(matrix: Matrix, known: np.ndarray, request: Request) -> Any:
         raise InputError(f"Column {matrix.labels.names(empty[:1], 1)[0]!r} has no value. Drop it.")
     limits = request.limits
     return complete(
-        matrix.values, rng=request.rng, time_limit=limits.time_limit, progress=limits.progress
+        matrix.values,
+        ordered=False,
+        rng=request.rng,
+        time_limit=limits.time_limit,
+        progress=limits.progress,
     )

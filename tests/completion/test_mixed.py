@@ -44,7 +44,7 @@ def gappy(penguins):
 
 @pytest.fixture(scope="module")
 def fit(gappy):
-    return rf.complete(gappy[0])
+    return rf.complete(gappy[0], ordered=False)
 
 
 def test_text_is_filled_and_learnt_from(penguins, gappy, fit):
@@ -73,8 +73,8 @@ def test_every_interface_gives_the_same_fills(gappy, fit):
     table = gappy[0]
     pd.testing.assert_frame_equal(fit.fold_in(table), fit.filled)
     pd.testing.assert_frame_equal(rf.LowRankImputer().fit(table).transform(table), fit.filled)
-    from_polars = rf.complete(pl.from_pandas(table)).filled
-    unordered = rf.complete(table).filled
+    from_polars = rf.complete(pl.from_pandas(table), ordered=False).filled
+    unordered = rf.complete(table, ordered=False).filled
     assert from_polars.schema == pl.from_pandas(table).schema
     assert from_polars["sex"].to_list() == unordered.sex.tolist()
     np.testing.assert_allclose(from_polars["bill_depth_mm"], unordered.bill_depth_mm)

@@ -90,6 +90,7 @@ MAKERS = {
     "completion_log": lambda: rf.complete(rf.Ratings(ratings().users, ratings().items)),
     "completion_spikes": lambda: rf.complete(with_spike()),
     "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
+    "completion_series": lambda: rf.complete(table().cumsum().mask(table(0.1).isna())),
     "completion_picture": lambda: rf.complete(picture()),
     "decomposition_scaled": lambda: rf.robust_pca(
         spiked() * UNITS + 7, center=np.full(6, 7.0), scale=UNITS

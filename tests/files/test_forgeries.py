@@ -54,6 +54,9 @@ def test_a_forged_file_is_refused_or_works(tmp_path, name):
         # One reader serves every kind's record and settings.
         if name != "low_rank" and {"convergence", "settings"} & {*where.split(".")}:
             continue
+        # And one every model of single rows.
+        if "unordered" in where:
+            continue
         honest = node[key]
         with warnings.catch_warnings(action="ignore"):
             for node[key] in forgeries(honest):

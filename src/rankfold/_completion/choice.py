@@ -31,7 +31,7 @@ def choose(problem: Problem, smooth: bool) -> Fit:
     Z = problem.rows.values
     short, long = Z.shape if problem.wide else Z.shape[::-1]
     missing = 1 - problem.counts.sum() / Z.size
-    affordable = row_work(short, missing) <= _AFFORDABLE * short
+    affordable = is_affordable(problem)
     thin = long < _AMPLE * short or missing > 0.5 or not affordable
     pictures = [fit_picture(problem, 1)] if smooth else []
     if pictures and _is_photograph(pictures[0], problem):
@@ -43,6 +43,13 @@ def choose(problem: Problem, smooth: bool) -> Fit:
     if not thin and (not fits[0].validation.cells or fits[0].validation.leaves_under(0.1)):
         fits.append(fit_factors(problem))
     return exact_if_small(problem, best_of(fits + pictures))
+
+
+def is_affordable(problem: Problem) -> bool:
+    """Whether the covariance model is."""
+    Z = problem.rows.values
+    short = Z.shape[0 if problem.wide else 1]
+    return row_work(short, 1 - problem.counts.sum() / Z.size) <= _AFFORDABLE * short
 
 
 def exact_if_small(problem: Problem, fit: Fit) -> Fit:

@@ -82,6 +82,11 @@ class Completion(Result):
         return int(self.column_counts.sum())
 
     @property
+    def unknowable(self) -> np.ndarray:
+        """The positions of the columns that nothing speaks for."""
+        return np.flatnonzero(self.column_counts == 0)
+
+    @property
     def validation(self) -> Validation | None:
         """The errors on held-out cells, beside those of column means; None if cells are too few."""
         return self.held_out

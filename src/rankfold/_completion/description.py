@@ -64,7 +64,7 @@ def _open_questions(fit: Completion) -> list[str]:
     """Name what the observed cells leave undetermined."""
     found, lines = fit.undetermined, []
     nouns = ("Rows", "Columns") if fit.is_table else ("Users", "Items")
-    empty = np.flatnonzero(fit.column_counts == 0)
+    empty = fit.unknowable
     if len(empty):
         lines.append(f"{nouns[1]} with no value, which are unknowable: {_names(fit, empty, 1)}.")
     for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):

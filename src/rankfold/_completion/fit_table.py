@@ -10,6 +10,7 @@ import numpy as np
 
 from rankfold._columns.encoding import Encoding
 from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table, as_table
 from rankfold._completion import row_sample
 from rankfold._completion.accuracy import Trial
@@ -19,6 +20,8 @@ from rankfold._completion.choice import choose, exact_if_small
 from rankfold._completion.codec import TableCodec
 from rankfold._completion.covariance import fit_covariance
 from rankfold._completion.holdout import FEWEST_CELLS
+from rankfold._completion.order import Order, order_of
+from rankfold._completion.order_fit import with_order
 from rankfold._completion.predictive import Predictive
 from rankfold._completion.problem import Fit, Problem
 from rankfold._completion.request import Request
@@ -29,7 +32,7 @@ from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import is_mapped
-from rankfold._engine.places import admit
+from rankfold._engine.places import admit, in_memory
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Forecast
 from rankfold._models.image import looks_like_picture
@@ -51,21 +54,44 @@ def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCo
         table = replace(table, limits=own)
         if request.method in _PLAIN:
             _check_plain(table, request.method, shared)
-        _check_columns(table, counts, request.method)
+        if not counts.any():
+            raise InputError("Every cell of X is missing, so there is nothing to learn from.")
         sample = np.ascontiguousarray(fetch(table.values, learnt))
+        order = None if channels else _order(table, sample, learnt, request)
+        if order:
+            smooth &= request.ordered == "auto" and not order.dated
+            table = replace(table, schema=_across(table.schema, sample)) if order.axis else table
         found = (_by_program if request.method == "nuclear" else _by_model)(
             table, sample, learnt, shared, request, smooth, channels
         )
-    return TableCompletion(
-        table=replace(table, schema=found["codec"].encoding.schema),
-        labels=table.labels,
-        shape=table.values.shape,
-        column_counts=counts,
-        sampled=learnt,
-        channels=channels,
-        settings=request.settings,
-        **found,
-    )
+        fit = TableCompletion(
+            table=replace(table, schema=found["codec"].encoding.schema),
+            labels=table.labels,
+            shape=table.values.shape,
+            column_counts=counts,
+            sampled=learnt,
+            channels=channels,
+            settings=request.settings,
+            **found,
+        )
+        fit = with_order(fit, order, request) if order else fit
+    _warn_of_empty_columns(fit)
+    return fit
+
+
+def _order(table: Table, sample: np.ndarray, learnt: Any, request: Request) -> Order | None:
+    """A sample of the rows has no neighbours, so series must fit in memory."""
+    if in_memory(table.values) or learnt is None:
+        return order_of(table, sample if learnt is None else table.values, request.ordered)
+    if request.ordered not in (False, "auto"):
+        raise InputError("Series this long are filled in order only in memory. Load X first.")
+    return None
+
+
+def _across(schema: Schema, X: np.ndarray) -> Schema:
+    """Columns that are dates are all of one kind, which a few cells of each would not show."""
+    low = 0.0 if np.nanmin(X) >= 0 else -np.inf
+    return replace(schema.as_numbers(), low=np.full(X.shape[1], low))
 
 
 def _read(X: Any, request: Request, kinds: Any) -> tuple[Table, np.ndarray, Any, bool]:
@@ -205,13 +231,11 @@ def _check_plain(table: Table, method: str, bounds: np.ndarray | None) -> None:
         raise InputError(f'method="{method}" takes no limits on the gaps. Use "auto".')
 
 
-def _check_columns(table: Table, counts: np.ndarray, method: str) -> None:
-    empty = np.flatnonzero(counts == 0)
-    if len(empty) == len(counts):
-        raise InputError("Every cell of X is missing, so there is nothing to learn from.")
-    if len(empty) and method != "image":
+def _warn_of_empty_columns(fit: TableCompletion) -> None:
+    empty = fit.unknowable
+    if len(empty) and fit.method != "image":
         others = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         warn(
-            f"There is no value in column {table.labels.names(empty[:1], 1)[0]!r}{others}. "
+            f"There is no value in column {fit.labels.names(empty[:1], 1)[0]!r}{others}. "
             "Such a column is unknowable: it is filled with a placeholder, and marked undetermined."
         )

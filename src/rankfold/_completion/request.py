@@ -12,7 +12,8 @@ from rankfold._core.errors import InputError
 from rankfold._core.limits import Limits
 from rankfold._core.settings import check_choice, check_count, check_number, check_rng
 
-METHODS = ("auto", "bayes", "als", "covariance", "nuclear", "image")
+METHODS = ("auto", "bayes", "als", "covariance", "temporal", "nuclear", "image")
+AXES = ("rows", "columns")
 FACTOR_METHODS = ("auto", "bayes", "als")
 
 
@@ -26,6 +27,7 @@ class Request:
     limits: Limits
     rng: np.random.Generator
     settings: dict[str, Any]
+    ordered: bool | str = False
 
     @classmethod
     def of(cls, method: str, rank: Any, penalty: Any, limits: Limits, rng: Any) -> Request:
@@ -44,6 +46,23 @@ class Request:
         seed = rng if isinstance(rng, int) else None
         settings = {"method": method, "rank": rank, "penalty": penalty, "rng": seed}
         return cls(method, rank, penalty, limits, check_rng(rng), settings)
+
+    def in_order(self, ordered: Any) -> Request:
+        """For a table. A model that is asked for by name or by rank is unordered by default."""
+        if isinstance(ordered, bool | np.bool_):
+            ordered = bool(ordered)
+        else:
+            check_choice("ordered, unless it is True or False,", ordered, ("auto", *AXES))
+        settings, method = self.settings | {"ordered": ordered}, self.method
+        if method == "temporal":
+            if ordered is False:
+                raise InputError('method="temporal" needs an order. Leave out ordered=False.')
+            method, ordered = "auto", ordered == "auto" or ordered
+        elif ordered == "auto" and (method != "auto" or self.rank):
+            ordered = False
+        elif ordered and method in ("nuclear", "image"):
+            raise InputError(f'method="{method}" takes no order. Use "auto".')
+        return replace(self, method=method, ordered=ordered, settings=settings)
 
     def check_rank(self, shape: tuple[int, ...]) -> None:
         if self.rank is not None:

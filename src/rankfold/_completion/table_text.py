@@ -16,6 +16,7 @@ MODELS = {
     "bayes": "a Bayesian factor model of rank {fit.rank}",
     "als": "ridge-penalised factors of rank {fit.rank}",
     "covariance": "the other cells of their {line}, by the covariance model",
+    "temporal": "neighbouring dates and the other series, by the temporal model",
     "nuclear": "the matrix of least nuclear norm, which has rank {fit.rank}",
     "image": "the pixels around them",
 }

@@ -26,6 +26,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     ----------
     rank, kinds, bounds, method, max_iter, random_state
         As the settings of the same names, and `rng`, of `rankfold.complete`.
+    ordered
+        As in `rankfold.complete`, for `fit_transform` alone. It is off, because rows that are
+        sorted by the target would leak it into their fills.
 
     Attributes
     ----------
@@ -48,6 +51,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         *,
         kinds: Any = None,
         bounds: Any = None,
+        ordered: bool | str = False,
         method: str = "auto",
         max_iter: int | None = None,
         random_state: Any = 0,
@@ -55,6 +59,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.rank = rank
         self.kinds = kinds
         self.bounds = bounds
+        self.ordered = ordered
         self.method = method
         self.max_iter = max_iter
         self.random_state = random_state
@@ -62,7 +67,8 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn a model of the rows of X, which need have no gap itself."""
         X, rng = self._checked(X), seed(self.random_state)
-        settings = {key: getattr(self, key) for key in ("kinds", "bounds", "method", "max_iter")}
+        keys = "kinds", "bounds", "ordered", "method", "max_iter"
+        settings = {key: getattr(self, key) for key in keys}
         self.result_ = complete(X, self.rank, **settings, rng=rng)
         self.method_ = self.result_.method
         return self

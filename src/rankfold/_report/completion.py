@@ -61,7 +61,7 @@ def _gap_picture(result: TableCompletion, data: np.ndarray) -> Picture:
     rows, columns = (_peaks(gaps.sum(axis=axis)) for axis in (1, 0))
     kinds = gaps[np.ix_(rows, columns)].astype(np.int8)
     down, across = np.nonzero(kinds)
-    kinds[down, across] += ~found.pinned(rows[down], columns[across])
+    kinds[down, across] += ~result._determined(rows[down], columns[across])
     axes = matrices.kinds_chart("Gaps", kinds, result.shape, result.labels, _CELL_COLOURS)
     caption = (
         f"Undetermined cells are those that the observed ones leave open at rank {found.rank}."
@@ -93,6 +93,13 @@ def _validation_picture(held_out: Accuracy) -> Picture:
 
 
 def tables(result: TableCompletion) -> Iterator[Table]:
+    yield from accuracy_tables(result)
+    if result.method != "image":
+        yield _thinnest(result.sample, 1, "Column")
+        yield _thinnest(result.sample, 0, "Row")
+
+
+def accuracy_tables(result: TableCompletion) -> Iterator[Table]:
     if held_out := result.validation:
         yield Table(
             "Validation",
@@ -104,12 +111,8 @@ def tables(result: TableCompletion) -> Iterator[Table]:
                 ("Column means", held_out.baseline_rmse, held_out.baseline_mae),
             ],
         )
-    if result.method == "image":
-        return
-    if held_out:
+    if held_out and result.method != "image":
         yield _by_column(held_out)
-    yield _thinnest(result.sample, 1, "Column")
-    yield _thinnest(result.sample, 0, "Row")
 
 
 def _by_column(held_out: Accuracy) -> Table:

@@ -21,6 +21,7 @@ PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "Not shown"
 _MODULES = {
     "LowRank": "low_rank",
     "TableCompletion": "completion",
+    "SeriesCompletion": "series",
     "RatingsCompletion": "ratings",
     "Decomposition": "decomposition",
     "Certificate": "certificate",

@@ -36,6 +36,7 @@ _FORMAT = "rankfold model"
 KINDS = {
     "LowRank": "low_rank",
     "TableCompletion": "completion",
+    "SeriesCompletion": "series",
     "RatingsCompletion": "ratings",
     "Certificate": "certificate",
     "Decomposition": "decomposition",

@@ -26,7 +26,6 @@ _KEYS = ("method", "settings", "column_counts", "model_noise", "channels")
 
 def write(fit: TableCompletion, data: bool) -> dict[str, Any]:
     codec, data = fit.codec, data and fit.has_rows
-    accuracy, calibration = fit.assessment
     # The components of a whole table are worked out from its rows, so those must be at hand.
     model = fit.model if data else fit.row_model
     return {
@@ -43,8 +42,7 @@ def write(fit: TableCompletion, data: bool) -> dict[str, Any]:
         "joint": row_models.write(fit.joint, data) if data else None,
         "rank": fit.rank,
         "sampled": fit.sampled if data else None,
-        "calibration": vars(calibration),
-        "validation": accuracy and {k: v for k, v in vars(accuracy).items() if k != "schema"},
+        **write_assessment(fit.assessment),
         "certificate": fit.certificate and certificate.write(fit.certificate, data),
         **{key: getattr(fit, key) for key in _KEYS},
         **write_common(fit, data),
@@ -80,12 +78,7 @@ def read(saved: Reader) -> TableCompletion:
     saved.require(n % (channels or 1) == 0, "channels", "do not divide the columns")
     assess: Any = partial(assess_nuclear, table.values, encoding, usual)
     if saved.has("calibration") or not has_rows or table.schema.texts:
-        accuracy = (
-            _read_accuracy(saved.part("validation"), table.schema)
-            if saved.has("validation")
-            else None
-        )
-        assess = partial(Assessment, accuracy, _read_calibration(saved.part("calibration")))
+        assess = partial(Assessment, *read_assessment(saved, table.schema))
     proof = saved.has("certificate") and certificate.read(saved.part("certificate", m=m, n=n))
     sampled = np.unique(saved.indices("sampled", "sample", m)) if saved.has("sampled") else None
     saved.require(sampled is None or (len(sampled) and not joint), "sampled", "is out of place")
@@ -109,6 +102,19 @@ def read(saved: Reader) -> TableCompletion:
         settings=read_settings(saved),
         **common,
     )
+
+
+def write_assessment(assessment: Assessment) -> dict[str, Any]:
+    accuracy, calibration = assessment
+    return {
+        "calibration": vars(calibration),
+        "validation": accuracy and {k: v for k, v in vars(accuracy).items() if k != "schema"},
+    }
+
+
+def read_assessment(saved: Reader, schema: Schema) -> Assessment:
+    accuracy = _read_accuracy(saved.part("validation"), schema) if saved.has("validation") else None
+    return Assessment(accuracy, _read_calibration(saved.part("calibration")))
 
 
 def _read_encoding(saved: Reader, schema: Schema) -> Encoding:

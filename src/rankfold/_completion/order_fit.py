@@ -1,0 +1,213 @@
+"""Try the temporal model on a table that has been completed as if its rows had no order."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from rankfold._columns.encoding import Encoding
+from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.schema import Schema
+from rankfold._completion.accuracy import BY_COLUMN, Assessment, Trial
+from rankfold._completion.calibration import SCORES
+from rankfold._completion.candidates import fit_factors
+from rankfold._completion.choice import is_affordable
+from rankfold._completion.covariance import fit_covariance
+from rankfold._completion.order import Order, correlate
+from rankfold._completion.order_result import SeriesCompletion, codec_along
+from rankfold._completion.predictive import Predictive
+from rankfold._completion.problem import Problem
+from rankfold._completion.request import Request
+from rankfold._completion.table import TableCompletion
+from rankfold._completion.units import standard_scale
+from rankfold._completion.validation import gaussian_multiplier
+from rankfold._core.elsewhere import fetch
+from rankfold._core.settings import check_memory
+from rankfold._models.cells import Forecast
+from rankfold._models.protocols import Observed, RowModel
+from rankfold._models.temporal import em
+from rankfold._models.temporal.blend import FREEDOM, Blend
+from rankfold._models.temporal.model import Layout, TemporalModel
+from rankfold._models.temporal.rescaled import Rescaled, relative, rescale
+from rankfold._models.temporal.timeline import Timeline
+from rankfold._models.temporal.trial import Learner, Outcome, try_order
+from rankfold._stats.sampling import sample
+
+_BYTES_A_CELL = 200
+_PAIRS = 200
+# Without dates, the order is tried only if neighbours may remove this share of the squared error.
+_WORTHWHILE = 0.05
+# From this many series a date, the dates can be modelled as the columns of a table of series.
+_PANEL = 0.75
+# Intervals of 90% that hold less than this have failed, whatever the error of the fills.
+_FAILED = 0.7
+
+
+def with_order(fit: TableCompletion, order: Order, request: Request) -> TableCompletion:
+    """The temporal completion, if it is asked for or does better on held-out cells; else `fit`."""
+    forced = request.ordered != "auto"
+    X = np.asarray(fetch(fit.table.values))
+    if not forced and not (fit.convergence.converged and _may_gain(fit, X, order)):
+        return fit
+    check_memory(_BYTES_A_CELL * X.size, "Filling these series in order", "Pass ordered=False.")
+    codec = codec_along(fit.codec, order.axis)
+    view = _View(fit, codec.observe(X, codec.limits(X, fit.table.limits)), order.axis, request)
+    layout = Layout(Timeline.of(order.times), view.sources, view.zeros)
+    monitor = request.limits.monitor("Completion", "change in the fills", em.TOLERANCE, 10**6)
+    outcome = try_order(view.rows, layout, view.learners, monitor, request.rng)
+    if not forced and not (outcome and _gains(outcome, view)):
+        monitor.finish(converged=True)
+        return fit
+    unordered = view.unordered(outcome.best if outcome else 0)
+    model = TemporalModel.fit(view.rows, layout, unordered, monitor)
+    model = replace(model, blend=outcome.blend if outcome else Blend.usual())
+    assess = partial(_assess, _trial(fit, X, view, outcome), bool(outcome and outcome.in_runs))
+    run = request.finish(monitor, not monitor.limit_reached)
+    return SeriesCompletion.of(fit, view.restore(model), assess, run)
+
+
+def _may_gain(fit: TableCompletion, X: np.ndarray, order: Order) -> bool:
+    """Rows that are sorted by kind are like their neighbours, but the rest of a row says as much.
+
+    So this asks whether the unordered model's errors are like their neighbours too.
+    """
+    gaps = np.isnan(X)
+    empty = gaps.all(axis=1 - order.axis)
+    if fit.method == "image" or not gaps.any() or (fit.codec.exact and not empty.any()):
+        return False
+    if order.dated or order.fades or order.axis or fit.model is None:
+        return True
+    live = np.argsort(order.times)
+    live = live[~empty[live]]
+    rows = live[sample(len(live) - 1, _PAIRS) + np.array([[0], [1]])]
+    distinct, rows = np.unique(rows, return_inverse=True)
+    shown = fit.codec.observe(X[distinct], None)
+    errors, seen = shown.values.copy(), np.nonzero(~np.isnan(shown.values))
+    errors[seen] -= fit.model.condition(shown).marginal(*seen).mean
+    [correlations], [pairs] = correlate(errors[rows.reshape(2, -1)])
+    left = np.nansum(errors**2, axis=0) / np.maximum(np.count_nonzero(errors == errors, 0), 1)
+    left /= standard_scale(shown.values).scale ** 2
+    counts = (gaps.sum(axis=0) - empty.sum()).repeat(fit.codec.encoding.sizes)
+    losses = np.append(counts * left, empty.sum() * len(left))
+    squares = np.append(correlations**2 - 1 / (pairs + 1), order.correlation**2)
+    # Two neighbours with the correlation r explain 2r² / (1 + r²).
+    return bool(losses @ (2 * squares / (1 + np.abs(squares))) > _WORTHWHILE * losses.sum())
+
+
+class _View:
+    """A table with its dates down the rows, and the ways to learn an unordered model of that.
+
+    The series of a panel may share a unit, and then how one date follows from the others is best
+    learnt across them. So both ways are tried, whichever way round the table came.
+    """
+
+    def __init__(self, fit: TableCompletion, rows: Observed, axis: int, request: Request) -> None:
+        encoding = fit.codec.encoding
+        self.fit, self.axis, self.change = fit, axis, None
+        dates, series = fit.shape[::-1] if axis else fit.shape
+        panel = series >= _PANEL * dates and not encoding.classes
+        units = encoding.scale
+        if axis or panel:
+            seen = fit.column_counts > 0
+            common = np.median(fit.usual.center[seen]), np.median(fit.usual.scale[seen])
+            units = ColumnScale.uniform(fit.shape[1], *common)
+            self.change = relative(units, encoding.scale)
+            rows = rescale(rows, self.change)
+        self.rows = rows.transposed() if axis else rows
+        self.sources = np.arange(series).repeat(1 if axis else encoding.sizes)
+        zeros = units.to_model(np.where(encoding.numeric, 0, np.nan).repeat(encoding.sizes))
+        self.zeros = np.full(series, zeros[0]) if axis else zeros
+        own = replace(encoding, scale=units)
+        turned = Encoding(
+            Schema.plain(None, fit.shape[0]),
+            {},
+            ColumnScale.uniform(fit.shape[0], units.center[0], units.scale[0]),
+        )
+        by_series, by_date = (turned, own) if axis else (own, turned)
+        factors = fit.method in ("bayes", "als")
+        self.learners: list[Learner] = [partial(_learn, by_series, False, factors, request)]
+        if panel:
+            self.learners.append(partial(_learn, by_date, True, factors, request))
+        # The one that is turned as the user's table is, if that one is tried.
+        self.rival = min(axis, len(self.learners) - 1)
+
+    def unordered(self, number: int) -> RowModel:
+        """That learner's model of all the cells."""
+        model = self.fit.joint or self.fit.model
+        if number != self.axis or model is None:
+            return self.learners[number](self.rows)
+        if self.change is None:
+            return model
+        undo = relative(ColumnScale.uniform(self.fit.shape[1]), self.change)
+        return Rescaled(model, undo, bool(self.axis))
+
+    def restore(self, model: RowModel) -> RowModel:
+        """A model of this view as one of the user's table."""
+        if self.axis:
+            model = Rescaled(model, ColumnScale.uniform(self.fit.shape[0]), transposed=True)
+        return Rescaled(model, self.change, transposed=False) if self.change else model
+
+
+def _learn(
+    encoding: Encoding, transposed: bool, factors: bool, request: Request, rows: Observed
+) -> RowModel:
+    """An unordered model, of `rows` that are in the units of `encoding` once `transposed`."""
+    rows, units = rows.transposed() if transposed else rows, encoding.scale
+    standard = standard_scale(rows.values)
+    scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
+    problem = Problem(replace(encoding, scale=scale), rescale(rows, standard), request)
+    by_factors = factors or not is_affordable(problem)
+    fit = fit_factors(problem) if by_factors else fit_covariance(problem)
+    fit.monitor.finish(converged=True)
+    model = fit.joint or fit.model
+    assert model
+    return Rescaled(model, relative(fit.scale, units), transposed)
+
+
+def _gains(outcome: Outcome, view: _View) -> bool:
+    rival = outcome.unordered[view.rival]
+    ours, theirs = ((each.mean - outcome.actual) for each in (outcome.forecast, rival))
+    held = np.mean(theirs**2 <= gaussian_multiplier(0.9) ** 2 * rival.variance)
+    lower = np.sum((ours / outcome.units) ** 2) < np.sum((theirs / outcome.units) ** 2)
+    return bool(lower or held < _FAILED)
+
+
+def _trial(fit: TableCompletion, X: np.ndarray, view: _View, outcome: Outcome | None) -> Trial:
+    """The held-out cells, as cells of the user's table."""
+    encoding, counts = fit.codec.encoding, fit.column_counts
+    rows = places = np.arange(0)
+    mean = variance = np.empty(0)
+    if outcome:
+        rows, places = (outcome.rows, outcome.columns)[:: -1 if view.axis else 1]
+        mean, variance = outcome.forecast
+    if view.change:
+        mean, variance = (
+            view.change.to_data(mean, places),
+            variance * view.change.scale[places] ** 2,
+        )
+    first = np.isin(places, encoding.starts)
+    rows, columns = rows[first], encoding.starts.searchsorted(places[first])
+    cells = Predictive(encoding, columns, Forecast(mean, variance))
+    actual = X[rows, columns].astype(float)
+    return Trial(cells, rows, actual, fit.usual, counts, len(X) - counts, low_rank=False)
+
+
+def _assess(trial: Trial, in_runs: bool) -> Assessment:
+    """A few runs show the size of the errors, which the model has taken in, but not their shape."""
+    accuracy, calibration = trial.assess()
+    # A series that wanders is not held to the range that it has had so far.
+    calibration = replace(calibration, usual=None)
+    if not (in_runs and accuracy):
+        return Assessment(accuracy, calibration)
+    score, cells, table = gaussian_multiplier(0.9), trial.cells, accuracy.columns.copy()
+    law = stdtrit(FREEDOM, ndtr(SCORES)) * score / stdtrit(FREEDOM, 0.95)
+    held = np.abs(cells.mean - trial.actual) <= score * cells.deviation
+    counts = np.bincount(cells.columns, minlength=len(table)) * cells.encoding.numeric
+    shares = np.bincount(cells.columns, held, len(table)) / np.where(counts, counts, np.nan)
+    table[:, BY_COLUMN.index("coverage")] = shares
+    quantiles = np.tile(law, (*calibration.quantiles.shape[:2], 1))
+    calibration = replace(calibration, quantiles=quantiles, margins=np.zeros(len(table)))
+    return Assessment(replace(accuracy, columns=table), calibration)
