@@ -95,6 +95,21 @@ def test_dates_reach_the_library_and_are_listed_as_they_were_written(rankfold, l
     assert pd.read_csv("o/gaps.csv")["row"][0] == days[0].strftime(layout)
 
 
+def test_a_missing_date_is_filled_from_its_neighbours_in_time(rankfold):
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2024-01-01", periods=200).strftime("%d.%m.%Y")
+    walks = pd.DataFrame(rng.normal(0.5, 1, (200, 3)).cumsum(axis=0), days, [*"abc"])
+    given = walks.drop(days[190]).reindex(days).sample(frac=1, random_state=0)
+    given.to_csv("in.csv", index_label="day")
+    errors = []
+    for option in "", "--no-ordered":
+        rankfold(f"complete in.csv --table --out o {option}")
+        filled = pd.read_csv("o/filled.csv", index_col="day")
+        assert filled.index.equals(given.index)
+        errors.append((filled - walks).abs().max().max())
+    assert errors[0] < 3 < 20 < errors[1]
+
+
 def test_an_empty_year_is_filled_and_an_empty_remark_is_not(rankfold):
     years = TRUTH[[*"abc"]].set_axis(["2020", "2021", "2023"], axis=1)
     years.assign(**{"2022": np.nan, "remarks": np.nan}).sort_index(axis=1).to_csv("in.csv")

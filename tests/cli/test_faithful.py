@@ -95,19 +95,22 @@ def test_only_reported_cells_change(rankfold, suffix, seed):
     save(mixed(seed), given := Path(f"in{suffix}"))
     before = cells(given)
     gaps = {cell for cell, (_, value) in before.items() if value in (None, "")}
-    for command in "complete", "rpca", "svd", "apply complete/model.npz":
-        ran = rankfold(f"{command} {given} --out {command.split()[0]}")
-        assert ran.code == 0, ran.err
+    for verb in "complete", "rpca", "svd":
+        for command, out in (verb, verb), (f"apply {verb}/model.npz", f"new_{verb}"):
+            ran = rankfold(f"{command} {given} --out {out}")
+            assert ran.code == 0, ran.err
 
     def difference(name):
         return changed(before, cells(Path(name + suffix)))
 
     filled = listed("complete/gaps.csv")
-    assert difference("complete/filled") == difference("apply/filled") == filled
+    assert difference("complete/filled") == difference("new_complete/filled") == filled
     assert {cell for cell in gaps if cell[1] in MEASURED} <= filled <= gaps
-    flagged = listed("rpca/outliers.csv")
-    assert len(flagged) >= 2
-    assert difference("rpca/cleaned") - gaps == flagged
+    assert difference("new_svd/filled") == {cell for cell in gaps if cell[1] in MEASURED}
+    for out in "rpca", "new_rpca":
+        flagged = listed(f"{out}/outliers.csv")
+        assert len(flagged) >= 2
+        assert difference(f"{out}/cleaned") - gaps == flagged
     for name in "rpca/low_rank", "rpca/sparse", "svd/low_rank":
         assert {column for _, column in difference(name)} == set(MEASURED)
     if suffix == ".parquet":

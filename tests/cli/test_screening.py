@@ -44,6 +44,6 @@ def test_apply_gives_the_whole_verdict_though_the_listings_changed(table, rankfo
 def test_the_automatic_choices_can_be_turned_off(table, rankfold):
     table.assign(a=1e4 * table.a).to_csv("units.csv", index=False)
     assert "centred and scaled" in rankfold("rpca units.csv --out auto").out
-    ran = rankfold("rpca units.csv --scale none --ordered no --out plain")
+    ran = rankfold("rpca units.csv --scale none --no-ordered --out plain")
     assert "scaled" not in ran.out
     assert "stale" not in ran.out

@@ -46,14 +46,7 @@ def configure(parser: ArgumentParser) -> None:
     add("--method", action=Setting, help="auto (the default), bayes, als, covariance or nuclear")
     add("--rank", action=Setting, type=int, help="the number of factors (default: learnt)")
     add("--penalty", action=Setting, type=float, help="the ridge penalty of als")
-    switch: dict[str, Any] = {"action": Setting, "nargs": 0, "dest": "ordered"}
-    add(
-        "--ordered",
-        **switch,
-        const=True,
-        help="use the order of dates (default: if it helps)",
-    )
-    add("--no-ordered", **switch, const=False, help="never do so, as a backtest may need")
+    options.add_ordered(parser)
     about = "also write draw_1 to draw_N: tables for multiple imputation"
     add("--draws", type=int, metavar="N", help=about)
     options.add_rating_options(parser)

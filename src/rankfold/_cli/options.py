@@ -119,6 +119,14 @@ def add_program(parser: ArgumentParser, noise: str) -> None:
     parser.add_argument("--tol", action=Setting, type=float, help="the relative duality gap")
 
 
+def add_ordered(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    switch: dict[str, Any] = {"action": Setting, "nargs": 0, "dest": "ordered"}
+    about = "the table is a series (default: told from the dates and the data)"
+    add("--ordered", **switch, const=True, help=about)
+    add("--no-ordered", **switch, const=False, help="ignore its order, as a backtest may need")
+
+
 def seed(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"must be a whole number of at least 0, not {text!r}")

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 # The file, the solver's state, the findings and three outputs.
 _BYTES_A_CELL = 100
 _MOST_LISTED = 200_000
-_ORDERS = {"auto": "auto", "yes": True, "no": False}
 _LISTS = "outliers.csv", "events.csv", "stale.csv"
 
 
@@ -42,12 +41,7 @@ def configure(parser: ArgumentParser) -> None:
             choices=["auto", rule, "none"],
             help=f"{verb} each column first (default: auto, where their units differ)",
         )
-    add(
-        "--ordered",
-        action=Setting,
-        choices=list(_ORDERS),
-        help="whether the rows are a series (default: auto, from the dates and the data)",
-    )
+    options.add_ordered(parser)
     add(
         "--false-discovery-rate",
         action=Setting,
@@ -61,9 +55,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, out: Output) -> Result | None:
-    for name, words in ("center", {"none": None}), ("scale", {"none": None}), ("ordered", _ORDERS):
-        if args.settings.get(name) in words:
-            args.settings[name] = words[args.settings[name]]
+    for name in "center", "scale":
+        if args.settings.get(name) == "none":
+            args.settings[name] = None
     if options.is_picture(args.input) and not args.scheduler:
         return pictures.run_rpca(args, out)
     from rankfold._cli.inputs import Input
