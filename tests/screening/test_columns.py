@@ -63,6 +63,7 @@ def test_a_column_of_zeros_keeps_its_other_values_but_not_its_errors(rng, shape,
     assert np.flatnonzero(result.outliers[:, 0]).tolist() == [3, 4]
     assert 0 <= result.cleaned[4, 0] < 600
     assert result.audit.tied_columns == [0]
+    assert (result.screen(np.r_[np.nan, X[9, 1:]]).cleaned[0] == 0) == (wet < 0.5)
 
 
 @pytest.mark.parametrize("share", [0.03, 0.97])
@@ -101,6 +102,15 @@ def test_copies_and_totals_change_neither_rank_nor_flags(rng, shape, share):
     result = fit(X + 3 * bad)
     assert result.pca.rank == 3
     assert_found(result.outliers, bad)
+
+
+def test_a_copy_that_often_differs_keeps_its_exceptions(rng):
+    X = np.exp(plant((800, 8), 2, 0, noise=0.3).X)
+    paid = X[:, 0] * np.where(rng.random(800) < 0.08, rng.uniform(0.3, 0.8, 800), 1)
+    paid[5] *= 1e4
+    flags = fit(np.c_[X, paid]).outliers
+    assert flags[5, -1]
+    assert flags.mean(axis=0).max() <= 0.03
 
 
 @pytest.mark.parametrize("shape", [(500, 15), (60, 150)])

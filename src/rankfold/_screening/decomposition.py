@@ -240,7 +240,7 @@ class Decomposition(Verdict, Result):
         """The screen's own fills serve for plain factors. `complete` knows more of other tables."""
         found = self._findings
         values, screen = found.cleaned(), found.screen
-        plain = screen.widths is None and not screen.series
+        plain = screen.widths is None and not screen.series and not screen.shapes.hides
         if not in_memory(found.X) or not (gaps := np.isnan(found.X)).any() or plain:
             return values
         kinds = {j: kind for j, kind in enumerate(self.request.modelled_kinds.tolist()) if kind}

@@ -51,11 +51,12 @@ class Findings:
         with own_threads():
             distinct = _distinct_rows(X)
             if distinct is None:
-                screen, fitted, factors, choice = learn(X, start, request)
+                screen, chosen = learn(X, start, request)
+                fitted = chosen.fitted
             else:
                 # A repeated row would pass for a lack of noise, so it is learnt from only once.
                 once = replace(start, U=fetch(start.U, distinct))
-                screen, _, factors, choice = learn(fetch(X, distinct), once, request)
+                screen, chosen = learn(fetch(X, distinct), once, request)
                 fitted = condition(X, screen.shapes, screen.model)
             # A matrix that is no larger than a sample was fitted in this process.
             whole, X = X, X if isinstance(fitted.scores, Elsewhere) else fetch(X)
@@ -63,16 +64,22 @@ class Findings:
             smooth = screen.shapes.floor == 0
             if isinstance(model, RowModel):
                 smooth &= model.noise.columns > 2 * model.noise.floor
-            ordered = request.ordered if choice else request.ordered or False
+            ordered = bool(request.ordered) if chosen.exact else request.ordered
             numbers = request.modelled_kinds != "category"
             series, stale = Series.of(X, fitted.scores, numbers, smooth, ordered)
             scores = fitted.scores if distinct is None else fetch(fitted.scores, distinct)
-            rank, lightest = model.rank if choice else None, series.freedom if series else np.inf
+            rank, lightest = (
+                None if chosen.exact else model.rank,
+                series.freedom if series else np.inf,
+            )
             threshold = find_threshold(scores, request.rate, rank, lightest)
-            threshold = threshold if screen.widths is None else threshold.capped()
+            threshold = threshold if screen.widths is None and not series else threshold.capped()
             screen = replace(screen, threshold=threshold, series=series)
             return replace(
-                cls._flag(X, screen, fitted, events, stale), X=whole, factors=factors, choice=choice
+                cls._flag(X, screen, fitted, events, stale),
+                X=whole,
+                factors=chosen.factors,
+                choice=chosen.choice,
             )
 
     @classmethod
@@ -126,7 +133,7 @@ class Findings:
                 kept = np.argsort(-np.abs(scores[rows, columns]), kind="stable")[:top]
                 rows, columns = rows[kept], columns[kept]
             held, places = np.unique(rows, return_inverse=True)
-            expected = screen.replacements(A[held], B)[places, columns].astype(X.dtype)
+            expected = screen.replacements(X[held], A[held], B)[places, columns].astype(X.dtype)
             return rows, columns, X[rows, columns], expected, scores[rows, columns]
 
         found = pick(in_block, [self.X, self.signs, self.scores, self.A], min_rows=16)
@@ -135,7 +142,7 @@ class Findings:
 
 
 def clean_block(X: Any, signs: Any, A: Any, screen: Screen, B: np.ndarray) -> np.ndarray:
-    return np.where((signs != 0) | np.isnan(X), screen.replacements(A, B), X)
+    return np.where((signs != 0) | np.isnan(X), screen.replacements(X, A, B), X)
 
 
 def _level(X: Any, screen: Screen, fitted: Fitted) -> Events:

@@ -111,10 +111,13 @@ class Screen:
             cells = stale.cells(rows)
             scores[cells] = np.copysign(np.fmax(np.abs(scores[cells]), limit), scores[cells])
 
-    def replacements(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    def replacements(self, X: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """What the model expects of a block, as values that its columns can take."""
         schema = self.schema
         values = self.shapes.decode(A @ B).clip(schema.low, schema.high)
+        if (mostly := self.shapes.share > 0.5).any():
+            # The model knows only the other values, which are the exception.
+            np.copyto(values, self.shapes.mass, where=np.isnan(X) & mostly, casting="same_kind")
         if self.whole.any():
             np.rint(values, out=values, where=self.whole)
         for j, levels in schema.levels.items():
@@ -148,7 +151,7 @@ class Screen:
         # A tied value is not read, so it is its own signal.
         low_rank[...] = np.where(self.shapes.mass == X, X, self.shapes.decode(A @ B))
         if (replaced := (flags != 0) | (X != X)).any():
-            np.copyto(low_rank, self.replacements(A, B), where=replaced, casting="same_kind")
+            np.copyto(low_rank, self.replacements(X, A, B), where=replaced, casting="same_kind")
         sparse[...] = np.where(flags, X - low_rank, 0)
 
 

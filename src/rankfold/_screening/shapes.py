@@ -32,12 +32,13 @@ POSITIVE = np.finfo(np.float64).tiny
 class Shapes(ColumnScale):
     """A model sees (bend(x) − center) / scale, whose noise is at least `floor`.
 
-    It sees a gap where a cell holds its column's `mass` (NaN if there is none), where a column is
-    `muted`, and where a cell is under the `least` value that its column can have.
+    It sees a gap where a cell holds its column's `mass` (NaN if there is none), as that `share` of
+    them do; where a column is `muted`; and where a cell is under the `least` that it can be.
     """
 
     bend: Straightening
     mass: np.ndarray
+    share: np.ndarray
     floor: np.ndarray
     least: np.ndarray
     muted: np.ndarray
@@ -45,9 +46,9 @@ class Shapes(ColumnScale):
     @classmethod
     def plain(cls, center: np.ndarray) -> Shapes:
         n = len(center)
-        mass, floor, least = np.full((n, 3), [np.nan, 0, -np.inf]).T.copy()
+        mass, share, floor, least = np.full((n, 4), [np.nan, 0, 0, -np.inf]).T.copy()
         scale, muted = np.ones(n, center.dtype), np.zeros(n, bool)
-        return cls(center, scale, Straightening.none(n), mass, floor, least, muted)
+        return cls(center, scale, Straightening.none(n), mass, share, floor, least, muted)
 
     @classmethod
     def of(cls, X: np.ndarray, center: np.ndarray, kinds: np.ndarray) -> Shapes:
@@ -61,39 +62,34 @@ class Shapes(ColumnScale):
         ):
             mass[background], floor[background] = np.nan, 0
         center = np.where(muted | (mass == mass), usual, center).astype(center.dtype)
-        return replace(cls.plain(center), mass=mass, floor=floor, least=least, muted=muted)
+        share *= mass == mass
+        return replace(
+            cls.plain(center), mass=mass, share=share, floor=floor, least=least, muted=muted
+        )
 
-    def straightened(self, X: np.ndarray, read: np.ndarray) -> Shapes:
+    def straightened(self, X: np.ndarray, read: np.ndarray, *, bend: bool = True) -> Shapes:
         """Bend the skewed columns, and give all one scale. Categories `read` keep their codes."""
         cells = self.hide(X.astype(np.float64))
         low, middle, high = column_quantiles(cells, [0.1, 0.5, 0.9])
-        known = np.count_nonzero(cells == cells, axis=0)
-        # By chance, a normal column's quantiles miss their line by about 1 / its length.
-        gain = np.maximum(0.02, 3 / np.maximum(known, 1))
-        smooth = (known >= FEWEST) & (high - low >= 5 * self.floor)
-        bend = Straightening.of(cells, TRIM, gain).only(smooth)
-        # The logarithm is steepest near its origin, which must lie clear of the short tail too.
-        ends = column_quantiles(cells, [0.005, TRIM, 1 - TRIM, 0.995])
-        rising = bend.origin < middle
-        tail = np.where(rising, ends[1] - ends[0], ends[3] - ends[2])
-        tail = np.minimum(tail, np.abs(middle - np.where(rising, ends[1], ends[2])) / 4) * bend.bent
-        bend = Straightening(bend.origin - np.where(rising, tail, -tail), bend.unit + tail / 2)
+        curve = _bend(cells, bend & (high - low >= 5 * self.floor))
         # A step is at its widest, once bent, on the column's short side.
-        steps = [np.abs(bend.apply(end + self.floor * way) - bend.apply(end))
-                 for end, way in ((low, 1), (high, -1))]  # fmt: skip
-        floor, deviation = np.maximum(*steps), (bend.apply(high) - bend.apply(low)) / 2.563
-        rounding = 4 * np.finfo(X.dtype).eps * np.abs(middle) * ~bend.bent
+        rise, fall = (
+            np.abs(curve.apply(end + step) - curve.apply(end))
+            for end, step in ((low, self.floor), (high, -self.floor))
+        )
+        floor, deviation = np.maximum(rise, fall), (curve.apply(high) - curve.apply(low)) / 2.563
+        rounding = 4 * np.finfo(X.dtype).eps * np.abs(middle) * ~curve.bent
         scale = np.maximum(np.maximum(deviation, floor), rounding)
         scale = np.where(self.muted | (scale == 0), 1, scale)
-        center = np.where(self.muted, self.center * ~read, bend.apply(middle))
+        center = np.where(self.muted, self.center * ~read, curve.apply(middle))
         return replace(
-            self, center=center, scale=scale, bend=bend, floor=floor / scale,
+            self, center=center, scale=scale, bend=curve, floor=floor / scale,
             muted=self.muted & ~read,
         )  # fmt: skip
 
     def take(self, columns: np.ndarray) -> Shapes:
         bend = Straightening(self.bend.origin[columns], self.bend.unit[columns])
-        names = "center", "scale", "mass", "floor", "least", "muted"
+        names = "center", "scale", "mass", "share", "floor", "least", "muted"
         return Shapes(bend=bend, **{name: getattr(self, name)[columns] for name in names})
 
     @cached_property
@@ -133,6 +129,22 @@ class Shapes(ColumnScale):
         return -np.log(np.where(self.bend.bent, run, 1) * self.scale)
 
 
+def _bend(cells: np.ndarray, smooth: np.ndarray) -> Straightening:
+    """The logarithms that straighten those `smooth` columns that need one."""
+    if not smooth.any():
+        return Straightening.none(len(smooth))
+    known = np.count_nonzero(cells == cells, axis=0)
+    # By chance, a normal column's quantiles miss their line by about 1 / its length.
+    gain = np.maximum(0.02, 3 / np.maximum(known, 1))
+    bend = Straightening.of(cells, TRIM, gain).only(smooth & (known >= FEWEST))
+    # The logarithm is steepest near its origin, which must lie clear of the short tail too.
+    first, low, middle, high, last = column_quantiles(cells, [0.005, TRIM, 0.5, 1 - TRIM, 0.995])
+    rising = bend.origin < middle
+    tail, way = np.where(rising, [low - first, middle - low], [last - high, high - middle])
+    tail = np.minimum(tail, way / 4) * bend.bent
+    return Straightening(bend.origin - np.where(rising, tail, -tail), bend.unit + tail / 2)
+
+
 def _survey(columns: np.ndarray, kinds: Any) -> list[np.ndarray]:
     """`_ties_and_sign` for columns, given as rows, but only those in which a glance shows need."""
     kinds, found = kinds[:, 0], np.full((len(columns), 6), [np.nan, 0, -np.inf, 0, 0, 0]).T
@@ -160,7 +172,7 @@ def _ties_and_sign(ordered: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     none = (mode == 0) & (others >= 3) & (share >= np.where(negative > TRIM, 0.25, 0.03))
     default = (share >= 0.25) & (share <= 0.97) & (others >= 5)
     # A scale's commonest level is just a level, unless it is the zero of a count with a long tail.
-    tailed = none & (np.count_nonzero(counts, axis=1) > _MOST_LEVELS) & (second < others / 1.3)
+    tailed = none & (np.count_nonzero(counts, axis=1) > _MOST_LEVELS / 2) & (second < others / 1.3)
     massed = (none | default) & (most >= _TIED * second) & (most >= 5) & ((floor == 0) | tailed)
     massed &= (kinds != "category") & (kinds != "ordinal")
     mass = np.where(massed, mode, np.nan)
@@ -186,7 +198,7 @@ def _least(rest: np.ndarray, mass: np.ndarray, cells: np.ndarray) -> np.ndarray:
         (test(rest, 0)).sum(axis=0) for test in (np.less, np.equal, np.greater)
     )
     # Losses that carry on from the small gains are real. Negatives far below them are not.
-    below = column_quantiles(np.where(rest < 0, rest, np.nan), 0.5)
+    below = column_quantiles(np.where(rest < 0, rest, np.nan), 0.8)
     piled = (mass == 0) | ((high - middle > 2 * (middle - end)) & (middle > 2 * end))
     positive = np.where(negative > 0, below < -2 * (low - end), piled)
     # A few zeros, where no other value comes near, stand for "unknown". A count's are a step away.

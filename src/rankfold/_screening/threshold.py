@@ -76,6 +76,18 @@ def column_widths(scores: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.maximum(column_quantiles(sound, [0.03, 0.97]) / [[-1.881], [1.881]], 1)
 
 
+def habit_widths(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Widths for the columns that keep a relation nearly always, and break it with `usual` values.
+
+    Discounts on a list price are such a habit. Errors would not gather in one column, with values
+    that it often has. The width leaves only the worst 1.5% of its cells beyond four deviations.
+    """
+    sizes = np.where(usual, np.abs(scores), 0 * scores)
+    shares = (sizes > 4).sum(axis=0) / np.maximum((sizes == sizes).sum(axis=0), 1)
+    habit = shares > np.maximum(0.03, 4 * np.median(shares))
+    return np.where(habit, column_quantiles(sizes, 0.985, lower=True) / 4, 1)
+
+
 def _histogram(scores: np.ndarray) -> np.ndarray:
     bins = np.minimum(np.abs(scores) / _STEP, _BINS)
     return np.bincount(np.fmin(bins, _BINS + 1).astype(np.intp).ravel(), minlength=_BINS + 2)[:-1]

@@ -31,7 +31,8 @@ def write(screen: Screen) -> dict[str, Any]:
     return {
         "schema": write_schema(screen.schema),
         "whole": screen.whole,
-        "shapes": _fields(shapes, "center scale mass floor least muted") | asdict(shapes.bend),
+        "shapes": _fields(shapes, "center scale mass share floor least muted")
+        | asdict(shapes.bend),
         **models,
         "widths": screen.widths,
         "usual": {"middle": rule.middle, "noise": asdict(rule.noise), "size": asdict(rule.size)},
@@ -116,6 +117,7 @@ def _read_shapes(saved: Reader) -> Shapes:
         saved.array("scale", "n", POSITIVE),
         Straightening(saved.array("origin", "n"), saved.array("unit", "n", 0)),
         saved.array("mass", "n", allow="nan"),
+        saved.array("share", "n", 0, 1),
         saved.array("floor", "n", 0),
         saved.array("least", "n", allow="inf"),
         saved.array("muted", "n", dtype=np.bool_),
