@@ -131,6 +131,9 @@ class _View:
         self.learners: list[Learner] = [partial(_learn, by_series, False, factors, request)]
         if panel:
             self.learners.append(partial(_learn, by_date, True, factors, request))
+        elif not axis and (model := fit.model) and not _partial_rows(rows.values):
+            # Only whole dates will be hidden, and of those a model of rows can give nothing away.
+            self.learners = [lambda _: model]
         # The one that is turned as the user's table is, if that one is tried.
         self.rival = min(axis, len(self.learners) - 1)
 
@@ -149,6 +152,12 @@ class _View:
         if self.axis:
             model = Rescaled(model, ColumnScale.uniform(self.fit.shape[0]), transposed=True)
         return Rescaled(model, self.change, transposed=False) if self.change else model
+
+
+def _partial_rows(Z: np.ndarray) -> bool:
+    """Whether some row has both cells and gaps. With no gap at all, such rows will be made."""
+    gaps = np.isnan(Z).sum(axis=1)
+    return bool((gaps % Z.shape[1]).any() or not gaps.any())
 
 
 def _learn(
