@@ -141,16 +141,17 @@ def test_own_data_is_scored_under_each_pattern_with_its_gaps_mimicked():
     assert table["coverage"]["mean"].isna().all()
 
 
-def test_series_lose_dates_and_are_set_beside_interpolation_in_any_layout():
+def test_series_lose_dates_and_are_set_beside_interpolation_in_any_order():
     rng, dates = np.random.default_rng(0), pd.date_range("2020", periods=200)
     walks = pd.DataFrame(rng.normal(size=(200, 3)).cumsum(axis=0), dates)
     options = {"trials": 1, "jobs": 1}
     result = rf.stress_test(walks, mask="dates", **options)
     errors = result.table().set_index("method")["rmse"]
     assert errors["interpolation"] < 0.3 * errors["mean"]
-    for layout in (walks.sample(frac=1, random_state=0), walks.T):
-        other = rf.stress_test(layout, methods="interpolation", **options).table()
-        assert other.set_index("mask")["rmse"]["dates"] == errors["interpolation"]
+    shuffled = walks.sample(frac=1, random_state=0)
+    other = rf.stress_test(shuffled, methods="interpolation", **options).table()
+    assert other.set_index("mask")["rmse"]["dates"] == errors["interpolation"]
+    assert errors["auto"] < 1.05 * errors["interpolation"]
     unordered = rf.stress_test(rng.normal(size=(200, 3)), methods="mean", **options)
     assert not {"dates", "outages"} & set(unordered.sweep["mask"])
 

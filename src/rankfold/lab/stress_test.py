@@ -97,14 +97,15 @@ def stress_test(
 
 
 def _check_table(data: Any) -> tuple[np.ndarray, bool]:
-    """The numbers, and whether they are series. If so, time now runs down the rows."""
+    """The numbers, and whether they are series down the columns. If so, they are now in order."""
     matrix = check_matrix(data, gaps=True, name="data")
     table, labels = matrix.values, matrix.labels
     if not (np.fmax.reduce(table) > np.fmin.reduce(table)).any():
         raise InputError("No column of the data has two different values to predict.")
-    if order := find_order(table, ([labels.rows], [labels.columns]), "auto"):
-        table = (table.T if order.axis else table)[np.argsort(order.times)]
-    return np.ascontiguousarray(table), order is not None
+    order = find_order(table, ([labels.rows], [labels.columns]), "auto")
+    if order and order.axis == 0:
+        return table[np.argsort(order.times)], True
+    return np.ascontiguousarray(table), False
 
 
 def _run(
