@@ -167,6 +167,7 @@ def test_an_order_that_means_nothing_changes_nothing():
     np.testing.assert_array_equal(fit.filled, rf.complete(X, ordered=False).filled)
     nominated = [find_order(rng.permutation(X), ([dates], []), "auto") for _ in range(100)]
     assert not any(nominated)
+    assert not find_order(X.repeat(5, axis=0), ([], []), "auto")
     assert rf.complete(X, ordered=True).method == "temporal"
 
 

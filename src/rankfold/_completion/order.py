@@ -93,6 +93,8 @@ def _search(values: np.ndarray, labels: dict[int, list[Any]], ordered: bool | st
             # Fisher's z has the deviation 1 / √pairs.
             chance = _DEVIATIONS[times.dated] / math.sqrt(pairs + 1)
             margin = correlation - math.tanh(math.atanh(least) + chance)
+            if margin > 0 and not times.dated and _copies(series, rows[live[rows]]):
+                margin = 0
             order = Order(axis, times.values, times.dated, correlation, fades)
             # Dates are believed before any other order, and then one that can fill empty lines.
             # In a close call, rows go before columns, and labels before positions.
@@ -115,6 +117,16 @@ def _layouts(labels: list[Any], count: int) -> Iterator[Times]:
         as_given &= not (monotone or (distinct and times.dated))
     if as_given:
         yield Times(np.arange(count, dtype=float), dated=False)
+
+
+def _copies(series: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether rows are often repeated with their gaps, so that a neighbour only seems to help."""
+    starts = sample(max(len(rows) - 1, 0), _PAIRS // 4)
+    first, second = series[rows[starts]], series[rows[starts + 1]]
+    gaps = np.isnan(first)
+    gappy = gaps.any(axis=1)
+    same = ((first == second) | (gaps & np.isnan(second))).all(axis=1)
+    return bool(3 * np.count_nonzero(same & gappy) > np.count_nonzero(gappy))
 
 
 def _likeness(

@@ -39,7 +39,7 @@ from rankfold._stats.sampling import sample
 _BYTES_A_CELL = 200
 _PAIRS = 200
 # Without dates, the order is tried only if neighbours may remove this share of the squared error.
-_WORTHWHILE = 0.05
+_WORTHWHILE = 0.15
 # From this many series a date, the dates can be modelled as the columns of a table of series.
 _PANEL = 0.75
 # Intervals of 90% that hold less than this have failed, whatever the error of the fills.

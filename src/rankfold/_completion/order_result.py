@@ -92,9 +92,9 @@ class SeriesCompletion(TableCompletion):
             return super().gap_table(level)
         return self.unordered.gap_table(level, rows=rows)
 
-    def ends(self, cells: Predictive, level: float, free: Callable[[], np.ndarray]) -> Any:
+    def ends(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
         counts = None if self.axis else self.column_counts
-        least = intervals.ignorance(cells, self.usual, level) * free()
+        least = intervals.ignorance(cells, self.usual, level) * ~pinned()
         return intervals.interval(cells, self.assessment.calibration, level, counts, least)
 
     def describe(self) -> list[str]:

@@ -44,7 +44,7 @@ def _series_picture(result: SeriesCompletion, series: int, dates: np.ndarray) ->
     axes.plot(places, np.where(near, line, np.nan), color=charts.BLUE, lw=1.2, label="filled")
     observed = np.where(gaps, np.nan, line)
     axes.plot(places, observed, ".-", color=charts.INK, lw=1, ms=2, label="observed")
-    ticks = (np.array([0.12, 0.5, 0.88]) * len(dates)).astype(int)
+    ticks = (np.array([0.2, 0.8]) * len(dates)).astype(int)
     names = result.labels.names(dates[ticks], axis)
     axes.set_xticks(places[ticks], [plot_text(each, 19) for each in names])
     charts.legend(axes)
