@@ -75,6 +75,12 @@ def test_a_file_that_does_not_fit_is_streamed_through_the_output_folder(rankfold
     assert tempfile.gettempdir() == before
 
 
+def test_a_wide_file_is_spread_over_the_workers(rankfold, X, address):
+    np.save("wide.npy", X.T)
+    assert "in 2 chunks" in rankfold(f"svd wide.npy --rank 2 --scheduler {address} --out b").out
+    assert_allclose(rf.load("b/model.npz").s, np.linalg.svd(X)[1][:2], rtol=1e-5)
+
+
 def test_a_table_is_completed_on_a_cluster(rankfold, X, address):
     gaps = np.random.default_rng(1).random(X.shape) < 0.1
     np.save("gaps.npy", np.where(gaps, np.nan, X))
@@ -89,7 +95,7 @@ def test_ratings_are_parsed_in_parts_on_a_cluster(rankfold, X, address, monkeypa
     names = np.where(users == 299, "last", users.astype(str))
     rated = pd.DataFrame({"item": items, "user": names, "rating": X[users, items]})
     rated.to_csv("r.csv", sep=";", decimal=",", index=False)
-    ran = rankfold(f"complete r.csv --scheduler {address} --top 1 --out b")
+    ran = rankfold(f"complete r.csv --scheduler {address} --top 1 --by rating --out b")
     assert ran.code == 0, ran.err
     assert summary("b")["shape"] == [300, 12]
     best = pd.read_csv("b/recommendations.csv", sep=";", decimal=",", dtype={"user": str})
@@ -106,12 +112,10 @@ def test_ratings_are_parsed_in_parts_on_a_cluster(rankfold, X, address, monkeypa
         ("svd x.csv --scheduler {}", "--scheduler needs the matrix as a .npy file"),
         ("complete x.csv --scheduler {}", "--scheduler needs a table as a .npy file"),
         ("complete x.xlsx --scheduler {}", "ratings as plain text"),
-        ("svd wide.npy --scheduler {}", "Pass its transpose"),
     ],
 )
 def test_what_cannot_be_done_is_refused(rankfold, X, address, command, cause):
     np.savetxt("x.csv", X, delimiter=",")
-    np.save("wide.npy", X.T)
     ran = rankfold(f"{command.format(address)} --out b")
     assert (ran.code, cause in ran.err, Path("b").exists()) == (2, True, False)
 

@@ -36,7 +36,8 @@ def spread_array(path: Path, threads: int) -> Any:
     import dask.array as da
 
     X = map_array(path)
-    rows = max(min(_CHUNK_CELLS // X.shape[1], -(-len(X) // threads)), X.shape[1])
+    m, n = X.shape
+    rows = max(min(_CHUNK_CELLS // n, -(-m // threads)), n if m >= n else 1)
     chunks = da.core.normalize_chunks((rows, -1), X.shape)
     meta = np.empty((0, 0), X.dtype)
     return da.map_blocks(_read_chunk, str(path.resolve()), chunks=chunks, dtype=X.dtype, meta=meta)
