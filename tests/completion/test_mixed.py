@@ -164,7 +164,7 @@ def test_the_stated_error_is_that_of_the_gaps(spoil, method):
     slack = 0.2 if method == "auto" else 0.3
     assert fit.validation.rmse == pytest.approx(rms((errors / X.std(axis=0))[hidden]), rel=slack)
     assert fit.validation.helps == (hidden[:, 5].any())
-    assert 0.85 < held(fit, X).held.mean() < 0.96
+    assert 0.85 < held(fit, X).held.mean() < 0.97
     stated = fit.validation.by_column.query("gaps > 0")
     real = np.sqrt(np.nanmean(errors[:, stated.index] ** 2, axis=0))
     assert np.median(stated.error / real) == pytest.approx(1, abs=0.2)

@@ -24,6 +24,19 @@ def factor_scale(problem: Problem) -> ColumnScale:
 
 
 def fit_factors(problem: Problem) -> Fit:
+    """Copies of a row are no further evidence, so a Bayesian fit sees each once."""
+    if problem.wide or problem.request.method == "als":
+        return _fit_within_limits(problem)
+    distinct, which = np.unique(problem.hold_out.originals, return_inverse=True)
+    if len(distinct) == len(which) or len(distinct) < (problem.request.rank or 0):
+        return _fit_within_limits(problem)
+    fit = _fit_within_limits(replace(problem, rows=problem.rows.take(distinct)))
+    assert isinstance(fit.joint, FactorRows)
+    joint = replace(fit.joint, factors=fit.joint.factors.of_known(which))
+    return replace(fit, joint=joint, places=(distinct[fit.places[0]], fit.places[1]))
+
+
+def _fit_within_limits(problem: Problem) -> Fit:
     """Where gaps have limits, a second fit takes as given those that the limits had to move."""
     scale = factor_scale(problem)
     rows = problem.in_units(scale)

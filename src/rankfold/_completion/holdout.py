@@ -75,7 +75,7 @@ class HoldOut:
         keys = np.where(scored, self.rng.random(scored.shape, np.float32) / chances, math.inf)
         keys[takers[first]] = math.inf
         hidden = laid | (keys < np.partition(keys, size, axis=None)[size])
-        return self._spread(hidden[self._originals]), self._spread(laid[self._originals])
+        return self._spread(hidden[self.originals]), self._spread(laid[self.originals])
 
     def imitates(self, columns: np.ndarray, laid: np.ndarray) -> np.ndarray:
         """Which held-out cells are like their column's gaps, given those that lie in a pattern."""
@@ -103,7 +103,7 @@ class HoldOut:
         return np.array([counts - laid + 0.05 * counts.mean() + 0.01 * len(self.Z), laid])
 
     @cached_property
-    def _originals(self) -> np.ndarray:
+    def originals(self) -> np.ndarray:
         """The first row that is a copy of each. Rows that agree by chance are no copies."""
         (m, n), Z = self.Z.shape, np.where(np.isnan(self.Z), math.pi, self.Z)
         Z *= np.sin(np.arange(n) + 1)
@@ -118,7 +118,7 @@ class HoldOut:
 
     @cached_property
     def _folds(self) -> np.ndarray:
-        distinct, inverse = np.unique(self._originals, return_inverse=True)
+        distinct, inverse = np.unique(self.originals, return_inverse=True)
         return self.rng.permutation(len(distinct))[inverse] % max(_FOLDS, len(distinct) // 2000)
 
     @cached_property
