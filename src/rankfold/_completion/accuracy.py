@@ -12,6 +12,7 @@ from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.schema import Schema
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.predictive import Predictive
+from rankfold._stats.sampling import halves
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -185,8 +186,9 @@ class Trial(NamedTuple):
     def _covered(self, worth: np.ndarray) -> np.ndarray:
         """Whether each cell lies in the 90% interval that the other half of the rows gives it."""
         covered = np.zeros(len(self.actual))
-        odd = np.unique(self.rows, return_inverse=True)[1] % 2 == 1
-        for half in (odd, ~odd):
+        distinct, which = np.unique(self.rows, return_inverse=True)
+        first = halves(len(distinct))[which] == 1
+        for half in (first, ~first):
             calibration = Calibration.of(
                 self.cells.take(~half), self.actual[~half], worth[~half], self.usual
             )

@@ -182,7 +182,7 @@ class TableCompletion(Completion):
                 values, labels = values[:, chosen], replace(labels, columns=names[chosen])
             else:
                 values = encoding.scale.to_data(encoding.encode(values))
-                labels = replace(labels, columns=names.repeat(encoding.sizes))
+                labels = replace(labels, columns=None)
         rank = min(max(self.rank, 1), *values.shape)
         return truncated_svd(labels.wrap(values), rank, center=True)
 

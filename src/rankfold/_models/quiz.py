@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed
+from rankfold._stats.sampling import halves
 
 _VOTES = 8
 # In a column's choice of a blend, the errors of the whole table count as this many of its own.
@@ -74,14 +75,14 @@ class Quiz:
             return forecasts[0]
         means, variances = np.array(forecasts).swapaxes(0, 1)
         # All three votes at once: by each half for the other, and by the whole.
-        halves = self._products(forecasts), self._counts
-        shares = self._vote(*(np.concatenate([x[::-1], [x.sum(axis=0)]]) for x in halves))
+        parts = self._products(forecasts), self._counts
+        shares = self._vote(*(np.concatenate([x[::-1], [x.sum(axis=0)]]) for x in parts))
         mean = (shares[self._halves, :, self.columns].T * means).sum(axis=0)
         return Forecast(mean, (shares[2][:, self.columns] * variances).sum(axis=0))
 
     @cached_property
     def _halves(self) -> np.ndarray:
-        return self.sources[self.rows] % 2
+        return halves(len(self.folds))[self.sources[self.rows]]
 
     @cached_property
     def _sizes(self) -> np.ndarray:

@@ -20,6 +20,11 @@ def sample(count: int, size: int, rng: Any = 0) -> np.ndarray:
     return np.sort(np.random.default_rng(rng).choice(count, size, replace=False))
 
 
+def halves(count: int) -> np.ndarray:
+    """A 0 or a 1 for each of `count` rows, in equal numbers. Rows may alternate, as sexes do."""
+    return np.random.default_rng(0).permutation(count) % 2
+
+
 def sample_rows(shape: tuple[int, ...], wanted: int | None = None) -> np.ndarray | None:
     """A bounded number of a matrix's rows; None where that would be most of them."""
     m, n = shape

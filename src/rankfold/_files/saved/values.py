@@ -131,13 +131,13 @@ def _dates(values: np.ndarray, zone: str | None, freq: str | None, name: Any) ->
 
 
 def _frame(index: pd.Index, names: pd.Index, columns: list[pd.Index]) -> pd.DataFrame:
-    frame = pd.DataFrame({place: column.array for place, column in enumerate(columns)})
+    frame = pd.DataFrame({at: pd.Series(cells, dtype=cells.dtype) for at, cells in enumerate(columns)})
     return frame.set_axis(index).set_axis(names, axis=1)
 
 
 def _index(values: Any, dtype: str, name: Any) -> pd.Index:
     # pandas 2 reads "str" as NumPy's, which would turn a missing label into the text "nan".
-    kind = None if dtype == "str" else dtype
+    kind = pd.Index([""]).dtype if dtype == "str" else dtype
     return pd.Index(values, dtype=kind, name=name, tupleize_cols=False)
 
 

@@ -121,10 +121,8 @@ class Mixture:
     def split(self, free_level: bool) -> Mixture:
         """Cut each component in two across its longest axis, keeping its mean and covariance."""
         scales = _inverse(self.precisions)[0]
-        shapes = scales - free_level * _FREE_LEVEL
-        axes = np.linalg.eigh(shapes)[1][..., -1:]
-        steps = shapes @ axes
-        steps /= np.sqrt(2 * np.maximum(axes.mT @ steps, 1e-300))
+        lengths, axes = np.linalg.eigh(scales - free_level * _FREE_LEVEL)
+        steps = axes[..., -1:] * np.sqrt(np.maximum(lengths[..., np.newaxis, -1:], 0) / 2)
         precisions, log_dets = _inverse(scales - steps * steps.mT)
         means = np.concatenate([self.means + steps[..., 0], self.means - steps[..., 0]], axis=1)
         weights, precisions, log_dets = (
