@@ -229,6 +229,14 @@ def test_cells_written_as_limits_beat_the_usual_substitute():
     pd.testing.assert_frame_equal(by_cell.filled, filled)
 
 
+def test_a_limit_far_beyond_a_columns_few_cells():
+    X = planted((50, 4), 1, 0.3)
+    X[:, 0] = [1, 1 + 1e-12, *[np.nan] * 48]
+    fit = rf.complete(X, bounds=(None, {0: -3}))
+    assert (fit.filled[2:, 0] <= -3).all()
+    assert (fit.filled[2:, 0] > -30).all()
+
+
 @pytest.mark.parametrize(
     ("bounds", "message"),
     [

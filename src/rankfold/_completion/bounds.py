@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table
 from rankfold._core.errors import InputError
 from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
+
+# In deviations of a column.
+_REACH = 5
 
 
 def read_bounds(bounds: Any, table: Table) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -57,6 +61,15 @@ def opened(schema: Schema, X: np.ndarray, limits: np.ndarray) -> Schema:
     mass = np.where(under | over, math.nan, schema.mass)
     high = np.where(over, math.inf, schema.high)
     return replace(schema, kinds=kinds, low=low, high=high, mass=mass, levels=levels)
+
+
+def reaching(standard: ColumnScale, limits: np.ndarray) -> ColumnScale:
+    """A gap lies in its column too, so no column is so narrow that its limits are out of reach.
+
+    `limits` are in the units `standard`.
+    """
+    farthest = np.maximum(limits[0].max(axis=0), -limits[1].min(axis=0))
+    return replace(standard, scale=standard.scale * np.maximum(farthest / _REACH, 1))
 
 
 def _end(given: Any, name: str, table: Table) -> np.ndarray:

@@ -83,8 +83,8 @@ class Calibration:
         by_column = _quantiles(
             errors, worth, columns[free], table.repeat(width, axis=0), _BORROWED[0]
         )
-        # The width of a 90% interval has a relative standard error of 0.9 / √n. Most is added.
-        margins = 0.6 / np.sqrt(
+        # The width of a 90% interval has a relative standard error of 0.9 / √n. A third is added.
+        margins = 0.3 / np.sqrt(
             np.bincount(columns[free], worth, width) + min(worth.sum(), 100) + 1
         )
         groups, parents = columns[free] * BANDS + bands, by_column.repeat(BANDS, axis=0)

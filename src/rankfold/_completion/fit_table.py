@@ -14,7 +14,7 @@ from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table, as_table
 from rankfold._completion import row_sample
 from rankfold._completion.accuracy import Trial
-from rankfold._completion.bounds import opened, read_bounds
+from rankfold._completion.bounds import opened, reaching, read_bounds
 from rankfold._completion.candidates import fit_factors, fit_picture
 from rankfold._completion.choice import choose, exact_if_small
 from rankfold._completion.codec import TableCodec
@@ -160,6 +160,8 @@ def _by_model(
     encoding = Encoding.unscaled(schema, X)
     encoding = replace(encoding, scale=standard_scale(encoding.encode(X)))
     usual = standard_scale(X) if encoding.classes else encoding.scale
+    if limits is not None:
+        encoding = replace(encoding, scale=reaching(encoding.scale, encoding.encode_limits(limits)))
     problem = Problem(encoding, TableCodec(encoding).observe(X, limits), request)
 
     fit = _fit(problem, smooth, channels)

@@ -131,7 +131,9 @@ def _dates(values: np.ndarray, zone: str | None, freq: str | None, name: Any) ->
 
 
 def _frame(index: pd.Index, names: pd.Index, columns: list[pd.Index]) -> pd.DataFrame:
-    frame = pd.DataFrame({at: pd.Series(cells, dtype=cells.dtype) for at, cells in enumerate(columns)})
+    frame = pd.DataFrame(
+        {at: pd.Series(cells, dtype=cells.dtype) for at, cells in enumerate(columns)}
+    )
     return frame.set_axis(index).set_axis(names, axis=1)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _STEP_WORK = 2e8
 _THREAD_WORK = 3e5
 _MOST_COMPONENTS = 16
 _ROWS_A_COMPONENT = 12
-_STEPS_A_SPLIT = 3
+_STEPS_A_SPLIT = 4
 _MOST_STEPS_A_STAGE = 12
 # The shrinkage falls by this factor a stage, and so many of those stages are blended.
 _FALL, _MOST_SINGLES = 5, 5
@@ -45,7 +45,7 @@ def row_work(width: int, missing: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """One mixture a run, the moments of its rows under it, and the forecast of the quiz."""
+    """One mixture a run, the moments that it was fitted to, and the forecast of the quiz."""
 
     mixtures: Mixture
     moments: np.ndarray
@@ -71,13 +71,13 @@ class Search:
         steps = min(max(round(1 / (rarest * seen.mean())), 2), _MOST_STEPS_A_STAGE)
         start = Mixture.standard(width, self.quiz.runs)
         if not len(self.quiz.rows):
-            return [self._advance(start, None, 1.0, 10 * steps)]
-        stages = [self._advance(start, None, shrinkage or 2.0 * count, 1)]
+            return [self._advance(start, 1.0, 10 * steps)]
+        stages = [self._advance(start, shrinkage or 2.0 * count, 1)]
         losses = [self.quiz.losses(stages[0].forecast)]
         least, misses = losses[0], 0
         while misses < 2 and stages[-1].shrinkage > 1e-8 * count and not self.monitor.limit_reached:
             last = stages[-1]
-            stages.append(self._advance(last.mixtures, last.moments, last.shrinkage / _FALL, steps))
+            stages.append(self._advance(last.mixtures, last.shrinkage / _FALL, steps))
             losses.append(self.quiz.losses(stages[-1].forecast))
             # Some column always gains a little by chance.
             gain = np.maximum(0.97 * least - losses[-1], 0).sum() / max(least.sum(), 1e-300)
@@ -98,7 +98,7 @@ class Search:
             if self.monitor.limit_reached:
                 break
             halves = last.mixtures.split(self.wide)
-            stages.append(last := self._advance(halves, None, last.shrinkage, _STEPS_A_SPLIT))
+            stages.append(last := self._advance(halves, last.shrinkage, _STEPS_A_SPLIT))
             previous, least = least, self.quiz.loss(self.blend(stages))
             self.monitor.record(abs(1 - least / previous))
             if least > previous * (1 - TOLERANCE):
@@ -109,14 +109,16 @@ class Search:
         return self.quiz.cross_blend([stage.forecast for stage in stages])
 
     def model(self, stages: list[Stage]) -> CovarianceModel:
-        """The blend of the stages, each after one more step that takes in its unseen rows."""
+        """The blend of the stages, each fitted again with its unseen rows taken in."""
         quiz, mixtures = self.quiz, []
         shares = quiz.shares([stage.forecast for stage in stages])
         used = np.flatnonzero(shares.any(axis=1))
         unseen = [self.rows.take(quiz.folds == fold) for fold in range(quiz.runs)]
+        # The same share of pseudo-rows keeps the variances that the quiz has calibrated.
+        growth = len(quiz.folds) / max(len(self._learnt[0].values), 1)
         for stage in (stages[k] for k in used):
             moments = stage.moments + self._expect(stage.mixtures, unseen)
-            final = stage.mixtures.refit(moments, stage.shrinkage, self.wide)
+            final = stage.mixtures.refit(moments, stage.shrinkage * growth, self.wide)
             mixtures += [final[fold] for fold in range(quiz.runs)]
         weights = shares[used].repeat(quiz.runs, axis=0) / quiz.runs
         settings = quiz.groups, stages[0].shrinkage, quiz.runs, self.wide
@@ -163,12 +165,11 @@ class Search:
         self._each_run(expect, mixtures)
         return moments
 
-    def _advance(
-        self, mixtures: Mixture, moments: np.ndarray | None, shrinkage: float, steps: int
-    ) -> Stage:
-        if moments is None:
+    def _advance(self, mixtures: Mixture, shrinkage: float, steps: int) -> Stage:
+        """One step is taken even past the limits, which `anneal` and `grow` then heed."""
+        allowed = islice(self.monitor.steps(), steps)
+        next(allowed, None)
+        for _ in chain([0], allowed):
             moments = self._expect(mixtures, self._learnt)
-        for _ in zip(range(steps), self.monitor.steps(), strict=False):
             mixtures = mixtures.refit(moments, shrinkage, self.wide)
-            moments = self._expect(mixtures, self._learnt)
         return Stage(mixtures, moments, shrinkage, self.predict(mixtures, self.quiz))
