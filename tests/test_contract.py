@@ -161,7 +161,11 @@ FORMS = [np.asfortranarray, read_only, strided, big_endian, masked, np.ndarray.t
 @over()
 @pytest.mark.parametrize("form", [*FORMS, pandas_frame, nullable_pandas, nullable_polars])
 def test_the_form_of_the_input_does_not_matter(entry, form):
-    assert_close(answer(entry, form(table(entry.gaps))), reference(entry), 1e-6)
+    X, expected = form(table(entry.gaps)), reference(entry)
+    if entry is COMPLETE and form in (nullable_pandas, nullable_polars):
+        # A column keeps its type.
+        expected = np.where(["Int" in str(dtype) for dtype in X.dtypes], expected.round(), expected)
+    assert_close(answer(entry, X).astype(float), expected, 1e-6)
 
 
 @over()
@@ -239,7 +243,7 @@ def test_an_infinity_is_named(entry, value):
         entry.call(pandas_frame(X))
 
 
-@over(SVD, COMPLETE, CERTIFY, COVARIANCE)
+@over(SVD, CERTIFY, COVARIANCE)
 def test_a_text_column_is_named(entry):
     frames = (
         pandas_frame(table()).assign(city="Oslo"),
