@@ -48,7 +48,7 @@ def rows_of(X):
 def test_the_leading_vectors_match_lapack(shape):
     users, items, logits = clicks(*shape, each=10)
     X = as_matrix(users, items, logits.shape)
-    graph = Graph(rows_of(X), shape[1], 0.5)
+    graph = Graph(rows_of(X), shape[1], (0.5, 0.5))
     found = graph.spectrum(40, None, new_monitor(Limits()), np.random.default_rng(0))
     _, s, Vt = np.linalg.svd(X / np.sqrt(graph.degrees))
     np.testing.assert_allclose(found.values[:4] / found.values[0], (s[:4] / s[0]) ** 2, rtol=0.01)

@@ -14,8 +14,9 @@ from rankfold._ratings.choice.spectrum import TOLERANCE, Graph
 from rankfold._ratings.choice.trial import LENGTH, ListQuality, Trial
 from rankfold._ratings.choice.tuning import Family, Setting, Shortlists, Tastes, Tuned, lists_of
 
-# A quarter suits most real logs, and a half those whose items differ little but in popularity.
-_POWERS = (0.25, 0.5)
+# Of the users' sums and of the items'. The first suits most real logs, the second dense ones with
+# some very busy users, and the third those where popularity and taste are independent.
+_POWERS = ((0.25, 0.25), (0.5, 0.25), (0.5, 0.5))
 _FIRST_RANK, _LARGEST_RANK = 64, 512
 # The item vectors hold no more numbers than this, unless the first rank needs more.
 _MOST_NUMBERS = 2**25
@@ -56,15 +57,15 @@ def fit_choice(
         family = replace(family, recipe=earlier.family.recipe)
         return Tuned.of(family, earlier.setting._replace(bands=Setting().bands), trial, tastes)
 
-    shown = strengths.where(trial.shown)
-    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
-    for power in _POWERS[1:]:
-        rival = tuned(Graph(shown, width, power), first, best)
-        best = rival if rival.lead_over(best) > 1 else best
-    del shown, rival
-
     def work(rank: int) -> float:
         return rank * (len(strengths.values) + rank * min(len(strengths), width) / 8)
+
+    shown = strengths.where(trial.shown)
+    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
+    for powers in _POWERS[1:] if work(4 * first) < _DEAR else _POWERS[-1:]:
+        rival = tuned(Graph(shown, width, powers), first, best)
+        best = rival if rival.lead_over(best) > 1 else best
+    del shown
 
     size = first
     while 2 * size <= most and not monitor.limit_reached:
@@ -72,16 +73,20 @@ def fit_choice(
         # The dearer a rank, the clearer the need must be, in standard errors.
         if not best.wants_more(-1 if work(more) < _CHEAP else 2 if size == first else 4):
             break
-        best, size = tuned(best.family.graph, more, best), more
+        rival, size = tuned(best.family.graph, more, best), more
+        if rival.lead_over(best) < 0:
+            break
+        best = rival
 
+    del rival
     quality = _cross_checked(best, trial, tastes)
     family, setting = best.family, best.setting
     if trial.shown.mean() > 1 - _NEGLIGIBLE:
         return family.model(setting), quality
     gains, start = family.filter(setting), family.spectrum.short
-    power, recipe = family.graph.power, family.recipe
+    powers, recipe = family.graph.powers, family.recipe
     del best, family
-    graph = Graph(strengths, width, power)
+    graph = Graph(strengths, width, powers)
     # A few spare vectors hasten those that are kept.
     spectrum = graph.spectrum(min(2 * len(gains) + 8, start.shape[1]), start, monitor, rng)
     return Family(graph, spectrum, recipe).model(setting, gains), quality

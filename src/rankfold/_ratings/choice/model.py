@@ -1,7 +1,8 @@
 """What users choose, as a filter on the spectrum of who chose what.
 
 Let X hold the strength of each event, with column sums d, and V the leading right singular vectors
-of X once its rows and columns are divided by a power p of their sums. A user's history x scores
+of X once its rows and columns are divided by powers of their sums, which for the columns is p.
+A user's history x scores
 
     x diag(d^-p) V diag(gains) Vᵀ diag(d^c).
 

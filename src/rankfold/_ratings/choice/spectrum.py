@@ -33,9 +33,9 @@ class Spectrum:
 
 
 class Graph:
-    """The strengths of events, with each user's and item's divided by a `power` of their sum."""
+    """The strengths of events, with each user's and item's divided by `powers` of their sums."""
 
-    def __init__(self, strengths: SparseRows, width: int, power: float) -> None:
+    def __init__(self, strengths: SparseRows, width: int, powers: tuple[float, float]) -> None:
         from scipy.sparse import csr_array
 
         from rankfold._approximate.sparse import Sparse
@@ -43,10 +43,11 @@ class Graph:
         starts = strengths.starts.astype(np.int32 if len(strengths.values) < 2**31 else np.int64)
         X = csr_array((strengths.values, strengths.indices, starts), (len(strengths), width))
         sums = np.ones(len(strengths), np.float32) @ X
-        self.power, self.degrees, self.shares = power, _padded(sums), sums / (sums.sum() + 1e-30)
-        by_user = _padded(X @ np.ones(width, np.float32)) ** -power
+        self.powers, self.degrees, self.shares = powers, _padded(sums), sums / (sums.sum() + 1e-30)
+        self.inputs = self.degrees ** -powers[1]
+        by_user = _padded(X @ np.ones(width, np.float32)) ** -powers[0]
         X.data = X.data * np.repeat(by_user, strengths.lengths())
-        X.data *= (self.degrees**-power)[X.indices]
+        X.data *= self.inputs[X.indices]
         self._matrix = Sparse(X, center=False, units=None)
 
     def spectrum(

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ _CLEAR = 0.5
 _RIDGES = 2.0 ** np.arange(1, -11, -1)
 _POPULARITIES = np.arange(1, 15) / 10
 _LIKINGS = np.append(0, 2.0 ** np.arange(-3, 8))
+# A larger ridge and more popularity do much the same, so the best settings lie along a diagonal.
+_DIRECTIONS = ((0, 0, 1, 0), (0, 1, 2, 0), (0, 0, 0, 1), (1, 0, 0, 0), (0, 1, 0, 0))
 
 
 class Setting(NamedTuple):
@@ -41,7 +44,7 @@ class Setting(NamedTuple):
 
     bands: int = _BANDS
     ridge: int = 4
-    popularity: int = 7
+    popularity: int = 6
     liking: int = 0
 
 
@@ -100,20 +103,20 @@ class Family:
         graph, boost = self.graph, self.boost(setting)
         gains = self.filter(setting) if gains is None else gains
         vectors = self.spectrum.vectors[:, : len(gains)] * boost[:, np.newaxis]
-        inputs = graph.degrees**-graph.power / boost
+        inputs = graph.inputs / boost
         rank, liking = vectors.shape[1], float(_LIKINGS[setting.liking])
         return ChoiceModel(vectors, inputs, gains[:rank], self._prior[:rank], self.recipe, liking)
 
     def summed(self, trial: Trial) -> np.ndarray:
         """The histories of the users on trial, in the whole basis."""
-        inputs, V = self.graph.degrees**-self.graph.power, self.spectrum.vectors
+        inputs, V = self.graph.inputs, self.spectrum.vectors
         plain = ChoiceModel(V, inputs, V[0], self._prior, self.recipe)
         return plain.summed(trial.history, trial.timed)
 
     @cached_property
     def _prior(self) -> np.ndarray:
         graph = self.graph
-        return (graph.degrees**-graph.power * graph.shares) @ self.spectrum.vectors
+        return (graph.inputs * graph.shares) @ self.spectrum.vectors
 
     @cached_property
     def _energies(self) -> np.ndarray:
@@ -123,7 +126,7 @@ class Family:
 
 def _boost(graph: Graph, energies: np.ndarray, popularity: int) -> np.ndarray:
     # The first singular vector already grows as d^(1 - p).
-    exponent = float(_POPULARITIES[popularity]) - (1 - graph.power)
+    exponent = float(_POPULARITIES[popularity]) - (1 - graph.powers[1])
     boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
     return boost / np.sqrt(energies @ boost**2 + 1e-30)
 
@@ -179,20 +182,27 @@ class Shortlists:
         return self._worths[setting]
 
     def climb(self, best: Setting, users: slice = slice(None)) -> Setting:
-        """Move along one ladder at a time, while that clearly helps these users."""
+        """Move in one direction at a time, while that clearly helps these users."""
         top = len(self.family.edges) - 1
-        ends = (1, top + 1), (0, len(_RIDGES)), (0, len(_POPULARITIES)), (0, len(_LIKINGS))
-        best, still, axis = best._replace(bands=min(best.bands, top)), 0, 1
-        while still < len(ends):
-            axis, still = (axis + 1) % len(ends), still + 1
-            name, reach = best._fields[axis], (3 if axis else top)
-            if name == "liking" and not self._tastes:
-                continue
-            places = range(*ends[axis])[max(best[axis] - reach - ends[axis][0], 0) :]
-            near = [best._replace(**{name: at}) for at in places if at <= best[axis] + reach]
+        ends = (
+            top,
+            len(_RIDGES) - 1,
+            len(_POPULARITIES) - 1,
+            (len(_LIKINGS) - 1) * bool(self._tastes),
+        )
+        best, still = best._replace(bands=min(best.bands, top)), 0
+        for direction in cycle(_DIRECTIONS):
+            reach = top if direction[0] else 3
+            places = np.clip(
+                best + np.outer(range(-reach, reach + 1), direction), (1, 0, 0, 0), ends
+            )
+            near = dict.fromkeys(map(Setting._make, places.tolist()))
             rival = max(near, key=lambda setting: self.worth(setting)[users].sum())
+            still += 1
             if standard_errors((self.worth(rival) - self.worth(best))[users]) > _CLEAR:
                 best, still = rival, 0
+            if still == len(_DIRECTIONS):
+                break
         return best
 
 
