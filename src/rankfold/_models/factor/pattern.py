@@ -38,7 +38,7 @@ def pattern_matters(side: Side, other: Side) -> bool:
     deviations = side.mean - side.counts @ side.mean / side.counts.sum()
     explained = (side.counts @ deviations**2) * (other.counts @ other.mean**2).astype(float)
     # Among many factors that fit noise, one real one hardly moves the average.
-    alone = (ratios > 2) & (explained > explained.mean() / 4)
+    alone = (ratios > 2) & (4 * len(explained) * explained > explained.sum())
     return bool(explained @ ratios > 1.2 * explained.sum() or alone.any())
 
 
