@@ -20,7 +20,7 @@ _ALS_GRID = [
     {"factors": factors, "alpha": alpha, "regularization": ridge}
     for factors, alpha, ridge in product((32, 64), (1, 3, 10), (10, 40))
 ]
-# The best of those tried on this problem.
+# Ahead of alpha 30 with a ridge of 200, and of alpha 100 with 300.
 _LARGE_ALS = {"factors": 32, "alpha": 100, "regularization": 1000}
 
 

@@ -76,6 +76,11 @@ def test_lists_beat_ease_at_its_best_and_say_how_good_they_are(shape):
     assert fit.summary()["validation"]["baseline_ndcg"] == found.baseline_ndcg
 
 
+def test_the_rank_of_planted_tastes_is_found():
+    fit = rf.complete(rf.Ratings(*clicks(3000, 1000, rank=12, strength=0.35)[:2]))
+    assert 12 <= fit.rank <= 16
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_clicks_with_no_taste_in_them_are_not_said_to_beat_popularity(seed):
     users, items, _ = clicks(150, 200, 15, strength=0, seed=seed)

@@ -111,6 +111,6 @@ def _cross_checked(best: Tuned, trial: Trial, tastes: Tastes | None) -> ListQual
     lists = np.empty((len(everybody), LENGTH), np.int32)
     halves = slice(0, len(everybody) // 2), slice(len(everybody) // 2, None)
     for own, other in halves, halves[::-1]:
-        setting = best.shortlists.climb(Setting(liking=int(tastes is not None)), other)
+        setting = best.shortlists.search(Setting(liking=int(tastes is not None)), other)
         lists[own] = lists_of(family.model(setting), trial, tastes, LENGTH, everybody[own])
     return ListQuality.of(trial, lists)

@@ -15,7 +15,7 @@ from rankfold._stats.sampling import sample
 LENGTH = 10
 DISCOUNTS = 1 / np.log2(np.arange(LENGTH) + 2)
 # Every item is scored for every user on trial, so a large catalogue gets fewer of them.
-_FEWEST_USERS, _MOST_USERS, _SCORES = 1000, 2000, 2**27
+_FEWEST_USERS, _MOST_USERS, _SCORES = 1000, 4000, 2**27
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ _WORTH = np.maximum(1 / np.log2(np.arange(_SHORTLIST) + 2) - 1 / np.log2(_DEPTH 
 _CLEAR = 0.5
 
 _RIDGES = 2.0 ** np.arange(1, -11, -1)
+_SLIGHT_RIDGE = 8
 _POPULARITIES = np.arange(1, 15) / 10
 _LIKINGS = np.append(0, 2.0 ** np.arange(-3, 8))
 # A larger ridge and more popularity do much the same, so the best settings lie along a diagonal.
@@ -75,6 +76,14 @@ class Family:
         way = falls / (falls[-1] + 1e-9) + (places - places[0]) / (places[-1] - places[0])
         inside = 1 + way.searchsorted(np.linspace(0, way[-1], _BANDS)[:-1])
         return np.unique([0, *inside, len(values)])
+
+    @cached_property
+    def gap(self) -> int:
+        """The number of bands above the widest gap in the spectrum, or 0 if it falls smoothly."""
+        values, inside = self.spectrum.values, self.edges[2:-1]
+        # Under a power law with exponent a, each of these is about a, which is seldom over 1.
+        falls = inside * np.log(values[inside - 1] / values[inside])
+        return 2 + int(falls.argmax()) if (falls > 2).any() else 0
 
     def gains(self, setting: Setting) -> np.ndarray:
         """One for each band."""
@@ -181,7 +190,18 @@ class Shortlists:
             self._worths[setting] = found / self._ideal
         return self._worths[setting]
 
-    def climb(self, best: Setting, users: slice = slice(None)) -> Setting:
+    def search(self, start: Setting, users: slice = slice(None)) -> Setting:
+        """A sharp cut at a gap in the spectrum is its own summit, far from the soft filters."""
+        best = self._climb(start, users)
+        if bands := self.family.gap:
+            rival = self._climb(Setting(bands, _SLIGHT_RIDGE, liking=best.liking), users)
+            best = rival if self._beats(rival, best, users) else best
+        return best
+
+    def _beats(self, rival: Setting, best: Setting, users: slice) -> bool:
+        return standard_errors((self.worth(rival) - self.worth(best))[users]) > _CLEAR
+
+    def _climb(self, best: Setting, users: slice) -> Setting:
         """Move in one direction at a time, while that clearly helps these users."""
         top = len(self.family.edges) - 1
         ends = (
@@ -199,7 +219,7 @@ class Shortlists:
             near = dict.fromkeys(map(Setting._make, places.tolist()))
             rival = max(near, key=lambda setting: self.worth(setting)[users].sum())
             still += 1
-            if standard_errors((self.worth(rival) - self.worth(best))[users]) > _CLEAR:
+            if self._beats(rival, best, users):
                 best, still = rival, 0
             if still == len(_DIRECTIONS):
                 break
@@ -218,7 +238,7 @@ class Tuned:
         """Shortlist afresh after a long move, which may have left the best items off the lists."""
         shortlists = Shortlists(family, setting, trial, tastes)
         for _ in range(_MOST_ROUNDS):
-            before, setting = setting, shortlists.climb(setting)
+            before, setting = setting, shortlists.search(setting)
             near = np.abs(np.subtract(setting, before))[1:].max() <= 2
             if near and 2 * family.rank(setting) > family.rank(before):
                 break
