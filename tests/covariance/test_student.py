@@ -41,7 +41,7 @@ def test_shared_factors_condition_as_each_row_alone_would(gaps):
         slopes = np.linalg.solve(S[o][:, o], S[o])
         assert_allclose(filled, x[o] @ slopes, atol=1e-10)
         assert square == pytest.approx(x[o] @ np.linalg.solve(S[o][:, o], x[o]), abs=1e-9)
-        doubt += (S - S[:, o] @ slopes) * np.outer(m, m)
+        doubt += (S - S[:, o] @ slopes) * np.outer(m, m) * o.any()
     assert_allclose(found.doubt, doubt, atol=1e-9)
     assert_allclose(condition(X, mean, np.linalg.inv(S)).filled, found.filled)
 
@@ -183,6 +183,23 @@ def test_returns_that_are_mostly_zero(shape, still):
     assert np.trace(fit.covariance) / X.var(axis=0).sum() == pytest.approx(1, abs=0.3)
 
 
+def test_empty_rows_change_nothing():
+    X, _ = cloud(300, 4, 5, 0.05)
+    padded = rf.robust_covariance(np.vstack([X, np.full((200, 4), np.nan)]))
+    assert_allclose(padded.covariance, rf.robust_covariance(X).covariance, rtol=0.02, atol=0.02)
+    assert not padded.distances[300:].any()
+
+
+@pytest.mark.parametrize("p", [1, 2, 4])
+def test_small_counts_with_gaps_keep_their_cells_and_their_variance(p):
+    rng = np.random.default_rng(p)
+    X = np.where(rng.random((300, p)) < 0.15, np.nan, rng.poisson(0.4, (300, p)))
+    fit = rf.robust_covariance(X)
+    assert not fit.bad_cells.any()
+    assert_allclose(fit.location, np.nanmean(X, axis=0), atol=0.03)
+    assert_allclose(fit.covariance.diagonal(), np.nanvar(X, axis=0), rtol=0.15)
+
+
 def test_real_returns_give_a_safer_portfolio_than_shrinkage_even_when_dirty():
     path = distribution("skfolio").locate_file("skfolio/datasets/data/sp500_dataset.csv.gz")
     returns = pd.read_csv(path, index_col=0).pct_change().to_numpy()[-3000:]
@@ -240,6 +257,7 @@ def test_any_small_odd_table_gets_a_covariance(tmp_path, seed):
     values = np.linalg.eigvalsh(fit.covariance)
     assert values[0] >= -1e-9 * values[-1]
     assert np.isfinite(fit.distances).all()
+    assert (fit.covariance.diagonal() <= 4 * np.ptp(np.nan_to_num(X), axis=0) ** 2 + 1e-12).all()
     assert set(fit.outlier_table()["row"]) == set(np.flatnonzero(fit.outliers))
     fit.save(tmp_path / "model.npz", data=False)
     assert_allclose(rf.load(tmp_path / "model.npz").distances_to(X), fit.distances_to(X))

@@ -71,16 +71,17 @@ class Tails:
         return whole
 
 
-def fit_bulk(squares: np.ndarray, cells: int) -> tuple[Tails, float]:
+def fit_bulk(squares: np.ndarray, cells: int, least: float = 0.0) -> tuple[Tails, float]:
     """The law of the bulk, and the squared distance past which rows are too many to belong to it.
 
     The bulk grows from the nearest rows. Each round fits it, and takes in every row that the
-    Benjamini-Hochberg rule does not reject under that fit.
+    Benjamini-Hochberg rule does not reject under that fit. Its scale is at `least` so much.
     """
     ordered, n = np.sort(squares), len(squares)
     size = math.ceil((1 - MOST_BAD) * n)
     while True:
         tails = Tails.of(ordered[:size], cells)
+        tails = replace(tails, scale=max(tails.scale, least))
         if size == n:
             return tails, math.inf
         ranks = np.unique(np.geomspace(1, n - size, _TESTED_RANKS).round().astype(int))

@@ -55,7 +55,7 @@ def judge(
     pulls, roots = np.abs(filled @ P), np.sqrt(P.diagonal())
     rows, columns = np.nonzero(bad)
     largest = (pulls / roots).max(axis=1) ** 2
-    scale = tails.scale + rule.slack / tails.freedom
+    scale = tails.scale + rule.slack / min(tails.freedom, tails.cells)
     others = tails.freedom * scale + (squares - largest).clip(0)
     variances = others / np.maximum(tails.freedom + counts - 1, 1)
     # Gaps make these scores too small for the cells shown, and too large for those set aside.

@@ -20,6 +20,8 @@ from rankfold._stats.shrinkage import shrink_spectrum
 TOLERANCE = 0.05
 # Past this many rows, other errors outweigh that of sampling.
 _MANY_ROWS = 10_000
+# The most that mixing may change a deviation.
+_BOLDEST = 1.5
 _PSEUDO_ROWS = 3
 _REMEMBERED, _PATIENCE = 4, 6
 # A start must not look like an exact fit, which EM could never leave.
@@ -126,11 +128,12 @@ class Rows:
         By default, both are the number of rows that have any weight.
         """
         n, p = self.Z.shape
+        weights = weights * (self.counts > 0)
         used = used or int(np.count_nonzero(weights))
         size = max((size or used) - 1, 1)
         shift = weights @ rows.filled / weights.sum()
         S = _gram(rows.filled, weights) - weights.sum() * np.outer(shift, shift)
-        S, doubt = S / max(used - 1, 1), rows.doubt / n
+        S, doubt = S / max(used - 1, 1), rows.doubt / np.count_nonzero(self.counts)
         spread = np.sqrt((S.diagonal() + doubt.diagonal()).clip(0))
         spread[spread**2 * self.coverage <= self.resolution] = 0
         # Only the rows' own part has sampling noise. The doubt about the fills is added afterwards.
@@ -183,7 +186,7 @@ class Rows:
             stalled = len(steps) - np.argmin(steps) > _PATIENCE and step < 10 * tolerance
             if step <= tolerance or stalled:
                 return fitted, True
-            keep = _REMEMBERED if step < steps[-2] else 0
+            keep = _REMEMBERED if step < 0.98 * steps[-2] else 0
             ends, moves = [end, *ends[:keep]], [move.ravel(), *moves[:keep]]
             scatter = _mixed(ends, moves) or fitted
         return fitted, False
@@ -223,7 +226,8 @@ def _mixed(ends: list[np.ndarray], moves: list[np.ndarray]) -> Scatter | None:
     products += np.diag(1e-6 * products.diagonal())
     shares = np.linalg.solve(products, np.ones(len(ends)))
     end = np.tensordot(shares / shares.sum(), ends, 1)
-    if (end.diagonal() < ends[0].diagonal() / 2).any():
+    change = end.diagonal() / ends[0].diagonal()
+    if change.min() < 1 / _BOLDEST or change.max() > _BOLDEST:
         return None
     return Scatter(end[:, -1], np.empty(0), end[:, :-1])
 

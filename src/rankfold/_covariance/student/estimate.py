@@ -19,9 +19,9 @@ from rankfold._covariance.student.fit import Fitted, fit_student, open_fit
 from rankfold._covariance.tails import LEVEL, Tails
 from rankfold._stats.sampling import sample
 
-# The share of bent columns up to which a table is still near enough to an ellipsoid.
+# The share of skewed or discrete columns up to which a table is still near enough to an ellipsoid.
 _FEW = 0.2
-# Past it the good rows form lumps too, so a cluster must be as far as this share of the others.
+# Past it, bending makes lumps of its own. Such a cluster must lie as far as this share of rows.
 _LUMPY = 1e-3
 
 
@@ -29,6 +29,7 @@ def estimate_student(
     Z: np.ndarray, shapes: Shapes, resolution: float, rng: np.random.Generator, monitor: Monitor
 ) -> Estimate:
     """Estimate from rows in the working units."""
+    cluster = np.zeros(len(Z), bool)
     if shapes.skewed.any():
         # A large cluster makes columns look skewed, and their logarithms would hide it.
         plain = Rows(Z[:, ~(shapes.massed | shapes.two_valued)], resolution)
@@ -36,17 +37,19 @@ def estimate_student(
             rows = np.flatnonzero(~cluster)
             shapes = shapes.within(Z[rows[sample(len(rows), len(shapes.sample), rng)]])
     reading = Reading.of(Z, shapes, bent=True)
-    is_bent = reading is not None and reading.bend.bent.mean() > _FEW
+    lumpy = reading and reading.bend.bent.mean() > _FEW and not cluster.any()
 
     def fitted() -> Fitted:
         rows = Rows(reading.apply(Z), resolution, reading.blur) if reading else Rows(Z, resolution)
-        return fit_student(rows, rng, monitor, _LUMPY if is_bent else 1 - LEVEL)
+        return fit_student(rows, rng, monitor, _LUMPY if lumpy else 1 - LEVEL)
 
     fit = fitted()
     if reading and len(reading.groups) and not monitor.limit_reached:
         reading = reading.refitted(_without_bad_cells(Z, reading, fit), fit.support.astype(float))
         fit = fitted()
-    judged = data_covariance(fit.rows, fit.scatter, fit.weigh, fit.support)
+    smooth = ~(shapes.discrete | shapes.skewed | shapes.massed & shapes.floored)
+    read = smooth[reading.judged] if reading else smooth
+    judged = data_covariance(fit.rows, fit.scatter, fit.weigh, fit.support, read)
     ellipsoid = Ellipsoid.of(judged.mean, judged.matrix, resolution)
     # The covariance is wider than the scatter, so distances under it are shorter.
     narrowing = np.vdot(judged.precision, fit.scatter.root @ fit.scatter.root.T) / len(judged.mean)
@@ -62,7 +65,7 @@ def estimate_student(
 
     converged = fit.converged
     if reading:
-        judged, finished = _as_they_came(Z, reading, fit, is_bent, monitor)
+        judged, finished = _as_they_came(Z, reading, fit, smooth, monitor)
         ellipsoid = Ellipsoid.of(judged.mean, judged.matrix, resolution)
         converged &= finished
     full = ellipsoid.dimension == Z.shape[1]
@@ -80,20 +83,24 @@ def estimate_student(
 
 
 def _as_they_came(
-    Z: np.ndarray, reading: Reading, fit: Fitted, is_bent: bool, monitor: Monitor
+    Z: np.ndarray, reading: Reading, fit: Fitted, smooth: np.ndarray, monitor: Monitor
 ) -> tuple[Scatter, bool]:
     """The covariance of all the columns on their own scales, with the weights that the fit gave."""
-    weights = fit.weigh(fit.rows.expect(fit.scatter, doubt=False).squares, fit.rows.counts)
-    if is_bent:
-        # Weights that are fair to an ellipsoid would thin the long tails of such columns.
-        weights = fit.support.astype(float)
     rows = Rows(_without_bad_cells(Z, reading, fit), fit.rows.resolution)
+    # A row that shows only its groups was never judged, and counts as a typical one.
+    unjudged = np.isnan(Z[:, reading.judged]).all(axis=1) & (rows.counts > 0)
+    support = fit.support | unjudged
+    # Weights that are fair to an ellipsoid would thin a long tail, or a rare group.
+    weights = support.astype(float)
+    if np.mean(~smooth) <= _FEW:
+        weights = fit.weigh(fit.rows.expect(fit.scatter, doubt=False).squares, fit.rows.counts)
+        weights[unjudged] = 1
 
     def weigh(*_: np.ndarray) -> np.ndarray:
         return weights
 
     scatter, converged = rows.converge(rows.start(np.ones(Z.shape[1]), weigh), weigh, monitor)
-    return data_covariance(rows, scatter, weigh, fit.support), converged
+    return data_covariance(rows, scatter, weigh, support, smooth), converged
 
 
 def _without_bad_cells(Z: np.ndarray, reading: Reading, fit: Fitted) -> np.ndarray:

@@ -62,9 +62,7 @@ def open_fit(
     sizes = np.abs(Z)
     # A high quantile, because up to half of a column's cells may be zero.
     deviations = np.maximum(column_quantiles(sizes, 0.8) / special.ndtri(0.9), 1.0)
-    # A row that is empty, or all at the centre, says nothing of the tails or the correlations.
-    telling = (sizes > 0).any(axis=1)
-    telling = telling if telling.sum() > 2 else given.counts > 0
+    telling = _telling(given)
     rows = replace(given, Z=np.where(gross_cells(Z / deviations, _SUSPECT), np.nan, Z))
     weigh = partial(_weights, telling, _FIRST_FREEDOM)
     scatter = rows.converge(rows.start(deviations, weigh), weigh, monitor, _ROUGH)[0]
@@ -75,7 +73,10 @@ def open_fit(
         rival = rows.converge(scatter, weigh, monitor, _ROUGH)[0]
         apart = rows.expect(rival, doubt=False)
         squares = apart.squares * p / np.maximum(rows.counts, 1)
-        limit = fit_bulk(squares[telling & ~cluster], p)[0].limit(chance) * rival.optimism
+        limit = (
+            fit_bulk(squares[telling & ~cluster], p, _least_scale(given, rival))[0].limit(chance)
+            * rival.optimism
+        )
         # A group that overlaps the rest is part of the data.
         if np.mean(squares[cluster] > limit) >= _CLEAR:
             return Opening(rows, rival, apart, telling, cluster)
@@ -91,13 +92,14 @@ def fit_student(given: Rows, rng: np.random.Generator, monitor: Monitor, chance:
         # A column that those before it determine adds nothing to a distance.
         cells = max(int(rows.is_real(scatter, scatter.root.diagonal() ** 2).sum()), 1)
         typical = seen.squares * p / np.maximum(rows.counts, 1)
-        tails = fit_bulk(typical[support], cells)[0]
+        least = _least_scale(given, scatter)
+        tails = fit_bulk(typical[support], cells, least)[0]
         slack = float(np.sum(scatter.precision.diagonal() * given.blur))
         rule = CellRule(cell_cut(seen, rows.seen, scatter.precision, tails), allowance(bad), slack)
         spread = np.linalg.norm(scatter.root, axis=1)
         verdicts = judge(Z - scatter.mean, scatter.precision, spread, tails, rule)
         squares = verdicts.squares / np.where(support, 1, scatter.optimism)
-        tails, limit = fit_bulk(squares[telling & ~cluster], cells)
+        tails, limit = fit_bulk(squares[telling & ~cluster], cells, least)
         limit = max(limit, special.chdtri(cells, 1 - LEVEL) / scatter.optimism)
         cluster &= squares > tails.limit()
         kept = telling & ~cluster & (squares <= limit)
@@ -113,6 +115,22 @@ def fit_student(given: Rows, rng: np.random.Generator, monitor: Monitor, chance:
     support = support | (~telling & (given.counts > 0))
     rule = rule._replace(allowance=allowance(bad))
     return Fitted(rows, scatter, weigh, support, telling, tails, rule, converged)
+
+
+def _telling(rows: Rows) -> np.ndarray:
+    """The rows that are not empty, nor still: all at the centre, as on a day without trading.
+
+    Still rows say nothing of the tails or the correlations, unless ties alone explain them.
+    """
+    moved, shown = np.abs(rows.Z) > 0, rows.counts > 0
+    telling = moved.any(axis=1)
+    by_chance = np.prod(1 - moved[shown].mean(axis=0))
+    return telling if 1 - telling[shown].mean() > 2 * by_chance and telling.sum() > 2 else shown
+
+
+def _least_scale(rows: Rows, scatter: Scatter) -> float:
+    """Ties bunch the distances together, and must not make the next value seem far."""
+    return 1 / scatter.optimism if np.any(rows.blur) else 0.0
 
 
 def _weights(

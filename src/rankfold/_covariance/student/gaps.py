@@ -20,7 +20,7 @@ _LANES = 16
 class Conditioned(NamedTuple):
     """Centred rows with their gaps `filled`, and their squared distances over the other cells.
 
-    `doubt` sums the covariances of the fills.
+    `doubt` sums the covariances of the fills, but for empty rows, which tell nothing.
     """
 
     filled: np.ndarray
@@ -78,6 +78,7 @@ def _fill(
             if gaps[i, j]:
                 wanted[m] = j
                 m += 1
+        m *= m < len(P)
         while same < min(m, size) and wanted[same] == held[same]:
             same += 1
         for a in range(size - 1, same - 1 if len(doubt) else size, -1):
