@@ -21,7 +21,7 @@ _MARGIN, _MOST_MARGIN = 3.0, 0.3
 def data_covariance(
     rows: Rows, scatter: Scatter, weigh: Weigh, support: np.ndarray, smooth: np.ndarray
 ) -> Scatter:
-    """The covariance of the rows in `support`. Only a `smooth` column can be said to jump."""
+    """The covariance of the rows in `support`. The `smooth` columns share their wild rows."""
     seen = rows.expect(scatter)
     seen.filled[~support] = 0
     fit = _blend(rows, scatter, seen, weigh(seen.squares, rows.counts), support)
@@ -34,7 +34,10 @@ def data_covariance(
     own *= rows.is_real(fit, own) / unit**2
     widened, evened = _factors(X, shown, own, fit.spectrum)
     R += widened
-    lacking = (_variances(X, shown, R.diagonal(), smooth) - R.diagonal()).clip(0)
+    plain = np.sum(X * X, axis=0, where=shown) / np.maximum(shown.sum(axis=0), 1)
+    if smooth.any():
+        plain[smooth] = _variances(X[:, smooth], shown[:, smooth], R.diagonal()[smooth])
+    lacking = (plain - R.diagonal()).clip(0)
     R += np.diag(lacking * np.minimum(2 * own, 1)) + evened
     matrix = spread[:, np.newaxis] * R * spread - rows.blur * np.eye(len(R))
     return rows.scatter(fit.mean, matrix, fit.shrinkage, fit.optimism)
@@ -83,9 +86,7 @@ def _factors(
     return (loadings * gains) @ loadings.T, np.outer(evened, evened) - np.outer(first, first)
 
 
-def _variances(
-    X: np.ndarray, shown: np.ndarray, fitted: np.ndarray, smooth: np.ndarray
-) -> np.ndarray:
+def _variances(X: np.ndarray, shown: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     """Each column's plain variance, allowing for how wild the rows are in which it is shown.
 
     Where columns jump by themselves, few have shown their largest jump. An optimiser leans on
@@ -100,8 +101,6 @@ def _variances(
     # The squared relative error of a variance, and what it would be without jumps.
     errors = np.einsum("ij,ij->j", misses, misses) / totals**2 * (variances > 0)
     calm = np.maximum(2 * (wildness**2 @ shown) / totals**2, 1e-100)
-    if smooth.any():
-        jumps = np.clip(2 * (np.mean(errors / calm, where=smooth) - 1), 0, 1)
-        margin = _MARGIN * math.sqrt(smooth.sum() / len(X) * errors.mean(where=smooth))
-        variances[smooth] *= 1 + jumps * min(margin, _MOST_MARGIN)
-    return wildness.mean() * variances
+    jumps = np.clip(2 * (np.mean(errors / calm) - 1), 0, 1)
+    margin = jumps * min(_MARGIN * math.sqrt(X.shape[1] / len(X) * errors.mean()), _MOST_MARGIN)
+    return wildness.mean() * variances * (1 + margin)
