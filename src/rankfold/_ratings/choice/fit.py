@@ -74,9 +74,10 @@ def fit_choice(
         if not best.wants_more(-1 if work(more) < _CHEAP else 2 if size == first else 4):
             break
         rival, size = tuned(best.family.graph, more, best), more
-        if rival.lead_over(best) < 0:
+        lead = rival.lead_over(best)
+        best = rival if lead > 0 else best
+        if lead < 2:
             break
-        best = rival
 
     del rival
     quality = _cross_checked(best, trial, tastes)
