@@ -53,7 +53,7 @@ def test_new_rows_and_a_saved_model_keep_the_units(X, shrink, tmp_path):
     for model in fit, rf.load(tmp_path / "model.npz"):
         assert_allclose(model.fold_in(rows, shrink) / UNITS, plain.fold_in(rows / UNITS, shrink))
         assert_allclose(model.project(rows), plain.project(rows / UNITS))
-        assert "columns are scaled" in model.describe()[0]
+        assert "columns on a common scale" in model.describe()[0]
 
 
 def test_the_deviation_is_that_of_the_known_cells(X):

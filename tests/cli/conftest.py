@@ -18,7 +18,7 @@ def rankfold(tmp_path, monkeypatch, capsys):
     """Runs one command line. The page is tested elsewhere, and is slow to draw."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "rankfold._report.page.write_report", lambda result, path, source: path.touch()
+        "rankfold._report.page.write_report", lambda result, path, context: path.touch()
     )
 
     def run(command):

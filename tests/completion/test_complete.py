@@ -128,7 +128,7 @@ def test_validation_foretells_the_error_and_says_when_nothing_helps():
     assert fit.validation.helps
     noise = rf.complete(planted((600, 12), rank=0, noise=1)[1])
     assert noise.validation.rmse == pytest.approx(noise.validation.baseline_rmse, rel=0.02)
-    assert "no better than column means" in " ".join(noise.describe())
+    assert "not clearly better" in " ".join(noise.describe())
 
 
 @pytest.mark.parametrize("method", ["bayes", "covariance"])

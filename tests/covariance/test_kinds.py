@@ -31,7 +31,7 @@ def test_a_normal_core_with_bad_rows_keeps_mcd(rng, shape):
     X[: len(X) // 5] += 5
     fit = rf.robust_covariance(X)
     assert fit.method == "mcd"
-    assert "minimum covariance determinant" in repr(fit)
+    assert "minimum covariance determinant" in " ".join(fit.describe())
     assert not fit.bad_cells.any()
     assert_allclose(fit.distances, rf.robust_covariance(X, method="mcd").distances)
 

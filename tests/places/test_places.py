@@ -72,7 +72,7 @@ def test_robust_pca_is_as_in_memory(place, tmp_path):
     assert_allclose(place.take(split.certificate.dual), expected.certificate.dual, atol=1e-3)
     assert_array_equal(place.take(split.outliers), expected.outliers)
     assert expected.outliers.sum() > 50
-    assert "signal of rank 3" in str(split)
+    assert "3 shared patterns" in str(split)
     split.save(tmp_path / "model.npz")
     assert_array_equal(rf.load(tmp_path / "model.npz").sparse, place.take(split.sparse))
 

@@ -17,7 +17,6 @@ import rankfold as rf
 from rankfold._core.labels import Labels
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import matrices
-from rankfold._report.page import write_report
 from rankfold._report.pixels import SIDE, marked_shares, shrink
 
 LABELS = ["$\\bad{$ 日本", "<script>alert(1)</script>", "a&b\x01", "x" * 500, "_under", "$5"]
@@ -49,7 +48,7 @@ def reports(tmp_path_factory):
     folder, made = tmp_path_factory.mktemp("reports"), {}
     for kind in KINDS:
         result, path = make(kind), folder / f"{kind}.html"
-        write_report(result, path, {"File": LABELS[1]})
+        result.report(path, title=LABELS[1])
         made[kind] = result, path
     return made
 
@@ -63,49 +62,95 @@ def drawn_text(page):
 def test_a_page_leads_with_the_finding_and_keeps_labels_as_text(reports, kind):
     result, path = reports[kind]
     page = path.read_text(encoding="utf-8")
-    order = [escape(result.describe()[0]), "<img", "<h3>Not shown", "<h2>Settings"]
+    order = [escape(result.describe()[0]), "<h2>", "<summary>", "<h3>Figures"]
     places = [page.index(part) for part in order]
     assert places == sorted(places)
     assert "<script" not in page
-    assert escape(LABELS[1]) in page
+    assert f"<h1>{escape(LABELS[1])}</h1>" in page
+    assert page.index("<h3>Not shown") < page.index("<summary>")
     if kind != "ratings":
         assert any("$\\bad{$ 日本" in text for text in drawn_text(page))
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_in_a_browser_no_request_no_error_and_no_sideways_scroll(reports):
+@pytest.fixture(scope="module")
+def tab():
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        requests, complaints = [], []
-        tab.on("request", lambda request: requests.append(request.url))
-        for event in ("console", "pageerror", "dialog"):
-            tab.on(event, lambda complaint: complaints.append(complaint))
-        for kind, (_, path) in reports.items():
-            tab.goto(path.as_uri())
-            assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-            for width in (1280, 360):
-                tab.set_viewport_size({"width": width, "height": 800})
-                assert tab.evaluate("document.documentElement.scrollWidth") <= width, kind
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+
+# How far right any cell or picture reaches, and how many cells cannot be seen.
+EXTENT = """() => {
+    const parts = [...document.querySelectorAll("td:not(:empty), img, dd")];
+    const right = Math.max(...parts.map(part => part.getBoundingClientRect().right));
+    return [Math.max(Math.round(right), document.documentElement.scrollWidth),
+            parts.filter(part => !part.checkVisibility()).length];
+}"""
+COLOURS = """() => [getComputedStyle(document.documentElement).backgroundColor,
+                    getComputedStyle(document.body).color]"""
+
+
+def test_in_a_browser_nothing_is_asked_for_or_falls_off_the_screen(reports, tab):
+    requests, complaints = [], []
+    tab.on("request", lambda request: requests.append(request.url))
+    for event in ("console", "pageerror", "dialog"):
+        tab.on(event, lambda complaint: complaints.append(complaint))
+    for kind, (_, path) in reports.items():
+        tab.goto(path.as_uri())
+        assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert tab.evaluate(EXTENT)[1] > 0, "the technical details start folded"
+        tab.click("summary")
+        for width in (1280, 660, 360):
+            tab.set_viewport_size({"width": width, "height": 800})
+            assert tab.evaluate(EXTENT) == [width, 0], kind
     assert requests == [path.as_uri() for _, path in reports.values()]
     assert not complaints
 
 
+def test_paper_gets_everything_in_dark_ink_and_a_dark_screen_gets_light_ink(reports, tab):
+    def brightness():
+        return [int(re.search(r"\d+", colour)[0]) for colour in tab.evaluate(COLOURS)]
+
+    # A4 between the page's margins.
+    tab.set_viewport_size({"width": 680, "height": 1000})
+    for kind, (_, path) in reports.items():
+        tab.goto(path.as_uri())
+        tab.emulate_media(media="print", color_scheme="dark")
+        assert tab.evaluate(EXTENT) == [680, 0], kind
+    page, ink = brightness()
+    assert page > 200 > 60 > ink
+    tab.emulate_media(media="screen")
+    page, ink = brightness()
+    assert ink > 200 > 60 > page
+    assert "invert" in tab.evaluate("getComputedStyle(document.images[0]).filter")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_answer_is_in_plain_words(reports, kind):
+    answer = reports[kind][1].read_text(encoding="utf-8").split("<main>")
+    above = answer[0].split("<body>")[1] + answer[1].split("<details>")[0]
+    words = re.sub("<[^>]+>", " ", above)
+    jargon = r"duality|convex|the program|model breaks|deviations|Frobenius|Mahalanobis|\de\+\d"
+    assert not re.findall(jargon, words)
+
+
 def test_the_planted_cell_heads_the_findings(reports):
     for kind in ("rpca", "covariance"):
-        findings = reports[kind][1].read_text(encoding="utf-8").split("<h2>Findings")[1]
-        assert re.search("<td>(.*?)</td>", findings)[1] == "2020-01-08"
+        findings = reports[kind][1].read_text(encoding="utf-8").split("to check</h2>")[1]
+        assert re.search("<td.*?>(.*?)</td>", findings)[1] == "2020-01-08"
 
 
 def test_only_an_optimal_split_is_reported_as_one(reports, tmp_path):
-    assert "That it is optimal" in reports["certificate"][1].read_text(encoding="utf-8")
+    assert "That it is the best one" in reports["certificate"][1].read_text(encoding="utf-8")
     M = np.ones((3, 3))
     M[1, 1] = 9
     rf.certify(M, np.ones((3, 3))).report(tmp_path / "page.html")
     proved, unshown = (tmp_path / "page.html").read_text(encoding="utf-8").split("<h3>Not shown")
-    assert "only one answer" in proved
-    assert "That it is optimal" not in unshown
+    assert "There is only one best split" in proved
+    assert "That it is the best one" not in unshown
 
 
 def test_a_run_that_stopped_short_says_so_first(tmp_path):
@@ -174,7 +219,8 @@ def test_large_inputs_make_small_pages_and_ratings_stay_sparse(tmp_path, monkeyp
 )
 def test_degenerate_matrices_have_reports(solve, X, tmp_path):
     getattr(rf, solve)(X).report(tmp_path / "page.html")
-    assert "Spectrum" in drawn_text((tmp_path / "page.html").read_text(encoding="utf-8"))
+    drawn = drawn_text((tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert {"svd": "Spectrum", "complete": "Data", "robust_pca": "Data"}[solve] in drawn
 
 
 def test_a_report_leaves_pyplot_and_other_solvers_unloaded(tmp_path):

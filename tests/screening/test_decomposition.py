@@ -43,7 +43,7 @@ def test_one_enormous_cell_hides_no_other(small):
 def test_a_trivial_matrix_is_left_as_it_is(X):
     result = rf.robust_pca(X)
     np.testing.assert_array_equal(result.cleaned, X)
-    assert "0 outlying cells" in repr(result)
+    assert "no suspicious cell" in repr(result)
     assert np.isfinite(result.fold_in(X).low_rank).all()
 
 

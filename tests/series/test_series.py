@@ -218,10 +218,9 @@ def test_mixed_columns_and_limits_stay_possible():
 def test_the_report_draws_the_longest_gap_with_its_band():
     frame, fit = daily()
     [axes] = fit.plot()["series"].axes
-    assert axes.get_ylabel() == "b"
-    filled = axes.lines[0].get_ydata()
-    np.testing.assert_array_equal(filled[~np.isnan(filled)], fit.filled["b"].iloc[59:82])
-    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert axes.get_title("left") == "b"
+    np.testing.assert_array_equal(axes.lines[0].get_ydata()[59:82], fit.filled["b"].iloc[59:82])
+    band = axes.collections[0].get_paths()[1].vertices[:, 1]
     gaps = fit.gap_table().query("column == 'b'").iloc[1:22]
     assert band.min() == min(gaps["low"].min(), *frame["b"].iloc[[59, 81]])
 

@@ -18,6 +18,7 @@ from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory
+from rankfold._core.wording import count, number, percent
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.linalg import peak_signs
 from rankfold._engine.places import admit_rows, has_sparse_chunks, in_memory, sum_whole
@@ -179,14 +180,19 @@ class LowRank(Result):
 
     def describe(self) -> list[str]:
         m, n = self.shape
-        whole = "variance" if self.origin.any() else "sum of squares"
-        scaled = "" if self.units is None else " once its columns are scaled"
+        whole = "variation in" if self.origin.any() else "total size (sum of squares) of"
+        scaled = "" if self.units is None else ", with its columns on a common scale"
+        naive = "column averages" if self.origin.any() else "all zeros"
         about = "an estimated" if self.error_is_estimate else "a"
-        found = (
-            f"Rank {self.rank} holds {1 - self.error**2:.2%} of the {whole} of this {m:,} × {n:,} "
-            f"matrix{scaled}, with {about} relative error of {self.error:.3g}."
-        )
-        sentences = [found, self.choice.reason] if self.choice else [found]
+        sentences = [
+            f"{count(self.rank, 'component')} (rank {self.rank}) "
+            f"{'holds' if self.rank == 1 else 'hold'} {percent(1 - self.error**2)} of the {whole} "
+            f"this {m:,} × {n:,} matrix{scaled}.",
+            f"Rebuilt from {'it' if self.rank == 1 else 'them'}, the data has {about} relative "
+            f"error of {number(self.error)}, where 0 is exact and 1 is no better than {naive}.",
+        ]
+        if self.choice:
+            sentences.append(self.choice.reason)
         if self.filled_cells:
             sentences.append(
                 f"Missing cells ({self.filled_cells:,}) were filled first. The fills carry no "

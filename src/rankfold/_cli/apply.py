@@ -37,15 +37,18 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace, out: Output) -> None:
     from rankfold._cli.inputs import Input
     from rankfold._files.saved.archive import load
+    from rankfold._report.lists import head_of
 
     out.protect(args.model)
     model = load(args.model)
     kind = model.public_name
     if kind not in _APPLY:
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
-    given = Input.open(args, out)
-    finding = _APPLY[kind](model, given, out)
-    out.say(f"{finding} The model is the {kind} in {args.model.name}.")
+    out.lists = {}
+    finding = _APPLY[kind](model, Input.open(args, out), out)
+    out.finding += [finding, f"The model is the {kind} in {args.model.name}."]
+    names = sorted(out.lists, key=lambda name: name != "outliers")
+    out.answer += [head_of(name, out.lists[name]) for name in names]
     out.facts["model"] = model.summary()
     out.write_report(model)
 

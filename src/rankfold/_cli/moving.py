@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
-from rankfold._cli.still import tell_compression, write_factors
+from rankfold._cli.still import show_pair, tell_compression, write_factors
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.threads import own_threads
@@ -31,6 +31,7 @@ _SAMPLED_FRAMES, _PROBES = 100, 2**13
 
 def separate(args: Namespace, out: Output) -> Result:
     """Split sampled cells of sampled frames, then carry that background to every frame."""
+    from rankfold._report.photos import photo
     from rankfold._screening.robust_pca import robust_pca
     from rankfold._video.background import Background
 
@@ -48,26 +49,33 @@ def separate(args: Namespace, out: Output) -> Result:
     split = robust_pca(sample[:, probes], **({"scale": None} | args.settings))
     model = Background.fit(sample, probes, split)
     del sample, row
-    moving = 0.0
+    moving, most = 0.0, -1
     with (
         own_threads(),
         clip.writer(out.path("background")) as write_background,
         clip.writer(out.path("foreground")) as write_foreground,
         clip.writer(out.path("mask")) as write_mask,
     ):
-        for frame in _with_progress(clip, clip.count):
+        for place, frame in enumerate(_with_progress(clip, clip.count), 1):
             background = to_levels(model.behind(frame))
             foreground, mask = _difference(frame, background, model.threshold)
             write_background(background)
             write_foreground(foreground)
             write_mask(mask)
-            moving += np.count_nonzero(mask) / mask.size / clip.count
-    out.say(
-        f"The foreground, {moving:.1%} of the pixels, is what differs by over "
-        f"{model.threshold:.0f} levels from a background of rank {len(model.images)}. That was "
-        f"refitted from a split of {len(probes):,} values in each of {count} frames; the figures "
-        "and the certificate below describe this sample, not the whole clip."
-    )
+            moved = int(np.count_nonzero(mask))
+            moving += moved / mask.size / clip.count
+            if moved > most:
+                most, busiest, shown = moved, place, [frame.copy(), background, foreground]
+    out.finding += [
+        f"Parted the clip into a background and a foreground, which is {moving:.1%} of the pixels.",
+        f"The foreground is what differs from the background by over {model.threshold:.0f} on a "
+        f"scale of 0 to 255. The background is a blend of {len(model.images)} still images, learnt "
+        f"from {len(probes):,} values in each of {count} frames. The technical figures and the "
+        "certificate describe this sample, not the whole clip.",
+    ]
+    which = f"Frame {busiest:,} of {clip.count:,}, which has the most foreground."
+    for title, pixels in zip(("Original", "Background", "Foreground"), shown, strict=True):
+        out.answer.append(photo(title.lower(), title, pixels, (0, 255), which))
     out.facts |= {"foreground_share": moving, "background_rank": len(model.images)}
     return split
 
@@ -97,11 +105,14 @@ def compress(args: Namespace, out: Output) -> Result:
         for row in scores[first : first + BATCH] @ fit.Vt
     )
     with clip.writer(out.path("low_rank")) as write:
-        for frame, new in zip(_with_progress(clip, clip.count), rebuilt, strict=True):
+        pairs = zip(_with_progress(clip, clip.count), rebuilt, strict=True)
+        for place, (frame, new) in enumerate(pairs):
             write(new)
+            if place == clip.count // 2:
+                show_pair(out, frame, new, 255, f"Frame {place + 1:,} of {clip.count:,}.")
             difference = np.subtract(new, frame, dtype=np.float32).ravel()
             squared_error += float(np.square(difference).mean()) / clip.count
-    tell_compression(args, out, clip.count * cells, 255, squared_error)
+    tell_compression(args, out, fit.rank, clip.count * cells, 255, squared_error)
     return fit
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
     from rankfold._files.text.grid import Style
+    from rankfold._report.parts import Part
 
 
 class Output:
@@ -30,12 +31,17 @@ class Output:
 
     `facts` are added to summary.json, and `conclusions` are said after the result's own finding.
     `model`, if set, is saved and drawn in the result's stead. `held` closes once all is written.
+    Where the result is only a means, `finding` is said in place of its own, and the report shows
+    the `answer`. `lists`, if it is a dictionary, keeps those that are written.
     """
 
     def __init__(self, folder: Path, verb: str) -> None:
         self.folder = Folder(folder)
         self.facts: dict[str, Any] = {"command": verb, "version": rankfold.__version__}
         self.conclusions: list[str] = []
+        self.finding: list[str] = []
+        self.answer: list[Part] = []
+        self.lists: dict[str, pd.DataFrame] | None = None
         self.converged = True
         self.model: Result | None = None
         self.held = ExitStack()
@@ -97,6 +103,8 @@ class Output:
         decimal = "." if delimiter == "," else style.decimal
         style = Style(delimiter=delimiter, decimal=decimal, mark=style.mark)
         write_list(frame, self.path(f"{name}.csv"), style)
+        if self.lists is not None:
+            self.lists[name] = frame
 
     def write_by_column(self, name: str, frame: pd.DataFrame, style: Style) -> None:
         """Write a list whose index is the input's columns, which may have several levels."""
@@ -106,14 +114,18 @@ class Output:
 
     def write_report(self, result: Result) -> None:
         from rankfold._report.page import write_report
+        from rankfold._report.parts import Context
 
-        source = {
-            "Command": f"rankfold {self.facts['command']}",
-            "Input": " ".join(self._sentences),
-        }
-        if self._warnings:
-            source["Warnings"] = " ".join(self._warnings)
-        write_report(result, self.path("report.html"), source)
+        context = Context(
+            title=self.facts.get("input", {}).get("file"),
+            source=[*self._sentences],
+            warnings=self._warnings,
+            conclusions=self.conclusions,
+            files=[name for name in self._files() if name != "report.html"],
+            finding=self.finding,
+            answer=self.answer,
+        )
+        write_report(result, self.path("report.html"), context)
 
     def finish(self, result: Result | None, save_result: bool) -> None:
         """Add the files that every verb writes."""
@@ -126,8 +138,9 @@ class Output:
             if save_result:
                 model.save(self.path("result.npz"))
             self.write_report(model)
-            self._sentences += [*result.describe(), *self.conclusions]
-        files = sorted({"summary.json", *(path.name for path in self.folder.staging.iterdir())})
+        self._sentences += self.finding or (result.describe() if result else [])
+        self._sentences += self.conclusions
+        files = self._files()
         self.facts |= {"sentences": self._sentences, "warnings": self._warnings, "files": files}
         self.facts["checksums"] = self.folder.checksums()
         self.path("summary.json").write_text(self._json() + "\n", encoding="utf-8")
@@ -139,6 +152,9 @@ class Output:
             for line in self._sentences
         ]
         show(self._json() if as_json else "\n".join([*lines, wrote]), sys.stdout)
+
+    def _files(self) -> list[str]:
+        return sorted({"summary.json", *(path.name for path in self.folder.staging.iterdir())})
 
     def _json(self) -> str:
         return json.dumps(_plain(self.facts), indent=2)

@@ -12,6 +12,7 @@ import numpy as np
 from rankfold._approximate.low_rank import LowRank
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
+from rankfold._core.wording import count, number
 from rankfold._files.media.images import Picture, describe_shape, read_picture, to_levels
 from rankfold._svd import svd
 
@@ -31,7 +32,8 @@ def compress(args: Namespace, out: Output) -> Result:
     replace(picture, pixels=rebuilt).write(out.path("low_rank.png"))
     squared_error = float(np.mean((rebuilt.astype(np.float32) - pixels) ** 2))
     raw = pixels.nbytes + sum(layer.nbytes for layer in alpha.values())
-    tell_compression(args, out, raw, picture.peak, squared_error)
+    tell_compression(args, out, fit.rank, raw, picture.peak, squared_error)
+    show_pair(out, pixels, rebuilt, picture.peak, "")
     return fit
 
 
@@ -68,7 +70,7 @@ def write_factors(
 
 
 def tell_compression(
-    args: Namespace, out: Output, raw: int, peak: int, squared_error: float
+    args: Namespace, out: Output, rank: int, raw: int, peak: int, squared_error: float
 ) -> None:
     size = out.path("factors.npz").stat().st_size
     psnr = 10 * math.log10(peak**2 / squared_error) if squared_error else math.inf
@@ -76,10 +78,26 @@ def tell_compression(
     beside = (
         "" if args.input.is_dir() else f" and {size / args.input.stat().st_size:.0%} of the file"
     )
-    quality = f"The PSNR is {psnr:.1f} dB." if squared_error else "Every pixel is exact."
-    out.conclusions.append(
-        f"The factors take {size:,} bytes: {size / raw:.1%} of the raw pixels{beside}. {quality}"
-    )
+    quality = "Every pixel is exact."
+    if squared_error:
+        quality = (
+            f"A pixel is typically off by {number(math.sqrt(squared_error), 2)} on a scale of 0 to "
+            f"{peak:,}, which is a PSNR of {psnr:.1f} dB."
+        )
+    out.finding += [
+        f"Rebuilt from {count(rank, 'component')}, in {size:,} bytes: {size / raw:.1%} of the raw "
+        f"pixels{beside}.",
+        quality,
+    ]
+
+
+def show_pair(out: Output, given: np.ndarray, rebuilt: np.ndarray, peak: int, which: str) -> None:
+    from rankfold._report.photos import photo
+
+    out.answer += [
+        photo("original", "Original", given, (0, peak), which),
+        photo("rebuilt", "Rebuilt", rebuilt, (0, peak), which),
+    ]
 
 
 def _read(args: Namespace, out: Output) -> Picture:

@@ -12,6 +12,7 @@ from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.schema import Schema
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.predictive import Predictive
+from rankfold._core.wording import count, number, percent
 from rankfold._stats.sampling import halves
 
 if TYPE_CHECKING:
@@ -88,18 +89,25 @@ class Accuracy:
     def __repr__(self) -> str:
         found = []
         if (self.schema.kinds != "category").any():
-            unit = " of their column's standard deviation" * self.standardized
-            found.append(
-                f"numbers were typically off by {self.rmse:.3g}{unit} (RMSE), against "
-                f"{self.baseline_rmse:.3g} for column means"
-            )
+            found.append(self._numbers())
         if not math.isnan(self.category_error):
             found.append(
-                f"{self.category_error:.0%} of the categories were wrong, against "
-                f"{self.baseline_category_error:.0%} for the commonest level"
+                f"{percent(self.category_error)} of the categories were wrong, against "
+                f"{percent(self.baseline_category_error)} for always taking the commonest"
             )
-        verdict = "" if self.helps else " The model does no better than column means here."
-        return f"In a test on {self.cells:,} known cells, {'; '.join(found)}.{verdict}"
+        verdict = "" if self.helps else " Overall that is not clearly better than such guesses."
+        return f"In a test that hid {count(self.cells, 'known cell')}, {'; '.join(found)}.{verdict}"
+
+    def _numbers(self) -> str:
+        """Columns in unlike units have no common error, so theirs is given beside the baseline."""
+        if not (self.standardized and self.baseline_rmse):
+            return (
+                f"numbers were typically off by {number(self.rmse)}, against "
+                f"{number(self.baseline_rmse)} for column averages"
+            )
+        gain = 1 - self.rmse / self.baseline_rmse
+        change = f"{percent(abs(gain))} {'less' if gain > 0 else 'more'}"
+        return f"filled numbers had {change} error than column averages"
 
 
 class Assessment(NamedTuple):

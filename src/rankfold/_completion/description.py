@@ -7,18 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rankfold._core.wording import NAMED, count, listing, percent
+
 if TYPE_CHECKING:
     from rankfold._completion.completion import Completion
 
-_NAMED, _LISTED = 5, 100
+# Only these models leave a cell open by their rank. The others' intervals say all that there is.
+LOW_RANK = ("bayes", "als", "nuclear")
+
+_LISTED = 100
 # Observed cells times the rank, up to which a summary waits for the test of single cells.
 _QUICK_TEST = 2e6
 _SAMPLE = 100_000
 
 
 def sentences(fit: Completion) -> list[str]:
-    lines = [fit._headline()]
-    lines.append(repr(fit.validation) if fit.validation else "There are too few cells to validate.")
+    untested = "There are too few known cells to test the fills."
+    lines = [fit._headline(), repr(fit.validation) if fit.validation else untested]
     rows, columns = fit.spikes
     if len(rows):
         lines.append(
@@ -26,8 +31,14 @@ def sentences(fit: Completion) -> list[str]:
             f"the first in row {_names(fit, rows[:1], 0)}, column {_names(fit, columns[:1], 1)}."
         )
     if fit.certificate is not None:
-        lines.append(f"Its nuclear norm is within {fit.certificate.gap:.1e} of the least possible.")
-    return lines + _open_questions(fit) if _has_pattern(fit) else lines
+        gap = percent(fit.certificate.gap)
+        lines.append(f"It is proved to be within {gap} of the simplest such table.")
+    if fit.method != "image" and len(empty := fit.unknowable):
+        noun = "Columns" if fit.is_table else "Items"
+        lines.append(f"{noun} with no value, which are unknowable: {_names(fit, empty, 1)}.")
+    if _has_pattern(fit):
+        lines += _open_questions(fit)
+    return lines
 
 
 def figures(fit: Completion) -> dict[str, Any]:
@@ -61,31 +72,25 @@ def _has_pattern(fit: Completion) -> bool:
 
 
 def _open_questions(fit: Completion) -> list[str]:
-    """Name what the observed cells leave undetermined."""
-    found, lines = fit.undetermined, []
-    nouns = ("Rows", "Columns") if fit.is_table else ("Users", "Items")
-    empty = fit.unknowable
-    if len(empty):
-        lines.append(f"{nouns[1]} with no value, which are unknowable: {_names(fit, empty, 1)}.")
-    for axis, few in enumerate([found.rows, np.setdiff1d(found.columns, empty)]):
+    """Name what the known cells leave open. Most users and items of ratings have few cells."""
+    found, lines, by_rank = fit.undetermined, [], fit.is_table and fit.method in LOW_RANK
+    nouns = ("rows", "columns") if fit.is_table else ("users", "items")
+    thin = found.rows, np.setdiff1d(found.columns, fit.unknowable)
+    for axis, few in enumerate(thin if by_rank or fit.method == "temporal" else ()):
         if len(few):
-            reason = f"with too few cells to be determined at rank {found.rank}"
-            names = _names(fit, few, axis)
-            lines.append(f"{nouns[axis]} {reason}: {len(few):,}, namely {names}.")
-    if found.blocks and found.blocks > 1:
-        rows, columns = (
-            np.flatnonzero(found.row_blocks == 1),
-            np.flatnonzero(found.column_blocks == 1),
-        )
+            lines.append(
+                f"Too few cells are known in {count(len(few), nouns[axis][:-1])} to pin down the "
+                f"gaps there, so those fills are guesses: {_names(fit, few, axis)}."
+            )
+    if found.blocks and found.blocks > 1 and (by_rank or not fit.is_table):
+        rows, columns = (np.flatnonzero(of == 1) for of in (found.row_blocks, found.column_blocks))
         lines.append(
-            f"The cells fall into {found.blocks:,} unconnected blocks, and none between two blocks "
-            f"is determined. The second largest holds {nouns[0].lower()} {_names(fit, rows, 0)} "
-            f"and {nouns[1].lower()} {_names(fit, columns, 1)}."
+            f"The known cells fall into {found.blocks:,} unconnected blocks, so any fill between "
+            f"two blocks is a guess. The second largest holds {nouns[0]} {_names(fit, rows, 0)} "
+            f"and {nouns[1]} {_names(fit, columns, 1)}."
         )
-    if share := _free_share(fit):
-        lines.append(f"In all, {share * 100:.3g}% of the missing cells are undetermined.")
-    elif share == 0 and not lines:
-        lines.append(f"No missing cell was found to be undetermined at rank {found.rank}.")
+    if by_rank and (share := _free_share(fit)):
+        lines.append(f"In all, {percent(share)} of the fills are guesses, marked as undetermined.")
     return lines
 
 
@@ -102,5 +107,4 @@ def _free_share(fit: Completion) -> float | None:
 
 
 def _names(fit: Completion, positions: np.ndarray, axis: int) -> str:
-    named = ", ".join(map(str, fit.labels.names(positions[:_NAMED], axis)))
-    return f"{named} and {len(positions) - _NAMED:,} more" if len(positions) > _NAMED else named
+    return listing(fit.labels.names(positions[:NAMED], axis), len(positions))

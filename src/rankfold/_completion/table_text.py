@@ -8,26 +8,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rankfold._columns.kinds import KINDS
+from rankfold._core.elsewhere import fetch
+from rankfold._core.wording import NAMED, count, listing, percent
 
 if TYPE_CHECKING:
     from rankfold._completion.table import TableCompletion
 
 MODELS = {
-    "bayes": "a Bayesian factor model of rank {fit.rank}",
-    "als": "ridge-penalised factors of rank {fit.rank}",
-    "covariance": "the other cells of their {line}, by the covariance model",
-    "temporal": "neighbouring dates and the other series, by the temporal model",
-    "nuclear": "the matrix of least nuclear norm, which has rank {fit.rank}",
+    "bayes": "patterns that the rows share (a Bayesian factor model of rank {fit.rank})",
+    "als": "patterns that the rows share (ridge-penalised factors of rank {fit.rank})",
+    "covariance": "the other cells of their {line} (the covariance model)",
+    "temporal": "neighbouring dates and the other series (the temporal model)",
+    "nuclear": "the simplest table that fits the rest (least nuclear norm, rank {fit.rank})",
     "image": "the pixels around them",
 }
-_PLURALS = {
-    "number": "numbers",
-    "count": "counts",
-    "ordinal": "ordered scales",
-    "category": "categories",
-    "label": "labels, which were left as they are",
+KIND_NAMES = {
+    "number": ("number", "numbers"),
+    "count": ("count", "counts"),
+    "ordinal": ("ordered scale", "ordered scales"),
+    "category": ("category", "categories"),
+    "label": ("label", "labels, which were left as they are"),
 }
-_NAMED, _LISTED = 5, 1000
+_LISTED = 1000
 
 
 def headline(fit: TableCompletion) -> str:
@@ -37,15 +39,26 @@ def headline(fit: TableCompletion) -> str:
         return f"These {m:,} × {n:,} cells have no gap. New rows' gaps can be filled from {model}."
     if fit.method == "covariance" and min(m, n) == 1:
         model = "their column's mean, since there is nothing else to go by"
-    return f"Filled {gaps:,} of {m:,} × {n:,} cells ({gaps / (m * n):.1%}) from {model}."
+    share = percent(gaps / (m * n))
+    return f"Filled {count(gaps, 'gap')} ({share} of {m:,} × {n:,} cells) from {model}."
 
 
 def notes(fit: TableCompletion) -> list[str]:
     kinds, lines = fit.kinds, []
-    groups = {kind: [str(name) for name in kinds if kinds[name] == kind] for kind in KINDS}
-    if len(groups["number"]) < len(kinds):
-        found = (f"{_PLURALS[kind]} ({_some(names)})" for kind, names in groups.items() if names)
+    groups = {kind: [name for name in kinds if kinds[name] == kind] for kind in KINDS}
+    if len(groups["number"]) < len(kinds) and fit.method != "image":
+        found = (
+            f"{KIND_NAMES[kind][1]} ({listing(names)})" for kind, names in groups.items() if names
+        )
         lines.append(f"The columns were taken as {'; '.join(found)}.")
+    if fit.method == "covariance" and fit.has_rows and len(thin := fit.undetermined.rows):
+        empty = thin[np.isnan(fetch(fit.table.values, thin)).all(axis=1)]
+        if len(empty):
+            names = listing(fit.labels.names(empty[:NAMED], 0), len(empty))
+            lines.append(
+                f"Nothing is known of {count(len(empty), 'row')}, filled with typical values: "
+                f"{names}."
+            )
     if fit.codec.bounds is not None or fit.table.limits is not None:
         lines.append(
             "Gaps with limits were filled within them. No known cell can test those fills."
@@ -60,8 +73,3 @@ def figures(fit: TableCompletion) -> dict[str, Any]:
     if fit.sampled is not None:
         found["sampled_rows"] = int(np.size(fit.sampled))
     return found
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:_NAMED])
-    return f"{shown} and {len(names) - _NAMED:,} more" if len(names) > _NAMED else shown

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._columns.scaling import ColumnScale
+from rankfold._core.wording import number
 from rankfold._models.cells import AnyCells, Cells, Forecast
 
 _FEWEST_CELLS = 20
@@ -130,12 +131,12 @@ class Validation:
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        unit = " column deviations" if self.standardized else ""
-        verdict = "" if self.helps else " The model does no better than column means here."
+        unit = " standard deviations" if self.standardized else ""
+        verdict = "" if self.helps else " That is not clearly better."
         return (
-            f"On {self.cells:,} held-out cells the RMSE is {self.rmse:.3g}{unit} and the mean "
-            f"absolute difference {self.mae:.3g}; column means give {self.baseline_rmse:.3g} and "
-            f"{self.baseline_mae:.3g}.{verdict}"
+            f"Predictions of {self.cells:,} hidden ratings were typically off by "
+            f"{number(self.rmse)}{unit} (RMSE), against {number(self.baseline_rmse)} for each "
+            f"item's average.{verdict}"
         )
 
 

@@ -54,9 +54,9 @@ class Result(ABC):
         """Matplotlib figures of this result, by name."""
         return _outer("_report.plots").plot(self)
 
-    def report(self, path: str | PathLike[str]) -> None:
-        """Write one offline HTML page."""
-        _outer("_report.page").write_report(self, path)
+    def report(self, path: str | PathLike[str], *, title: str | None = None) -> None:
+        """Write one offline HTML page. `title` names the data; by default its columns do."""
+        _outer("_report.page").write_report(self, path, _outer("_report.parts").Context(title))
 
     def save(self, path: str | PathLike[str], *, data: bool = True) -> None:
         """Write this result as one .npz file, which `rankfold.load` opens.

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rankfold._core.result import Absent
+from rankfold._core.wording import NAMED, count, listing, number, percent
 from rankfold._covariance.tails import LEVEL
 
 if TYPE_CHECKING:
     from rankfold._covariance.result import RobustCovariance
 
-_NAMED = 8
 # Shrinkage is worth a sentence from here.
 _NOTABLE = 0.05
 
@@ -23,21 +22,21 @@ def findings(fit: RobustCovariance) -> list[str]:
     if isinstance(fit.rows, Absent):
         saved = (
             f"A robust covariance of {p:,} columns, saved without its {n:,} rows. A new row is "
-            f"flagged beyond a distance of {fit.cutoff:.3g}."
+            f"flagged beyond a distance of {number(fit.cutoff)}."
         )
         return [saved, _method(fit), *_columns(fit)]
     flagged = np.count_nonzero(fit.row_distances > fit.cutoff)
-    good = "normal rows" if fit.method == "mcd" else "rows with these tails"
     found = [
-        f"{flagged:,} of {n:,} rows ({flagged / n:.1%}) lie beyond a robust distance of "
-        f"{fit.cutoff:.3g}; about {1 - LEVEL:.1%} of {good} would by chance."
+        f"Found {count(flagged, 'unusual row')} among {n:,} ({percent(flagged / n)}), far from the "
+        "bulk of the data.",
+        f"By chance alone, about {percent(1 - LEVEL)} of ordinary rows would be flagged.",
     ]
     if flagged:
-        farthest = np.argsort(-fit.row_distances, kind="stable")[: min(flagged, 5)]
-        found.append(f"The farthest rows, in order: {_names(fit, farthest, 0)}.")
+        farthest = np.argsort(-fit.row_distances, kind="stable")[:flagged]
+        found.append(f"The most unusual are {_names(fit, farthest, 0)}.")
     if flagged > n / 3:
         found.append(
-            "So many flags suggest heavy tails, skew or several populations rather than bad "
+            "So many flags suggest frequent jumps (heavy tails), skew or several groups, not bad "
             'rows. Rank the rows by their distances, or use method="student".'
         )
     basis = _mcd_basis(fit) if fit.bad_mask is None else _student_basis(fit, fit.bad_mask)
@@ -64,14 +63,12 @@ def caveats(fit: RobustCovariance) -> list[str]:
 
 def _method(fit: RobustCovariance) -> str:
     if fit.method == "mcd":
-        return "The method is the minimum covariance determinant (MCD)."
-    freedom = fit.degrees_of_freedom
-    tails = (
-        "Its fitted tails are those of a normal law."
-        if math.isinf(freedom)
-        else f"Its fitted tails have {freedom:.3g} degrees of freedom: the fewer, the heavier."
-    )
-    return f"The method is Student's law{fit.reason and ', because '}{fit.reason}. {tails}"
+        return (
+            "The covariance was learnt from the rows that agree with a tight core (the minimum "
+            "covariance determinant, or MCD)."
+        )
+    because = f", because {fit.reason}" if fit.reason else ""
+    return f"The covariance allows for large jumps as part of normal life (Student's law){because}."
 
 
 def _mcd_basis(fit: RobustCovariance) -> list[str]:
@@ -89,10 +86,11 @@ def _mcd_basis(fit: RobustCovariance) -> list[str]:
 def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:
     gaps = np.isnan(fit.rows)
     left_out = np.count_nonzero(~fit.support_mask & ~gaps.all(axis=1))
-    found = [
-        f"The covariance is that of all the data but {left_out:,} bad rows and "
-        f"{np.count_nonzero(bad):,} bad cells. A row is not flagged for a lone bad cell."
-    ]
+    without = (left_out, "extreme row"), (np.count_nonzero(bad), "bad cell")
+    but = " and ".join(count(amount, noun) for amount, noun in without if amount)
+    found = [f"It rests on all of the data{f' but {but}' * bool(but)}."]
+    if bad.any():
+        found[0] += " A row is not flagged for a lone bad cell."
     if gaps.any():
         counts = len(gaps) - np.count_nonzero(gaps, axis=0)
         found.append(
@@ -126,5 +124,4 @@ def _columns(fit: RobustCovariance) -> list[str]:
 
 
 def _names(fit: RobustCovariance, positions: Any, axis: int) -> str:
-    names = ", ".join(map(str, fit.labels.names(positions[:_NAMED], axis)))
-    return names + ", …" * (len(positions) > _NAMED)
+    return listing(fit.labels.names(positions[:NAMED], axis), len(positions))

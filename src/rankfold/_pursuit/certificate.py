@@ -10,6 +10,7 @@ from typing import Any
 from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
+from rankfold._core.wording import number
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.split import Split
 from rankfold._pursuit.uniqueness import is_unique
@@ -89,20 +90,24 @@ class Certificate(Result):
         return is_unique(self.program, self.split, self.Y, self.residual_norm, self.gap)
 
     def describe(self) -> list[str]:
+        gap, tol = (f"{number(100 * share, 2)}%" for share in (self.gap, self.tol))
         if self.optimal:
-            verdict = f"The split solves the program: its duality gap is {self.gap:.1e}"
+            verdict = f"This is the best split of the data, to within the {tol} that was asked for."
         elif self.feasible:
-            verdict = f"The split is not shown to be optimal: its duality gap is {self.gap:.1e}"
+            verdict = (
+                f"This split is not shown to be the best: another may be up to {gap} better, "
+                f"where {tol} was asked for."
+            )
         else:
             verdict = (
-                f"The split is not feasible: it leaves a residual of {self.residual_norm:.3g}, "
-                f"where {self.program.radius:.3g} is allowed"
+                f"This split is not valid: its parts miss the data by "
+                f"{number(self.residual_norm)}, where {number(self.program.radius)} is allowed."
             )
         return [
-            f"{verdict} (tolerance {self.tol:.0e}).",
-            f"Its objective is {self.objective:.7g}, from a nuclear norm of "
-            f"{self.nuclear_norm:.7g} and a 1-norm of {self.l1_norm:.7g}; no feasible split can "
-            f"go below {rounded_down(self.lower_bound)}.",
+            verdict,
+            "A split parts the data into shared patterns and odd cells, and costs less the simpler "
+            f"both are. This one costs {number(self.objective, 7)}, and no valid one can go below "
+            f"{rounded_down(self.lower_bound)}.",
             "This says nothing about whether the true parts were recovered.",
         ]
 
@@ -120,7 +125,7 @@ class Certificate(Result):
 
 def rounded_down(bound: float) -> str:
     """A proved lower bound to seven digits. Rounding it up would claim more than was proved."""
-    return f"{float(Context(7, ROUND_FLOOR).create_decimal(float(bound))):.7g}"
+    return number(float(Context(7, ROUND_FLOOR).create_decimal(float(bound))), 7)
 
 
 def relative_gap(upper: float, lower: float) -> float:

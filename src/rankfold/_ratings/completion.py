@@ -222,9 +222,11 @@ class RatingsCompletion(Completion):
         return pd.DataFrame(found).assign(determined=self._determined(*gaps))
 
     def describe(self) -> list[str]:
-        if self.values_are == "ratings":
-            return super().describe()
-        return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+        tests = self.validation.sentences() if self.validation else [_UNTESTED]
+        if self.values_are != "ratings":
+            return [self._headline(), *tests]
+        headline, untested, *rest = super().describe()
+        return [headline, *(tests if self.validation else [untested]), *rest]
 
     def _figures(self) -> dict[str, Any]:
         if self.values_are == "ratings":
@@ -239,10 +241,9 @@ class RatingsCompletion(Completion):
     def _headline(self) -> str:
         who = f"by {self.shape[0]:,} users of {self.shape[1]:,} items"
         if self.values_are == "ratings":
-            model = "ridge-penalised factors" if self.method == "als" else "a Bayesian factor model"
-            return f"Fitted {self.observed:,} ratings {who} with {model} of rank {self.rank}."
+            return f"Learnt what to recommend from {self.observed:,} ratings {who}."
         read = " The values were read as counts, not as ratings." * (self.values_are == "counts")
-        return f"Fitted {self.observed:,} choices {who} with a model of rank {self.rank}.{read}"
+        return f"Learnt what to recommend from {self.observed:,} choices {who}.{read}"
 
     @cached_property
     def _predictor(self) -> Predictor:

@@ -52,9 +52,12 @@ class RatingsValidation:
         figures = {name: getattr(self, name) for name in _OF_LISTS}
         return errors | figures | {"lists": self.lists and asdict(self.lists)}
 
-    def __repr__(self) -> str:
+    def sentences(self) -> list[str]:
         errors = [self._fit._predictor.held_out] if self._rated else []
-        return " ".join(repr(part) for part in [*errors, self.lists] if part)
+        return [repr(part) for part in [self.lists, *errors] if part]
+
+    def __repr__(self) -> str:
+        return " ".join(self.sentences())
 
     @property
     def _rated(self) -> bool:

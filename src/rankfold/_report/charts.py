@@ -14,10 +14,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import Formatter, MaxNLocator, NullLocator
 
 from rankfold._core.convergence import Convergence
+from rankfold._core.labels import Labels
+from rankfold._core.wording import count, number
 from rankfold._report.parts import Picture
+from rankfold._report.text import plot_text
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
@@ -28,10 +31,12 @@ GREY, PALE, INK = "#8b959e", "#e9ecef", "#1c2329"
 POINTS = 1500
 ESTIMATED = " Only the last gap is proved: those before it are estimates."
 
+WIDTH = 5.0
 BOX_ABOVE_LEGEND = (0.2, 0.22, 0.76, 0.68)
 
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SPECTRUM_LENGTH = 60
+_UNITS = (1e12, 1e12, "tn"), (1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e5, 1e3, "k")
 
 LIMIT: dict[str, Any] = {"color": INK, "linestyle": "--", "linewidth": 1}
 
@@ -39,8 +44,22 @@ Which = Literal["x", "y"]
 Box = tuple[float, float, float, float]
 
 
-def new_figure(width: float = 5.0, height: float = 3.6) -> Figure:
-    return Figure((width, height), dpi=150)
+class PlainTicks(Formatter):
+    """Two million is 2M, with no power of ten or offset in a corner for the reader to miss."""
+
+    def __call__(self, value: float, position: int | None = None) -> str:
+        largest = np.abs(self.axis.get_view_interval()).max() if self.axis else abs(value)
+        if abs(value) <= 1e-12 * largest:
+            return "0"
+        for least, unit, suffix in _UNITS:
+            if least <= largest < 1e15:
+                return number(value / unit, 9) + suffix
+        return number(value, 9)
+
+
+def new_figure(height: float = 3.6) -> Figure:
+    """Every figure has one width, at which its text can still be read on a phone."""
+    return Figure((WIDTH, height), dpi=150)
 
 
 def chart(
@@ -53,7 +72,18 @@ def chart(
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=9)
     axes.locator_params(nbins=6)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PlainTicks())
     return axes
+
+
+def name_ticks(axis: Axis, labels: Labels, side: int, positions: np.ndarray, at: Any) -> None:
+    """Mark a level axis, on which `positions` stand `at` rising places, with a few whole labels."""
+    longest = max(len(plot_text(name)) for name in labels.names(positions[[0, -1]], side))
+    wanted = np.linspace(at[0], at[-1], 4 if longest > 6 else 6)
+    chosen = np.unique(np.minimum(at.searchsorted(wanted), len(at) - 1))
+    names = [plot_text(name, 12) for name in labels.names(positions[chosen], side)]
+    axis.set_ticks(at[chosen], names, fontsize=8)
 
 
 def picture(name: str, axes: Axes, caption: str) -> Picture:
@@ -61,7 +91,7 @@ def picture(name: str, axes: Axes, caption: str) -> Picture:
     return Picture(name, axes.figure, caption)
 
 
-def legend(axes: Axes, place: Literal["best", "lower right"] = "best") -> None:
+def legend(axes: Axes, place: Literal["best", "lower right", "upper right"] = "best") -> None:
     axes.legend(loc=place, fontsize=9, edgecolor="none", framealpha=0.85)
 
 
@@ -85,8 +115,12 @@ def log_ticks(axis: Axis) -> None:
         powers = 10.0 ** np.arange(math.floor(low), high, math.ceil((high - low) / 7))
         ticks = np.outer(powers, (1, 2, 5) if high - low < 2.5 else 1).ravel()
         axis.set_ticks(ticks[(ticks >= 10**low) & (ticks <= 10**high)])
-    axis.set_major_formatter(_power_of_ten if low < -4 or high > 5 else "{x:g}")
+    axis.set_major_formatter(_power_of_ten if low < -4 or high > 12 else _plain_power)
     axis.set_minor_locator(NullLocator())
+
+
+def _plain_power(value: float, position: float) -> str:
+    return PlainTicks()(value)
 
 
 def _power_of_ten(value: float, position: float) -> str:
@@ -96,8 +130,8 @@ def _power_of_ten(value: float, position: float) -> str:
 
 def spread_over(length: int, most: int) -> np.ndarray:
     """At most `most` evenly spaced positions out of `length`."""
-    count = min(length, most)
-    return np.arange(count) * length // max(count, 1)
+    kept = min(length, most)
+    return np.arange(kept) * length // max(kept, 1)
 
 
 def spectrum_chart(
@@ -108,8 +142,10 @@ def spectrum_chart(
     unit: str = "Singular value",
 ) -> Axes:
     """A scree plot of falling `values`, of which the first `kept` are told from the rest."""
-    axes = chart("Spectrum", "Component", unit)
-    values = np.asarray(values[: max(_SPECTRUM_LENGTH, 2 * kept)], dtype=float)
+    length = max(_SPECTRUM_LENGTH, 2 * kept)
+    first = f" (the first {length:,} of {len(values):,})" * (length < len(values))
+    axes = chart("Spectrum", f"Component{first}", unit)
+    values = np.asarray(values[:length], dtype=float)
     shown = np.flatnonzero(values > 0)
     kinds = ("kept", shown[shown < kept], BLUE, BLUE), ("left out", shown[shown >= kept], "w", GREY)
     for kind, positions, face, edge in kinds:
@@ -138,12 +174,14 @@ def convergence_picture(run: Convergence, note: str = "") -> Iterator[Picture]:
         return
     axes = chart("Convergence", "Iteration", run.measure[:1].upper() + run.measure[1:])
     axes.plot(*history.T, ".-" if len(history) < 60 else "-", color=BLUE, label=run.measure)
-    if run.tolerance:
+    # A run may also converge by another rule, and then the tolerance played no part.
+    settled = run.converged and run.history[-1, 1] > run.tolerance
+    if run.tolerance and not settled:
         axes.axhline(run.tolerance, label="tolerance", **LIMIT)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     log_scale(axes, "y")
     legend(axes)
     ending = run.status.message
-    if run.converged and run.history[-1, 1] > run.tolerance:
-        ending = "It stopped above the tolerance, where its rule saw no use in going on."
-    yield picture("convergence", axes, f"{run.iterations:,} iterations. {ending}{note}")
+    if settled:
+        ending = "It converged: its stopping rule saw no gain in further iterations."
+    yield picture("convergence", axes, f"{count(run.iterations, 'iteration')}. {ending}{note}")

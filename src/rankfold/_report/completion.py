@@ -1,75 +1,167 @@
-"""The report of a completion: the gaps, what filled them, and how well held-out cells fared."""
+"""The report of a completed table: each column's gaps and accuracy, then the fills themselves."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from rankfold._completion.accuracy import CURVE, Accuracy
+from rankfold._completion import intervals
+from rankfold._completion.accuracy import CURVE
+from rankfold._completion.description import LOW_RANK
 from rankfold._completion.table import TableCompletion
+from rankfold._completion.table_text import KIND_NAMES
+from rankfold._core.wording import count, listing, number, percent
 from rankfold._pursuit.certificate import rounded_down
-from rankfold._report import charts, low_rank, matrices
-from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table
+from rankfold._report import charts, low_rank, matrices, parts
+from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.photos import photo
 from rankfold._report.pixels import SIDE, shrink_note
-from rankfold._report.text import label_text
+from rankfold._report.series import curves, dated_labels, runs_across
+from rankfold._report.text import as_text, label_text
 
-TITLE = "Matrix completion"
+KIND = "Filled gaps"
 
-_CELL_COLOURS = {"observed": charts.PALE, "filled": charts.BLUE, "undetermined": charts.ORANGE}
-_LISTED = 60
-_THINNEST = 8
-
-
-def pictures(result: TableCompletion) -> Iterator[Picture]:
-    if result.validation and not result.has_rows:
-        yield _validation_picture(result.validation)
-    shown = result.sample
-    if shown.method == "image":
-        yield from _photo_pictures(np.asarray(shown.filled), shown.table.values)
-    else:
-        yield from _table_pictures(shown, shown.table.values)
-    if result.validation:
-        yield _validation_picture(result.validation)
-    if shown.method != "image":
-        yield low_rank.scree_picture(shown.pca)
-    note = "" if result.certificate is None else charts.ESTIMATED
-    yield from charts.convergence_picture(result.convergence, note)
+_CELL_COLOURS = {"known": charts.PALE, "filled": charts.BLUE, "a guess": charts.ORANGE}
+_MAY_GUESS = (*LOW_RANK, "temporal")
+_COLUMNS, _FILLS, _THINNEST = 25, 20, 8
 
 
-def _table_pictures(result: TableCompletion, data: np.ndarray) -> Iterator[Picture]:
-    filled, note = result.values, shrink_note(data.shape)
-    shading = matrices.Shading.of(filled)
-    axes = matrices.matrix_chart("Data", data, result.labels, shading)
-    yield charts.picture("data", axes, f"The table as given. Gaps are grey.{note}")
-    axes = matrices.matrix_chart("Filled", filled, result.labels, shading)
-    yield charts.picture("filled", axes, "The gaps filled, and the observed cells unchanged.")
-    yield _gap_picture(result, data)
+def subject(result: TableCompletion) -> str:
+    if result.method == "image":
+        return f"A picture of {result.shape[1] // (result.channels or 1):,} × {result.shape[0]:,}"
+    return parts.subject(result)
 
 
-def _photo_pictures(filled: np.ndarray, data: np.ndarray) -> Iterator[Picture]:
-    filled = np.atleast_3d(filled)
+def _photos(result: TableCompletion) -> Iterator[Picture]:
+    if result.method != "image":
+        return
+    data, filled = result.sample.table.values, np.atleast_3d(np.asarray(result.sample.filled))
     limits = float(np.nanmin(data)), float(np.nanmax(data))
-    axes = matrices.photo_chart("Picture", data.reshape(filled.shape), *limits)
-    yield charts.picture("data", axes, "The picture as given. Missing pixels are orange.")
-    axes = matrices.photo_chart("Repaired", filled, *limits)
-    yield charts.picture("filled", axes, "The missing pixels filled, and the others unchanged.")
+    yield photo(
+        "data", "Original", data.reshape(filled.shape), limits, "Missing pixels are orange."
+    )
+    yield photo("filled", "Repaired", filled, limits, "Only the missing pixels were changed.")
 
 
-def _gap_picture(result: TableCompletion, data: np.ndarray) -> Picture:
-    found, gaps = result.undetermined, np.isnan(data)
+def _by_column(result: TableCompletion) -> Iterator[Table]:
+    if result.method == "image":
+        return
+    gaps = result.shape[0] - result.column_counts
+    # A table with no gaps is fitted for the sake of new rows, which may lack any column.
+    wanted = np.flatnonzero(gaps) if gaps.any() else np.arange(len(gaps))
+    shown = wanted[np.argsort(-gaps[wanted], kind="stable")[:_COLUMNS]]
+    kinds, tested = result.table.schema.kinds, result.validation
+    figures = np.full((len(gaps), 3), math.nan)
+    if tested:
+        figures = tested.by_column[["error", "baseline_error", "coverage"]].to_numpy()
+
+    def line(name: object, j: int) -> tuple[str, ...]:
+        error, baseline, coverage = figures[j]
+        errors = [
+            f"{percent(each)} wrong" if kinds[j] == "category" else number(float(f"{each:.3g}"))
+            for each in (error, baseline)
+        ]
+        cells = [
+            f"{gaps[j]:,} ({percent(gaps[j] / result.shape[0])})",
+            *(errors if error == error else ["not tested", ""]),
+            percent(coverage) if coverage == coverage else "",
+        ]
+        return label_text(name), KIND_NAMES[kinds[j]][0], *map(Amount, cells)
+
+    whole = len(gaps) - len(wanted)
+    yield Table(
+        "Gaps and accuracy, by column",
+        "Known cells were hidden and then filled. The error is how far off those fills typically "
+        "were, in the column's own units. Beside it is the error of just using the column's "
+        "average or commonest value, and how often the true value lay in the fill's 90% range."
+        + f" Those with no gap, {count(whole, 'column')}, are not listed."
+        * bool(whole),
+        ("Column", "Kind", "Gaps", "Typical error", "Without the model", "Range held"),
+        [line(name, j) for name, j in zip(result.labels.names(shown, 1), shown, strict=True)],
+        Whole(len(wanted), "columns, most gaps first", "accuracy.csv", "validation.by_column"),
+    )
+
+
+def _fills(result: TableCompletion) -> Iterator[Table]:
+    if result.method == "image":
+        return
+    fit, schema = result.sample, result.table.schema
+    labels = dated_labels(fit)
+    rows, columns = _some_gaps(np.isnan(fit.table.values))
+    if not len(rows):
+        return
+    values, low, high, chances = np.full((4, len(rows)), math.nan)
+    pinned = fit._determined(rows, columns)
+    for here, cells in fit.forecasts(rows, columns):
+        values[here] = cells.value()
+        low[here], high[here] = fit.ends(cells, 0.9, partial(pinned.__getitem__, here))
+        chances[here] = intervals.probability(cells, fit.assessment.calibration)
+    found = []
+    for k, value in enumerate(schema.spell(values, columns)):
+        if chances[k] == chances[k]:
+            fill, reach = as_text(value), f"{percent(chances[k])} likely"
+        else:
+            fill, least, most = _to_width(value, low[k], high[k])
+            reach = f"{least} to {most}"
+        place = (label_text(labels.names([at[k]], i)[0]) for i, at in enumerate((rows, columns)))
+        guess = " (a guess)" * (fit.method in _MAY_GUESS and not pinned[k])
+        found.append((*place, Amount(fill + guess), Amount(reach)))
+    worded = bool((chances == chances).any())
+    yield Table(
+        "The fills",
+        "A range is meant to hold the true value nine times in ten."
+        + " A category has the chance that it is right." * worded
+        + parts.row_note(labels),
+        ("Row", "Column", "Filled with", "90% range" + ", or chance" * worded),
+        found,
+        Whole(math.prod(result.shape) - result.observed, "gaps", "gaps.csv", "gap_table()"),
+    )
+
+
+def _some_gaps(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few gaps, shared among the columns that have most, and spread down each."""
+    counts = gaps.sum(axis=0)
+    columns = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _FILLS)]
+    turns = np.nonzero(np.arange(_FILLS)[:, np.newaxis] < counts[columns])[1][:_FILLS]
+    shares = np.bincount(turns, minlength=len(columns))
+    rows = [
+        np.flatnonzero(gaps[:, j])[charts.spread_over(counts[j], share)]
+        for j, share in zip(columns, shares, strict=True)
+    ]
+    return np.concatenate([columns[:0], *rows]), columns.repeat(shares)
+
+
+def _to_width(value: float, low: float, high: float) -> list[str]:
+    """A fill and its range, to the same decimal place: the second figure of the range's width."""
+    if not 0 < high - low < math.inf:
+        return [number(each, 6) for each in (value, low, high)]
+    place = 1 - math.floor(math.log10(high - low))
+    # Whole figures are kept up to the fourth, so that a count reads as it does in the file.
+    place = min(max(place, 0), place + 2)
+    rounded = [round(float(each), place) for each in (value, low, high)]
+    return [f"{each + 0.0:,.{place}f}" if 0 < place <= 6 else number(each, 12) for each in rounded]
+
+
+def _gaps(result: TableCompletion) -> Iterator[Picture]:
+    fit = result.sample
+    labels = dated_labels(fit)
+    gaps = np.isnan(fit.table.values)
+    if fit.method == "image" or not gaps.any():
+        return
     rows, columns = (_peaks(gaps.sum(axis=axis)) for axis in (1, 0))
     kinds = gaps[np.ix_(rows, columns)].astype(np.int8)
     down, across = np.nonzero(kinds)
-    kinds[down, across] += ~result._determined(rows[down], columns[across])
-    axes = matrices.kinds_chart("Gaps", kinds, result.shape, result.labels, _CELL_COLOURS)
-    caption = (
-        f"Undetermined cells are those that the observed ones leave open at rank {found.rank}."
-    )
-    sampled = " Of each band of rows or columns, the one with most gaps is shown." * (
-        kinds.shape != data.shape
-    )
-    return charts.picture("gaps", axes, caption + sampled)
+    if fit.method in _MAY_GUESS:
+        kinds[down, across] += ~fit._determined(rows[down], columns[across])
+    axes = matrices.kinds_chart("Where the gaps are", kinds, fit.shape, labels, _CELL_COLOURS)
+    caption = "The whole table, as it was given."
+    if kinds.shape != gaps.shape:
+        caption = "Of each band of rows or columns, the one with most gaps is shown."
+    guesses = " A guess is a gap that the known cells do not pin down." * bool((kinds == 2).any())
+    yield charts.picture("gaps", axes, caption + guesses + _sample_note(result))
 
 
 def _peaks(counts: np.ndarray) -> np.ndarray:
@@ -78,91 +170,104 @@ def _peaks(counts: np.ndarray) -> np.ndarray:
     return starts + [band.argmax() for band in np.split(counts, starts[1:])]
 
 
-def _validation_picture(held_out: Accuracy) -> Picture:
-    """The spread of errors, which stays readable for ratings and for columns in unlike units."""
-    unit = ", in column deviations" * held_out.standardized
+def _before_and_after(result: TableCompletion) -> Iterator[Picture]:
+    if result.method == "image":
+        return
+    fit = result.sample
+    labels = dated_labels(fit)
+    data, shading = fit.table.values, matrices.Shading.of(fit.values)
+    note = shrink_note(data.shape) + _sample_note(result)
+    axes = matrices.matrix_chart("Data", data, labels, shading)
+    yield charts.picture("data", axes, f"The table as given. Gaps are grey.{note}")
+    axes = matrices.matrix_chart("Filled", fit.values, labels, shading)
+    yield charts.picture("filled", axes, "The gaps filled, and the known cells unchanged.")
+
+
+def _sample_note(result: TableCompletion) -> str:
+    some, every = result.sample.shape[0], result.shape[0]
+    return f" Only a sample of {some:,} of the {every:,} rows is drawn." * (some < every)
+
+
+def _test(result: TableCompletion) -> Iterator[Picture]:
+    """The spread of errors, which stays readable for columns in unlike units."""
+    if not (held_out := result.validation):
+        return
+    unit = " / its column's standard deviation" * held_out.standardized
     axes = charts.chart("Held-out cells", f"Absolute error{unit}", "Share of cells within it")
     axes.plot(held_out.curves[0], CURVE, color=charts.BLUE, label="model")
     axes.plot(held_out.curves[1], CURVE, "--", color=charts.RED, label="column means")
     axes.set_ylim(0, 1)
     charts.legend(axes, "lower right")
     caption = (
-        f"Errors on {held_out.cells:,} known cells that were hidden from a fit. Higher is better."
+        f"Errors on {held_out.cells:,} known cells that were hidden from a fit. Higher is better. "
+        "A typical error, as this page gives it, is their root mean square (RMSE)."
     )
-    return charts.picture("validation", axes, caption)
+    yield charts.picture("validation", axes, caption)
 
 
-def tables(result: TableCompletion) -> Iterator[Table]:
-    yield from accuracy_tables(result)
-    if result.method != "image":
-        yield _thinnest(result.sample, 1, "Column")
-        yield _thinnest(result.sample, 0, "Row")
+def _spectrum(result: TableCompletion) -> Iterator[Picture]:
+    if result.method in LOW_RANK:
+        yield low_rank.scree_picture(result.sample.pca)
 
 
-def accuracy_tables(result: TableCompletion) -> Iterator[Table]:
-    if held_out := result.validation:
-        yield Table(
-            "Validation",
-            f"On {held_out.cells:,} held-out cells"
-            f"{', in standard deviations of each column' * held_out.standardized}.",
-            ("Predictor", "RMSE", "Mean absolute difference"),
-            [
-                (f"Model ({result.method})", held_out.rmse, held_out.mae),
-                ("Column means", held_out.baseline_rmse, held_out.baseline_mae),
-            ],
-        )
-    if held_out and result.method != "image":
-        yield _by_column(held_out)
+def _solver(result: TableCompletion) -> Iterator[Picture]:
+    note = "" if result.certificate is None else charts.ESTIMATED
+    yield from charts.convergence_picture(result.convergence, note)
 
 
-def _by_column(held_out: Accuracy) -> Table:
-    found = held_out.by_column.query("gaps > 0 and cells > 0")
-    cut = f" These are the {_LISTED} columns with most gaps." * (len(found) > _LISTED)
-    shown = found.nlargest(_LISTED, "gaps")[["kind", "gaps", "error", "baseline_error"]]
-    return Table(
-        "Accuracy by column",
-        "The typical error of a fill in the column's own units, or for a category the share of "
-        f"wrong levels; and that of filling with the column's mean or commonest level.{cut}",
-        ("Column", "Kind", "Gaps", "Error", "Error without the model"),
-        [(label_text(name), *figures) for name, *figures in shown.itertuples()],
-    )
-
-
-def _thinnest(result: TableCompletion, axis: int, noun: str) -> Table:
-    found, full = result.undetermined, result.shape[1 - axis]
-    counts = np.count_nonzero(~np.isnan(result.table.values), axis=1 - axis)
-    lines = np.argsort(counts, kind="stable")[: min(_THINNEST, np.count_nonzero(counts < full))]
-    enough = ~np.isin(lines, found.columns if axis else found.rows)
-    return Table(
-        f"{noun}s with the fewest values",
-        "Their predictions rest on the least evidence.",
-        (noun, "Values", "Missing, %", f"Enough for rank {found.rank}"),
+def _thinnest(result: TableCompletion) -> Iterator[Table]:
+    if result.method == "image" or runs_across(result):
+        return
+    fit = result.sample
+    labels = dated_labels(fit)
+    gaps = np.count_nonzero(np.isnan(fit.table.values), axis=1)
+    rows = np.argsort(-gaps, kind="stable")[: min(_THINNEST, np.count_nonzero(gaps))]
+    yield Table(
+        "Rows with the most gaps",
+        "Their fills have the least to go by.",
+        ("Row", "Known cells", "Gaps"),
         [
-            (label_text(name), count, 100 * (1 - count / full), determined)
-            for name, count, determined in zip(
-                result.labels.names(lines, axis), counts[lines], enough.tolist(), strict=True
-            )
+            (label_text(name), fit.shape[1] - missing, missing)
+            for name, missing in zip(labels.names(rows, 0), gaps[rows], strict=True)
         ],
+        Whole(np.count_nonzero(gaps), "rows with gaps", "gaps.csv", "gap_table()"),
     )
 
 
 def claims(result: TableCompletion) -> Claims:
     proved, observed = [], []
     unshown = [
-        "That the real gaps are filled as well as known cells would be. Gaps that cluster, or "
-        "that depend on the missing value, can be worse: a stress test measures that on a table.",
+        "That the real gaps are filled as well as the test's were. Values that are missing because "
+        "they were extreme, for one, are filled worse. A stress test (stress_test, or rankfold "
+        "stress) measures that on your table.",
     ]
     if result.certificate is not None:
-        bound = rounded_down(result.certificate.lower_bound)
         proved.append(
-            "No matrix that agrees with the observed cells has a nuclear norm below "
-            f"{bound}. That does not make this one the true matrix."
+            "No table that keeps the known cells has a nuclear norm (a measure of complexity) "
+            f"below {rounded_down(result.certificate.lower_bound)}. That does not make this one "
+            "the true table."
         )
     if result.validation:
-        verdict = "beats" if result.validation.helps else "does not clearly beat"
-        observed.append(f"On held-out cells the model {verdict} column means.")
+        verdict = "beat" if result.validation.helps else "did not clearly beat"
+        observed.append(f"On known cells that were hidden from it, the model {verdict} averages.")
+        tested = result.validation.by_column
+        # Three standard errors short, so that chance seldom names a column.
+        short = (0.9 - tested["coverage"]) * np.sqrt(tested["cells"]) > 3 * math.sqrt(0.9 * 0.1)
+        if len(narrow := tested.index[short & (tested["coverage"] < 0.85) & (tested["gaps"] > 0)]):
+            observed.append(f"In that test, the ranges were too narrow for {listing(narrow)}.")
     else:
-        unshown.append("How large the errors are: no cells were held out.")
+        unshown = ["How large the errors are: there were too few known cells to hide some."]
+    if result.method == "temporal":
+        unshown.append(
+            "That a series kept its habits through a long gap, or will keep them in a forecast."
+        )
     if result.method != "image":
-        unshown.append("That a determined cell is right: that also needs the rank to be right.")
+        unshown.append(
+            "That statistics of the filled table are as sure as they look. They count each fill as "
+            "a known value: to allow for the doubt, use several draws (draw, or --draws)."
+        )
     return {PROVED: proved, OBSERVED: observed, UNSHOWN: unshown}
+
+
+ANSWER = _photos, curves, _by_column, _fills
+DETAILS = _gaps, _test, _before_and_after, _spectrum, _solver, _thinnest

@@ -8,15 +8,27 @@ from dataclasses import replace
 import numpy as np
 from matplotlib.axes import Axes
 
-from rankfold._core.result import Absent
+from rankfold._core.wording import count, number
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
 from rankfold._report import charts, matrices
-from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.parts import (
+    OBSERVED,
+    TOP,
+    UNSHOWN,
+    Amount,
+    Claims,
+    Notes,
+    Picture,
+    Table,
+    Whole,
+    row_note,
+)
+from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
 from rankfold._report.text import label_text, plot_text
 
-TITLE = "Robust covariance"
+KIND = "Unusual rows and covariance"
 
 # In multiples of the cutoff: the most that a linear axis shows, and that any does.
 _LINEAR, _REACH = 15, 1000
@@ -24,32 +36,38 @@ _NAMED = 3
 _HELD = f" Rows beyond {_REACH:,} times a cutoff are drawn there."
 
 
-def pictures(fit: RobustCovariance) -> Iterator[Picture]:
-    if not isinstance(fit.rows, Absent):
-        yield _distance_picture(fit)
-        if fit.method == "student":
-            yield _tails_picture(fit)
-        if fit.shape[1] > 1:
-            yield _map_picture(fit)
-    if 1 < fit.shape[1] <= SIDE:
-        yield _correlation_picture(fit)
+def _method(fit: RobustCovariance) -> Iterator[Notes]:
+    found = [f"A row is flagged beyond a robust Mahalanobis distance of {number(fit.cutoff, 4)}."]
+    if fit.method == "student":
+        freedom = number(fit.degrees_of_freedom).replace("inf", "infinitely many")
+        found.append(f"The fitted tails have {freedom} degrees of freedom: the fewer, the heavier.")
+    yield Notes("Method", found)
+
+
+def _shape_of_rows(fit: RobustCovariance) -> Iterator[Picture]:
+    if fit.method == "student":
+        yield _tails_picture(fit)
+    if fit.shape[1] > 1:
+        yield _map_picture(fit)
+
+
+def _spectrum(fit: RobustCovariance) -> Iterator[Picture]:
     variances = fit.pca.explained_variance_ratio
     axes = charts.spectrum_chart(variances, len(variances), unit="Share of the variance")
     yield charts.picture("spectrum", axes, "The principal components of the rows not flagged.")
 
 
-def _distance_picture(fit: RobustCovariance) -> Picture:
-    axes = charts.chart(
-        "Robust distances", "Row, by position", "Mahalanobis distance", box=charts.BOX_ABOVE_LEGEND
-    )
-    distances = _within_reach(fit.row_distances, fit.cutoff)
-    note = _draw_rows(axes, fit, np.arange(fit.shape[0]), distances)
+def _distance_picture(fit: RobustCovariance) -> Iterator[Picture]:
+    distances, rows = _within_reach(fit.row_distances, fit.cutoff), np.arange(fit.shape[0])
+    axes = charts.chart("How unusual each row is", "Row", "Distance", box=(0.14, 0.22, 0.78, 0.68))
+    note = _draw_rows(axes, fit, rows, distances)
     note += _HELD * bool(distances.max() < fit.row_distances.max())
     axes.axhline(fit.cutoff, label="cutoff", **charts.LIMIT)
-    axes.locator_params("x", integer=True)
+    charts.name_ticks(axes.xaxis, fit.labels, 0, rows, rows)
     _scale_distances(axes, "y", distances, fit.cutoff)
     charts.legend_below(axes, axes.get_legend_handles_labels()[0])
-    return charts.picture("distances", axes, f"Each row's distance from the robust centre.{note}")
+    caption = "Each row's distance from the bulk of the data, given how its columns move together."
+    yield charts.picture("distances", axes, caption + note)
 
 
 def _tails_picture(fit: RobustCovariance) -> Picture:
@@ -99,20 +117,20 @@ def _map_picture(fit: RobustCovariance) -> Picture:
 def _draw_rows(axes: Axes, fit: RobustCovariance, x: np.ndarray, y: np.ndarray) -> str:
     """Scatter the rows, always with the farthest among them, and say if some were left out."""
     order = np.argsort(-fit.row_distances, kind="stable")
-    count = np.count_nonzero(fit.row_distances > fit.cutoff)
+    beyond = np.count_nonzero(fit.row_distances > fit.cutoff)
     regular, flagged = (
         np.union1d(rows[charts.spread_over(len(rows), charts.POINTS)], rows[:100])
-        for rows in (order[count:], order[:count])
+        for rows in (order[beyond:], order[:beyond])
     )
     axes.plot(x[regular], y[regular], "o", c=charts.BLUE, ms=3.5, mew=0, alpha=0.6, label="regular")
-    if count:
+    if beyond:
         axes.plot(x[flagged], y[flagged], "^", c=charts.RED, ms=4.5, mew=0, label="flagged")
         name = plot_text(fit.labels.names(order[:1], 0)[0])
         side = "right" if x[order[0]] > (x.min() + x.max()) / 2 else "left"
         axes.annotate(
             name,
             (x[order[0]], y[order[0]]),
-            (0, 4),
+            (5 if side == "left" else -5, -3),
             textcoords="offset points",
             fontsize=8,
             ha=side,
@@ -134,7 +152,9 @@ def _scale_distances(axes: Axes, which: charts.Which, distances: np.ndarray, cut
         charts.log_scale(axes, which)
 
 
-def _correlation_picture(fit: RobustCovariance) -> Picture:
+def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
+    if not 1 < fit.shape[1] <= SIDE:
+        return
     covariance = fit.ellipsoid.covariance()
     deviations = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
     correlation = np.clip(covariance / deviations / deviations[:, np.newaxis], -1, 1)
@@ -143,15 +163,15 @@ def _correlation_picture(fit: RobustCovariance) -> Picture:
     axes = matrices.pixel_chart(
         "Robust correlation", correlation, correlation.shape, labels, shading
     )
-    axes.set_ylabel("Column")
-    return charts.picture("correlation", axes, "How the columns move together, outliers aside.")
+    axes.set_ylabel(axes.get_ylabel().replace("Row", "Column"))
+    yield charts.picture("correlation", axes, "How the columns move together, outliers aside.")
 
 
-def tables(fit: RobustCovariance) -> Iterator[Table]:
-    count = np.count_nonzero(fit.row_distances > fit.cutoff)
+def _rows(fit: RobustCovariance) -> Iterator[Table]:
+    beyond = np.count_nonzero(fit.row_distances > fit.cutoff)
     farthest, blame = fit.blame(TOP)
     cells = [
-        f"{label_text(name)} is {value:.4g}, not {expected:.3g}"
+        f"{label_text(name)} is {number(value, 4)}, not {number(expected)}"
         for name, value, expected in zip(
             fit.labels.names(blame.columns, 1),
             fit.units.to_data(fit.rows[farthest[blame.rows], blame.columns], blame.columns),
@@ -160,30 +180,36 @@ def tables(fit: RobustCovariance) -> Iterator[Table]:
         )
     ]
     named = zip(fit.labels.names(farthest, 0), fit.row_distances[farthest], strict=True)
+    blamed = [np.flatnonzero(blame.rows == place) for place in range(len(farthest))]
     yield Table(
-        "Outlying rows",
-        f"The farthest {len(farthest)} of {count:,}. Each cell is set against what the rest of its "
-        "row predicts, so an ordinary value can be to blame. The worst comes first.",
-        ("Row", "Distance", "Times the cutoff", "The cells that make it far"),
+        "Rows to check",
+        "Each cell is set against what the rest of its row suggests, so an ordinary value can be "
+        f"to blame.{row_note(fit.labels)}",
+        ("Row", "Distance, against the cutoff", "The cells that make it unusual"),
         [
             (
                 label_text(name),
-                distance,
-                distance / fit.cutoff,
-                "; ".join(cells[cell] for cell in np.flatnonzero(blame.rows == place)[:_NAMED]),
+                Amount(f"{number(distance / fit.cutoff)} times"),
+                "; ".join(cells[cell] for cell in own[:_NAMED])
+                + f"; and {len(own) - _NAMED:,} more" * (len(own) > _NAMED),
             )
-            for place, (name, distance) in enumerate(named)
+            for (name, distance), own in zip(named, blamed, strict=True)
         ],
+        Whole(beyond, "rows, farthest first", "outliers.csv", "outlier_table()"),
     )
+
+
+def _bad_cells(fit: RobustCovariance) -> Iterator[Table]:
     bad = fit.bad_cell_table()
     yield Table(
         "Bad cells",
-        f"The worst {min(len(bad), TOP)} of {len(bad):,}. They were left out, and their rows kept.",
+        "Each of these alone is at odds with its row. It was left out, and the row was kept.",
         ("Row", "Column", "Value", "Expected"),
         [
-            (label_text(row), label_text(column), value, expected)
+            (label_text(row), label_text(column), value, Amount(number(expected)))
             for row, column, value, expected in bad.head(TOP).itertuples(index=False)
         ],
+        Whole(len(bad), "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
     )
 
 
@@ -191,7 +217,9 @@ def claims(fit: RobustCovariance) -> Claims:
     size = np.count_nonzero(fit.support_mask)
     if fit.method == "student":
         return {
-            OBSERVED: [f"The estimate rests on {size:,} rows, and its tails were fitted to them."],
+            OBSERVED: [
+                f"The estimate rests on {count(size, 'row')}, and allows for their extremes."
+            ],
             UNSHOWN: [
                 "That a flagged row or a bad cell is an error. A crash, or a stock's own news, "
                 "looks just the same, and the covariance lacks the risk of those left out.",
@@ -202,8 +230,12 @@ def claims(fit: RobustCovariance) -> Claims:
     source = "grew from other rows than" if fit.support_is_masked else "rests on"
     observed = [f"The estimate {source} the tightest {size:,} rows that the search found."]
     unshown = [
-        "That no tighter set exists: the search does not prove a global optimum.",
-        "That a flagged row is an error. The cutoff assumes that the other rows are normally "
-        "distributed; heavy tails or a second cluster are flagged too.",
+        "That no tighter set of rows exists: the search cannot prove that.",
+        "That a flagged row is an error. The cutoff assumes one bell-shaped cloud of rows, "
+        "so a second group, or data that often jumps, is flagged too.",
     ]
     return {OBSERVED: observed, UNSHOWN: unshown}
+
+
+ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture
+DETAILS = _method, _shape_of_rows, _spectrum

@@ -8,18 +8,17 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.elsewhere import each_block, fetch
+from rankfold._core.wording import count, number, percent
 from rankfold._report import charts, matrices
-from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
+from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
 from rankfold._report.text import label_text
 
-TITLE = "Low-rank approximation"
+KIND = "Main patterns"
 
 
-def pictures(fit: LowRank) -> Iterator[Picture]:
-    yield scree_picture(fit)
-    if fit.rank:
-        yield _error_picture(fit)
+def _approximation(fit: LowRank) -> Iterator[Picture]:
     rows, columns = (charts.spread_over(side, SIDE) for side in fit.shape)
     pixels = (fetch(fit.left, rows) * fit.values) @ fit.right[:, columns]
     pixels = fit.origin[columns] + pixels * (1 if fit.units is None else fit.units[columns])
@@ -27,9 +26,12 @@ def pictures(fit: LowRank) -> Iterator[Picture]:
     pixels = (pixels - shading.offset) / shading.unit
     axes = matrices.pixel_chart("Approximation", pixels, fit.shape, fit.labels, shading)
     sampled = ", at evenly spaced rows and columns" * (pixels.shape != fit.shape)
-    yield charts.picture("approximation", axes, f"The matrix rebuilt at rank {fit.rank}{sampled}.")
-    if fit.rank >= 2:
-        yield _scores_picture(fit)
+    caption = f"The data as rebuilt from {count(fit.rank, 'component')}{sampled}."
+    yield charts.picture("approximation", axes, caption)
+
+
+def _spectrum(fit: LowRank) -> Iterator[Picture]:
+    yield scree_picture(fit)
 
 
 def scree_picture(fit: LowRank) -> Picture:
@@ -44,13 +46,15 @@ def scree_picture(fit: LowRank) -> Picture:
     return charts.picture("spectrum", axes, choice.reason)
 
 
-def _error_picture(fit: LowRank) -> Picture:
-    axes = charts.chart("Error by rank", "Rank", "Relative error")
+def _error_picture(fit: LowRank) -> Iterator[Picture]:
+    if not fit.rank:
+        return
+    axes = charts.chart("Error by rank", "Components kept", "Error, as a share of the data")
     errors = _errors_by_rank(fit)
     axes.plot(errors, ".-" if fit.rank < 60 else "-", color=charts.BLUE, clip_on=False)
     axes.set_ylim(0, 1.05)
     axes.locator_params("x", integer=True)
-    return charts.picture("error", axes, "What a smaller rank would leave out (Frobenius norm).")
+    yield charts.picture("error", axes, "The relative error at each rank, in the Frobenius norm.")
 
 
 def _errors_by_rank(fit: LowRank) -> np.ndarray:
@@ -59,43 +63,38 @@ def _errors_by_rank(fit: LowRank) -> np.ndarray:
     return np.sqrt(np.cumsum(left_out[::-1])[::-1])
 
 
-def _scores_picture(fit: LowRank) -> Picture:
+def _scores_picture(fit: LowRank) -> Iterator[Picture]:
+    if fit.rank < 2:
+        return
     shares = fit.explained_variance_ratio
-    axes = charts.chart(
-        "Scores", f"Component 1 ({shares[0]:.1%})", f"Component 2 ({shares[1]:.1%})"
-    )
-    count, sample = fit.shape[0], charts.spread_over(fit.shape[0], charts.POINTS)
+    across, up = (f"Component {k + 1} ({percent(shares[k])})" for k in (0, 1))
+    axes = charts.chart("Map of the rows", across, up)
+    rows, sample = fit.shape[0], charts.spread_over(fit.shape[0], charts.POINTS)
     extremes = _extremes(np.vstack(each_block(fit.left, lambda U: _extremes(fetch(U[:, :2])))))
     points = fetch(fit.left, sample)[:, :2]
-    scores = (points if len(sample) == count else np.vstack([points, extremes])) * fit.values[:2]
+    scores = (points if len(sample) == rows else np.vstack([points, extremes])) * fit.values[:2]
     axes.plot(*scores.T, "o", color=charts.BLUE, ms=3.5, mew=0, alpha=0.6)
-    which = (
-        "Each row" if len(sample) == count else f"{len(sample):,} of the rows, and the extremes,"
-    )
-    return charts.picture("scores", axes, f"{which} on the first two components.")
+    some = f" {len(sample):,} of the {rows:,} rows are drawn, and the extremes."
+    caption = "Each dot is a row. Rows that lie close are alike in the two strongest patterns."
+    yield charts.picture("scores", axes, caption + some * (len(sample) < rows))
 
 
 def _extremes(points: np.ndarray) -> np.ndarray:
     return points[[*points.argmin(axis=0), *points.argmax(axis=0)]]
 
 
-def tables(fit: LowRank) -> Iterator[Table]:
-    shares, errors = fit.explained_variance_ratio, _errors_by_rank(fit)
+def components(fit: LowRank) -> Iterator[Table]:
+    shares = fit.explained_variance_ratio[:TOP]
     yield Table(
         "Components",
-        "Strongest first, each with its share of the sum of squares, the relative error left "
-        "after it, and the columns that weigh most in it.",
-        ("Component", "Singular value", "Share, %", "Error left", "Heaviest columns (loading)"),
+        "A component is a pattern that the rows share, each row to its own degree. The strongest "
+        "comes first. Columns whose weights have the same sign rise and fall together in it.",
+        ("Component", "Share of the data", "Share so far", "Its three heaviest columns (weight)"),
         [
-            (
-                i + 1,
-                fit.values[i],
-                100 * shares[i],
-                errors[i + 1],
-                _heaviest(fit, i),
-            )
-            for i in range(min(fit.rank, TOP))
+            (k + 1, Amount(percent(share)), Amount(percent(min(so_far, 1))), _heaviest(fit, k))
+            for k, (share, so_far) in enumerate(zip(shares, shares.cumsum(), strict=True))
         ],
+        Whole(fit.rank, "components", "components.csv", "components"),
     )
 
 
@@ -103,22 +102,26 @@ def _heaviest(fit: LowRank, component: int) -> str:
     loadings = fit.right[component]
     top = np.argsort(-np.abs(loadings))[:3]
     named = zip(fit.labels.names(top, 1), loadings[top], strict=True)
-    return ", ".join(f"{label_text(name, 30)} ({loading:+.2f})" for name, loading in named)
+    return ", ".join(f"{label_text(name)} ({loading:+.2f})" for name, loading in named)
 
 
 def claims(fit: LowRank) -> Claims:
-    how = "estimated from random probes" if fit.error_is_estimate else "measured on this matrix"
-    filled = ", after its gaps were filled" * bool(fit.filled_cells)
-    observed = [f"The relative error, {fit.error:.3g}, was {how}{filled}."]
+    how = "estimated from random probes" if fit.error_is_estimate else "measured on every cell"
+    filled = ", after the gaps were filled" * bool(fit.filled_cells)
+    observed = [f"The relative error, {number(fit.error)}, was {how}{filled}."]
     if fit.units is not None:
-        observed.append("Errors, shares and loadings are those of the scaled columns.")
+        observed.append("Errors, shares and weights are those of the columns on a common scale.")
     if fit.choice and fit.choice.equalised:
-        observed.append("The rank was read from the spectrum, which hides any weaker component.")
+        observed.append("Any pattern that is weaker than the noise went unseen.")
     unshown = [
-        "That the components mean anything apart: any rotation of them fits as well, and those "
-        "with nearly equal singular values can swap or mix.",
+        "That each component has a meaning of its own. Blends of them fit as well, and those of "
+        "nearly equal strength can swap or mix.",
         "That new rows will fit as well as these did.",
-        "That no gross error bent the fit: least squares follows a single wild cell. Robust PCA "
-        "sets such cells apart.",
+        "That no wrong value bent the fit: a single wild cell can. Screening the table "
+        "(robust_pca, or rankfold rpca) finds such cells.",
     ]
     return {OBSERVED: observed, UNSHOWN: unshown}
+
+
+ANSWER = components, _scores_picture, _approximation
+DETAILS = _spectrum, _error_picture

@@ -11,7 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm, Normalize, to_rgb
+from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.patches import Patch
 
 from rankfold._columns.scaling import ColumnScale
@@ -19,13 +19,14 @@ from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
 from rankfold._engine.blocks import sum_blocks
 from rankfold._report.charts import (
-    BOX_ABOVE_LEGEND,
     GREY,
-    ORANGE,
     RED,
+    WIDTH,
+    PlainTicks,
     chart,
     legend_below,
     log_ticks,
+    new_figure,
 )
 from rankfold._report.pixels import SIDE, marked_shares, shrink
 from rankfold._report.text import plot_text
@@ -35,6 +36,8 @@ from rankfold._stats.sampling import sample
 _SAMPLE_CELLS = 50_000
 SIGNED = "RdBu_r"
 BOX = (0.2, 0.14, 0.62, 0.76)
+# The most names that a side has room for, and the inches that a letter and a line of them take.
+_NAMES, _LETTER, _LINE = 26, 0.066, 0.125
 
 
 @dataclass(frozen=True)
@@ -54,17 +57,19 @@ class Shading:
     def of(cls, values: Any) -> Shading:
         """Fit the colours to the bulk of the cells, so that spikes do not bleach the rest.
 
-        The matrix keeps its own units unless a few columns would then take all the contrast.
+        The matrix keeps its own units unless its columns seem to have different ones: then a few
+        of them would take all the contrast.
         """
         cells = fetch(values, sample(len(values), max(_SAMPLE_CELLS // values.shape[1], 8)))
         offset, unit = np.concatenate(sum_blocks(_medians, [cells.T]), axis=1)
         shown = sample(len(offset), _SAMPLE_CELLS)
         typical = np.median(unit[unit > 0]) if unit.any() else np.inf
-        if unit.max() < 10 * typical and np.ptp(offset) < 35 * typical:
+        narrow = np.quantile(unit[unit > 0], 0.1) if unit.any() else np.inf
+        if unit.max() < 6 * narrow and np.ptp(offset) < 10 * typical:
             offset, unit, label = 0.0, 1.0, "Value"
             cells = cells[:, shown].astype(float)
         else:
-            unit, label = np.where(unit > 0, unit, typical), "Deviations from the column's median"
+            unit, label = np.where(unit > 0, unit, typical), "Low or high for its column"
             cells = ColumnScale(offset, unit).to_model(cells[:, shown], shown)
         cells = cells[np.isfinite(cells)]
         cells = cells if cells.size else np.zeros(1)
@@ -91,7 +96,7 @@ def pixel_chart(
     title: str, pixels: np.ndarray, shape: tuple[int, ...], labels: Labels, shading: Shading
 ) -> Axes:
     """Draw the pixels that stand for a matrix of this `shape`."""
-    axes = _frame(title, shape, labels, BOX)
+    axes = _frame(title, shape, labels, right=0.9)
     norm = partial(AsinhNorm, shading.knee) if shading.knee else Normalize
     image = axes.imshow(
         pixels,
@@ -105,17 +110,6 @@ def pixel_chart(
     return axes
 
 
-def photo_chart(title: str, pixels: np.ndarray, low: float, high: float) -> Axes:
-    """Draw a picture of height × width × channels, with its missing pixels in orange."""
-    step = -(-max(pixels.shape[:2]) // (2 * SIDE))
-    colours = [0, 1, 2] if pixels.shape[2] >= 3 else [0, 0, 0]
-    shown = np.clip((pixels[::step, ::step, colours] - low) / (high - low or 1), 0, 1)
-    shown[np.isnan(shown).any(axis=2)] = to_rgb(ORANGE)
-    axes = _frame(title, pixels.shape, Labels(), (0.12, 0.14, 0.84, 0.76))
-    axes.imshow(shown, interpolation="none", extent=_extent(pixels.shape))
-    return axes
-
-
 def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Axes:
     """Draw a matrix that is mostly zero, in the units of `shading`, with zero in white."""
     pixels = shrink(values, (0, 0), 0.0, shading.unit)
@@ -125,7 +119,7 @@ def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Ax
     usual = max(np.median(sizes), floor) if sizes.size else 1.0
     limit = max(min(sizes.max(), 100 * usual), floor) if sizes.size else 1.0
     knee = 2 * usual if limit > 10 * usual else 0.0
-    label = "Value" if np.isscalar(shading.unit) else "Value, scaled by column"
+    label = "Value" if np.isscalar(shading.unit) else "Size, for its column"
     signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED, knee)
     axes = pixel_chart(title, pixels, values.shape, labels, signed)
     _ring_spikes(axes, np.abs(pixels) > min(limit / 10, usual), values.shape)
@@ -161,7 +155,7 @@ def kinds_chart(
     colours: Mapping[str, str],
 ) -> Axes:
     """Draw pixels that each name a kind of cell, by its position in `colours`."""
-    axes = _frame(title, shape, labels, BOX_ABOVE_LEGEND)
+    axes = _frame(title, shape, labels, below=0.3)
     legend_below(axes, draw_kinds(axes, kinds, colours, _extent(shape)))
     return axes
 
@@ -194,24 +188,63 @@ def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> None:
     elif isinstance(image.norm, AsinhNorm):
         powers = 10.0 ** np.arange(np.ceil(np.log10(image.norm.linear_width)), np.log10(high))
         bar.set_ticks([*-powers, 0, *powers])
-        key.yaxis.set_major_formatter("{x:g}")
+        key.yaxis.set_major_formatter(PlainTicks())
         key.minorticks_off()
     else:
         key.locator_params("y", nbins=5)
+        key.yaxis.set_major_formatter(PlainTicks())
 
 
 def _extent(shape: tuple[int, ...]) -> tuple[float, float, float, float]:
     return -0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5
 
 
-def _frame(title: str, shape: tuple[int, ...], labels: Labels, box: Any) -> Axes:
-    """Axes with a few of the matrix's own labels along each side."""
-    axes = chart(title, "Column", "Row", box=box)
+def _frame(
+    title: str, shape: tuple[int, ...], labels: Labels, right: float = 0.15, below: float = 0.0
+) -> Axes:
+    """Axes with the matrix's own labels, whole, in margins that grow to hold them.
+
+    `right` and `below` are the inches to leave for a key.
+    """
+    sides = [_named(labels, side, shape[side]) for side in (0, 1)]
+    (_, rows, _, row_length), (_, columns, _, column_length) = sides
+    upright = len(columns) * (column_length + _LETTER) > 3
+    left = 0.35 + row_length
+    bottom = below + 0.35 + (column_length if upright else _LINE * _lines(columns))
+    height = max(2.5, 1.1 * _LINE * len(rows) * _lines(rows))
+    figure = new_figure(bottom + height + 0.36)
+    whole = figure.get_figheight()
+    box = left / WIDTH, bottom / whole, 1 - (left + right) / WIDTH, height / whole
+    axes = chart("", sides[1][2], sides[0][2], figure, box)
+    figure.text(0.02, 1 - 0.24 / whole, title, fontsize=11, fontweight="bold")
     axes.spines[:].set(visible=True, color=GREY)
-    counts = 15 if shape[0] <= 15 else 6, 4
-    for side, (axis, count) in enumerate(zip((axes.yaxis, axes.xaxis), counts, strict=True)):
-        at = np.unique(np.linspace(0, shape[side] - 1, count).round().astype(int))
-        names = [plot_text(name, 10) for name in labels.names(at, side)]
-        axis.set_ticks(at, names, fontsize=8)
-    axes.yaxis.labelpad = 1
+    for axis, (at, names, _, _), turn in (axes.yaxis, sides[0], 0), (axes.xaxis, sides[1], upright):
+        axis.set_ticks(at, names, fontsize=8, rotation=90 * turn)
+        axis.label.set_fontsize(9)
+        axis.labelpad = 1
     return axes
+
+
+def _named(labels: Labels, side: int, length: int) -> tuple[np.ndarray, list[str], str, float]:
+    """A side's ticks, their names, its title, and the inches that the longest name takes.
+
+    Words are all named if they have room. Dates and numbers need only a few to be read off.
+    """
+    index, title = (labels.rows, labels.columns)[side], ("Row", "Column")[side]
+    worded = index is not None and index.inferred_type in ("string", "mixed", "categorical")
+    width = 24 if side == 0 else 34
+
+    def pick(most: int) -> tuple[np.ndarray, list[str]]:
+        at = np.unique(np.linspace(0, length - 1, min(most, length)).round().astype(int))
+        return at, [plot_text(name, width) for name in labels.names(at, side)]
+
+    at, names = pick(_NAMES if worded and length <= _NAMES else 10 if worded else 6)
+    if side and len(names) * _lines(names) > _NAMES:
+        at, names = pick(_NAMES // _lines(names))
+    title += f" ({len(at)} of {length:,} are named)" * (worded and len(at) < length)
+    letters = max(len(line) for name in names for line in name.split("\n"))
+    return at, names, title, _LETTER * (letters + 1)
+
+
+def _lines(names: list[str]) -> int:
+    return 1 + max(name.count("\n") for name in names)

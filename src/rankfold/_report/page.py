@@ -5,9 +5,11 @@ from __future__ import annotations
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
+from itertools import groupby
+from numbers import Real
 from os import PathLike
 from typing import Any
 
@@ -18,7 +20,7 @@ from matplotlib.figure import Figure
 from rankfold import __version__
 from rankfold._core.result import Result, RowsAbsentError
 from rankfold._files.atomic import atomic_path
-from rankfold._report.parts import presenter
+from rankfold._report.parts import Amount, Context, Maker, Notes, Part, Table, presenter
 from rankfold._report.text import as_text
 
 # Text stays text, which is quicker to write than outlines and lets the browser find a font for
@@ -29,43 +31,91 @@ _DRAWING: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,
 }
+# The letters that a phone has across a table.
+_PHONE = 44
 
 
-def write_report(
-    result: Result, path: str | PathLike[str], source: Mapping[str, str] | None = None
-) -> None:
-    """Write the page. `source` says where the data came from, and is listed with the settings."""
-    parts, summary = presenter(result), result.summary()
+def write_report(result: Result, path: str | PathLike[str], context: Context) -> None:
+    module, summary = presenter(result), result.summary()
     settings = summary.pop("settings", {})
-    # The page has its own section for these.
+    # The page has this in sentences.
     summary.pop("audit", None)
+    claims, finding = {}, result.describe()
+    with suppress(RowsAbsentError):
+        claims = module.claims(result)
     with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        pictures = [(picture, _embed(picture.figure)) for picture in _shown(parts.pictures, result)]
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["text"] = as_text
-    template = files("rankfold._report").joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
-        title=parts.TITLE,
-        finding=result.describe(),
-        convergence=result.convergence,
-        pictures=pictures,
-        tables=[table for table in _shown(parts.tables, result) if table.rows],
-        claims=dict(_shown(lambda result: parts.claims(result).items(), result)),
-        settings=[*((k, v) for k, v in (source or {}).items() if v), *_flatten(settings)],
-        figures=list(_flatten(summary)),
-        version=__version__,
-    )
+        answer, whole_answer = _made(() if context.finding else module.ANSWER, result)
+        details, whole_details = _made(module.DETAILS, result)
+        if context.finding:
+            limits = (Notes(heading, sentences) for heading, sentences in claims.items())
+            details = [Notes("The model", finding), *limits, *details]
+            finding, answer, claims = list(context.finding), list(context.answer), {}
+        page = _template().render(
+            kind=module.KIND,
+            title=context.title or module.subject(result),
+            context=context,
+            finding=[*finding, *context.conclusions],
+            convergence=result.convergence,
+            answer=_runs(answer),
+            details=_runs(details),
+            lacks_rows=not (whole_answer and whole_details),
+            claims={heading: sentences for heading, sentences in claims.items() if sentences},
+            settings=list(_flatten(settings)),
+            figures=list(_flatten(summary)),
+            version=__version__,
+        )
     with atomic_path(path) as draft:
         draft.write_text(page, encoding="utf-8")
 
 
-def _shown(parts: Callable[[Any], Iterable[Any]], result: Result) -> Iterator[Any]:
-    """Of a model that was saved without its data, the parts before the first that needs them."""
-    with suppress(RowsAbsentError):
-        yield from parts(result)
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters |= {"text": as_text, "embed": _embed, "amounts": _amounts}
+    environment.tests["wide"] = _is_wide
+    return environment.from_string(
+        files("rankfold._report").joinpath("page.html").read_text(encoding="utf-8")
+    )
+
+
+def _made(makers: Sequence[Maker], result: Result) -> tuple[list[Part], bool]:
+    """The parts, and whether they are all there: a model may have been saved without its data."""
+    parts: list[Part] = []
+    whole = True
+    for make in makers:
+        try:
+            parts += make(result)
+        except RowsAbsentError:
+            whole = False
+    return parts, whole
+
+
+def _runs(parts: Iterable[Part]) -> list[tuple[str, list[Part]]]:
+    """Neighbours of one kind, since pictures stand side by side. Empty parts are dropped."""
+    held = (part for part in parts if getattr(part, "rows", getattr(part, "sentences", True)))
+    return [(kind.__name__, list(run)) for kind, run in groupby(held, type)]
+
+
+def _amounts(table: Table) -> list[bool]:
+    """The columns to set against the right edge."""
+    return [
+        any(isinstance(cell, Real | Amount) and not isinstance(cell, bool) for cell in column)
+        for column in zip(*table.rows, strict=True)
+    ]
+
+
+def _is_wide(table: Table) -> bool:
+    """Whether a phone must show each row as a card. A heading may wrap between its words."""
+    columns = zip(table.header, *table.rows, strict=True)
+    return (
+        sum(
+            2 + max(*map(len, heading.split() or [""]), *(len(as_text(cell)) for cell in cells))
+            for heading, *cells in columns
+        )
+        > _PHONE
+    )
 
 
 def _embed(figure: Figure) -> str:
@@ -77,8 +127,10 @@ def _embed(figure: Figure) -> str:
 def _flatten(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Name nested values by their path. Lists of records are left to the tables above."""
     for name, value in summary.items():
+        # The keys of these are the user's own column names.
+        key = name if prefix == "kinds: " else str(name).replace("_", " ")
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}: ")
+            yield from _flatten(value, f"{prefix}{key}: ")
         elif not (isinstance(value, list) and value and isinstance(value[0], Mapping)):
             shown = " × ".join(map(as_text, value)) if name == "shape" else value
-            yield f"{prefix}{name}", shown
+            yield f"{prefix}{key}", shown

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
+import numpy as np
+
+from rankfold._core.labels import Labels
 from rankfold._core.result import Result
+from rankfold._core.wording import NAMED, count, listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Ranked findings past this many are in the result, not on the page.
+# Ranked findings past this many are in the result and its files, not on the page.
 TOP = 15
 
 # Sentences on how far to trust a result, under headings such as these.
@@ -21,7 +26,7 @@ PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "Not shown"
 _MODULES = {
     "LowRank": "low_rank",
     "TableCompletion": "completion",
-    "SeriesCompletion": "series",
+    "SeriesCompletion": "completion",
     "RatingsCompletion": "ratings",
     "Decomposition": "decomposition",
     "Certificate": "certificate",
@@ -31,28 +36,108 @@ _MODULES = {
 
 
 class Picture(NamedTuple):
+    """A `photo` keeps its own colours on a dark page."""
+
     name: str
     figure: Figure
     caption: str
+    photo: bool = False
+
+
+class Whole(NamedTuple):
+    """All of a table's lines: how many, and the command's file and the attribute that have them."""
+
+    total: int | np.integer
+    noun: str
+    file: str = ""
+    attribute: str = ""
 
 
 class Table(NamedTuple):
+    """Labels come as text, so that a year or an id is not written as an amount."""
+
     title: str
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    whole: Whole | None = None
+
+
+class Amount(str):
+    """Text that is set as a number is, such as a share or a range."""
+
+
+class Notes(NamedTuple):
+    title: str
+    sentences: Sequence[str]
+
+
+Part = Picture | Table | Notes
+Maker = Callable[[Any], Iterable[Part]]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the caller knows and the result does not.
+
+    Attributes
+    ----------
+    title
+        The name of the data.
+    source, warnings, conclusions
+        What was read, what was warned of, and what is said after the result's own finding.
+    files
+        Those that lie beside the page.
+    finding, answer
+        Given where the result is only a means, as for a picture or for new rows. They lead the
+        page, and the result's own finding goes with the technical details.
+    """
+
+    title: str | None = None
+    source: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    conclusions: Sequence[str] = ()
+    files: Sequence[str] = ()
+    finding: Sequence[str] = ()
+    answer: Sequence[Part] = ()
 
 
 class Presenter(Protocol):
-    """What each of the modules above offers."""
+    """What each of the modules above offers.
 
-    TITLE: str
+    `ANSWER` is for an analyst, in plain words. `DETAILS` is folded away, and uses the exact terms.
+    """
 
-    def pictures(self, result: Any) -> Iterable[Picture]: ...
-    def tables(self, result: Any) -> Iterable[Table]: ...
+    KIND: str
+    ANSWER: Sequence[Maker]
+    DETAILS: Sequence[Maker]
+
+    def subject(self, result: Any) -> str: ...
     def claims(self, result: Any) -> Claims: ...
 
 
 def presenter(result: Result) -> Presenter:
     """Import only this result's module, so that a report never loads another solver."""
     return cast(Presenter, import_module(f"rankfold._report.{_MODULES[type(result).__name__]}"))
+
+
+def subject(result: Any) -> str:
+    """The best name that a matrix has of its own."""
+    return name_matrix(result.shape, result.labels)
+
+
+def row_note(labels: Labels) -> str:
+    """The end of a note, where rows go by their positions."""
+    index = labels.rows
+    counted = index is None or (type(index).__name__ == "RangeIndex" and index[0] == 0)
+    return " Rows are counted from 0." * bool(counted)
+
+
+def name_matrix(shape: Sequence[int], labels: Labels) -> str:
+    """By its columns' names or, failing those, by its rows'."""
+    rows, columns = count(shape[0], "row"), count(shape[1], "column")
+    for names, others in (labels.columns, rows), (labels.rows, columns):
+        if names is not None and names.inferred_type == "string":
+            first = [name if len(name) <= 40 else f"{name[:39]}…" for name in names[:NAMED]]
+            return f"{others} of {listing(first, len(names))}"
+    return f"{rows} of {columns}"

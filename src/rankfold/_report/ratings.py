@@ -2,43 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
-from rankfold._completion.validation import Validation
-from rankfold._models.cells import Cells
+from rankfold._core.wording import count, number
 from rankfold._ratings.choice.trial import ListQuality
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._report import charts, low_rank, matrices
-from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Claims, Picture, Table
+from rankfold._report.parts import OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
 from rankfold._report.text import label_text
 
-TITLE = "Recommendations"
+KIND = "Recommendations"
 
 _DENSITY_SIDE = 100
-_EXAMPLES, _NEIGHBOURS = 6, 4
+_EXAMPLES, _LENGTH, _LIKED = 5, 5, 3
 _THINNEST = 8
 
 
-def pictures(result: RatingsCompletion) -> Iterator[Picture]:
+def subject(result: RatingsCompletion) -> str:
+    return f"{count(result.shape[0], 'user')} and {count(result.shape[1], 'item')}"
+
+
+def _samples(result: RatingsCompletion) -> Iterator[Table]:
+    """Users from the quiet to the busy, so that the lists are not the model's best alone."""
+    fit = result.sample
+    cells, rated = fit.cells, fit.values_are == "ratings"
+    counts = np.bincount(cells.rows, minlength=fit.shape[0])
+    active = np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
+    users = active[np.unique((np.linspace(0.1, 0.9, _EXAMPLES) * len(active)).astype(int))]
+    rows = []
+    for user, name in zip(users, fit.labels.names(users, 0), strict=True):
+        own = np.flatnonzero(cells.rows == user)[::-1]
+        liked = cells.columns[own[np.argsort(-cells.values[own], kind="stable")[:_LIKED]]]
+        lists = fit.labels.names(liked, 1), fit.recommend(name, _LENGTH)
+        rows.append((label_text(name), counts[user], *map(_items, lists)))
+    popular = np.argsort(-result.column_counts, kind="stable")[:_LENGTH]
+    yield Table(
+        "Sample recommendations",
+        f"The first {_LENGTH} items for a few users, from a quiet one to a busy one. To compare, "
+        f"the most popular items are: {_items(result.labels.names(popular, 1))}.",
+        (
+            "User",
+            "Ratings" if rated else "Choices",
+            f"{_LIKED} that they {'rated highest' if rated else 'chose'}",
+            "Recommended",
+        ),
+        rows,
+        Whole(result.shape[0], "users", "recommendations.csv", "recommend()"),
+    )
+
+
+def _items(names: Iterable[object]) -> str:
+    return " · ".join(map(label_text, names)) or "none is left"
+
+
+def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
+    rated, rows = result.values_are == "ratings", []
     if lists := _lists(result):
-        yield _list_picture(lists)
-    yield from charts.convergence_picture(result.convergence, "")
-    yield _density_picture(result.sample.cells)
+        recalls = f"{lists.recall:.1%}", f"{lists.baseline_recall:.1%}"
+        gains = f"{lists.ndcg:.3f}", f"{lists.baseline_ndcg:.3f}"
+        rows += [
+            ("Hidden choices found in a top ten (recall)", *map(Amount, recalls)),
+            ("Quality of the order, where 1 is perfect (NDCG)", *map(Amount, gains)),
+        ]
+    note = "Some of what users chose was hidden from the model, which then had to find it."
+    if rated and (held_out := result.validation):
+        errors = number(held_out.rmse), number(held_out.baseline_rmse)
+        rows.append(("Typical error of a predicted rating (RMSE)", *map(Amount, errors)))
+        note += (
+            " Only ratings above the average count as choices. For a rating, popularity means the "
+            "item's average, and a lower error is better."
+        )
+    yield Table("Against popularity", note, ("Measure", "This model", "Popularity"), rows)
+
+
+def _solver(result: RatingsCompletion) -> Iterator[Picture]:
     if result.values_are == "ratings":
-        if held_out := result._predictor.held_out:
-            yield _error_picture(held_out)
         yield low_rank.scree_picture(result.sample.pca)
+    yield from charts.convergence_picture(result.convergence)
 
 
 def _lists(result: RatingsCompletion) -> ListQuality | None:
     return result.validation and result.validation.lists
 
 
-def _list_picture(lists: ListQuality) -> Picture:
+def _list_picture(result: RatingsCompletion) -> Iterator[Picture]:
+    if not (lists := _lists(result)):
+        return
     axes = charts.chart("Top tens", "", "On held-out choices")
     bars = [
         ("model", charts.BLUE, lists.ndcg, lists.recall),
@@ -53,14 +106,15 @@ def _list_picture(lists: ListQuality) -> Picture:
     charts.legend(axes, "best")
     caption = (
         "Recall is the share of a user's held-out choices that their top ten holds. NDCG counts "
-        "them for more near the top, and is 1 for the best possible list. Higher is better."
+        "them for more near the top, and is 1 for the best possible list. Higher is better. "
+        f"The model's NDCG has a standard error of {lists.ndcg_error:.2g}."
     )
-    return charts.picture("lists", axes, caption)
+    yield charts.picture("lists", axes, caption)
 
 
-def _density_picture(cells: Cells) -> Picture:
+def _density_picture(result: RatingsCompletion) -> Iterator[Picture]:
     """Count the observed cells in a coarse grid, so that the matrix is never made dense."""
-    bins, sizes = [], []
+    cells, bins, sizes = result.sample.cells, [], []
     for positions, side in zip((cells.rows, cells.columns), cells.shape, strict=True):
         order = np.argsort(-np.bincount(positions, minlength=side), kind="stable")
         band = np.empty(side, np.int16)
@@ -85,10 +139,12 @@ def _density_picture(cells: Cells) -> Picture:
     axes.locator_params(nbins=4, integer=True)
     matrices.colour_bar(axes, image, "Share observed")
     caption = "Predictions rest on the least evidence at the lower right. Grey has no value at all."
-    return charts.picture("observed", axes, caption)
+    yield charts.picture("observed", axes, caption)
 
 
-def _error_picture(held_out: Validation) -> Picture:
+def _error_picture(result: RatingsCompletion) -> Iterator[Picture]:
+    if result.values_are != "ratings" or not (held_out := result._predictor.held_out):
+        return
     axes = charts.chart("Held-out ratings", "Absolute error", "Share of ratings within it")
     shares = np.linspace(0, 0.99, 100)
     axes.plot(np.quantile(held_out.errors, shares), shares, color=charts.BLUE, label="model")
@@ -97,83 +153,61 @@ def _error_picture(held_out: Validation) -> Picture:
     axes.set_ylim(0, 1)
     charts.legend(axes, "lower right")
     caption = f"Errors on {held_out.cells:,} ratings that were hidden from a fit. Higher is better."
-    return charts.picture("validation", axes, caption)
+    yield charts.picture("validation", axes, caption)
 
 
-def tables(result: RatingsCompletion) -> Iterator[Table]:
-    rated = result.values_are == "ratings"
-    if lists := _lists(result):
+def _thinnest(result: RatingsCompletion) -> Iterator[Table]:
+    fit = result.sample
+    users = np.bincount(fit.cells.rows, minlength=fit.shape[0])
+    for axis, counts in enumerate([users, result.column_counts]):
+        noun, others = ("User", "Items") if axis == 0 else ("Item", "Users")
+        fewest = np.argsort(counts, kind="stable")[:_THINNEST]
         yield Table(
-            "Top tens",
-            f"On {lists.events:,} held-out choices by {lists.users:,} users"
-            f"{', their latest' * lists.latest}{', rated above the mean' * rated}. "
-            f"The model's NDCG has a standard error of {lists.ndcg_error:.2g}.",
-            ("Lists", "NDCG", "Recall"),
-            [
-                ("Model", lists.ndcg, lists.recall),
-                ("Most popular items", lists.baseline_ndcg, lists.baseline_recall),
-            ],
+            f"{noun}s with the fewest {others.lower()}",
+            "What the model says of them rests on the least evidence.",
+            (noun, others),
+            list(zip(map(label_text, fit.labels.names(fewest, axis)), counts[fewest], strict=True)),
+            Whole(result.shape[axis], f"{noun.lower()}s"),
         )
-    if rated and (held_out := result.validation):
-        yield Table(
-            "Predicted ratings",
-            f"On {held_out.cells:,} held-out ratings.",
-            ("Predictor", "RMSE", "Mean absolute difference"),
-            [
-                (f"Model ({result.method})", held_out.rmse, held_out.mae),
-                ("Item means", held_out.baseline_rmse, held_out.baseline_mae),
-            ],
-        )
-    yield _neighbours(result)
-    yield _thinnest(result, 1, result.column_counts)
-    users = result.sample
-    yield _thinnest(users, 0, np.bincount(users.cells.rows, minlength=users.shape[0]))
 
 
-def _thinnest(result: RatingsCompletion, axis: int, counts: np.ndarray) -> Table:
-    noun, others = ("User", "Items") if axis == 0 else ("Item", "Users")
-    fewest = np.argsort(counts, kind="stable")[:_THINNEST]
-    names = map(label_text, result.labels.names(fewest, axis))
-    return Table(
-        f"{noun}s with the fewest {others.lower()}",
-        "What the model says of them rests on the least evidence.",
-        (noun, others),
-        list(zip(names, counts[fewest], strict=True)),
-    )
-
-
-def _neighbours(result: RatingsCompletion) -> Table:
+def _neighbours(result: RatingsCompletion) -> Iterator[Table]:
     busiest = np.argsort(-result.column_counts, kind="stable")[:_EXAMPLES]
-    return Table(
+    yield Table(
         "Items that go together",
         "The most chosen items, each with those whose users are most like its own.",
         ("Item", "Users", "Most like it"),
         [
-            (label_text(item), count, "; ".join(map(label_text, result.similar(item, _NEIGHBOURS))))
-            for item, count in zip(
+            (label_text(item), users, _items(result.similar(item, _LENGTH)))
+            for item, users in zip(
                 result.labels.names(busiest, 1), result.column_counts[busiest], strict=True
             )
         ],
+        Whole(result.shape[1], "items", attribute="similar(item)"),
     )
 
 
 def claims(result: RatingsCompletion) -> Claims:
-    found: Claims = {PROVED: [], OBSERVED: [], UNSHOWN: []}
+    observed, unshown = [], []
+    if lists := _lists(result):
+        verdict = "beat" if lists.helps else "did not clearly beat"
+        observed.append(f"On hidden choices, the lists {verdict} the most popular items.")
+    else:
+        unshown.append("How good the lists are: no user had a choice to hide.")
     if result.values_are == "ratings":
         if result.validation:
-            verdict = "beats" if result.validation.helps else "does not clearly beat"
-            found[OBSERVED].append(f"On held-out ratings the model {verdict} each item's mean.")
-        found[UNSHOWN].append(
+            verdict = "beat" if result.validation.helps else "did not clearly beat"
+            observed.append(f"On hidden ratings, the model {verdict} each item's average.")
+        unshown.append(
             "That ratings of the items which users did not pick are predicted as well as those of "
             "the items which they did."
         )
-    if lists := _lists(result):
-        verdict = "beat" if lists.helps else "do not clearly beat"
-        found[OBSERVED].append(f"On held-out choices the lists {verdict} the most popular items.")
-    else:
-        found[UNSHOWN].append("How good the lists are: no user had a choice to hold out.")
-    found[UNSHOWN].append(
-        "That showing these lists would change what users choose. Held-out choices were made "
+    unshown.append(
+        "That showing these lists would change what users choose. The hidden choices were made "
         "without them: only an experiment on live users measures that."
     )
-    return found
+    return {OBSERVED: observed, UNSHOWN: unshown}
+
+
+ANSWER = _samples, _against_popularity, _neighbours
+DETAILS = _list_picture, _error_picture, _density_picture, _solver, _thinnest

@@ -1,65 +1,107 @@
-"""The report of completed series: that of a table, led by the longest gap and its band."""
+"""Series with their gaps filled: the known values, the fills, and a band for their doubt."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rankfold._completion.order_result import SeriesCompletion
-from rankfold._models.temporal.timeline import runs_of
-from rankfold._report import charts, completion
-from rankfold._report.completion import TITLE as TITLE
-from rankfold._report.parts import UNSHOWN, Claims, Picture, Table
-from rankfold._report.text import plot_text
+from rankfold._completion.order_dates import dates_among
+from rankfold._completion.table import TableCompletion
+from rankfold._core.elsewhere import fetch
+from rankfold._core.labels import Labels
+from rankfold._core.wording import count
+from rankfold._report import charts
+from rankfold._report.parts import Picture
+from rankfold._report.text import label_text, plot_text
 
-_CONTEXT = 30
-
-
-def pictures(result: SeriesCompletion) -> Iterator[Picture]:
-    numbers = np.flatnonzero(~result.gaps.all(axis=0))
-    numbers = np.setdiff1d(numbers, list(result.table.schema.texts))
-    series, starts, lengths = runs_of(result.gaps[np.ix_(result.dates, numbers)])
-    if len(series):
-        longest = lengths.argmax()
-        around = max(lengths[longest], _CONTEXT)
-        shown = slice(max(starts[longest] - around, 0), starts[longest] + lengths[longest] + around)
-        yield _series_picture(result, numbers[series[longest]], result.dates[shown])
-    yield from completion.pictures(result)
+# Over more dates than this, single fills could not be told apart.
+_SERIES, _DATES = 4, 300
 
 
-def _series_picture(result: SeriesCompletion, series: int, dates: np.ndarray) -> Picture:
-    dates, axis = dates[charts.spread_over(len(dates), charts.POINTS)], result.axis
-    rows, columns = (dates, np.full(len(dates), series))[:: -1 if axis else 1]
-    gaps, places = result.gaps[dates, series], result.temporal.timeline.places[dates]
-    line = np.asarray(result.values)[rows, columns].astype(float)
-    ends = np.array([line, line])
-    ends[:, gaps] = result._interval(rows[gaps], columns[gaps], 0.9)
-    [name] = result.labels.names([series], 1 - axis)
-    axes = charts.chart("A filled series", "", plot_text(name, 40))
-    # A gap is drawn up to the observed cells on either side of it.
-    near = np.convolve(gaps, np.ones(3))[1:-1] > 0
-    band = {"color": charts.BLUE, "alpha": 0.25, "linewidth": 0, "label": "90% interval"}
-    axes.fill_between(places, ends[0], ends[1], near, **band)  # type: ignore[arg-type]
-    axes.plot(places, np.where(near, line, np.nan), color=charts.BLUE, lw=1.2, label="filled")
-    observed = np.where(gaps, np.nan, line)
-    axes.plot(places, observed, ".-", color=charts.INK, lw=1, ms=2, label="observed")
-    ticks = (np.array([0.2, 0.8]) * len(dates)).astype(int)
-    names = result.labels.names(dates[ticks], axis)
-    axes.set_xticks(places[ticks], [plot_text(each, 19) for each in names])
-    charts.legend(axes)
-    caption = "The longest gap in the table. The band widens with the distance from the data."
-    return charts.picture("series", axes, caption)
+def runs_across(fit: TableCompletion) -> bool:
+    """Whether each row is a series, with the dates along the top."""
+    return getattr(fit, "axis", 0) == 1
 
 
-def tables(result: SeriesCompletion) -> Iterator[Table]:
-    yield from completion.accuracy_tables(result)
+def dated_labels(fit: TableCompletion) -> Labels:
+    """Rows that have only numbers for labels go by their dates, if a column holds some."""
+    labels, kept = fit.labels, fit.table.kept
+    if kept is None or not (labels.rows is None or labels.rows.dtype.kind in "iu"):
+        return labels
+    dates = dates_among(kept.columns, np.flatnonzero(~np.isin(kept.places, kept.modelled)))
+    return replace(labels, rows=dates[0]) if dates and dates[0].is_unique else labels
 
 
-def claims(result: SeriesCompletion) -> Claims:
-    found = completion.claims(result)
-    found[UNSHOWN][-1:] = [
-        "That a fill could have been made at the time: it draws on later dates too.",
-        "That a series kept its habits through a long gap, or will keep them in a forecast.",
-    ]
-    return found
+def curves(result: TableCompletion) -> Iterator[Picture]:
+    """The series with the most gaps, each around its longest."""
+    fit: Any = result.sample
+    labels = dated_labels(fit)
+    if (dates := _dates(fit, labels)) is None:
+        return
+    axis = int(runs_across(fit))
+    gaps = np.isnan(fit.table.values.T if axis else fit.table.values)
+    counts, schema = gaps.sum(axis=0), fit.table.schema
+    counts[counts == len(gaps)] = 0
+    if not axis:
+        counts[[*schema.texts, *np.flatnonzero(schema.kinds == "category")]] = 0
+    gappy = np.count_nonzero(counts)
+    chosen = np.argsort(-counts, kind="stable")[: min(gappy, _SERIES)]
+    for place, series in enumerate(chosen, 1):
+        shown = dates[_around_longest(gaps[dates, series])]
+        axes = _curve(fit, labels, axis, series, shown, gaps[shown, series])
+        caption = f"{label_text(fit.labels.names([series], 1 - axis)[0])} has "
+        caption += f"{count(counts[series], 'gap')}."
+        if len(shown) < len(dates):
+            caption += f" These are {len(shown):,} of its {len(dates):,} steps, around the longest."
+        if place == len(chosen) < gappy:
+            caption += f" Of {gappy:,} series with gaps, the {len(chosen)} with most are drawn."
+        yield charts.picture("series" if place == 1 else f"series_{place}", axes, caption)
+
+
+def _dates(fit: Any, labels: Labels) -> np.ndarray | None:
+    """The positions of the dates, earliest first. A dated table need not be filled by its order."""
+    if fit.method == "temporal":
+        return fit.dates
+    index: Any = labels.rows
+    dated = index is not None and index.inferred_type in ("datetime64", "date", "period")
+    return index.argsort() if dated and index.is_unique and not index.hasnans else None
+
+
+def _around_longest(gaps: np.ndarray) -> slice:
+    """The longest run of gaps with known values on both sides. Of a very long one, its end."""
+    edges = np.flatnonzero(np.diff(gaps, prepend=False, append=False)).reshape(-1, 2)
+    start, stop = edges[np.diff(edges).argmax()]
+    length = min(max(_DATES, 2 * (stop - start)), charts.POINTS, len(gaps))
+    first = (start + stop - length) // 2
+    if 2 * (stop - start) > charts.POINTS:
+        first = (start if stop == len(gaps) else stop) - length // 2
+    first = np.clip(first, 0, len(gaps) - length)
+    return slice(first, first + length)
+
+
+def _curve(
+    fit: Any, labels: Labels, axis: int, series: int, dates: np.ndarray, gaps: np.ndarray
+) -> Any:
+    cells = (dates, np.full(len(dates), series))[:: -1 if axis else 1]
+    values = np.asarray(fetch(fit.values))[cells].astype(float)
+    at = fit.temporal.timeline.places[dates] if fit.method == "temporal" else np.arange(len(dates))
+    low, high = values.copy(), values.copy()
+    low[gaps], high[gaps] = fit._interval(cells[0][gaps], cells[1][gaps], 0.9)
+    name = plot_text(fit.labels.names([series], 1 - axis)[0], 50)
+    height = 2.9 + 0.17 * name.count("\n")
+    box = 0.12, 0.6 / height, 0.8, 1.95 / height
+    axes = charts.chart(name, "", "", charts.new_figure(height), box)
+    # The band and the line of fills start from the known values on either side of a gap.
+    beside = np.convolve(gaps, [1, 1, 1])[1:-1] > 0
+    band = axes.fill_between(at, low, high, beside, color=charts.RED, alpha=0.25, lw=0)
+    fills = np.where(beside, values, np.nan)
+    (filled,) = axes.plot(at, fills, ".-", c=charts.RED, lw=0.9, ms=3.5, markevery=list(gaps))
+    (known,) = axes.plot(at, np.where(gaps, np.nan, values), ".-", c=charts.BLUE, lw=1.1, ms=2)
+    charts.name_ticks(axes.xaxis, labels, axis, dates, at)
+    for key, label in (known, "known"), (filled, "filled"), (band, "90% range"):
+        key.set_label(label)
+    charts.legend_below(axes, [known, filled, band])
+    return axes

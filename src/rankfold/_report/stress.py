@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Claims, Picture, Table
-from rankfold._report.sweeps import curve_picture, pattern_pictures, phase_pictures
+import pandas as pd
+
+from rankfold._core.wording import count, percent
+from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.sweeps import curve_picture, facts, pattern_pictures, phase_pictures
 from rankfold._report.text import label_text
-from rankfold.lab.stress_result import MEASURES, StressResult
+from rankfold.lab.stress_result import MEASURES, PATTERNS, StressResult
 
-TITLE = "Stress test"
+KIND = "Stress test"
 
-_LISTED_POINTS = 200
-_SHARES = ("recovered", "undetermined", "coverage")
+_LISTED_POINTS = 40
+_SHARES = {"recovered": "Recovered", "undetermined": "Beyond any method", "coverage": "Range held"}
 
 
-def pictures(result: StressResult) -> Iterator[Picture]:
+def subject(result: StressResult) -> str:
+    return ", ".join(facts(result)) + (": made-up data" if result.planted else " of your table")
+
+
+def _pictures(result: StressResult) -> Iterator[Picture]:
     first, *second = result.sweep.values()
     if second:
         yield from phase_pictures(result)
@@ -25,35 +32,56 @@ def pictures(result: StressResult) -> Iterator[Picture]:
         yield curve_picture(result)
 
 
-def tables(result: StressResult) -> Iterator[Table]:
-    scores = result.table()
-    shares = scores.columns.intersection(_SHARES)
-    scores[shares] = 100 * scores[shares]
-    worst = scores.sort_values(result.measure, ascending=False, na_position="first", kind="stable")
-    short = len(scores) > _LISTED_POINTS
-    headings = {name: f"{name}, %" for name in shares} | {result.measure: MEASURES[result.measure]}
+def _patterns(result: StressResult) -> Iterator[Table]:
+    rows = [(name, PATTERNS[name]) for name in result.sweep.get("mask", []) if name in PATTERNS]
+    yield Table("The patterns of gaps", "", ("Pattern", "What was hidden"), rows)
+
+
+def _scores(result: StressResult) -> Iterator[Table]:
+    scores, measure = result.table(), MEASURES[result.measure]
+    total, note = len(scores), f"Error is the {measure}, as a median over the trials."
+    if total > _LISTED_POINTS:
+        scores = scores.sort_values(result.measure, ascending=False, na_position="first")
+    if not scores["failed"].any():
+        del scores["failed"]
+    for name in scores.columns.intersection(list(_SHARES)):
+        cells = [Amount(percent(share) if share == share else "") for share in scores[name]]
+        scores[name] = pd.Series(cells, scores.index, object)
+    if result.planted:
+        note += (
+            " Recovered is the share of trials that came out all but exact. Cells are beyond any "
+            "method if the known ones do not pin them down."
+        )
+    else:
+        note += (
+            " It is about 1 for filling with column averages, and 0 for a perfect fill. The last "
+            "share is of the true values that lay in the 90% ranges."
+        )
+    headings = _SHARES | {result.measure: "Error", "mask": "Pattern", "failed": "Failed trials"}
     yield Table(
         "Scores",
-        "The median error over trials, and the mean of each share."
-        + " Standardised errors count in each column's standard deviations." * (not result.planted)
-        + f" These are the worst {_LISTED_POINTS} of {len(scores):,} points." * short,
-        [headings.get(name, name) for name in scores.columns],
-        list((worst[:_LISTED_POINTS] if short else scores).itertuples(index=False)),
+        note,
+        [headings.get(name, name.capitalize()) for name in scores.columns],
+        list(scores[:_LISTED_POINTS].itertuples(index=False)),
+        Whole(total, "scores, the worst first", "results.csv", "table()"),
     )
-    failures = result.results[result.results["failure"] != ""]
-    counts = failures.value_counts(["method", "failure"])[:TOP]
+
+
+def _failures(result: StressResult) -> Iterator[Table]:
+    counts = result.results[result.results["failure"] != ""].value_counts(["method", "failure"])
     yield Table(
         "Failures",
         "Trials in which a method raised an error, or returned no usable matrix.",
-        ("method", "trials", "cause"),
-        [(label_text(method), count, cause) for (method, cause), count in counts.items()],
+        ("Method", "Trials", "Cause"),
+        [(label_text(method), trials, cause) for (method, cause), trials in counts[:TOP].items()],
+        Whole(len(counts), "causes", "results.csv", "results"),
     )
 
 
 def claims(result: StressResult) -> Claims:
     observed = [
-        f"The errors, with trials={result.settings['trials']} at each point. Every method was "
-        "given the same problems, and was scored by the lab against a truth that it never saw."
+        f"The errors, in {count(result.settings['trials'], 'trial')} at each setting. Every method "
+        "was given the same problems, and was scored against a truth that it never saw."
     ]
     unshown = ["That the same holds at other sizes, or on real data."]
     if not result.planted:
@@ -64,9 +92,8 @@ def claims(result: StressResult) -> Claims:
             "ones, 'mimic' is too hopeful and 'late_start' or 'blocks' is nearer.",
             "The error with all of the data: each trial had fewer cells to learn from.",
         ]
-    elif result.results["hidden"].any():
-        observed.append(
-            "Which cells are undetermined: those that factors of the true rank can move, to first "
-            "order, while every observed cell stays fixed."
-        )
     return {OBSERVED: observed, UNSHOWN: unshown}
+
+
+ANSWER = _pictures, _patterns, _scores, _failures
+DETAILS = ()

@@ -21,7 +21,8 @@ from rankfold.lab.stress_result import CELL_KINDS, MEASURES, RECOVERED, StressRe
 
 _CELL_COLOURS = dict(zip(CELL_KINDS, (ORANGE, "#33414e", "#a9b3bc", RED, PALE), strict=True))
 _AXIS_NAMES = {
-    "uniformity": "Uniformity (mask's covariance, % of the widest)",
+    "uniformity": "Uniformity, % (1: the gaps are one hole; 100: scattered)",
+    "mask": "Pattern of gaps",
     "missing": "Share of cells missing",
     "corrupted": "Share of cells corrupted",
     "known": "Known cells in a new row",
@@ -31,18 +32,19 @@ _AXIS_NAMES = {
 
 
 def curve_picture(result: StressResult) -> Picture:
-    """The error over one numeric setting, above the share undetermined, beside the two ends."""
-    (setting,), figure = result.sweep, charts.new_figure(7.6, 5.0)
+    """The error over one numeric setting, above the share undetermined, and the two ends below."""
+    (setting,), figure = result.sweep, charts.new_figure(6.4)
     limited = result.planted and result.results["hidden"].any()
-    box = (0.105, 0.31, 0.64, 0.6) if limited else (0.105, 0.11, 0.64, 0.8)
-    title = ", ".join(_facts(result))
+    box = (0.16, 0.48, 0.81, 0.46) if limited else (0.16, 0.34, 0.81, 0.6)
+    title = ", ".join(facts(result))
+    title = title if len(title) < 42 else ", ".join(facts(result)[:3])
     axes = charts.chart(title, _axis_name(setting), _measure_name(result), figure, box)
     for method, style in _styles(result):
         at, low, middle, high = _spread(result, method, result.measure)
         axes.fill_between(at, low, high, color=style["color"], alpha=0.18, linewidth=0)
         axes.plot(at, middle, linewidth=1.8, **style)
         if limited and result.measure != "relative_error" and result.results["undetermined"].any():
-            style["label"] += ", determined cells only"
+            style["label"] += ", on recoverable cells"
             middle = _spread(result, method, "mse_determined")[2]
             axes.plot(at, middle, linestyle=":", mfc="white", **style)
     _scale_errors(axes, "y")
@@ -51,15 +53,15 @@ def curve_picture(result: StressResult) -> Picture:
     values = result.sweep[setting]
     if 0 < 20 * min(values) <= max(values):
         charts.log_scale(bottom, "x")
-    _draw_examples(result, figure, [(0.79, 0.62, 0.19, 0.29), (0.79, 0.25, 0.19, 0.29)], "right")
-    caption = "Lines are medians over trials, and bands their whole range. Beside them are the "
+    _draw_examples(result, figure, [(0.16, 0.06, 0.22, 0.17), (0.75, 0.06, 0.22, 0.17)])
+    caption = "Lines are medians over trials, and bands their whole range. Below them are the "
     return Picture("error", figure, caption + "problems at the two ends of the sweep.")
 
 
 def _undetermined_strip(result: StressResult, above: Axes) -> Axes:
     assert isinstance(above.figure, Figure)
-    box = (0.105, 0.11, 0.64, 0.15)
-    axes = charts.chart("", above.get_xlabel(), "Undetermined\ncells, %", above.figure, box)
+    box = (0.16, 0.34, 0.81, 0.11)
+    axes = charts.chart("", above.get_xlabel(), "Beyond any\nmethod, %", above.figure, box)
     above.sharex(axes)
     above.set_xlabel("")
     above.tick_params(labelbottom=False)
@@ -69,7 +71,7 @@ def _undetermined_strip(result: StressResult, above: Axes) -> Axes:
     axes.set_ylim(0, max(1, 110 * high.max()))
     axes.locator_params("y", nbins=3, steps=[1, 2, 5, 10])
     if not high.any():
-        note = "none: the observed cells determine the whole matrix"
+        note = "none: the known cells pin down the whole matrix"
         axes.text(0.5, 0.45, note, ha="center", fontsize=9, transform=axes.transAxes)
     return axes
 
@@ -80,13 +82,17 @@ def pattern_pictures(result: StressResult) -> Iterator[Picture]:
     _scale_errors(axes, "x")
     yield charts.picture("error", axes, "Marks are medians over trials, and lines their range.")
     if not result.planted and result.results["coverage"].notna().any():
-        axes = _dot_chart(result, "coverage", "Coverage of 90% intervals", "Share of cells held")
+        axes = _dot_chart(result, "coverage", "How often the 90% ranges held", "Share of cells")
         axes.axvline(0.9, **charts.LIMIT)
-        caption = "Left of the dashed line, the intervals are too narrow for that pattern."
+        caption = "Left of the dashed line, the ranges are too narrow for that pattern."
         yield charts.picture("coverage", axes, caption)
-    figure, places = charts.new_figure(), (divmod(i, 4) for i in range(len(result.examples)))
-    boxes = [(0.03 + 0.24 * across, 0.55 - 0.43 * down, 0.22, 0.34) for down, across in places]
-    _draw_examples(result, figure, boxes, "center")
+    height = 0.4 + 1.55 * -(-len(result.examples) // 4)
+    figure, places = charts.new_figure(height), (divmod(i, 4) for i in range(len(result.examples)))
+    boxes = [
+        (0.03 + 0.24 * across, 1 - 1.55 * (down + 1) / height, 0.22, 1.25 / height)
+        for down, across in places
+    ]
+    _draw_examples(result, figure, boxes)
     yield Picture("patterns", figure, "The cells of the first trial under each pattern.")
 
 
@@ -120,10 +126,10 @@ def phase_pictures(result: StressResult) -> Iterator[Picture]:
     caption = "Grey points have no score." * bool(table[score].isna().any())
     if exact:
         score, unit, norm = "recovered", "Share of trials recovered", Normalize(0, 1)
-        caption = f"A trial is recovered if its relative error is at most {RECOVERED:g}."
+        caption = f"A trial is recovered if the answer is within {RECOVERED:.1%} of the truth."
     for number, method in enumerate(result.methods, 1):
         grid = table[table["method"] == method].pivot(index=up, columns=across, values=score)
-        title = f"{', '.join(_facts(result)[:2])}: {plot_text(method, 16)}"
+        title = plot_text(method, 42)
         axes = charts.chart(title, _axis_name(across), _axis_name(up), box=(0.2, 0.14, 0.6, 0.76))
         palette = colormaps["cividis" if exact else "cividis_r"].with_extremes(bad=PALE)
         edges = _cell_edges(axes.xaxis, grid.columns), _cell_edges(axes.yaxis, grid.index)
@@ -147,25 +153,21 @@ def _cell_edges(axis: Any, values: pd.Index) -> np.ndarray:
     return np.arange(len(values) + 1) - 0.5
 
 
-def _draw_examples(
-    result: StressResult, figure: Figure, boxes: list[charts.Box], side: str
-) -> None:
+def _draw_examples(result: StressResult, figure: Figure, boxes: list[charts.Box]) -> None:
     keys: dict[Any, Any] = {}
     for (name, kinds), box in zip(result.examples.items(), boxes, strict=False):
         axes = figure.add_axes(box, xticks=[], yticks=[])
         axes.set_title(name.removeprefix("mask "), fontsize=9.5, y=1.0, pad=4)
         axes.spines[:].set_color(GREY)
         keys |= {key.get_label(): key for key in matrices.draw_kinds(axes, kinds, _CELL_COLOURS)}
-    place: dict[str, Any] = {"loc": "lower center", "ncols": len(keys)}
-    if side == "right":
-        place = {"loc": "upper left", "bbox_to_anchor": (0.77, 0.24), "handlelength": 1}
-    figure.legend(handles=list(keys.values()), fontsize=9, frameon=False, **place)
+    if keys:
+        charts.legend_below(axes, list(keys.values()))
 
 
 def _styles(result: StressResult) -> Iterator[tuple[str, dict[str, Any]]]:
     """A shape as well as a colour for each method, so that the plot survives grey print."""
     for method, colour, marker in zip(result.methods, cycle(charts.COLOURS), cycle("osD^vP*")):
-        yield method, {"color": colour, "marker": marker, "ms": 5, "label": plot_text(method, 24)}
+        yield method, {"color": colour, "marker": marker, "ms": 5, "label": plot_text(method)}
 
 
 def _spread(result: StressResult, method: str, score: str) -> list[np.ndarray]:
@@ -185,7 +187,7 @@ def _scale_errors(axes: Axes, which: charts.Which) -> None:
     axes.set_axisbelow(True)
 
 
-def _facts(result: StressResult) -> list[str]:
+def facts(result: StressResult) -> list[str]:
     """The task, then the main settings that were held fixed."""
     settings = result.settings
     facts = [

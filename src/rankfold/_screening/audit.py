@@ -11,13 +11,13 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.labels import Labels
+from rankfold._core.wording import NAMED, count, listing
 from rankfold._engine.tiles import count_nonzero
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening import patterns
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.table_model import TableModel
-from rankfold._screening.wording import NAMED, count, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -211,15 +211,13 @@ class Audit:
         short = "" if self.optimal else ", which is more than was asked for"
         proved = [f"The split is feasible, and its relative duality gap is {self.gap:.1e}{short}."]
         if self.unique:
-            proved.append("To working precision, no other split solves the program.")
+            proved.append("To working precision, no other split is as good.")
         elif self.unique is not None:
-            proved.append(
-                "Other splits solve the program equally well, so this one is arbitrary in part."
-            )
+            proved.append("Other splits are just as good, so this one is arbitrary in part.")
         return proved
 
     def _unshown(self) -> list[str]:
-        undecided = ["Whether another split solves the program as well was not decided."]
+        undecided = ["Whether another split is as good was not decided."]
         return [
             "None of this shows that the true parts were recovered.",
             *undecided * (self.unique is None),
@@ -269,12 +267,12 @@ class Audit:
 
     def _events(self) -> list[str]:
         found = [
-            f"The model breaks in {count(len(names), noun)}, worst first: {listing(names)}."
+            f"Unusual as a whole, and so left alone: {count(len(names), noun)} ({listing(names)})."
             for noun, names in (("row", self.event_rows), ("column", self.event_columns))
             if names
         ]
         if not found:
-            return ["No whole row or column breaks the model."]
+            return ["No row or column is unusual as a whole."]
         return [*found, "A cell of an event is flagged only if it stands out from the rest of it."]
 
     def _ambiguous(self) -> list[str]:

@@ -17,6 +17,7 @@ from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.result import Absent, Result
+from rankfold._core.wording import count, percent
 from rankfold._engine.places import in_memory
 from rankfold._engine.tiles import map_tiles
 from rankfold._pursuit.certificate import Certificate
@@ -29,7 +30,6 @@ from rankfold._screening.request import Request
 from rankfold._screening.screening import Screening, read_rows
 from rankfold._screening.sensitivity import Sensitivity
 from rankfold._screening.verdict import Verdict
-from rankfold._screening.wording import count
 
 
 class RowSplit(NamedTuple):
@@ -134,7 +134,7 @@ class Decomposition(Verdict, Result):
 
     @cached_property
     def audit(self) -> Audit:
-        """What was proved, what was only observed, and where the model breaks."""
+        """What was proved, what was only observed, and which rows are events."""
         findings, numeric = self._findings, self.request.numeric
         return Audit.of(self.solved, self.preprocessing, findings, self.pca, self._names, numeric)
 
@@ -192,15 +192,17 @@ class Decomposition(Verdict, Result):
     def describe(self) -> list[str]:
         flagged, (m, n), units = self._findings.flagged, self._findings.X.shape, self.preprocessing
         steps = ["centred"] * bool(units.center_rule) + ["scaled"] * bool(units.scale_rule)
-        how = f", with its columns {' and '.join(steps)}," if steps else ""
-        sentences = [
-            f"This {m:,} × {n:,} matrix{how} has a signal of rank {self._signal_rank} and "
-            f"{count(flagged, 'outlying cell')} ({flagged / (m * n):.2%}), at a false-discovery "
-            f"rate of {100 * self.false_discovery_rate:g}%.",
-            *self._notes(),
-        ]
-        convex = f"The convex low-rank part has rank {self.rank}."
-        return [*sentences, f"{convex} {self.solved.describe()[0]}"]
+        how = f", with its columns {' and '.join(steps)}" if steps else ""
+        cells = f"{count(flagged, 'suspicious cell')} ({percent(flagged / (m * n))})"
+        cells = cells if flagged else "no suspicious cell"
+        sentences = [f"Found {cells} in this {m:,} × {n:,} matrix{how}."]
+        if flagged:
+            sentences.append(
+                "A cell is flagged if it is far from what the rest of its row suggests. The bar is "
+                f"set so that about {percent(self.false_discovery_rate)} of flags are false alarms."
+            )
+        patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
+        return [*sentences, *self._notes(), f"Beneath its noise, the data has {patterns}."]
 
     def _figures(self) -> dict[str, Any]:
         certificate, program = self.solved.summary(), self.solved.program

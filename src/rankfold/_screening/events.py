@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankfold._core.wording import NAMED
 from rankfold._screening.levels import log_spread
 from rankfold._screening.row_model import RowModel
-from rankfold._screening.wording import NAMED
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.robust_scale import SCALE_VARIANCE
 

@@ -14,12 +14,12 @@ from rankfold._core.elsewhere import on_host
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix
+from rankfold._core.wording import count, listing
 from rankfold._engine.places import admit_rows
 from rankfold._screening.events import Events
 from rankfold._screening.findings import Findings
 from rankfold._screening.screen import Screen
 from rankfold._screening.verdict import Verdict
-from rankfold._screening.wording import count, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)

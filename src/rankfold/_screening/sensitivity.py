@@ -14,6 +14,7 @@ from rankfold._core.elsewhere import on_host
 from rankfold._core.errors import InputError
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import largest_cell
+from rankfold._core.wording import count
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.tiles import count_nonzero, map_tiles, sum_tiles
@@ -21,7 +22,6 @@ from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, pursue
 from rankfold._screening.findings import Findings
-from rankfold._screening.wording import count
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,9 @@ class Sensitivity:
     def sentences(self) -> list[str]:
         steady = all(trial.signal_rank == self.signal_rank for trial in self.trials)
         return [
-            f"Halving and doubling λ {'keeps' if steady else 'changes'} the signal rank of "
-            f"{self.signal_rank}, and keeps {self.outliers_surviving:,} of "
-            f"{count(self.outliers, 'flagged cell')}.",
+            f"Halving and doubling λ, the price of setting a cell apart, keeps "
+            f"{self.outliers_surviving:,} of {count(self.outliers, 'flagged cell')}, and "
+            f"{'keeps' if steady else 'changes'} the signal rank of {self.signal_rank}.",
             *(
                 f"At λ = {trial.lam:.4g} the convex low-rank part has rank {trial.rank} and moves "
                 f"by {trial.low_rank_change:.1%}; the signal has rank {trial.signal_rank} and "

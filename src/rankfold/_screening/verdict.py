@@ -14,11 +14,18 @@ from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix
 from rankfold._core.result import Absent
 from rankfold._core.settings import check_count
+from rankfold._core.wording import count, listing
 from rankfold._screening.findings import Findings
-from rankfold._screening.wording import count, listing
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_EVENTS = (
+    "Rows that are unusual as a whole are taken as real common moves, and left alone but for any "
+    "cell that stands out even there. They make {}{}."
+)
+_LONERS = "Noise drowns any link to the others in {}{}."
+_STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
 
 
 class Verdict:
@@ -81,7 +88,7 @@ class Verdict:
         )
 
     def event_table(self) -> pd.DataFrame:
-        """The rows and columns that break the model: axis, label, noise, size and cells.
+        """The rows and columns that are unusual as a whole: axis, label, noise, size and cells.
 
         Noise and size are multiples of the typical row's or column's. `cells` lists the columns
         that did most to make a row an event.
@@ -133,20 +140,19 @@ class Verdict:
 
     def _notes(self) -> list[str]:
         """A sentence for each kind of finding that is not a lone cell."""
-        found, sentences = [], []
-        for axis, events in enumerate(self._events()):
-            what = count(len(events.positions), ("row", "column")[axis])
-            found.append((f"The model breaks in {what}, listed as events", events.positions, axis))
-        runs = self._findings.stale.columns
-        found.append((f"Frozen values, flagged as stale, form {count(len(runs), 'run')}", runs, 1))
-        for sentence, positions, axis in found:
-            if isinstance(positions, Absent) and len(positions):
-                sentences.append(f"{sentence}.")
-            elif len(positions):
-                names = list(dict.fromkeys(self._names.names(positions, axis)))
-                sentences.append(
-                    f"{sentence}{' in' if positions is runs else ':'} {listing(names)}."
-                )
+        rows, columns = (events.positions for events in self._events())
+        found = (
+            (_EVENTS, "event", rows, 0),
+            (_LONERS, "column", columns, 1),
+            (_STALE, "run", self._findings.stale.columns, 1),
+        )
+        sentences = []
+        for sentence, noun, positions, axis in found:
+            if len(positions):
+                named = not isinstance(positions, Absent)
+                names = dict.fromkeys(self._names.names(positions, axis)) if named else {}
+                which = f"{' in' if noun == 'run' else ':'} {listing(list(names))}" * named
+                sentences.append(sentence.format(count(len(positions), noun), which))
         return sentences
 
     def _hand_back(self, values: Any) -> Any:

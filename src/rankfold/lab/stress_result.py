@@ -11,15 +11,34 @@ import pandas as pd
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
 from rankfold._core.result import Result
+from rankfold._core.wording import number, percent
 
 # The relative error that counts as recovery, as in Candès, Li, Ma and Wright (2011).
 RECOVERED = 1e-3
 CELL_KINDS = ("undetermined", "hidden", "missing in the data", "corrupted", "observed")
 MEASURES = {
     "mse": "mean squared error",
-    "mse_missing": "MSE of the hidden cells",
+    "mse_missing": "mean squared error of the hidden cells",
     "relative_error": "relative error",
-    "rmse": "standardised RMSE",
+    "rmse": "error relative to a column's spread",
+}
+PATTERNS = {
+    "uniform": "cells anywhere, at random",
+    "gaussian": "a hole in the middle of the table",
+    "blocks": "whole rectangles of cells",
+    "late_start": "the tops of columns, like series that start late",
+    "dates": "whole rows, like dates on which nothing was recorded",
+    "outages": "runs down single columns, like a sensor that fails",
+    "power_law": "mostly the cells of a few rows and columns, as in ratings",
+    "value": "mostly the high values",
+    "mimic": "the table's own gaps, moved to other rows",
+}
+_SWEPT = {
+    "mask": "the pattern of gaps",
+    "uniformity": "the gaps' uniformity (from one hole to scattered)",
+    "missing": "the share missing",
+    "corrupted": "the share corrupted",
+    "known": "the cells known in a new row",
 }
 _MEASURE_OF_TASK = {"complete": "mse", "separate": "relative_error", "fold_in": "mse_missing"}
 
@@ -84,43 +103,67 @@ class StressResult(Result):
 
     def _compare(self, table: pd.DataFrame) -> list[str]:
         """Who recovered the most or, where nothing was recovered, who came nearest most often."""
-        swept = " and ".join(self.sweep)
+        swept = " and ".join(_SWEPT.get(name, name) for name in self.sweep)
         if self.planted and table["recovered"].any():
             counts = self.results.groupby("method", sort=False)["recovered"].sum()
             (first, count), *others = counts.items()
             return [
-                f"{first} recovered {count} of {len(self.results) // len(counts)} planted matrices"
+                f"As {swept} varied, the method {first} recovered {count} of "
+                f"{len(self.results) // len(counts)} made-up matrices (to within {RECOVERED:.1%})"
                 + "".join(f", {name} {count}" for name, count in others)
-                + f", over a sweep of {swept} (to a relative error of {RECOVERED:g})."
+                + "."
             ]
         errors = table.pivot(index=list(self.sweep), columns="method")[self.measure]
         wins = errors.eq(errors.min(axis=1), axis=0).sum()
         if len(wins) < 2 or not wins.any():
             return []
         return [
-            f"{wins.idxmax()} had the lowest median {MEASURES[self.measure]} at {wins.max()} of "
-            f"the {len(errors)} points of a sweep of {swept}."
+            f"As {swept} varied, {wins.idxmax()} had the lowest error in {wins.max()} of the "
+            f"{len(errors)} cases."
         ]
 
     def _describe_method(self, method: str, points: pd.DataFrame) -> str:
+        """Where the method breaks or, if it is nowhere exact, where it does worst."""
         scored = points.dropna(subset=self.measure).sort_values(self.measure, kind="stable")
         if scored.empty:
             return f"{method} has no score."
-        ends = [
-            f"{point[self.measure]:.3g} ({self._name(point)})"
-            for point in (scored.iloc[0], scored.iloc[-1])
-        ]
-        span = f"runs from {ends[0]} to {ends[1]}" if len(scored) > 1 else f"is {ends[0]}"
-        sentence = f"{method}: the median {MEASURES[self.measure]} {span}."
+        best, worst, measure = scored.iloc[0], scored.iloc[-1], MEASURES[self.measure]
+        error = f"its {measure} is {number(worst[self.measure])}"
+        if self.planted and (holds := points["recovered"] >= 0.5).any():
+            if holds.all():
+                return f"{method} does not break anywhere in this test."
+            return f"{method} breaks {self._edge(points, holds)}. At worst {error}."
+        sentence = f"{method}: {error} ({self._name(worst)})."
+        if len(scored) > 1:
+            sentence = (
+                f"{method}{' is nowhere exact, and' * self.planted} does worst with "
+                f"{self._name(worst)}{self._meaning(worst)}, where {error}, against "
+                f"{number(best[self.measure])} at best ({self._name(best)})."
+            )
         if not self.planted and scored["coverage"].notna().any():
-            low, high = scored["coverage"].agg(["min", "max"])
-            sentence += f" Its 90% intervals held {low:.0%} to {high:.0%} of the hidden cells."
+            least = scored.loc[scored["coverage"].idxmin()]
+            sentence += (
+                f" Its 90% ranges held at least {least['coverage']:.0%} of the true values "
+                f"({self._name(least)})."
+            )
         if list(self.sweep) == ["mask"]:
             for error in scored[self.measure][scored["mask"] == "mimic"]:
-                sentence += (
-                    f" With the table's own gaps moved to other rows, the error is {error:.3g}."
-                )
+                sentence += f" With gaps like the table's own, the error is {number(error)}."
         return sentence
+
+    def _edge(self, points: pd.DataFrame, holds: pd.Series) -> str:
+        """The settings at which most trials fail. Of two sweeps, the first and last that do."""
+        *outer, inner = self.sweep
+        if not outer:
+            return _span(inner, points[inner], holds)
+        lines = [
+            f"{_span(inner, line[inner], holds[line.index])} for {_phrase(outer[0], at)}"
+            for at, line in points.groupby(outer[0], sort=False)
+            if not holds[line.index].all()
+        ]
+        if len(lines) > 3:
+            return f"{lines[0]}; {lines[-1]}; and at {len(lines) - 2} more values of {outer[0]}"
+        return "; ".join(lines)
 
     def _describe_limits(self, table: pd.DataFrame) -> list[str]:
         """Tell what no method could have done from what a method failed to do."""
@@ -129,16 +172,20 @@ class StressResult(Result):
             worst = table.loc[table["undetermined"].idxmax()]
             errors = results.groupby("method", sort=False)["mse_determined"].max().dropna()
             if worst["undetermined"] == 0:
-                sentences.append("The observed cells determined every hidden cell in every trial.")
+                sentences.append(
+                    "The known cells were enough to recover every hidden one, in every trial."
+                )
             else:
                 sentences.append(
-                    f"At the worst point ({self._name(worst)}), {100 * worst['undetermined']:.3g}% "
-                    "of the cells were undetermined on average: no method can recover those."
+                    f"At worst ({self._name(worst)}), the known cells left open "
+                    f"{percent(worst['undetermined'])} of all cells: no method can recover those."
                 )
-            if len(errors):
-                listed = ", ".join(f"{method} {error:.2g}" for method, error in errors.items())
+            if len(errors) and worst["undetermined"]:
+                listed = ", ".join(
+                    f"{method} {number(error, 2)}" for method, error in errors.items()
+                )
                 sentences.append(
-                    f"The worst mean squared error over the determined cells was: {listed}."
+                    f"On the other hidden cells, the worst mean squared error was: {listed}."
                 )
         for method, runs in results.groupby("method", sort=False):
             if len(failures := runs["failure"][runs["failure"] != ""]):
@@ -148,13 +195,16 @@ class StressResult(Result):
                 )
             if short := runs["stopped_short"].sum():
                 sentences.append(
-                    f"{method} stopped short of its tolerance in {short} of {len(runs)} trials, "
+                    f"{method} did not finish in {short} of {len(runs)} trials, "
                     "which were scored as they stood."
                 )
         return sentences
 
+    def _meaning(self, point: pd.Series) -> str:
+        return f" ({PATTERNS[point['mask']]})" if point.get("mask") in PATTERNS else ""
+
     def _name(self, point: pd.Series) -> str:
-        return ", ".join(describe_setting(name, point[name]) for name in self.sweep)
+        return ", ".join(_phrase(name, point[name]) for name in self.sweep)
 
     def _figures(self) -> dict[str, Any]:
         return {
@@ -173,6 +223,25 @@ def describe_setting(name: str, value: Any) -> str:
     if isinstance(value, str):
         return f"{name} {value}"
     return f"{name} {value:g}{'%' if name == 'uniformity' else ''}"
+
+
+def _phrase(name: str, value: Any) -> str:
+    if name in ("missing", "corrupted"):
+        return f"{percent(value)} {name}"
+    return f"the '{value}' pattern" if name == "mask" else describe_setting(name, value)
+
+
+def _span(name: str, values: pd.Series, holds: pd.Series) -> str:
+    """The values that do not hold, as one side of an edge if they are."""
+    broken, sound = values[~holds], values[holds]
+    if sound.empty:
+        return "everywhere"
+    if not isinstance(values.iloc[0], str):
+        if broken.min() > sound.max():
+            return f"at {_phrase(name, broken.min())}" + " and above" * (len(broken) > 1)
+        if broken.max() < sound.min():
+            return f"at {_phrase(name, broken.max())}" + " and below" * (len(broken) > 1)
+    return "at " + " and ".join(_phrase(name, value) for value in broken)
 
 
 def _crossing(shares: pd.Series) -> float:

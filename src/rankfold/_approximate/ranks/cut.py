@@ -19,7 +19,7 @@ NEARLY_WHITE = 0.15
 def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
     """`spectrum` is that of a tall matrix whose noise was evened out."""
     if rank := cliff(spectrum, rows):
-        reason = f"The values drop steeply after {rank} components, to a floor of noise."
+        reason = f"After {rank} of them the components drop steeply, and the rest are noise."
         cut = math.sqrt(spectrum[rank - 1] * spectrum[rank])
         return RankChoice(rank, reason, spectrum, cut, equalised=True)
     threshold, loose_rank, levels_out = _settled_threshold(spectrum, rows)
@@ -27,11 +27,11 @@ def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
     reason = clear_of_noise(rank)
     if not levels_out:
         reason = (
-            "With the noise of rows and columns evened out, the values keep falling and show no "
-            f"floor of noise. They were cut after {rank}, and later ones may hold signal too."
+            "The components fade gradually and show no floor of noise, so there is no natural "
+            f"number to keep. They were cut after {rank}, and later ones may matter too."
         )
     elif loose_rank > rank:
-        reason += f" Up to {loose_rank - rank} more cannot be told from correlated noise."
+        reason += f" Up to {loose_rank - rank} more may be real, or may be noise."
     return RankChoice(rank, reason, spectrum, threshold, equalised=True)
 
 

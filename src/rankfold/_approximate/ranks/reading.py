@@ -71,4 +71,4 @@ def clear_of_noise(rank: int) -> str:
     found = {0: "no component stands", 1: "one component stands"}.get(
         rank, f"{rank} components stand"
     )
-    return f"With the noise of rows and columns evened out, {found} clear of it."
+    return f"{found[0].upper()}{found[1:]} clear of the noise."

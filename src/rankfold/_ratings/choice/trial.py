@@ -120,8 +120,8 @@ class ListQuality:
     def __repr__(self) -> str:
         verdict = "" if self.helps else " The lists are not shown to beat the most popular items."
         return (
-            f"Of {self.events:,} held-out choices by {self.users:,} users"
-            f"{' (their latest)' * self.latest}, a top ten finds {self.recall:.1%} (recall), with "
-            f"an NDCG of {self.ndcg:.3f}; the most popular items give {self.baseline_recall:.1%} "
-            f"and {self.baseline_ndcg:.3f}.{verdict}"
+            f"In a test that hid {self.events:,} choices by {self.users:,} users"
+            f"{' (their latest)' * self.latest}, a user's top ten found {self.recall:.1%} of them, "
+            f"against {self.baseline_recall:.1%} for the most popular items. That is an NDCG of "
+            f"{self.ndcg:.3f} against {self.baseline_ndcg:.3f}, where 1 is a perfect list.{verdict}"
         )
