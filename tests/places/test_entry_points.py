@@ -45,6 +45,7 @@ def complete(put):
     cells = put(ROWS[:9]), put(COLUMNS[:9])
     return fit, lambda fit: [
         *(fit.filled, fit.fold_in(put(GAPS[:5]))),
+        fit.gap_table(rows=put(GAPS[:5]))["high"].to_numpy(float),
         *(fit.predict(*cells), *fit.interval(*cells), fit.determined(*cells)),
     ]
 
@@ -91,6 +92,7 @@ CALLS |= {call.__name__: call for call in (robust_covariance, stress_test, pool)
 CALLS |= {name: estimator(name, GAPS, "transform") for name in ("LowRankImputer", "RobustPCA")}
 CALLS["LowRankSVD"] = estimator("LowRankSVD", FULL, "transform")
 CALLS["MCD"] = estimator("MCD", FULL, "decision_function")
+CALLS["RobustCovarianceEstimator"] = estimator("RobustCovarianceEstimator", GAPS, "mahalanobis")
 every_call = pytest.mark.parametrize("name", CALLS)
 
 

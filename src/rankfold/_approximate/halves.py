@@ -53,7 +53,7 @@ def search(
                 monitor.record(error := _error(before, s, rank))
                 if error <= monitor.tolerance or monitor.limit_reached:
                     Vt = fetch((turn[:rank] @ V.T).astype(place.dtype, copy=False))
-                    return U[:, :rank], s[:rank], Vt.T, error <= monitor.tolerance
+                    return U[:, :rank].copy(), s[:rank], Vt.T, error <= monitor.tolerance
     except np.linalg.LinAlgError:
         pass
     return None

@@ -12,7 +12,8 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._columns.table import Table
 from rankfold._complete import complete
 from rankfold._core.convergence import Convergence
-from rankfold._core.elsewhere import beside, fetch, on_host
+from rankfold._core.elsewhere import beside, fetch_whole, on_host
+from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
@@ -190,6 +191,10 @@ class Decomposition(Verdict, Result):
         return Sensitivity.of(self.certificate, found, find, self._hand_back, limits)
 
     def describe(self) -> list[str]:
+        try:
+            _ = self._findings
+        except InputError as refusal:
+            return [self.solved.describe()[0], str(refusal)]
         flagged, (m, n), units = self._findings.flagged, self._findings.X.shape, self.preprocessing
         steps = ["centred"] * bool(units.center_rule) + ["scaled"] * bool(units.scale_rule)
         how = f", with its columns {' and '.join(steps)}" if steps else ""
@@ -230,7 +235,7 @@ class Decomposition(Verdict, Result):
             return self.loaded[0]
         X = on_host(self._given.values)
         # A wide matrix is learnt from all its rows, which a cluster must then send.
-        X = fetch(X) if len(X) < X.shape[1] else X
+        X = fetch_whole(X, "Screening a wide matrix") if len(X) < X.shape[1] else X
         start = Start.of(self.solved, self.preprocessing, self.request.numeric, X.shape[1])
         return Findings.of(X, start, self.request)
 
