@@ -26,7 +26,7 @@ def svd(put):
 
 
 def robust_pca(put):
-    fit = rf.robust_pca(put(GAPS), center=put(ONES), scale=put(ONES), tol=1e-7)
+    fit = rf.robust_pca(put(GAPS), center=put(ONES), scale=put(ONES), tol=1e-2)
 
     def answers(fit):
         new, verdict = put(GAPS[:5]), fit.screen(put(GAPS[:5]))

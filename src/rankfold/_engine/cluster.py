@@ -114,6 +114,11 @@ class OnCluster(Elsewhere):
         parts = X.rechunk((self.sizes, -1), method="tasks").to_delayed()[:, 0]
         return self.client.compute([delayed(_held)(part) for part in parts])
 
+    def beside(self, values: np.ndarray) -> Any:
+        """What was computed here from all of a wide matrix goes back as a Dask array."""
+        whole = values.shape == self.shape and len(self) < self.shape[1]
+        return da.from_array(values, name=False) if whole else values
+
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> OnCluster:
         return OnCluster(self.client, self.splits, shape, np.dtype(dtype))
 

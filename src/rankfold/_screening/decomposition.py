@@ -12,14 +12,14 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._columns.table import Table
 from rankfold._complete import complete
 from rankfold._core.convergence import Convergence
-from rankfold._core.elsewhere import beside, fetch_whole, on_host
+from rankfold._core.elsewhere import beside, export, fetch_whole, on_host
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.result import Absent, Result
 from rankfold._core.wording import count, percent
-from rankfold._engine.places import in_memory
+from rankfold._engine.places import admit
 from rankfold._engine.tiles import map_tiles
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening.audit import Audit
@@ -248,13 +248,13 @@ class Decomposition(Verdict, Result):
         found = self._findings
         values, screen = found.cleaned(), found.screen
         plain = screen.widths is None and not screen.series and not screen.shapes.hides
-        if not in_memory(found.X) or not (gaps := np.isnan(found.X)).any() or plain:
+        if plain or not Matrix(found.X).has_gaps:
             return values
         kinds = {j: kind for j, kind in enumerate(self.request.modelled_kinds.tolist()) if kind}
-        sound = np.where(found.signs, np.nan, found.X)
-        completion: Any = complete(sound, kinds=kinds, progress=False)
-        np.copyto(values, completion.filled, where=gaps)
-        return values
+        sound = map_tiles(lambda X, signs: np.where(signs, np.nan, X), [found.X, found.signs])
+        completion: Any = complete(export(sound), kinds=kinds, progress=False)
+        parts = [values, found.X, admit(completion.filled).values]
+        return map_tiles(lambda own, X, filled: np.where(X == X, own, filled), parts)
 
     @property
     def _signal_rank(self) -> int:
