@@ -237,7 +237,7 @@ def test_a_wide_array_is_split_as_in_memory(client):
 def test_a_large_wide_array_is_split_but_not_fetched_for_its_findings(client, monkeypatch):
     monkeypatch.setattr("rankfold._core.foreign._SMALL_DASK", 1000)
     fit = rf.robust_pca(chunked(table((20, 60))), max_iter=200, tol=0.01)
-    assert "solves the program" in str(fit)
+    assert "best split" in str(fit)
     with pytest.raises(rf.InputError, match="Screening a wide matrix needs every row"):
         _ = fit.outliers
 

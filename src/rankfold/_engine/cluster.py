@@ -117,7 +117,8 @@ class OnCluster(Elsewhere):
     def beside(self, values: np.ndarray) -> Any:
         """What was computed here from all of a wide matrix goes back as a Dask array."""
         whole = values.shape == self.shape and len(self) < self.shape[1]
-        return da.from_array(values, name=False) if whole else values
+        here = isinstance(values, np.ndarray)
+        return da.from_array(values, name=False) if whole and here else values
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> OnCluster:
         return OnCluster(self.client, self.splits, shape, np.dtype(dtype))
