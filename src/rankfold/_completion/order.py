@@ -1,7 +1,7 @@
 """Whether neighbouring rows, or columns, of a table tell of each other, and in what order.
 
-This is asked of every table, so it reads a few hundred pairs of rows. It only nominates: held-out
-cells then decide whether the order is used.
+This is asked of every table, so it reads only a sample of pairs of rows. It only nominates:
+held-out cells then decide whether the order is used.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from rankfold._core.errors import InputError
 from rankfold._stats.sampling import sample
 
 FEWEST_DATES = 8
-_PAIRS, _COLUMNS = 400, 64
+# A twentieth of the rows start a pair, within these limits.
+_PAIRS, _COLUMNS = (150, 2000), 64
 # The correlation of neighbours, beyond chance, at which they explain 2% of a cell's variance.
 _LEAST = 0.1
 # How far beyond chance it must be, without dates and with them.
@@ -121,7 +122,7 @@ def _layouts(labels: list[Any], count: int) -> Iterator[Times]:
 
 def _copies(series: np.ndarray, rows: np.ndarray) -> bool:
     """Whether rows are often repeated with their gaps, so that a neighbour only seems to help."""
-    starts = sample(max(len(rows) - 1, 0), _PAIRS // 4)
+    starts = sample(max(len(rows) - 1, 0), _PAIRS[0])
     first, second = series[rows[starts]], series[rows[starts + 1]]
     gaps = np.isnan(first)
     gappy = gaps.any(axis=1)
@@ -133,7 +134,7 @@ def _likeness(
     series: np.ndarray, rows: np.ndarray, gaps: np.ndarray, lags: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """The correlation at each lag, in the columns that have gaps; and their count of pairs."""
-    starts = sample(max(len(rows) - lags[-1], 0), _PAIRS)
+    starts = sample(max(len(rows) - lags[-1], 0), sorted([*_PAIRS, len(rows) // 20])[1])
     columns = np.argsort(-gaps * (gaps < len(series)))[:_COLUMNS]
     pairs = series[rows[starts + np.append(0, lags)[:, np.newaxis]][..., np.newaxis], columns]
     correlations, counts = correlate(pairs)

@@ -11,6 +11,8 @@ import numpy as np
 _NUMBER = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].+)?)?")
 _QUARTER = re.compile(r"\d{4}[ -]?Q[1-4]")
+# More names than this are ids, and reading each would slow the whole fit.
+_MOST_NAMES = 10_000
 
 
 class Times(NamedTuple):
@@ -45,7 +47,7 @@ def read_times(labels: Any) -> Times | None:
             return read_times(pd.PeriodIndex(labels.str.replace(" ", ""), freq="Q"))
     except (ValueError, TypeError, AttributeError):
         return None
-    return _numbers_in(labels)
+    return _numbers_in(labels) if len(labels) <= _MOST_NAMES else None
 
 
 def dates_among(frame: Any, places: np.ndarray) -> list[Any]:

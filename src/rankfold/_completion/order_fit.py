@@ -37,7 +37,7 @@ from rankfold._models.temporal.trial import Learner, Outcome, try_order
 from rankfold._stats.sampling import sample
 
 _BYTES_A_CELL = 200
-_PAIRS = 200
+_PAIRS = 50
 # Without dates, the order is tried only if neighbours may remove this share of the squared error.
 _WORTHWHILE = 0.15
 # From this many series a date, the dates can be modelled as the columns of a table of series.
@@ -82,7 +82,9 @@ def _may_gain(fit: TableCompletion, X: np.ndarray, order: Order) -> bool:
         return True
     live = np.argsort(order.times)
     live = live[~empty[live]]
-    rows = live[sample(len(live) - 1, _PAIRS) + np.array([[0], [1]])]
+    rows = live[
+        sample(len(live) - 1, min(max(len(live) // 20, _PAIRS), 10 * _PAIRS)) + np.array([[0], [1]])
+    ]
     distinct, rows = np.unique(rows, return_inverse=True)
     shown = fit.codec.observe(X[distinct], None)
     errors, seen = shown.values.copy(), np.nonzero(~np.isnan(shown.values))
