@@ -40,6 +40,7 @@ class HoldOut:
     groups: np.ndarray
     importance: np.ndarray
     rng: np.random.Generator
+    most_runs: int | None = None
 
     @cached_property
     def quiz(self) -> Quiz:
@@ -125,7 +126,7 @@ class HoldOut:
     def _runs(self) -> int:
         rows, folds = len(self.Z), int(self._folds.max()) + 1
         wanted = max(_QUIZ_CELLS / self._gaps.shape[1], _CELLS_A_COLUMN)
-        return min(math.ceil(wanted * folds / rows), folds, _FOLDS)
+        return min(math.ceil(wanted * folds / rows), folds, self.most_runs or _FOLDS)
 
     @cached_property
     def _linked(self) -> np.ndarray:

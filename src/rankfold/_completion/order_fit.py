@@ -38,6 +38,8 @@ from rankfold._stats.sampling import sample
 
 _BYTES_A_CELL = 200
 _PAIRS = 50
+# The unordered model is fitted again for each fold, where enough rows allow it fewer runs.
+_RUNS, _AMPLE_ROWS = 2, 150
 # Without dates, the order is tried only if neighbours may remove this share of the squared error.
 _WORTHWHILE = 0.15
 # From this many series a date, the dates can be modelled as the columns of a table of series.
@@ -169,7 +171,8 @@ def _learn(
     rows, units = rows.transposed() if transposed else rows, encoding.scale
     standard = standard_scale(rows.values)
     scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
-    problem = Problem(replace(encoding, scale=scale), rescale(rows, standard), request)
+    runs = _RUNS if len(rows.values) >= _AMPLE_ROWS else None
+    problem = Problem(replace(encoding, scale=scale), rescale(rows, standard), request, runs)
     by_factors = factors or not is_affordable(problem)
     fit = fit_factors(problem) if by_factors else fit_covariance(problem)
     fit.monitor.finish(converged=True)

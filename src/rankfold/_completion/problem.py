@@ -53,11 +53,13 @@ class Problem:
     """`rows` are the table's, in the standard units of `encoding`.
 
     A `wide` table is modelled by its columns, and its cells are held out accordingly.
+    `most_runs` makes the covariance model of a tall one cheaper, and a little rougher.
     """
 
     encoding: Encoding
     rows: Observed
     request: Request
+    most_runs: int | None = None
 
     @property
     def wide(self) -> bool:
@@ -92,7 +94,7 @@ class Problem:
             encoding.scale.scale / encoding.scale.scale[encoding.starts[:-1]].repeat(encoding.sizes)
         ) ** 2
         totals = np.add.reduceat(sizes, encoding.starts[:-1]).repeat(encoding.sizes)
-        return HoldOut(Z, encoding.starts, sizes / totals, self.request.rng)
+        return HoldOut(Z, encoding.starts, sizes / totals, self.request.rng, self.most_runs)
 
     def in_units(self, scale: ColumnScale) -> Observed:
         standard = self.encoding.scale
