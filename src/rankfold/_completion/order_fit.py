@@ -46,6 +46,8 @@ _WORTHWHILE = 0.15
 _PANEL = 0.75
 # Intervals of 90% that hold less than this have failed, whatever the error of the fills.
 _FAILED = 0.7
+# A few runs cannot tell squared errors this near apart, and only one model's intervals grow.
+_NEAR = 1.3
 
 
 def with_order(fit: TableCompletion, order: Order, request: Request) -> TableCompletion:
@@ -185,7 +187,8 @@ def _gains(outcome: Outcome, view: _View) -> bool:
     rival = outcome.unordered[view.rival]
     ours, theirs = ((each.mean - outcome.actual) for each in (outcome.forecast, rival))
     held = np.mean(theirs**2 <= gaussian_multiplier(0.9) ** 2 * rival.variance)
-    lower = np.sum((ours / outcome.units) ** 2) < np.sum((theirs / outcome.units) ** 2)
+    allowance = _NEAR if outcome.in_runs else 1
+    lower = np.sum((ours / outcome.units) ** 2) < allowance * np.sum((theirs / outcome.units) ** 2)
     return bool(lower or held < _FAILED)
 
 
