@@ -29,7 +29,8 @@ _DEVIATIONS = 2.5, 1.5
 _ACROSS = 0.5
 # Dates may have a season and no other order: a week of days, a year of months, a day of hours.
 _LAGS = np.array([1, 7, 12, 24])
-_FADING = 0.7
+# The variogram of a series at the first lag is under this share of that at the second.
+_FADING = 0.6
 # With this many series a date, the covariance model learns how the dates are related by itself.
 _AMPLE = 8
 
