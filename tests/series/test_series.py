@@ -174,7 +174,7 @@ def test_an_order_that_means_nothing_changes_nothing():
 def test_a_weekly_season_alone_is_an_order():
     X = lfilter([1], [1, *[0] * 6, -0.9], np.random.default_rng(0).normal(size=(400, 1)), axis=0)
     hidden = rf.lab.date_mask(X.shape, 0.1)
-    fit = rf.complete(pd.DataFrame(hide(X, hidden), pd.date_range("2024", periods=400)))
+    fit = rf.complete(hide(X, hidden))
     assert rmse(fit.filled, X, hidden) < 0.5 * X.std()
 
 

@@ -27,7 +27,7 @@ _LEAST = 0.1
 _DEVIATIONS = 2.5, 1.5
 # Neighbouring columns are often alike, as a survey's are, without being a series.
 _ACROSS = 0.5
-# Dates may have a season and no other order: a week of days, a year of months, a day of hours.
+# Rows may have a season and no other order: a week of days, a year of months, a day of hours.
 _LAGS = np.array([1, 7, 12, 24])
 # The variogram of a series at the first lag is under this share of that at the second.
 _FADING = 0.6
@@ -87,9 +87,9 @@ def _search(values: np.ndarray, labels: dict[int, list[Any]], ordered: bool | st
         counts = missing.sum(axis=0)
         for times in _layouts(labels[axis], len(series)):
             rows = np.argsort(times.values)
-            lags = _LAGS[: min(2 + 2 * times.dated, np.count_nonzero(live.sum() > 3 * _LAGS)) or 1]
+            lags = _LAGS[: np.count_nonzero(live.sum() > 3 * _LAGS) or 1]
             correlations, pairs = _likeness(series, rows[live[rows]], counts, lags)
-            correlation = float(np.abs(correlations if times.dated else correlations[0]).max())
+            correlation = float(np.abs(correlations).max())
             fades = len(lags) < 2 or bool(1 - correlations[0] < _FADING * (1 - correlations[1]))
             least = _ACROSS if axis and not times.dated else _LEAST
             # Fisher's z has the deviation 1 / √pairs.
