@@ -62,6 +62,19 @@ def test_the_findings_are_as_in_memory(place, case):
     assert_array_equal(place.get(given), X)
 
 
+def test_skewed_and_stale_columns_are_judged_as_in_memory(place):
+    X = np.exp(plant((400, 8), 2, 0, noise=0.3).X)
+    X[:, 0] *= X[:, 0] > 1
+    X[7, 2], X[72:88, 3] = 1e4, 1.5
+    ours, truth = (rf.robust_pca(A, tol=1e-2, ordered=True) for A in (place.put(X), X))
+    assert (ours.audit.model, ours.audit.tied_columns) == ("table", [0])
+    assert np.argwhere(truth.outliers).tolist() == [[7, 2], *([row, 3] for row in range(73, 88))]
+    for found in ours, ours.screen(place.put(X)):
+        assert_array_equal(place.take(found.outliers), truth.outliers)
+        assert_allclose(place.take(found.cleaned), truth.cleaned, rtol=1e-6)
+        pd.testing.assert_frame_equal(found.stale_table(), truth.stale_table())
+
+
 @pytest.mark.parametrize("data", [True, False])
 def test_a_saved_screen_judges_new_rows_as_before(place, tmp_path, data):
     X = eventful((300, 12))
