@@ -85,7 +85,9 @@ def mapped(X, folder):
 
 
 def chunked(X):
-    return da.from_array(X, chunks=(-(-2 * len(X) // 3), *[7] * (X.ndim - 1)))
+    # A wide array keeps its column chunks, and each costs a task a pass.
+    across = 7 if X.shape[-1] < 1000 else 3000
+    return da.from_array(X, chunks=(-(-2 * len(X) // 3), *[across] * (X.ndim - 1)))
 
 
 def table(shape=(300, 20), noise=0.05, spikes=0.0):

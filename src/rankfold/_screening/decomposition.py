@@ -252,7 +252,9 @@ class Decomposition(Verdict, Result):
             return values
         kinds = {j: kind for j, kind in enumerate(self.request.modelled_kinds.tolist()) if kind}
         sound = map_tiles(lambda X, signs: np.where(signs, np.nan, X), [found.X, found.signs])
-        completion: Any = complete(export(sound), kinds=kinds, progress=False)
+        # An order that matters to the noise may not help to fill, which `complete` tests.
+        ordered = self.request.ordered is not False and "auto"
+        completion: Any = complete(export(sound), kinds=kinds, ordered=ordered, progress=False)
         parts = [values, found.X, admit(completion.filled).values]
         return map_tiles(lambda own, X, filled: np.where(X == X, own, filled), parts)
 
