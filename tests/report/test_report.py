@@ -229,3 +229,12 @@ def test_a_report_leaves_pyplot_and_other_solvers_unloaded(tmp_path):
         "assert not {'matplotlib.pyplot', 'sklearn', 'rankfold._completion'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "page.html"], check=True)
+
+
+@pytest.mark.parametrize("kind", ["svd", "ratings", "rpca", "certificate", "covariance"])
+def test_a_model_saved_without_its_data_has_a_page_with_no_row(reports, kind, tmp_path):
+    reports[kind][0].save(tmp_path / "model.npz", data=False)
+    rf.load(tmp_path / "model.npz").report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "saved without its data" in page
+    assert "2020-01" not in page + " ".join(drawn_text(page))

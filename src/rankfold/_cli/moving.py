@@ -13,6 +13,7 @@ from tqdm import tqdm
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._cli.still import show_pair, tell_compression, write_factors
+from rankfold._core import wording
 from rankfold._core.errors import InputError
 from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.threads import own_threads
@@ -69,9 +70,9 @@ def separate(args: Namespace, out: Output) -> Result:
     out.finding += [
         f"Parted the clip into a background and a foreground, which is {moving:.1%} of the pixels.",
         f"The foreground is what differs from the background by over {model.threshold:.0f} on a "
-        f"scale of 0 to 255. The background is a blend of {len(model.images)} still images, learnt "
-        f"from {len(probes):,} values in each of {count} frames. The technical figures and the "
-        "certificate describe this sample, not the whole clip.",
+        f"scale of 0 to 255. The background is made of {wording.count(len(model.images), 'image')}, "
+        f"learnt from {len(probes):,} values in each of {count} frames. The technical "
+        "figures describe this sample, not the whole clip.",
     ]
     which = f"Frame {busiest:,} of {clip.count:,}, which has the most foreground."
     for title, pixels in zip(("Original", "Background", "Foreground"), shown, strict=True):

@@ -40,6 +40,8 @@ def headline(fit: TableCompletion) -> str:
     if fit.method == "covariance" and min(m, n) == 1:
         model = "their column's mean, since there is nothing else to go by"
     share = percent(gaps / (m * n))
+    if fit.method == "image":
+        return f"Filled the missing {share} of the picture from the pixels around it."
     return f"Filled {count(gaps, 'gap')} ({share} of {m:,} × {n:,} cells) from {model}."
 
 

@@ -31,7 +31,8 @@ _COLUMNS, _FILLS, _THINNEST = 25, 20, 8
 
 def subject(result: TableCompletion) -> str:
     if result.method == "image":
-        return f"A picture of {result.shape[1] // (result.channels or 1):,} × {result.shape[0]:,}"
+        height, width = result.shape[0], result.shape[1] // (result.channels or 1)
+        return f"A picture of {width:,} × {height:,} pixels"
     return parts.subject(result)
 
 
@@ -77,7 +78,7 @@ def _by_column(result: TableCompletion) -> Iterator[Table]:
         "Known cells were hidden and then filled. The error is how far off those fills typically "
         "were, in the column's own units. Beside it is the error of just using the column's "
         "average or commonest value, and how often the true value lay in the fill's 90% range."
-        + f" Those with no gap, {count(whole, 'column')}, are not listed."
+        + f" Not listed: {count(whole, 'column')} with no gap."
         * bool(whole),
         ("Column", "Kind", "Gaps", "Typical error", "Without the model", "Range held"),
         [line(name, j) for name, j in zip(result.labels.names(shown, 1), shown, strict=True)],
@@ -235,6 +236,8 @@ def _thinnest(result: TableCompletion) -> Iterator[Table]:
 
 
 def claims(result: TableCompletion) -> Claims:
+    if result.method == "image":
+        return {UNSHOWN: ["That a filled pixel is what was there. Fine detail in a hole is lost."]}
     proved, observed = [], []
     unshown = [
         "That the real gaps are filled as well as the test's were. Values that are missing because "
@@ -254,18 +257,18 @@ def claims(result: TableCompletion) -> Claims:
         # Three standard errors short, so that chance seldom names a column.
         short = (0.9 - tested["coverage"]) * np.sqrt(tested["cells"]) > 3 * math.sqrt(0.9 * 0.1)
         if len(narrow := tested.index[short & (tested["coverage"] < 0.85) & (tested["gaps"] > 0)]):
-            observed.append(f"In that test, the ranges were too narrow for {listing(narrow)}.")
+            where = f"{count(len(narrow), 'column')}: {listing(narrow)}"
+            observed.append(f"In that test, the ranges were too narrow in {where}.")
     else:
         unshown = ["How large the errors are: there were too few known cells to hide some."]
     if result.method == "temporal":
         unshown.append(
             "That a series kept its habits through a long gap, or will keep them in a forecast."
         )
-    if result.method != "image":
-        unshown.append(
-            "That statistics of the filled table are as sure as they look. They count each fill as "
-            "a known value: to allow for the doubt, use several draws (draw, or --draws)."
-        )
+    unshown.append(
+        "That statistics of the filled table are as sure as they look. They count each fill as a "
+        "known value: to allow for the doubt, use several draws (draw, or --draws)."
+    )
     return {PROVED: proved, OBSERVED: observed, UNSHOWN: unshown}
 
 

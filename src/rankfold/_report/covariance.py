@@ -221,8 +221,8 @@ def claims(fit: RobustCovariance) -> Claims:
                 f"The estimate rests on {count(size, 'row')}, and allows for their extremes."
             ],
             UNSHOWN: [
-                "That a flagged row or a bad cell is an error. A crash, or a stock's own news, "
-                "looks just the same, and the covariance lacks the risk of those left out.",
+                "That a flagged row or a bad cell is an error. A true surprise, such as a crash, "
+                "looks just the same, and the covariance lacks the spread of those left out.",
                 "That later rows will be like these. A portfolio that is optimised on any "
                 "covariance is usually riskier than that covariance says.",
             ],

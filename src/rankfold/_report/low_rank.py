@@ -102,7 +102,7 @@ def _heaviest(fit: LowRank, component: int) -> str:
     loadings = fit.right[component]
     top = np.argsort(-np.abs(loadings))[:3]
     named = zip(fit.labels.names(top, 1), loadings[top], strict=True)
-    return ", ".join(f"{label_text(name)} ({loading:+.2f})" for name, loading in named)
+    return "; ".join(f"{label_text(name)} ({loading:+.2f})" for name, loading in named)
 
 
 def claims(fit: LowRank) -> Claims:

@@ -209,8 +209,8 @@ def _frame(
     sides = [_named(labels, side, shape[side]) for side in (0, 1)]
     (_, rows, _, row_length), (_, columns, _, column_length) = sides
     upright = len(columns) * (column_length + _LETTER) > 3
-    left = 0.35 + row_length
-    bottom = below + 0.35 + (column_length if upright else _LINE * _lines(columns))
+    left = 0.38 + row_length
+    bottom = below + 0.38 + (column_length if upright else _LINE * _lines(columns))
     height = max(2.5, 1.1 * _LINE * len(rows) * _lines(rows))
     figure = new_figure(bottom + height + 0.36)
     whole = figure.get_figheight()
@@ -221,7 +221,7 @@ def _frame(
     for axis, (at, names, _, _), turn in (axes.yaxis, sides[0], 0), (axes.xaxis, sides[1], upright):
         axis.set_ticks(at, names, fontsize=8, rotation=90 * turn)
         axis.label.set_fontsize(9)
-        axis.labelpad = 1
+        axis.labelpad = 9 if turn else 3
     return axes
 
 
@@ -239,8 +239,8 @@ def _named(labels: Labels, side: int, length: int) -> tuple[np.ndarray, list[str
         return at, [plot_text(name, width) for name in labels.names(at, side)]
 
     at, names = pick(_NAMES if worded and length <= _NAMES else 10 if worded else 6)
-    if side and len(names) * _lines(names) > _NAMES:
-        at, names = pick(_NAMES // _lines(names))
+    if side and (step := -(-len(names) * _lines(names) // _NAMES)) > 1:
+        at, names = at[::step], names[::step]
     title += f" ({len(at)} of {length:,} are named)" * (worded and len(at) < length)
     letters = max(len(line) for name in names for line in name.split("\n"))
     return at, names, title, _LETTER * (letters + 1)

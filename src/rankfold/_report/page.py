@@ -52,7 +52,7 @@ def write_report(result: Result, path: str | PathLike[str], context: Context) ->
             details = [Notes("The model", finding), *limits, *details]
             finding, answer, claims = list(context.finding), list(context.answer), {}
         page = _template().render(
-            kind=module.KIND,
+            kind="Before and after" if _has_photo(context.answer) else module.KIND,
             title=context.title or module.subject(result),
             context=context,
             finding=[*finding, *context.conclusions],
@@ -96,6 +96,10 @@ def _runs(parts: Iterable[Part]) -> list[tuple[str, list[Part]]]:
     """Neighbours of one kind, since pictures stand side by side. Empty parts are dropped."""
     held = (part for part in parts if getattr(part, "rows", getattr(part, "sentences", True)))
     return [(kind.__name__, list(run)) for kind, run in groupby(held, type)]
+
+
+def _has_photo(parts: Iterable[Part]) -> bool:
+    return any(getattr(part, "photo", False) for part in parts)
 
 
 def _amounts(table: Table) -> list[bool]:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
+from rankfold._completion.validation import Validation
 from rankfold._core.wording import count, number
 from rankfold._ratings.choice.trial import ListQuality
 from rankfold._ratings.completion import RatingsCompletion
@@ -143,7 +144,9 @@ def _density_picture(result: RatingsCompletion) -> Iterator[Picture]:
 
 
 def _error_picture(result: RatingsCompletion) -> Iterator[Picture]:
-    if result.values_are != "ratings" or not (held_out := result._predictor.held_out):
+    # A model that was saved without its ratings keeps no single errors.
+    held_out = result.values_are == "ratings" and result._predictor.held_out
+    if not isinstance(held_out, Validation):
         return
     axes = charts.chart("Held-out ratings", "Absolute error", "Share of ratings within it")
     shares = np.linspace(0, 0.99, 100)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from rankfold._core.wording import count, percent
@@ -42,16 +43,16 @@ def _scores(result: StressResult) -> Iterator[Table]:
     total, note = len(scores), f"Error is the {measure}, as a median over the trials."
     if total > _LISTED_POINTS:
         scores = scores.sort_values(result.measure, ascending=False, na_position="first")
-    if not scores["failed"].any():
-        del scores["failed"]
+    scores = scores.drop(
+        columns=[name for name in ("failed", "undetermined") if not np.any(scores.get(name, True))]
+    )
     for name in scores.columns.intersection(list(_SHARES)):
         cells = [Amount(percent(share) if share == share else "") for share in scores[name]]
         scores[name] = pd.Series(cells, scores.index, object)
     if result.planted:
-        note += (
-            " Recovered is the share of trials that came out all but exact. Cells are beyond any "
-            "method if the known ones do not pin them down."
-        )
+        note += " Recovered is the share of trials that came out all but exact."
+        if "undetermined" in scores:
+            note += " Cells are beyond any method if the known ones do not pin them down."
     else:
         note += (
             " It is about 1 for filling with column averages, and 0 for a perfect fill. The last "

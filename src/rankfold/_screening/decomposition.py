@@ -206,8 +206,12 @@ class Decomposition(Verdict, Result):
                 "A cell is flagged if it is far from what the rest of its row suggests. The bar is "
                 f"set so that about {percent(self.false_discovery_rate)} of flags are false alarms."
             )
-        patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
-        return [*sentences, *self._notes(), f"Beneath its noise, the data has {patterns}."]
+        sentences += self._notes()
+        # Where cells are judged by regressions, the rank plays no part in the findings.
+        if self._findings.factors:
+            patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
+            sentences.append(f"Beneath its noise, the data has {patterns}.")
+        return sentences
 
     def _figures(self) -> dict[str, Any]:
         certificate, program = self.solved.summary(), self.solved.program
