@@ -30,6 +30,7 @@ from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.request import Request
 from rankfold._screening.screening import Screening, read_rows
 from rankfold._screening.sensitivity import Sensitivity
+from rankfold._screening.table_model import TableModel
 from rankfold._screening.verdict import Verdict
 
 
@@ -208,7 +209,7 @@ class Decomposition(Verdict, Result):
             )
         sentences += self._notes()
         # Where cells are judged by regressions, the rank plays no part in the findings.
-        if self._findings.factors:
+        if not isinstance(self._findings.screen.model, TableModel):
             patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
             sentences.append(f"Beneath its noise, the data has {patterns}.")
         return sentences
