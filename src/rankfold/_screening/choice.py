@@ -73,7 +73,8 @@ class Trial:
         )
         if plain:
             return linear
-        on_rows = Fitted(*(fetch(part, self.rows) for part in found.fitted[:3]), *found.fitted[3:])
+        A, scores, scales = (fetch(part, self.rows) for part in found.fitted[:3])
+        on_rows = found.fitted._replace(A=A, scores=scores, scales=scales)
         return self._better_than(linear._replace(fitted=on_rows)) or linear
 
     @property

@@ -99,7 +99,7 @@ class RowRule:
     """A row is an event if its noise, or its distance from the median row, is extreme."""
 
     middle: np.ndarray
-    width: int
+    breadth: float
     noise: Usual = Usual()
     size: Usual = Usual()
 
@@ -111,7 +111,7 @@ class RowRule:
         )
 
     def sizes(self, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return np.sqrt(np.square(weights - self.middle).sum(axis=1) / self.width + levels**2)
+        return np.sqrt(np.square(weights - self.middle).sum(axis=1) / self.breadth + levels**2)
 
     def breaks(self, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return self.noise.exceeded_by(levels) | self.size.exceeded_by(self.sizes(weights, levels))

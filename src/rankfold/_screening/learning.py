@@ -35,7 +35,7 @@ def learn(X: Any, start: Start, request: Request) -> tuple[Screen, Chosen]:
     chosen = Trial(X, rows, sampled).choose(start, kinds)
     shapes, model, fitted = chosen[:3]
     A, scores, scales = (fetch(part, rows) for part in fitted[:3])
-    rule, broken = RowRule(np.zeros(fitted.turn.shape[1]), shapes.read), Events.joined([])
+    rule, broken = RowRule(np.zeros(fitted.turn.shape[1]), model.breadth), Events.joined([])
     # An exact split explains every row and column, however large.
     if not chosen.exact:
         live = live_rows(sampled, start.center)

@@ -90,6 +90,11 @@ class RowModel:
         """What a row's weights are multiplied by, in the data's units."""
         return self.Vt * self.noise.columns
 
+    @property
+    def breadth(self) -> float:
+        """The squared length of a row's noise, against which that of its weights is a size."""
+        return self.Vt.shape[1]
+
     @cached_property
     def turn(self) -> np.ndarray:
         """Every weight counts towards a row's size."""

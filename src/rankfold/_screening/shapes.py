@@ -87,7 +87,7 @@ class Shapes(ColumnScale):
             muted=self.muted & ~read,
         )  # fmt: skip
 
-    def take(self, columns: np.ndarray) -> Shapes:
+    def take(self, columns: np.ndarray | slice) -> Shapes:
         bend = Straightening(self.bend.origin[columns], self.bend.unit[columns])
         names = "center", "scale", "mass", "share", "floor", "least", "muted"
         return Shapes(bend=bend, **{name: getattr(self, name)[columns] for name in names})

@@ -97,6 +97,11 @@ class TableModel:
         """Weights are the expected numbers, and then the expected levels."""
         return np.eye(self.width)[[*self.numbers, *(each.column for each in self.categories)]]
 
+    @property
+    def breadth(self) -> float:
+        """The squared length of a row's noise, against which that of its weights is a size."""
+        return len(self.numbers) / float(np.median(self.precision.diagonal()))
+
     @cached_property
     def turn(self) -> np.ndarray:
         """Only the numbers count towards a row's size."""

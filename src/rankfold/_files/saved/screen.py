@@ -61,7 +61,7 @@ def read(saved: Reader) -> Screen:
         shapes,
         model,
         saved.array("widths", "2 n", POSITIVE) if saved.has("widths") else None,
-        RowRule(usual.array("middle", "k"), shapes.read, *limits),
+        RowRule(usual.array("middle", "k"), model.breadth, *limits),
         read_events(saved.part("broken", along=n, n=n), data=False),
         Threshold(
             threshold.number("score", POSITIVE),
