@@ -13,10 +13,11 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].+)?)?")
 _QUARTER = re.compile(r"\d{4}[ -]?Q[1-4]")
 # More names than this are ids, and reading each would slow the whole fit.
 _MOST_NAMES = 10_000
+_YEARS = 1700, 2200
 
 
 class Times(NamedTuple):
-    """One number a label. Those that are not `dated` may be years or wavelengths, or mere ids."""
+    """One number a label. Those that are not `dated` may be wavelengths, or mere ids."""
 
     values: np.ndarray
     dated: bool
@@ -34,7 +35,7 @@ def read_times(labels: Any) -> Times | None:
         return Times((labels.asi8 - labels.asi8.min()).astype(float), dated=True)
     if labels.dtype.kind in "iuf":
         numbers = labels.to_numpy(float)
-        return Times(numbers, dated=False) if np.isfinite(numbers).all() else None
+        return _numbered(numbers) if np.isfinite(numbers).all() else None
     if labels.dtype.kind == "m":
         return Times(((labels - labels.min()) / pd.Timedelta(1, "s")).to_numpy(float), dated=True)
     first = labels[0]
@@ -58,7 +59,7 @@ def dates_among(frame: Any, places: np.ndarray) -> list[Any]:
         in_pandas = isinstance(frame, pd.DataFrame)
         cells = frame.iloc[:, place] if in_pandas else frame[:, place]
         head = pd.Index(cells.head(1) if in_pandas else cells.head(1).to_pandas())
-        if (times := read_times(head)) and times.dated:
+        if head.dtype.kind not in "iuf" and (times := read_times(head)) and times.dated:
             return [pd.Index(cells if in_pandas else cells.to_pandas())]
     return []
 
@@ -72,6 +73,10 @@ def _elapsed(dates: Any) -> np.ndarray:
     return (dates - dates.min()).total_seconds().to_numpy()
 
 
+def _numbered(numbers: np.ndarray) -> Times:
+    return Times(numbers, dated=bool(_YEARS[0] <= numbers.min() and numbers.max() <= _YEARS[1]))
+
+
 def _numbers_in(labels: Any) -> Times | None:
     """Labels such as "1990", "X1990" or "400 nm", which differ only in a number."""
     numbers, words = [], set()
@@ -83,4 +88,4 @@ def _numbers_in(labels: Any) -> Times | None:
             return None
         # After a word, as in "day-3", a hyphen is no sign.
         numbers.append(abs(float(match[2])) if match[1] else float(match[2]))
-    return Times(np.array(numbers), dated=False)
+    return _numbered(np.array(numbers))

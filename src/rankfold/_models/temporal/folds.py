@@ -73,7 +73,7 @@ def draw_folds(gaps: np.ndarray, rng: np.random.Generator) -> Iterator[Fold]:
         # A few series' ends show little, so other series lose the same dates.
         others = np.setdiff1d(np.arange(n), columns[ends])
         if len(ends) and len(others) >= 3 * len(ends):
-            for j in rng.choice(others, max(n // 6, 1), replace=False):
+            for j in rng.choice(others, max(n // 4, 1), replace=False):
                 end = rng.choice(ends)
                 _extend(marks, gaps, j, min(lengths[end], counts[j] // 3), late[end], 0)
         marks *= ~gaps
