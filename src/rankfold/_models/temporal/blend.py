@@ -69,7 +69,7 @@ class Blend:
         kinds = {kind: parts.kinds == kind for kind in np.flatnonzero(counts)}
         for kind, own in kinds.items():
             if kind != EMPTY and own.mean() > RARE:
-                shares[kind], odds[kind] = _weigh(parts.take(own), actual[own], counts[kind])
+                shares[kind], odds[kind] = _weigh(parts.take(own), actual[own], runs[own])
         mean, variance = _mix(parts, shares[parts.kinds], odds[parts.kinds])
         growth = 1 + _GROWTHS[:, np.newaxis] * parts.reaches
         squares = (mean - actual) ** 2 / (variance * growth) + _TINY
@@ -102,9 +102,15 @@ def _bridge_weight(variance: np.ndarray, parts: Parts, odds: np.ndarray) -> np.n
     return odds * variance / (odds * variance + np.maximum(parts.bridged[1], _TINY))
 
 
-def _weigh(parts: Parts, actual: np.ndarray, count: int) -> tuple[float, float]:
+def _weigh(parts: Parts, actual: np.ndarray, runs: np.ndarray) -> tuple[float, float]:
     means = _mix(parts, _SHARES[:, np.newaxis, np.newaxis], _ODDS[:, np.newaxis]).mean
-    weights = _posterior(count * np.log(((means - actual) ** 2).mean(axis=2) + _TINY))
+    squares, (distinct, numbers) = (means - actual) ** 2, np.unique(runs, return_inverse=True)
+    if parts.kinds[0] == LONG:
+        # Each long run has a variance of its own, so that one wild series does not decide for all.
+        sums = np.apply_along_axis(lambda row: np.bincount(numbers, row), 2, squares)
+        weights = _posterior(np.log(sums + _TINY).sum(axis=2))
+    else:
+        weights = _posterior(len(distinct) * np.log(squares.mean(axis=2) + _TINY))
     share, lean = _SHARES @ weights.sum(axis=1), _ODDS / (1 + _ODDS) @ weights.sum(axis=0)
     odds = lean / (1 - lean)
     matters = _bridge_weight(parts.plain[1], parts, odds).mean() > _NEGLIGIBLE
