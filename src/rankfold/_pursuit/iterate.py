@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
-from rankfold._engine.linalg import peak_signs
+from rankfold._pursuit.assembly import assemble, left_vectors
 from rankfold._pursuit.cap import ROUGH, keeps_cap
 from rankfold._pursuit.dual import tighten
-from rankfold._pursuit.primal import Cost, price, separate
+from rankfold._pursuit.primal import Cost
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.spectrum import Chain, Sketch, Spectrum, choose_sketch, multiply
 from rankfold._pursuit.split import Split
@@ -138,21 +137,10 @@ class Iterate:
         typical = program.norm / math.sqrt(self.M.size)
         dust = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
         rank = int(np.count_nonzero(s * unit > dust))
-        U = allocate(self.M, rank)
-        gram = sum_blocks(_left_vectors, [self._source, U], last.left[:, :rank].copy(), writes=[U])
+        U, gram = left_vectors(self._source, last, rank)
         del self.W, self.T
-        # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
-        right = fetch(last.Vt[:rank]).astype(np.float64)
-        R, T = (np.linalg.cholesky(product).T for product in (gram, right @ right.T))
-        turn, s, back = np.linalg.svd((R * s[:rank]) @ T.T)
-        s, Vt = s * unit, np.linalg.solve(T, back.T).T @ right
-        signs = peak_signs(Vt)
-        Vt, turn = signs[:, np.newaxis] * Vt, np.linalg.solve(R, turn * signs)
-        S = allocate(self.M, dtype=self.M.dtype)
-        sum_blocks(_misfit, [self.M, U, S], turn, s[:, np.newaxis] * Vt, writes=[U, S])
-        sums = separate(program, S, self.tuner.soft * unit, 0.0 if program.radius else dust)
-        U, Vt = program.tall_factors(U, Vt)
-        return Split(U, s, Vt, program.tall(S)), price(program, float(s.sum()), sums)
+        soft, dust = self.tuner.soft * unit, 0.0 if program.radius else dust
+        return assemble(program, U, gram, s[:rank] * unit, last.Vt, soft, dust)
 
     @property
     def _source(self) -> np.ndarray:
@@ -202,13 +190,3 @@ def _read_dual(
     sums = read_box(C, M, W, step)
     np.multiply(C, factor, out=Y)
     return sums
-
-
-def _left_vectors(source: Any, U: Any, left: np.ndarray) -> np.ndarray:
-    np.matmul(source.astype(np.float64, copy=False), left, out=U)
-    return U.T @ U
-
-
-def _misfit(M: Any, U: Any, R: Any, turn: np.ndarray, right: np.ndarray) -> None:
-    U[...] = U @ turn
-    np.subtract(M, U @ right, out=R, casting="same_kind")

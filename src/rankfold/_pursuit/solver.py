@@ -1,4 +1,4 @@
-"""Douglas-Rachford splitting for every form of the program, stopped on the duality gap."""
+"""Every form of the program, by a short cut or by Douglas-Rachford splitting, to a duality gap."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from rankfold._pursuit.dual import prove
 from rankfold._pursuit.iterate import Iterate
 from rankfold._pursuit.primal import Cost
 from rankfold._pursuit.program import Program
+from rankfold._pursuit.shortcut import finish, first_fit
 from rankfold._pursuit.split import Split
 from rankfold._pursuit.stopping import StoppingRule
 
@@ -43,6 +44,8 @@ def settle_nu(program: Program, monitor: Monitor) -> Program:
     """The program that `pursue` would end on: the first steps decide whether nu keeps its cap."""
     if program.at_full_price() is program or not program.norm:
         return program
+    if first := first_fit(program, monitor, DEFAULT_GAP):
+        return first[0]
     state = Iterate(program, None, may_raise_nu=True)
     for _ in monitor.steps():
         state.advance()
@@ -70,6 +73,13 @@ def solve(
     with own_threads():
         if program.norm <= program.radius:
             return _nothing_to_split(program, required)
+        if start is None and not settled and (first := first_fit(program, monitor, hoped)):
+            program, settled = first[0], True
+            answer = finish(*first, monitor, required, hoped)
+            if answer and (answer.optimal or monitor.limit_reached):
+                monitor.record(answer.gap)
+                return answer
+            del first, answer
         # A run prices its split by estimates, and the split may turn out a little dearer.
         for margin in (1, 4, 16, 64):
             state = Iterate(program, start, may_raise_nu=start is None and not settled)

@@ -37,7 +37,7 @@ class Chosen(NamedTuple):
     """A model, and the rows as fitted to it.
 
     `factors` says that it holds the data's own components, at the rank of `choice`. `plain` says
-    that those leave nothing to correct, and `exact` that they are the convex split's own.
+    that those leave nothing to correct, and `exact` that they leave no noise.
     """
 
     shapes: Shapes
@@ -66,7 +66,7 @@ class Trial:
         if shaped and shapes.hides and (clear := self._clearly_a_table(shapes)):
             return self._for_all_rows(clear)
         found = fit_factors(self.X, shapes, start)
-        massed, exact = bool((shapes.mass == shapes.mass).any()), found.choice is None
+        massed, exact = bool((shapes.mass == shapes.mass).any()), found.exact
         plain = exact or not shaped or (not shapes.muted.any() and _suffices(found, self.X))
         linear = Chosen(
             found.shapes, found.model, found.fitted, not massed, found.choice, plain, exact

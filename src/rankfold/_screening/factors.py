@@ -56,6 +56,7 @@ class Factors(NamedTuple):
     model: RowModel
     fitted: Fitted
     choice: RankChoice | None
+    exact: bool
 
 
 def fit_factors(X: Any, shapes: Shapes, start: Start | None) -> Factors:
@@ -74,7 +75,7 @@ def fit_factors(X: Any, shapes: Shapes, start: Start | None) -> Factors:
         fit, choice = refit(M, U, B, floor=shapes.floor, offsets=True)
     else:
         fit, choice = refit(M.T, B.T, fetch(U).T, floor=np.zeros(m), offsets=False)
-        fit = _transpose(fit, shapes.floor if choice else np.zeros(n))
+        fit = _transpose(fit, np.zeros(n) if fit.exact else shapes.floor)
 
     rows = sample_rows(X.shape, max(2048, 16 * len(fit.B)))
     A, levels = fetch(fit.A, rows), fetch(fit.scales, rows)[:, 1]
@@ -88,7 +89,8 @@ def fit_factors(X: Any, shapes: Shapes, start: Start | None) -> Factors:
         reason = f"{choice.reason} The refit settled on rank {len(fit.B)}."
         choice = replace(choice, rank=len(fit.B), reason=reason)
     turn = fit.B / model.noise.columns @ model.Vt.T
-    return Factors(shapes, model, Fitted(fit.A, fit.scores, fit.scales, fit.B, turn), choice)
+    fitted = Fitted(fit.A, fit.scores, fit.scales, fit.B, turn)
+    return Factors(shapes, model, fitted, choice, fit.exact)
 
 
 def _transpose(fit: Refit, steps: np.ndarray) -> Refit:
@@ -101,7 +103,7 @@ def _transpose(fit: Refit, steps: np.ndarray) -> Refit:
         fit.scores[...] *= np.minimum(fit.levels * typical / columns, 1)[:, np.newaxis]
     noise = Noise(columns, floor, columns == floor, true_spread(levels, width - rank))
     A, B = fit.B.T / typical, fit.A.T * typical
-    return Refit(A, B, noise, np.column_stack([levels, levels]), fit.scores.T)
+    return Refit(A, B, noise, np.column_stack([levels, levels]), fit.scores.T, exact=fit.exact)
 
 
 def _absorb_offset(fit: Refit, model: RowModel, center: np.ndarray) -> tuple[Refit, np.ndarray]:

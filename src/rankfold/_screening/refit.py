@@ -26,6 +26,7 @@ from rankfold._screening.levels import (
     row_levels,
     true_spread,
 )
+from rankfold._screening.plain import even_refit, exact_refit
 from rankfold._screening.row_fit import CUT
 from rankfold._screening.row_model import Noise, RowModel
 from rankfold._screening.sweep import Refit, sweep
@@ -34,6 +35,10 @@ from rankfold._stats.sampling import sample, sample_rows
 
 _MOST_SWEEPS = 16
 _MOST_CHOICES = 3
+_RECOVERED = (
+    "A fit of that rank meets the unflagged cells exactly, where the convex split does not, so "
+    "`pca` and `cleaned` are that fit. Unlike the convex answer, it carries no proof."
+)
 
 
 def refit(
@@ -44,15 +49,14 @@ def refit(
     No column's noise is under its `floor`.
     `offsets` says that M's columns are variables, so that each may have a level of its own.
     """
+    if even := even_refit(M, A, B, floor):
+        return even
     X, L = _sample(M, A, B)
     few = X[sample(len(X), 512)]
     least, flat = precision(few)
-    if (rounding := _exact_to(X - L, least, len(B))) is not None:
+    if (rounding := _exact_to(X - L, least, len(B), 0.5)) is not None:
         # A yes or no is met exactly by its commoner answer, which does not make the other wrong.
-        rounding = np.maximum(rounding, floor * (flat & (floor <= 0.5)))
-        noise = Noise(rounding, rounding, flat)
-        scores = map_blocks(_errors, [M, A], B, noise, out=allocate(M))
-        return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores), None
+        return _exact(M, A, B, np.maximum(rounding, floor * (flat & (floor <= 0.5))), flat), None
 
     floor = np.maximum(np.maximum(least, floor), resolution(few))
     thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
@@ -82,7 +86,19 @@ def refit(
             break
     if len(X) < len(M):
         fit = sweep(M, model, 1 / len(X))
+    # Tied values could be met exactly by a fit that is nothing like the signal.
+    if not noise.flat.any() and (floor <= least).all() and (found := exact_refit(M, fit.A, fit.B)):
+        X, L = _sample(M, *found)
+        if (rounding := _exact_to(X - L, least, len(fit.B), 0.25)) is not None:
+            recovered = replace(choice, rank=len(fit.B), reason=_RECOVERED)
+            return _exact(M, *found, rounding, flat), recovered
     return fit, choice
+
+
+def _exact(M: Any, A: Any, B: np.ndarray, rounding: np.ndarray, flat: np.ndarray) -> Refit:
+    noise = Noise(rounding, rounding, flat)
+    scores = map_blocks(_errors, [M, A], B, noise, out=allocate(M))
+    return Refit(A, B, noise, np.broadcast_to(1.0, (len(M), 2)), scores, exact=True)
 
 
 def _sample(M: Any, A: Any, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,19 +124,20 @@ def _largest(M: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
     return [np.fmax.reduce(np.abs(M[:, columns]), axis=0)]
 
 
-def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int) -> np.ndarray | None:
-    """Each column's precision, if L meets far more cells than it has freedom to; else None."""
+def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int, share: float) -> np.ndarray | None:
+    """Each column's precision, if L meets this share of the cells that it is not free to."""
     if not rank:
         return None
     (m, n), observed = errors.shape, errors == errors
     met = np.abs(errors, out=errors) <= 3 * least
-    if 2 * met.sum() <= observed.sum() + rank * (m + n - rank):
+    freedom = rank * (m + n - rank)
+    if np.count_nonzero(met) - freedom <= share * (np.count_nonzero(observed) - freedom):
         return None
     for axis in (0, 1):
         if (met.sum(axis) < np.minimum(observed.sum(axis), rank + 1)).any():
             return None
     # A solver that stopped early leaves a few errors above the rest, and still far from outliers.
-    return np.maximum(least, np.where(errors <= 100 * least, errors, 0).max(axis=0))
+    return np.maximum(least, errors.max(axis=0, where=errors <= 100 * least, initial=0))
 
 
 def _errors(M: np.ndarray, A: np.ndarray, B: np.ndarray, noise: Noise) -> np.ndarray:

@@ -16,6 +16,7 @@ class Refit:
     `A`, `scales` and `scores` may be in any place. `scales` has two columns: each row's level as
     `measured`, and its `levels` once drawn towards the others. `scores` is NaN in the gaps.
     `moved` is the most that the last sweep changed a column's fit, in noise deviations.
+    `exact` says that there is no noise but rounding.
     """
 
     A: Any
@@ -24,6 +25,7 @@ class Refit:
     scales: Any
     scores: Any
     moved: float = 0.0
+    exact: bool = False
 
     @property
     def measured(self) -> np.ndarray:

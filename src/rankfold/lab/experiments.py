@@ -46,7 +46,7 @@ _STANDARD = {
     "separate": Experiment(
         {"factors": "normal", "corrupted": 0.1},
         {"rank": [2, 5, 10, 15, 20, 25], "corrupted": [0.05, 0.1, 0.15, 0.2, 0.3, 0.4]},
-        ("exact",),
+        ("exact", "pca"),
         (*_MATRIX, *_GAPS, *_ERRORS),
     ),
     "fold_in": Experiment(

@@ -50,6 +50,11 @@ def _separate(noise: float | str, problem: Problem) -> Answer:
     return Answer(result.low_rank, result.convergence.converged)
 
 
+def _refit(problem: Problem) -> Answer:
+    result = robust_pca(problem.X, scale=None, progress=False)
+    return Answer(result.pca.to_dense(), result.convergence.converged)
+
+
 def _fold_in(shrink: bool, problem: Problem) -> Answer:
     new, estimate = problem.hidden.any(axis=1), problem.X.copy()
     model = svd(problem.X[~new], problem.rank)
@@ -69,7 +74,7 @@ _BY_NAME: dict[str, dict[str, Method]] = {
         "mean": _column_means,
         "interpolation": _interpolation,
     },
-    "separate": {"auto": partial(_separate, "auto"), "exact": partial(_separate, 0)},
+    "separate": {"auto": partial(_separate, "auto"), "exact": partial(_separate, 0), "pca": _refit},
     "fold_in": {"shrunk": partial(_fold_in, True), "exact": partial(_fold_in, False)},
 }
 

@@ -1,0 +1,192 @@
+"""A low-rank fit that moves towards the cells within a limit of it, one pass a step.
+
+With R = M - L, a step adds C to L and keeps the leading singular triplets of the sum. C is R, cut
+off at the limit. In a hard step it is 0 where R is out of reach, at a few times the limit.
+
+    hard   alternating projections: unbiased and quick, but not convex, so it proves nothing
+    soft   the values are shrunk too: a proximal gradient step on the program, whose dual is C
+
+Only C is multiplied, and L is added in its factors, so float32 serves at any accuracy.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.cells import cellwise, clip, where
+from rankfold._pursuit.spectrum import Sketch, Spectrum
+from rankfold._stats.sampling import sample
+
+# The residual's size is read from so many rows and columns, before a pass needs it.
+_PROBES = 64
+# Rounding L to float32 is harmless while the limit is above this share of a typical cell.
+_COARSE = 2e-3
+_FIRST_WIDTH = 16
+
+
+class Pass(NamedTuple):
+    """What a step saw of the fit that it started from.
+
+    `cells` were within the limit, with `squares` in all, as multiples of its square. `pull` is
+    C V for L's right vectors V, as its Gram matrix, and as its product with L's left vectors.
+    """
+
+    cells: float
+    squares: float
+    pull: np.ndarray
+    along: np.ndarray
+
+
+class Alternation:
+    """L = (T @ spectrum.left) diag(s) Vt over the first len(s) triplets, for a tall M / unit.
+
+    `moved` is the most that the last step changed a row or a column, as a typical cell of it.
+    """
+
+    def __init__(self, M: Any, unit: float) -> None:
+        self.M, self.unit, self._grows = M, unit, True
+        self.rng, (m, n) = np.random.default_rng(0), M.shape
+        self._rows, self._columns = (sample(side, _PROBES, self.rng) for side in (m, n))
+        self._probes = fetch(M, self._rows)[:, self._columns].astype(np.float64) / unit
+        self.T: Any = allocate(M, 0)
+        self.spectrum = Spectrum(np.empty((0, 0)), np.empty(0), np.empty((0, n)), 0.0)
+        self.s, self.stride, self.moved = np.empty(0), 1.0, 0.0
+
+    def start_at(self, A: Any, B: np.ndarray) -> None:
+        """From L = A @ B, in the data's units."""
+        Q, R = np.linalg.qr(B.T / self.unit)
+        some = fetch(A, self._rows) @ R.T
+        _, s, turn = np.linalg.svd(some, full_matrices=len(some) < len(B))
+        s = np.pad(s, (0, len(B) - len(s))) + 1e-16 * s[0] + 1e-300
+        self.T, self.s, self._grows = A, s * math.sqrt(len(A) / len(some)), False
+        self.spectrum = Spectrum(R.T @ turn.T / self.s, self.s, turn @ Q.T, 0.0)
+
+    def factor(self) -> Any:
+        """The A of L = A @ Vt, in the data's units."""
+        out = allocate(self.M, len(self.s))
+        return map_blocks(np.matmul, [self.T], self.left * self.unit, out=out)
+
+    @property
+    def left(self) -> np.ndarray:
+        """What T is multiplied by, to give L's left vectors times its values."""
+        return self.spectrum.left[:, : len(self.s)] * self.s
+
+    @property
+    def Vt(self) -> np.ndarray:
+        return self.spectrum.Vt[: len(self.s)]
+
+    @property
+    def typical(self) -> float:
+        """The size of a cell of L."""
+        return math.sqrt(self.s @ self.s / self.M.size)
+
+    def misfit(self, share: float) -> float:
+        """The size that this share of the residual's cells stay under, judged from a sample."""
+        fitted = fetch(self.T, self._rows) @ self.left if len(self.s) else np.empty((1, 0))
+        sizes = np.abs(self._probes - fitted @ self.Vt[:, self._columns]).ravel()
+        known = np.count_nonzero(sizes == sizes)
+        return float(np.partition(sizes, place := int(share * known))[place]) if known else 0.0
+
+    def lag(self, limit: float) -> float:
+        """The least limit that may follow this one, lest a row that lags lose all its cells.
+
+        One that moved by nearly the limit was held back by it.
+        """
+        return self.moved * (0.3 + 1.5 * self.moved / limit)
+
+    def step(self, limit: float, reach: float, *, fine: bool = False) -> Pass:
+        """Find the triplets of L + stride C. The caller then sets `s` from `spectrum.sigma`.
+
+        `reach` is in limits, and `fine` multiplies C in float64.
+        """
+        V, Vt, rank = self._directions(), self.Vt, len(self.s)
+        T, gain = allocate(self.M, V.shape[1]), self.stride * limit
+        operands = self._operands(limit, reach), V.astype(np.float64 if fine else np.float32)
+        blocks = [self.M, self.T if rank else None, T]
+        sums, inner, mixed, cross, pull, along, rows = sum_blocks(
+            _step, blocks, *operands, Vt @ V, gain, writes=[T], min_rows=64
+        )
+        m, n = self.M.shape
+        # A first step cuts off the cells of the largest rows, which then lag.
+        self.moved = 0.4 * limit
+        if rank:
+            columns = np.square(cross[:rank] / np.sqrt(inner.diagonal()[:rank, np.newaxis])).sum(0)
+            self.moved = gain * math.sqrt(max(max(rows) / n, columns.max() / m))
+        cross = mixed @ Vt + gain * cross
+        self.T, self.spectrum = T, Sketch(V, 0, True).spectrum((inner, cross, np.float64(0)))
+        # Where cells are left out, the others must pull that much harder.
+        self.stride = min(self.M.size / max(sums[0], 1), 1.6)
+        return Pass(float(sums[0]), float(sums[1]), pull, along / self.s[:, np.newaxis])
+
+    def pulls(self, limit: float, factor: float) -> Any:
+        """A soft step's C, scaled so that the limit is `factor`."""
+        operands = self._operands(limit, math.inf)
+        out = allocate(self.M, dtype=operands[1].dtype)
+        return map_blocks(_pulls, [self.M, self.T], operands, factor, out=out, min_rows=64)
+
+    def _operands(self, limit: float, reach: float) -> tuple[Any, ...]:
+        kind = np.float32 if limit > _COARSE * self.typical else np.float64
+        return self.left, self.Vt.astype(kind), (1 / self.unit, 1 / limit, reach)
+
+    def _directions(self) -> np.ndarray:
+        """L's right vectors, and some more in which another component would show."""
+        Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
+        full = self._grows and rank == len(Vt)
+        width = min(max(2 * rank, _FIRST_WIDTH) if full else (rank + 11) // 8 * 8, n)
+        V = Vt[:width].T
+        if extra := width - V.shape[1]:
+            fresh = self.rng.standard_normal((n, extra)) / math.sqrt(n)
+            V = np.hstack([V, fresh - V @ (V.T @ fresh)])
+        return np.ascontiguousarray(V)
+
+
+def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:
+    """L's left factor, and C with its sums."""
+    A = None if T is None else T @ left
+    C = np.empty_like(M, Vt.dtype, order="C") if A is None else A.astype(Vt.dtype, copy=False) @ Vt
+    if A is None:
+        C[...] = 0.0
+    return A, C, keep_near(C, _contiguous(M), scalars)
+
+
+def _contiguous(M: Any) -> Any:
+    return np.ascontiguousarray(M) if isinstance(M, np.ndarray) else M
+
+
+def _step(
+    M: Any, old: Any, T: Any, operands: Any, V: np.ndarray, overlap: np.ndarray, gain: float
+) -> tuple[Any, ...]:
+    A, C, sums = _residual(M, old, *operands)
+    C, rank = C.astype(V.dtype, copy=False), len(overlap)
+    G = (C @ V).astype(np.float64, copy=False)
+    T[...] = gain * G if A is None else A @ overlap + gain * G
+    cross = (T.astype(V.dtype, copy=False).T @ C).astype(np.float64, copy=False)
+    if A is None:
+        none = np.zeros((0, 0))
+        return sums, T.T @ T, np.zeros((V.shape[1], 0)), cross, none, none, [0.0]
+    G = G[:, :rank]
+    return sums, T.T @ T, T.T @ A, cross, G.T @ G, A.T @ G, [(G * G).sum(axis=1).max()]
+
+
+def _pulls(M: Any, T: Any, operands: Any, factor: float) -> Any:
+    C = _residual(M, T, *operands)[1]
+    C *= factor
+    return C
+
+
+def _keep_near(scalars: tuple[float, float, float], L: Any, M: Any) -> tuple[Any, tuple[Any, Any]]:
+    """C as a share of the limit. The terms count the cells within it, and their squares."""
+    scale, reciprocal, reach = scalars
+    R = (M * scale - L) * reciprocal
+    near = abs(R) <= 1.0
+    inside = where(near, R, 0.0)
+    C = where(abs(R) <= reach, clip(R, 1.0), 0.0)
+    return C, (where(near, 1.0, 0.0), inside * inside)
+
+
+keep_near = cellwise(_keep_near)

@@ -1,0 +1,128 @@
+"""The program's answer in a few passes, where the rank is low and the rest is noise or nothing.
+
+Hard steps find the rank and the noise. With noise, the program is smooth in L but for its nuclear
+norm, and soft steps solve it. Without, the hard fit is the answer, and soft steps under a tiny
+limit find its dual point. Either way the bound is proved as any other is.
+"""
+
+from __future__ import annotations
+
+import math
+from itertools import islice
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._pursuit.alternation import Alternation
+from rankfold._pursuit.assembly import assemble, left_vectors
+from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.dual import prove
+from rankfold._pursuit.program import Program
+from rankfold._pursuit.projections import MOST_RANK, Settled, project
+from rankfold._pursuit.start import Levels
+
+# On fewer columns or cells, the general solver is as quick.
+_NARROWEST, _FEWEST_CELLS = 24, 2**14
+_HARD_STEPS, _SOFT_STEPS = 40, 24
+# The most that L and S may take of a capped nu², and leave the noise its room.
+_CROWDED = 0.85
+_SWAMPED = 100.0
+
+
+def first_fit(
+    program: Program, monitor: Monitor, hoped: float
+) -> tuple[Program, Alternation, Settled] | None:
+    """The hard fit, and the program with the nu that suits it. None where it shows nothing."""
+    M = program.tall(program.M)
+    if M.shape[1] < _NARROWEST or M.size < _FEWEST_CELLS or program.radius or program.lam > 1:
+        return None
+    # A run that is cut short has more to show for a few steps of the general solver.
+    if monitor.max_iter < 2 * (_HARD_STEPS + _SOFT_STEPS):
+        return None
+    # Beside a large offset, all the rest would pass for rounding.
+    levels = Levels.of(program, np.random.default_rng(0))
+    if np.abs(levels.columns).max() > _SWAMPED * levels.spread:
+        return None
+    fit = Alternation(M, program.unit / math.sqrt(M.size))
+    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-6))
+    if found is None:
+        return None
+    full = program.at_full_price()
+    if found.exact:
+        return full, fit, found
+    taken = program.lam**2 * program.observed * (1 - found.share) + len(fit.s) / found.share
+    suits = program.noise == "auto" and found.even and taken < _CROWDED * program.nu**2
+    return (program, fit, found) if suits else None
+
+
+def finish(
+    program: Program,
+    fit: Alternation,
+    found: Settled,
+    monitor: Monitor,
+    required: float,
+    hoped: float,
+) -> Certificate | None:
+    """A split and its bound, which may fall short. None if the soft steps lead nowhere."""
+    hard = fit.T, fit.spectrum, fit.s
+    # An exact fit's digits are its own. Its dual point gains one or two a step.
+    wanted = max(hoped, min(required, 1e-6)) if found.exact else required
+    tiny = 300 * max(found.noise, 1e-11 * fit.typical)
+    limit = tiny if found.exact else _limit(program, found, len(fit.s))
+    if not (settled := _descend(program, fit, limit, found.exact, monitor, wanted)):
+        return None
+    limit, doubt = settled
+    Y, lower = prove(program, fit.pulls(limit, program.lam), min(40 * doubt, required), required)
+    T, spectrum, s = hard if found.exact else (fit.T, fit.spectrum, fit.s)
+    U, gram = left_vectors(T, spectrum, len(s))
+    soft, dust = (0.0, 10 * found.limit * fit.unit) if found.exact else (limit * fit.unit, 0.0)
+    split, cost = assemble(program, U, gram, s * fit.unit, spectrum.Vt, soft, dust)
+    return Certificate(program, split, program.tall(Y), *cost, lower, required)
+
+
+def _limit(program: Program, found: Settled, rank: int) -> float:
+    """The t at which Gaussian noise and the outliers, cut at ±t, have the norm t nu / lam."""
+    t = np.geomspace(0.05, 20, 200)
+    tail = np.array([math.erfc(each / math.sqrt(2)) for each in t])
+    squares = (1 - tail - t * np.exp(-(t**2) / 2) * math.sqrt(2 / math.pi)) / t**2 + tail
+    room = (program.nu**2 - rank / found.share) / program.lam**2 / program.observed
+    return found.noise * float(np.interp(-room, -(found.share * squares + 1 - found.share), t))
+
+
+def _descend(
+    program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor, wanted: float
+) -> tuple[float, float] | None:
+    """Soft steps, and Newton's for a limit that is not `held`. Return it, and the likely gap."""
+    lam, slope, doubts = program.lam, (program.nu / program.lam) ** 2, []
+    fit.s = fit.s[fit.s > fit.stride * limit / lam] - fit.stride * limit / lam
+    for _ in islice(monitor.steps(), _SOFT_STEPS):
+        if not 0 < len(fit.s) <= MOST_RANK * fit.M.shape[1]:
+            return None
+        rank, stride = len(fit.s), fit.stride
+        seen = fit.step(limit, math.inf, fine=wanted < 1e-6)
+        sigma, threshold = fit.spectrum.sigma, stride * limit / lam
+        fit.s = sigma[sigma > threshold] - threshold
+        # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.
+        along, pull = lam * seen.along - np.eye(rank), lam**2 * seen.pull - np.eye(rank)
+        doubt = np.linalg.norm(along + along.T, 2) / 2 + 3 * np.linalg.norm(
+            pull - along - along.T, 2
+        )
+        if not held:
+            outside = program.observed - seen.cells
+            # So much of the residual is L's shrinkage, which grows with the limit.
+            tied = rank * fit.M.size / max(seen.cells, 1) / lam**2
+            if min(slope - outside, seen.squares) <= tied:
+                return None
+            doubt += abs(math.sqrt((seen.squares + outside) / slope) - 1)
+            change = limit * (math.sqrt((seen.squares - tied) / (slope - outside - tied)) - 1)
+            limit, fit.s = limit + change, fit.s - fit.stride * change / lam
+            fit.s = fit.s[fit.s > 0]
+        # That was the fit before this step, which has gained about as much as the last did.
+        doubts.append(float(doubt))
+        gain = min(max(doubts[-1] / doubts[-2], 0.1), 1) if len(doubts) > 1 else 1.0
+        monitor.record(doubts[-1])
+        if len(fit.s) == rank and gain * doubts[-1] < wanted / 4:
+            return limit, gain * doubts[-1]
+        if len(doubts) > 5 and doubts[-1] > doubts[-4] / 3:
+            return None
+    return (limit, 1.0) if monitor.limit_reached and len(fit.s) else None
