@@ -7,7 +7,7 @@ demo: .venv/has-all
 	$(BIN)/rankfold demo
 
 test: .venv/has-test .venv/has-data
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 # PyTorch is too large to install for every run. Without a GPU, this tests its CPU tensors.
 test-torch: .venv/has-test .venv/has-torch

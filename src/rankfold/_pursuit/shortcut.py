@@ -44,7 +44,7 @@ def first_fit(
     if np.abs(levels.columns).max() > _SWAMPED * levels.spread:
         return None
     fit = Alternation(M, program.unit / math.sqrt(M.size))
-    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-6))
+    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-5) / 10)
     if found is None:
         return None
     full = program.at_full_price()
@@ -66,7 +66,7 @@ def finish(
     """A split and its bound, which may fall short. None if the soft steps lead nowhere."""
     hard = fit.T, fit.spectrum, fit.s
     # An exact fit's digits are its own. Its dual point gains one or two a step.
-    wanted = max(hoped, min(required, 1e-6)) if found.exact else required
+    wanted = hoped if found.exact else required
     tiny = 300 * max(found.noise, 1e-11 * fit.typical)
     limit = tiny if found.exact else _limit(program, found, len(fit.s))
     if not (settled := _descend(program, fit, limit, found.exact, monitor, wanted)):

@@ -1,0 +1,34 @@
+"""Hard and soft steps against the general solver, and the bound against LAPACK."""
+
+import numpy as np
+import pytest
+
+import rankfold as rf
+from rankfold._pursuit import solver
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize(
+    ("shape", "values", "missing"),
+    [((200, 180), [1, 1, 1], 0), ((120, 400), [30, 3, 1, 1], 0), ((300, 150), [1, 1], 0.1)],
+)
+def test_the_short_cut_solves_the_same_program(shape, values, missing, noise, monkeypatch):
+    rng = np.random.default_rng(0)
+    left, right = (rng.normal(size=(side, len(values))) for side in shape)
+    M = left * values @ right.T + noise * rng.normal(size=shape)
+    M += (rng.random(shape) < 0.05) * rng.choice([-1, 1], shape) * rng.uniform(5, 90, shape)
+    M[rng.random(shape) < missing] = np.nan
+    with monkeypatch.context() as patched:
+        patched.setattr(solver, "Iterate", None)
+        quick = rf.robust_pca(M, scale=None).certificate
+    Y = quick.dual
+    assert np.linalg.norm(Y, 2) <= 1
+    assert np.linalg.norm(Y) <= quick.nu
+    assert np.abs(Y).max() <= quick.program.lam
+    assert np.nansum(Y * M) == pytest.approx(quick.lower_bound, rel=1e-10)
+
+    monkeypatch.setattr(solver, "first_fit", lambda *_: None)
+    general = rf.robust_pca(M, scale=None, tol=1e-6).certificate
+    assert quick.nu == general.nu
+    assert quick.objective == pytest.approx(general.objective, rel=1e-5)
+    assert len(quick.split.s) == len(values)
