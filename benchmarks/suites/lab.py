@@ -41,7 +41,7 @@ def candes_boundary(n=400, trials=2):
     # They add ±1 to a product of N(0, 1/n) factors, which is ±n on a product of N(0, 1) ones.
     problem = {"task": "separate", "rows": n, "columns": n, "magnitude": n, "trials": trials}
     ranks, shares = [round(n * part) for part in PUBLISHED], list(PUBLISHED.values())
-    result = rf.stress_test(**problem, sweep=sweep)
+    result = rf.stress_test(**problem, sweep=sweep, methods="exact")
     peer = rf.stress_test(**problem, sweep=sweep | {"rank": ranks}, methods={"pyrpca": pyrpca})
 
     figure = result.plot()["phase"]

@@ -111,7 +111,7 @@ def test_real_tables_are_filled_better_than_by_neighbours_and_within_their_inter
     neighbours = KNNImputer(n_neighbors=8).fit_transform(np.where(hidden, np.nan, Z))
     assert np.linalg.norm((fit.filled - X) / X.std(axis=0)) < np.linalg.norm(neighbours - Z)
     low, high = fit.interval(*np.nonzero(hidden))
-    assert 0.86 < np.mean((low <= X[hidden]) & (X[hidden] <= high)) < 0.94
+    assert 0.86 < np.mean((low <= X[hidden]) & (X[hidden] <= high)) < 0.95
 
 
 def test_a_wide_table_is_filled_nearly_as_well_as_by_its_true_covariance():

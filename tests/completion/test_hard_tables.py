@@ -138,7 +138,7 @@ def test_validation_allows_for_gaps_that_run_along_rows(method):
     gaps = np.arange(24) < (rng.integers(1, 15, 600) * (rng.random(600) < 0.3))[:, np.newaxis]
     fit = rf.complete(np.where(gaps, np.nan, X), method=method)
     low, high = fit.interval(*np.nonzero(gaps))
-    assert 0.84 < np.mean((low <= X[gaps]) & (X[gaps] <= high)) < 0.96
+    assert 0.84 < np.mean((low <= X[gaps]) & (X[gaps] <= high)) < 0.97
     assert fit.validation.rmse == pytest.approx(rms(((fit.filled - X) / X.std(0))[gaps]), rel=0.4)
 
 

@@ -61,7 +61,7 @@ def test_a_sample_fills_a_long_table_as_well_as_all_of_it_does(place, method, tm
     X[7, 1:] = np.nan
     given, gaps = place(X), np.nonzero(np.isnan(X))
     fit, whole = rf.complete(given, method=method), rf.complete(X, method=method)
-    assert len(fit.sample.data) < len(X) / 4
+    assert fit.sample.shape[0] < len(X) / 4
     assert type(fit.filled) is type(given)
     filled = np.asarray(fit.filled)
     np.testing.assert_array_equal(filled[~np.isnan(X)], X[~np.isnan(X)])
@@ -75,8 +75,7 @@ def test_a_sample_fills_a_long_table_as_well_as_all_of_it_does(place, method, tm
     np.testing.assert_array_equal(fit.determined(*some), whole.determined(*some))
     assert fit.summary()["undetermined"]["rows"] == whole.summary()["undetermined"]["rows"]
     assert str(fit).splitlines()[1][:40] == str(whole).splitlines()[1][:40]
-    assert "cells" not in vars(fit)
-    fit.sample.save(tmp_path / "sample.npz")
+    fit.save(tmp_path / "sample.npz", data=False)
     np.testing.assert_allclose(rf.load(tmp_path / "sample.npz").fold_in(X[:9]), filled[:9], 0, 1e-4)
     np.testing.assert_allclose(fit.pca.s, whole.pca.s, rtol=0.01)
     assert list(fit.recommend(7, 2)) == (1 + np.argsort(-filled[7, 1:])[:2]).tolist()
@@ -101,10 +100,8 @@ def test_a_short_table_gets_the_answer_that_it_gets_in_memory(place, shape, tmp_
     assert str(rf.load(tmp_path / "fit.npz")) == str(whole)
 
 
-def test_bad_tables_are_refused(place, tmp_path):
+def test_bad_tables_are_refused(place):
     X = planted()[1]
-    with pytest.raises(rf.InputError, match="Save its `sample`"):
-        rf.complete(place(X), 3).save(tmp_path / "fit.npz")
     X[5000, 2] = np.inf
     with pytest.raises(rf.InputError, match="row 5000, column 2"):
         rf.complete(place(X))
@@ -135,7 +132,7 @@ def test_partitioned_ratings_get_the_model_that_they_get_in_memory(client, ratin
     assert (fit.model.new_row.pattern is None) == bool(settings)
     low, high = fit.interval(*pairs)
     assert np.mean((low <= test.stars) & (test.stars <= high)) == pytest.approx(0.9, abs=0.02)
-    assert f"Fitted {len(train):,} ratings by 1,500 users" in str(fit)
+    assert f"{len(train):,} ratings by 1,500 users" in str(fit)
     assert fit.summary()["observed"] == len(train)
     assert fit.determined([*test.who[:50], "nobody"], [*test.what[:50], 0]).sum() == 50
     assert rms(fit.fold_in({1: 5, 2: 1}) - plain.fold_in({1: 5, 2: 1})) < 0.15
@@ -146,7 +143,6 @@ def test_partitioned_ratings_get_the_model_that_they_get_in_memory(client, ratin
     assert list(fit.recommend("u9", 3, by="rating")) == best
     assert everybody.item[everybody.user == "u9"].tolist() == best
     assert everybody.merge(train, left_on=["user", "item"], right_on=["who", "what"]).empty
-    assert "cells" not in vars(fit)
 
     # Numbered alike, the two fits hold out the same cells and differ by rounding alone.
     twin = rf.Ratings.__new__(rf.Ratings)

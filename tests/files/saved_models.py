@@ -120,7 +120,7 @@ def new_row_answers(result):
     elif isinstance(result, rf.Completion) and result.is_table:
         new = {"image": picture()[:2].reshape(2, -1)}.get(result.method, new)
         new = mixed()[:9] if "label" in result.kinds.values() else new
-        gaps = result.gap_table(rows=new)
+        gaps = result.gap_table(rows=new).fillna(0)
         found = [pd.DataFrame(result.fold_in(new)).select_dtypes("number"), gaps.low, gaps.high]
     elif isinstance(result, rf.Completion):
         found = [[*result.recommend({"a": 1.0}).values()], [*result.similar("a").values()]]
@@ -136,7 +136,7 @@ def new_row_answers(result):
         found = [result.covariance, result.cutoff, result.distances_to(table().iloc[:2, ::-1])]
     elif isinstance(result, rf.StressResult):
         found = [result.results["mse"]]
-    return np.concatenate([np.ravel(part) for part in found])
+    return np.concatenate([np.ravel(part) for part in found]).astype(float)
 
 
 def answers(result):

@@ -113,7 +113,9 @@ def test_an_interrupted_run_resumes_where_it_stopped(tmp_path):
 def test_the_phase_diagram_of_robust_pca_has_an_edge_that_falls_with_rank():
     sweep = {"rank": [2, 8], "corrupted": [0.02, 0.2, 0.5]}
     result = rf.stress_test(task="separate", rows=60, columns=60, sweep=sweep, trials=1, jobs=1)
-    assert result.results["recovered"].tolist() == [True, True, False, True, False, False]
+    convex = result.results.query("method == 'exact'")
+    assert (result.boundary()["pca"] >= result.boundary()["exact"]).all()
+    assert convex["recovered"].tolist() == [True, True, False, True, False, False]
     assert result.boundary()["exact"].tolist() == pytest.approx([0.35, 0.11])
 
 

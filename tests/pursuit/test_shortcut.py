@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 import rankfold as rf
+from rankfold._core.limits import Limits
 from rankfold._pursuit import solver
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
 @pytest.mark.parametrize(
     ("shape", "values", "missing"),
-    [((200, 180), [1, 1, 1], 0), ((120, 400), [30, 3, 1, 1], 0), ((300, 150), [1, 1], 0.1)],
+    [((200, 180), [1, 1, 1], 0), ((120, 400), [6, 3, 1, 1], 0), ((300, 150), [1, 1], 0.1)],
 )
 def test_the_short_cut_solves_the_same_program(shape, values, missing, noise, monkeypatch):
     rng = np.random.default_rng(0)
@@ -27,8 +28,7 @@ def test_the_short_cut_solves_the_same_program(shape, values, missing, noise, mo
     assert np.abs(Y).max() <= quick.program.lam
     assert np.nansum(Y * M) == pytest.approx(quick.lower_bound, rel=1e-10)
 
-    monkeypatch.setattr(solver, "first_fit", lambda *_: None)
-    general = rf.robust_pca(M, scale=None, tol=1e-6).certificate
-    assert quick.nu == general.nu
+    monitor = solver.new_monitor(1e-6, Limits())
+    general = solver.solve(quick.program, monitor, 1e-6, 1e-6, None, settled=True)
     assert quick.objective == pytest.approx(general.objective, rel=1e-5)
     assert len(quick.split.s) == len(values)

@@ -125,7 +125,8 @@ def _kind_of_text(spelt: pd.Series, counts: np.ndarray, name: Any) -> str | None
     common = np.argsort(-counts, kind="stable")[:1000]
     numbers, below, above = _spelt_numbers(spelt[common])
     numeric = ~np.isnan(numbers)
-    coded = spelt[common][numeric & (numbers == np.round(numbers))].str.match(_PADDED).any()
+    whole = numeric & (numbers == np.round(numbers))
+    coded = whole.any() and spelt[common][whole].str.match(_PADDED).any()
     # "1", "2", "3+" are levels, and so are "<5", "5-9", ">9".
     many = np.count_nonzero(numeric & ~below & ~above) > _FEW_LEVELS
     if not coded and (numeric.all() or (many and numeric.mean() > 0.8)):
@@ -137,6 +138,9 @@ def _kind_of_text(spelt: pd.Series, counts: np.ndarray, name: Any) -> str | None
 
 def _spelt_numbers(spelt: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The number in each text, or NaN, and whether it is given as an upper or a lower limit."""
+    if not re.search(r"\d", "".join(spelt)):
+        never = np.zeros(len(spelt), bool)
+        return np.full(len(spelt), math.nan), never, never
     parts = spelt.str.extract(_LIMIT)
     numbers = pd.to_numeric(parts[2], errors="coerce").to_numpy(float, na_value=math.nan)
     return numbers, parts[0].notna().to_numpy(), parts[1].notna().to_numpy()

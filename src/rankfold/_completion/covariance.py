@@ -47,7 +47,7 @@ def fit_covariance(problem: Problem) -> Fit:
         own = replace(quiz, actual=rows.values[places])
         logged = Search((rows.transposed() if wide else rows).take(kept), own, wide, monitor)
         both = _with_logarithms(plain, first, logged, logarithms, places[1])
-    model, forecast = both or _grown(plain, first)
+    model, forecast = both or _grown(plain, first, True)
 
     scale = problem.encoding.scale
     imitates = hold_out.imitates(quiz.columns, quiz.hidden[quiz.rows, quiz.columns])
@@ -90,8 +90,8 @@ def logarithms_for(problem: Problem) -> Logarithms | None:
     )
 
 
-def _grown(search: Search, first: list[Stage]) -> tuple[RowModel, Forecast]:
-    stages = search.grow(first)
+def _grown(search: Search, first: list[Stage], split: bool) -> tuple[RowModel, Forecast]:
+    stages = search.grow(first) if split else first
     return search.model(stages), search.blend(stages)
 
 
@@ -106,11 +106,13 @@ def _with_logarithms(
     sharper = gains.mean() > _SHARPER
     if quiz.loss(singles[0]) <= both and not sharper and plain.rows.limits is None:
         return None
-    model, forecast = _grown(logged, second)
+    # Splitting both would double the work, for components that would mostly be the same.
+    ahead = quiz.loss(singles[1]) < quiz.loss(singles[0]) or plain.rows.limits is not None
+    model, forecast = _grown(logged, second, ahead)
     forecast, width = logarithms.undo(forecast, columns), len(logarithms.ceiling)
     if quiz.loss(singles[1]) <= both:
         return Logarithmic(logarithms, model, None, np.ones((2, width))), forecast
-    other, as_given = _grown(plain, first)
+    other, as_given = _grown(plain, first, not ahead)
     shares, crossed = np.full((2, width), 0.5), quiz.cross_shares([as_given, forecast])[1]
     if plain.wide:
         shares[:] = crossed.mean()

@@ -82,6 +82,10 @@ def _may_gain(fit: TableCompletion, X: np.ndarray, order: Order) -> bool:
     empty = gaps.all(axis=1 - order.axis)
     if fit.method == "image" or not gaps.any() or (fit.codec.exact and not empty.any()):
         return False
+    # With this many rows, a covariance has learnt how scattered gaps follow their neighbours.
+    learnt = fit.method == "covariance" and len(X) >= 2 * X.shape[1] and not empty.any()
+    if order.axis and learnt and 2 * np.sum(gaps[:, 1:] & gaps[:, :-1]) < gaps.sum():
+        return False
     if order.dated or order.fades or order.axis or fit.model is None:
         return True
     live = np.argsort(order.times)

@@ -20,6 +20,7 @@ from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.places import in_memory
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import pick
+from rankfold._models.dense import Components
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +60,9 @@ def gap_table(fit: TableCompletion, level: float, new_rows: Any) -> pd.DataFrame
     calibration = fit.assessment.calibration
     for here, cells in parts:
         value[here] = cells.value()
-        if new_rows is None or (fit.model is not None and fit.method in _BY_ROWS):
+        if new_rows is None or (
+            fit.method in _BY_ROWS and not isinstance(fit.row_model, Components)
+        ):
             low[here], high[here] = fit.ends(cells, level, determined[here].copy)
         else:
             # The held-out cells were predicted by another model than the one that new rows get.

@@ -37,7 +37,8 @@ class Logarithms:
         bent, ceiling = np.flatnonzero(unit), self.ceiling[columns]
         middle = np.clip(mean[bent], -ceiling[bent], ceiling[bent])
         # An exponential of a vague forecast would be ruled by values that were never seen.
-        spread = np.minimum(variance[bent], 0.1 + (ceiling[bent] - np.abs(middle)) ** 2 / 4)
+        room = np.minimum(ceiling[bent] - np.abs(middle), 16)
+        spread = np.minimum(variance[bent], 0.1 + room**2 / 4)
         growth, unit = np.exp(spread), unit[bent]
         mean[bent] = self.skew.origin[columns[bent]] + unit * np.sinh(middle) * np.sqrt(growth)
         variance[bent] = unit**2 * np.expm1(spread) * (growth * np.cosh(2 * middle) + 1) / 2

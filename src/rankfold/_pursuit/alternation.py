@@ -46,6 +46,7 @@ class Alternation:
     """L = (T @ spectrum.left) diag(s) Vt over the first len(s) triplets, for a tall M / unit.
 
     `moved` is the most that the last step changed a row or a column, as a typical cell of it.
+    While `searching`, a step looks for more components too, which costs an SVD.
     """
 
     def __init__(self, M: Any, unit: float) -> None:
@@ -55,6 +56,7 @@ class Alternation:
         self._probes = fetch(M, self._rows)[:, self._columns].astype(np.float64) / unit
         self.T: Any = allocate(M, 0)
         self.spectrum = Spectrum(np.empty((0, 0)), np.empty(0), np.empty((0, n)), 0.0)
+        self.searching = True
         self.s, self.stride, self.moved = np.empty(0), 1.0, 0.0
 
     def start_at(self, A: Any, B: np.ndarray) -> None:
@@ -97,7 +99,7 @@ class Alternation:
 
         One that moved by nearly the limit was held back by it.
         """
-        return self.moved * (0.3 + 1.5 * self.moved / limit)
+        return self.moved * (0.6 + 1.5 * self.moved / limit)
 
     def step(self, limit: float, reach: float, *, fine: bool = False) -> Pass:
         """Find the triplets of L + stride C. The caller then sets `s` from `spectrum.sigma`.
@@ -118,7 +120,7 @@ class Alternation:
             columns = np.square(cross[:rank] / np.sqrt(inner.diagonal()[:rank, np.newaxis])).sum(0)
             self.moved = gain * math.sqrt(max(max(rows) / n, columns.max() / m))
         cross = mixed @ Vt + gain * cross
-        self.T, self.spectrum = T, Sketch(V, 0, True).spectrum((inner, cross, np.float64(0)))
+        self.T, self.spectrum = T, Sketch(V, 0, True).spectrum((inner, cross, np.zeros(())))
         # Where cells are left out, the others must pull that much harder.
         self.stride = min(self.M.size / max(sums[0], 1), 1.6)
         return Pass(float(sums[0]), float(sums[1]), pull, along / self.s[:, np.newaxis])
@@ -138,7 +140,7 @@ class Alternation:
         Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
         full = self._grows and rank == len(Vt)
         width = min(max(2 * rank, _FIRST_WIDTH) if full else (rank + 11) // 8 * 8, n)
-        V = Vt[:width].T
+        V = Vt[: (width := width if self.searching else rank)].T
         if extra := width - V.shape[1]:
             fresh = self.rng.standard_normal((n, extra)) / math.sqrt(n)
             V = np.hstack([V, fresh - V @ (V.T @ fresh)])

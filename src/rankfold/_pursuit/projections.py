@@ -56,17 +56,21 @@ def project(
         share = seen.cells / observed
         before, noise = noise, limit * math.sqrt(seen.squares / max(seen.cells, 1))
         edge = stride * noise * math.sqrt(seen.cells / fit.M.size) * (m**0.5 + n**0.5)
-        sigma, falling = fit.spectrum.sigma, noise < _FALLING * before
+        sigma, falling = fit.spectrum.sigma, noise < _FALLING * before or fit.moved > spread
         clear = int(np.count_nonzero(sigma > max(_CLEAR * edge, 10 * floor * sigma[0])))
-        if rank and falling:
-            # The fit's own error passes for weak components. A real one will halt the fall.
-            clear = min(clear, int(np.count_nonzero(sigma > _LIKE * sigma[rank - 1])))
+        if falling:
+            # The fit's own error passes for weak components, which then shrink. A real one will
+            # halt the fall.
+            shrunk = np.flatnonzero(sigma[:rank] < 0.6 * fit.s)
+            like = int(np.count_nonzero(sigma > _LIKE * sigma[max(rank - 1, 0)]))
+            clear = min(clear, like, *shrunk.tolist())
         halts += not falling and clear < len(sigma)
         fit.s = sigma[:clear]
         if not 0 < clear <= MOST_RANK * n or share < 0.4 or halts > _MOST_HALTS:
             return None
-        still = not falling and fit.moved < 2 * spread
-        if clear == rank and (still or noise <= floor * fit.typical):
+        halted = fit.searching and not falling
+        fit.searching = not (clear == rank and noise < min(before / 2, 0.02 * fit.typical))
+        if clear == rank and (halted or noise <= floor * fit.typical):
             even = 0.75 * spread < noise < 1.15 * spread
             return Settled(
                 noise,

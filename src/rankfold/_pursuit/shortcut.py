@@ -22,7 +22,7 @@ from rankfold._pursuit.projections import MOST_RANK, Settled, project
 from rankfold._pursuit.start import Levels
 
 # On fewer columns or cells, the general solver is as quick.
-_NARROWEST, _FEWEST_CELLS = 24, 2**14
+_NARROWEST, _FEWEST_CELLS = 64, 2**14
 _HARD_STEPS, _SOFT_STEPS = 40, 24
 # The most that L and S may take of a capped nu², and leave the noise its room.
 _CROWDED = 0.85
@@ -44,7 +44,9 @@ def first_fit(
     if np.abs(levels.columns).max() > _SWAMPED * levels.spread:
         return None
     fit = Alternation(M, program.unit / math.sqrt(M.size))
-    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-5) / 10)
+    found = project(
+        fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-5) / 10
+    )
     if found is None:
         return None
     full = program.at_full_price()
@@ -64,10 +66,11 @@ def finish(
     hoped: float,
 ) -> Certificate | None:
     """A split and its bound, which may fall short. None if the soft steps lead nowhere."""
-    hard = fit.T, fit.spectrum, fit.s
+    hard, fit.searching = (fit.T, fit.spectrum, fit.s), not found.exact
     # An exact fit's digits are its own. Its dual point gains one or two a step.
     wanted = hoped if found.exact else required
-    tiny = 300 * max(found.noise, 1e-11 * fit.typical)
+    # What the limit costs the bound is of second order, and a smaller one would magnify rounding.
+    tiny = max(300 * found.noise, 1e-5 * fit.typical)
     limit = tiny if found.exact else _limit(program, found, len(fit.s))
     if not (settled := _descend(program, fit, limit, found.exact, monitor, wanted)):
         return None
@@ -93,13 +96,14 @@ def _descend(
     program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor, wanted: float
 ) -> tuple[float, float] | None:
     """Soft steps, and Newton's for a limit that is not `held`. Return it, and the likely gap."""
-    lam, slope, doubts = program.lam, (program.nu / program.lam) ** 2, []
+    lam, slope = program.lam, (program.nu / program.lam) ** 2
+    doubts: list[float] = []
     fit.s = fit.s[fit.s > fit.stride * limit / lam] - fit.stride * limit / lam
     for _ in islice(monitor.steps(), _SOFT_STEPS):
         if not 0 < len(fit.s) <= MOST_RANK * fit.M.shape[1]:
             return None
         rank, stride = len(fit.s), fit.stride
-        seen = fit.step(limit, math.inf, fine=wanted < 1e-6)
+        seen = fit.step(limit, math.inf, fine=min(doubts, default=1) < 3e-6)
         sigma, threshold = fit.spectrum.sigma, stride * limit / lam
         fit.s = sigma[sigma > threshold] - threshold
         # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.

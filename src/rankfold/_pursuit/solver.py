@@ -75,11 +75,11 @@ def solve(
             return _nothing_to_split(program, required)
         if start is None and not settled and (first := first_fit(program, monitor, hoped)):
             program, settled = first[0], True
-            answer = finish(*first, monitor, required, hoped)
-            if answer and (answer.optimal or monitor.limit_reached):
-                monitor.record(answer.gap)
-                return answer
-            del first, answer
+            quick = finish(*first, monitor, required, hoped)
+            if quick and (quick.optimal or monitor.limit_reached):
+                monitor.record(quick.gap)
+                return quick
+            del first, quick
         # A run prices its split by estimates, and the split may turn out a little dearer.
         for margin in (1, 4, 16, 64):
             state = Iterate(program, start, may_raise_nu=start is None and not settled)

@@ -98,7 +98,7 @@ def exact_refit(M: Any, A: Any, B: np.ndarray) -> tuple[Any, np.ndarray] | None:
 
 
 def _hard_step(fit: Alternation, limit: float) -> None:
-    rank = len(fit.s)
+    rank, fit.searching = len(fit.s), False
     fit.step(limit, 1.5)
     fit.s = fit.spectrum.sigma[:rank]
 

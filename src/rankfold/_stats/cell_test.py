@@ -5,7 +5,7 @@ differs most is set aside and the rest are tested again, for one bad cell smears
 Of that path, the step is kept at which "these cells are wrong" explains the row best.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,10 +60,11 @@ def judge_cells(
     return CellTest(scores, expected, deviations, kept, figures[:, 0], figures[:, 1], doubt)
 
 
-def _judge_block(X: np.ndarray, *rest: np.ndarray) -> np.ndarray:
+def _judge_block(X: np.ndarray, *rest: Any) -> np.ndarray:
     n = X.shape[1]
     doubt = np.zeros((n, n))
-    _judge_rows(X, *rest, doubt, np.empty((2, n, n)), np.empty((4, n)), np.empty(n, np.intp))
+    rest += doubt, np.empty((2, n, n)), np.empty((4, n)), np.empty(n, np.intp)
+    _judge_rows(X, *rest)
     return doubt
 
 

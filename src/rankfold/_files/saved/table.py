@@ -75,7 +75,8 @@ def read_table(saved: Reader, labels: Labels) -> Table:
     for j, words in schema.texts.items() if saved.has("values") else ():
         numbered = np.isin(np.nan_to_num(values[:, j]), np.arange(len(words))).all()
         saved.require(numbered, "values", "hold a level that does not exist")
-    saved.require(labels.columns is not None or not schema.texts, "schema", "has text, unnamed")
+    named = labels.library and labels.columns is not None and schema.names is not None
+    saved.require(named or not schema.texts, "schema", "has text, unnamed")
     return Table(values, labels, False, kept, limits, schema=schema)
 
 

@@ -23,6 +23,8 @@ from rankfold._models.quiz import Quiz
 
 # A relative fall in the held-out loss that is worth another round of work.
 TOLERANCE = 2e-3
+# The next split doubles the work, so this one must have gained this much for each component.
+_GAIN_A_COMPONENT = 4e-3
 # Multiplications in one EM step, beyond which components are not split again.
 _STEP_WORK = 2e8
 # Below this many, a step is over before a second thread has started.
@@ -90,7 +92,7 @@ class Search:
         return [stages[k] for k in order[:_MOST_SINGLES]]
 
     def grow(self, singles: list[Stage]) -> list[Stage]:
-        """Add fits of 2, 4, ... components, until the latest adds nothing to a blend of all."""
+        """Add fits of 2, 4, ... components, until the latest adds little to a blend of all."""
         count, stages, last = len(self.rows.values), list(singles), singles[0]
         most = min(_MOST_COMPONENTS, count / _ROWS_A_COMPONENT, _STEP_WORK / self._work)
         least = self.quiz.loss(self.blend(stages)) if most >= 2 else 0
@@ -101,7 +103,7 @@ class Search:
             stages.append(last := self._advance(halves, last.shrinkage, _STEPS_A_SPLIT))
             previous, least = least, self.quiz.loss(self.blend(stages))
             self.monitor.record(abs(1 - least / previous))
-            if least > previous * (1 - TOLERANCE):
+            if least > previous * (1 - _GAIN_A_COMPONENT * last.mixtures.weights.shape[1]):
                 break
         return stages
 
