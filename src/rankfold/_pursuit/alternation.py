@@ -138,7 +138,7 @@ class Alternation:
     def _directions(self) -> np.ndarray:
         """L's right vectors, and some more in which another component would show."""
         Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
-        full = self._grows and rank == len(Vt)
+        full = self._grows and rank > len(Vt) - 4
         width = min(max(2 * rank, _FIRST_WIDTH) if full else (rank + 11) // 8 * 8, n)
         V = Vt[: (width := width if self.searching else rank)].T
         if extra := width - V.shape[1]:

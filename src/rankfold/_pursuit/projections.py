@@ -14,8 +14,8 @@ from rankfold._pursuit.alternation import Alternation
 _MEDIAN, _CUT, _REACH = 0.6745, 3.0, 3.0
 # A residual under this share of the weakest component is no noise.
 _EXACT = 1e-5
-# A spectrum that halts the fall more often than this has no end to its signal.
-_MOST_HALTS = 3
+# A residual that does not halve in this many steps is neither noise nor about to vanish.
+_PATIENCE = 7
 # A component is this many times the largest that the residual would give, were it noise.
 _CLEAR = 1.25
 # While the residual falls to this share or less in a step, it is not yet noise.
@@ -46,7 +46,7 @@ def project(
 
     An exact fit is taken to `accuracy`, as a share of a typical cell.
     """
-    (m, n), limit, noise, halts = fit.M.shape, math.inf, math.inf, 0
+    (m, n), limit, noises = fit.M.shape, math.inf, [math.inf] * _PATIENCE
     floor = max(accuracy, 2 * float(np.finfo(fit.M.dtype).eps))
     for _ in steps:
         rank, stride, spread = len(fit.s), fit.stride, fit.misfit(0.5) / _MEDIAN
@@ -54,7 +54,8 @@ def project(
             return None
         seen = fit.step(limit, _REACH)
         share = seen.cells / observed
-        before, noise = noise, limit * math.sqrt(seen.squares / max(seen.cells, 1))
+        before, noise = noises[-1], limit * math.sqrt(seen.squares / max(seen.cells, 1))
+        noises.append(noise)
         edge = stride * noise * math.sqrt(seen.cells / fit.M.size) * (m**0.5 + n**0.5)
         sigma, falling = fit.spectrum.sigma, noise < _FALLING * before or fit.moved > spread
         clear = int(np.count_nonzero(sigma > max(_CLEAR * edge, 10 * floor * sigma[0])))
@@ -64,9 +65,8 @@ def project(
             shrunk = np.flatnonzero(sigma[:rank] < 0.6 * fit.s)
             like = int(np.count_nonzero(sigma > _LIKE * sigma[max(rank - 1, 0)]))
             clear = min(clear, like, *shrunk.tolist())
-        halts += not falling and clear < len(sigma)
         fit.s = sigma[:clear]
-        if not 0 < clear <= MOST_RANK * n or share < 0.4 or halts > _MOST_HALTS:
+        if not 0 < clear <= MOST_RANK * n or share < 0.4 or 2 * noise > noises[-1 - _PATIENCE]:
             return None
         halted = fit.searching and not falling
         fit.searching = not (clear == rank and noise < min(before / 2, 0.02 * fit.typical))
