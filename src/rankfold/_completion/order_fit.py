@@ -31,7 +31,7 @@ from rankfold._models.protocols import Observed, RowModel
 from rankfold._models.temporal import em
 from rankfold._models.temporal.blend import FREEDOM, Blend
 from rankfold._models.temporal.model import Layout, TemporalModel
-from rankfold._models.temporal.rescaled import Rescaled, relative, rescale
+from rankfold._models.temporal.rescaled import Rescaled, relative
 from rankfold._models.temporal.timeline import Timeline
 from rankfold._models.temporal.trial import Learner, Outcome, try_order
 from rankfold._stats.sampling import sample
@@ -125,7 +125,7 @@ class _View:
             common = np.median(fit.usual.center[seen]), np.median(fit.usual.scale[seen])
             units = ColumnScale.uniform(fit.shape[1], *common)
             self.change = relative(units, encoding.scale)
-            rows = rescale(rows, self.change)
+            rows = rows.changed(self.change.to_model)
         self.rows = rows.transposed() if axis else rows
         self.sources = np.arange(series).repeat(1 if axis else encoding.sizes)
         zeros = units.to_model(np.where(encoding.numeric, 0, np.nan).repeat(encoding.sizes))
@@ -178,7 +178,9 @@ def _learn(
     standard = standard_scale(rows.values)
     scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
     runs = _RUNS if len(rows.values) >= _AMPLE_ROWS else None
-    problem = Problem(replace(encoding, scale=scale), rescale(rows, standard), request, runs)
+    problem = Problem(
+        replace(encoding, scale=scale), rows.changed(standard.to_model), request, runs
+    )
     by_factors = factors or not is_affordable(problem)
     fit = fit_factors(problem) if by_factors else fit_covariance(problem)
     fit.monitor.finish(converged=True)

@@ -15,6 +15,7 @@ from rankfold._completion.validation import Validation, deviation_of
 from rankfold._core.convergence import Monitor
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, RowModel
+from rankfold._models.temporal.rescaled import relative
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,11 +98,7 @@ class Problem:
         return HoldOut(Z, encoding.starts, sizes / totals, self.request.rng, self.most_runs)
 
     def in_units(self, scale: ColumnScale) -> Observed:
-        standard = self.encoding.scale
-        change = ColumnScale(
-            (scale.center - standard.center) / standard.scale, scale.scale / standard.scale
-        )
-        return self.rows.changed(change.to_model)
+        return self.rows.changed(relative(scale, self.encoding.scale).to_model)
 
     def score(self, places: Places, forecast: Forecast, scale: ColumnScale) -> Validation:
         """Judge a forecast that is in the units `scale`, in standard ones."""

@@ -19,7 +19,7 @@ import numpy as np
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
-from rankfold._pursuit.spectrum import Sketch, Spectrum
+from rankfold._pursuit.spectrum import Sketch, Spectrum, directions
 from rankfold._stats.sampling import sample
 
 # The residual's size is read from so many rows and columns, before a pass needs it.
@@ -27,6 +27,8 @@ _PROBES = 64
 # Rounding L to float32 is harmless while the limit is above this share of a typical cell.
 _COARSE = 2e-3
 _FIRST_WIDTH = 16
+# A Gaussian's median size.
+_MEDIAN = 0.6745
 
 
 class Pass(NamedTuple):
@@ -94,6 +96,10 @@ class Alternation:
         known = np.count_nonzero(sizes == sizes)
         return float(np.partition(sizes, place := int(share * known))[place]) if known else 0.0
 
+    def spread(self) -> float:
+        """The residual's deviation, were it Gaussian."""
+        return self.misfit(0.5) / _MEDIAN
+
     def lag(self, limit: float) -> float:
         """The least limit that may follow this one, lest a row that lags lose all its cells.
 
@@ -140,11 +146,7 @@ class Alternation:
         Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
         full = self._grows and rank > len(Vt) - 4
         width = min(max(2 * rank, _FIRST_WIDTH) if full else (rank + 11) // 8 * 8, n)
-        V = Vt[: (width := width if self.searching else rank)].T
-        if extra := width - V.shape[1]:
-            fresh = self.rng.standard_normal((n, extra)) / math.sqrt(n)
-            V = np.hstack([V, fresh - V @ (V.T @ fresh)])
-        return np.ascontiguousarray(V)
+        return np.ascontiguousarray(directions(Vt, width if self.searching else rank, self.rng))
 
 
 def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:

@@ -10,8 +10,8 @@ import numpy as np
 
 from rankfold._pursuit.alternation import Alternation
 
-# A Gaussian's median size; the limit, in deviations; and the reach, in limits.
-_MEDIAN, _CUT, _REACH = 0.6745, 3.0, 3.0
+# The limit, in deviations, and the reach, in limits.
+_CUT, _REACH = 3.0, 3.0
 # A residual under this share of the weakest component is no noise.
 _EXACT = 1e-5
 # A residual that does not halve in this many steps is neither noise nor about to vanish.
@@ -49,7 +49,7 @@ def project(
     (m, n), limit, noises = fit.M.shape, math.inf, [math.inf] * _PATIENCE
     floor = max(accuracy, 2 * float(np.finfo(fit.M.dtype).eps))
     for _ in steps:
-        rank, stride, spread = len(fit.s), fit.stride, fit.misfit(0.5) / _MEDIAN
+        rank, stride, spread = len(fit.s), fit.stride, fit.spread()
         if not (limit := max(_CUT * spread, fit.lag(limit), floor * fit.typical)):
             return None
         seen = fit.step(limit, _REACH)

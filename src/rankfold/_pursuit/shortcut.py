@@ -104,8 +104,7 @@ def _descend(
             return None
         rank, stride = len(fit.s), fit.stride
         seen = fit.step(limit, math.inf, fine=min(doubts, default=1) < 3e-6)
-        sigma, threshold = fit.spectrum.sigma, stride * limit / lam
-        fit.s = sigma[sigma > threshold] - threshold
+        fit.s = fit.spectrum.shrunk(stride * limit / lam)
         # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.
         along, pull = lam * seen.along - np.eye(rank), lam**2 * seen.pull - np.eye(rank)
         doubt = np.linalg.norm(along + along.T, 2) / 2 + 3 * np.linalg.norm(

@@ -120,11 +120,17 @@ def choose_sketch(
         width = max(2 * rank, 16, n // 16)
     if (n <= _NARROW or width > n / 2) and sigma.max(initial=0) < _GRAM_RANGE[8] * threshold:
         return Sketch(Vt[:dominant].T.astype(dtype, order="C"), dominant, keeps_T=False)
-    V = Vt[:width].T
-    if extra := min(width, n) - V.shape[1]:
+    V = directions(Vt, min(width, n), rng)
+    return Sketch(V.astype(dtype, order="C"), dominant, keeps_T=True)
+
+
+def directions(Vt: np.ndarray, width: int, rng: np.random.Generator) -> np.ndarray:
+    """The first `width` right vectors as columns, made up with random ones if there are too few."""
+    V, n = Vt[:width].T, Vt.shape[1]
+    if extra := width - V.shape[1]:
         fresh = rng.standard_normal((n, extra)) / np.sqrt(n)
         V = np.hstack([V, fresh - V @ (V.T @ fresh)])
-    return Sketch(V.astype(dtype, order="C"), dominant, keeps_T=True)
+    return V
 
 
 def _roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

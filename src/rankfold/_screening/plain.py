@@ -42,7 +42,7 @@ def even_refit(M: Any, A: Any, B: np.ndarray, floor: np.ndarray) -> tuple[Refit,
     if np.isnan(few).any() or floor.any():
         return None
     fit = _started(M, A, B)
-    level, edge, freedom = fit.misfit(0.5) / 0.6745, m**0.5 + n**0.5, rank * (m + n - rank)
+    level, edge, freedom = fit.spread(), m**0.5 + n**0.5, rank * (m + n - rank)
     least, flat = precision(few)
     floor = np.maximum(least, resolution(few))
     if flat.any() or level * fit.unit < 10 * floor.max():

@@ -25,10 +25,6 @@ def relative(scale: ColumnScale, base: ColumnScale) -> ColumnScale:
     return ColumnScale(base.to_model(scale.center), scale.scale / base.scale)
 
 
-def rescale(rows: Observed, scale: ColumnScale) -> Observed:
-    return Observed(*(None if part is None else scale.to_model(part) for part in rows))  # type: ignore[arg-type]
-
-
 @dataclass(frozen=True, eq=False)
 class Rescaled:
     """A `RowModel`. `model` sees the table `transposed` or not, in the units of `scale`."""
@@ -44,7 +40,7 @@ class Rescaled:
         return replace(self, model=self.model.perturbed(self._shown(rows), rng))
 
     def _shown(self, rows: Observed) -> Observed:
-        return rescale(rows.transposed() if self.transposed else rows, self.scale)
+        return (rows.transposed() if self.transposed else rows).changed(self.scale.to_model)
 
 
 @dataclass(frozen=True, eq=False)
