@@ -44,6 +44,8 @@ class Accuracy:
         column means. Where `standardized`, they count in each column's standard deviations.
     category_error, baseline_category_error
         The share of wrong levels, for the model and for the commonest level; NaN without any.
+    baseline
+        What the baseline's numbers are, in words.
     helps
         Whether the model beats those baselines by more than chance would.
     overconfident
@@ -64,6 +66,7 @@ class Accuracy:
     overconfident: bool
     columns: np.ndarray
     curves: np.ndarray
+    baseline: str = "column averages"
 
     @property
     def by_column(self) -> pd.DataFrame:
@@ -103,11 +106,11 @@ class Accuracy:
         if not (self.standardized and self.baseline_rmse):
             return (
                 f"numbers were typically off by {number(self.rmse)}, against "
-                f"{number(self.baseline_rmse)} for column averages"
+                f"{number(self.baseline_rmse)} for {self.baseline}"
             )
         gain = 1 - self.rmse / self.baseline_rmse
         change = f"{percent(abs(gain))} {'less' if gain > 0 else 'more'}"
-        return f"filled numbers had {change} error than column averages"
+        return f"filled numbers had {change} error than {self.baseline}"
 
 
 class Assessment(NamedTuple):
@@ -119,6 +122,7 @@ class Trial(NamedTuple):
     """Held-out cells. `usual` has each column's mean and deviation, and `counts` its cells.
 
     `low_rank` says that the model is, and that the cells may miss what it leaves undetermined.
+    `baseline` has a simple guess of each numeric cell, in place of its column's mean.
     """
 
     cells: Predictive
@@ -129,6 +133,7 @@ class Trial(NamedTuple):
     gaps: np.ndarray
     standardized: bool = True
     low_rank: bool = True
+    baseline: np.ndarray | None = None
 
     def assess(self) -> Assessment:
         if not len(self.actual):
@@ -145,10 +150,10 @@ class Trial(NamedTuple):
         numeric, width = encoding.numeric[columns], len(self.gaps)
         spreads, others = self.usual.scale[columns], np.maximum(self.counts[columns] - 1, 1)
         guesses = self.cells.value()
-        errors = np.abs(
-            [guesses - actual, (self.usual.center[columns] - actual) * (1 + 1 / others)]
-        )
-        errors /= spreads
+        simple = self.baseline
+        if simple is None:
+            simple = actual + (self.usual.center[columns] - actual) * (1 + 1 / others)
+        errors = np.abs([guesses - actual, simple - actual]) / spreads
         for here, classes, _ in self.cells.categories():
             errors[:, here] = guesses[here] != actual[here], classes.levels[0] != actual[here]
 

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.scaling import ColumnScale, standard_scale
 from rankfold._columns.skew import Straightening
 from rankfold._completion.problem import Fit, Problem
 from rankfold._completion.row_sample import draw_rows
-from rankfold._completion.units import standard_scale
 from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.em import TOLERANCE, Search, Stage
 from rankfold._models.gaussian.model import sample_size

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._columns.encoding import Encoding
-from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.scaling import ColumnScale, standard_scale
 from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table, as_table
 from rankfold._completion import row_sample
@@ -27,7 +27,6 @@ from rankfold._completion.problem import Fit, Problem
 from rankfold._completion.request import Request
 from rankfold._completion.spikes import find_fences, without_spikes
 from rankfold._completion.table import TableCompletion
-from rankfold._completion.units import standard_scale
 from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from rankfold._columns.encoding import Encoding
-from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.scaling import ColumnScale, relative, standard_scale
 from rankfold._columns.schema import Schema
 from rankfold._completion.accuracy import BY_COLUMN, Assessment, Trial
 from rankfold._completion.calibration import SCORES
@@ -22,7 +22,6 @@ from rankfold._completion.predictive import Predictive
 from rankfold._completion.problem import Problem
 from rankfold._completion.request import Request
 from rankfold._completion.table import TableCompletion
-from rankfold._completion.units import standard_scale
 from rankfold._completion.validation import gaussian_multiplier
 from rankfold._core.elsewhere import fetch
 from rankfold._core.settings import check_memory
@@ -31,7 +30,7 @@ from rankfold._models.protocols import Observed, RowModel
 from rankfold._models.temporal import em
 from rankfold._models.temporal.blend import FREEDOM, Blend
 from rankfold._models.temporal.model import Layout, TemporalModel
-from rankfold._models.temporal.rescaled import Rescaled, relative
+from rankfold._models.temporal.rescaled import Rescaled
 from rankfold._models.temporal.timeline import Timeline
 from rankfold._models.temporal.trial import Learner, Outcome, try_order
 from rankfold._stats.sampling import sample

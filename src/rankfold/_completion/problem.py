@@ -8,14 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from rankfold._columns.encoding import Encoding
-from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.scaling import ColumnScale, relative
 from rankfold._completion.holdout import HoldOut, Places
 from rankfold._completion.request import Request
 from rankfold._completion.validation import Validation, deviation_of
 from rankfold._core.convergence import Monitor
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, RowModel
-from rankfold._models.temporal.rescaled import relative
 
 
 @dataclass(frozen=True, eq=False)

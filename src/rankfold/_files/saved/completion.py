@@ -108,7 +108,8 @@ def write_assessment(assessment: Assessment) -> dict[str, Any]:
     accuracy, calibration = assessment
     return {
         "calibration": vars(calibration),
-        "validation": accuracy and {k: v for k, v in vars(accuracy).items() if k != "schema"},
+        "validation": accuracy
+        and {k: v for k, v in vars(accuracy).items() if k not in ("schema", "baseline")},
     }
 
 

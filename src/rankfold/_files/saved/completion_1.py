@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._columns.scaling import standard_scale
 from rankfold._columns.schema import Schema
 from rankfold._completion.accuracy import BY_COLUMN, CURVE, FIGURES
 from rankfold._completion.calibration import LEVELS, Calibration
 from rankfold._completion.spikes import without_spikes
-from rankfold._completion.units import standard_scale
 from rankfold._completion.validation import Validation
 from rankfold._files.saved import certificate, factor_model
 from rankfold._files.saved.common import upgrade_common

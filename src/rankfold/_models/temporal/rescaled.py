@@ -20,11 +20,6 @@ def standard_scale(X: np.ndarray) -> ColumnScale:
     return ColumnScale(center, np.where(scale > 1e-14 * np.abs(center), scale, 1))
 
 
-def relative(scale: ColumnScale, base: ColumnScale) -> ColumnScale:
-    """What takes cells that are in the units of `base` into those of `scale`."""
-    return ColumnScale(base.to_model(scale.center), scale.scale / base.scale)
-
-
 @dataclass(frozen=True, eq=False)
 class Rescaled:
     """A `RowModel`. `model` sees the table `transposed` or not, in the units of `scale`."""
