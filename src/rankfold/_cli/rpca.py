@@ -95,7 +95,7 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     import pandas as pd
 
     from rankfold._files.triplets import column_names
-    from rankfold._screening.screening import rearranged
+    from rankfold._screening.new_rows import rearranged
 
     schema = full = model._findings.screen.schema
     found = [0] if given.is_sparse else column_names(given.content)

@@ -17,7 +17,7 @@ from rankfold._pursuit.certificate import Certificate
 from rankfold._screening import patterns
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
-from rankfold._screening.table_model import TableModel
+from rankfold._screening.student_model import StudentModel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,7 +133,7 @@ class Audit:
             threshold=screen.threshold.score,
             tails=screen.threshold.tails,
             heavy_tailed=screen.threshold.at_heaviest,
-            model="table" if isinstance(screen.model, TableModel) else "factors",
+            model="table" if isinstance(screen.model, StudentModel) else "factors",
             skewed_columns=names.names(np.flatnonzero(shapes.bend.bent), 1),
             tied_columns=names.names(np.flatnonzero(shapes.mass == shapes.mass), 1),
             ordered=screen.series is not None,

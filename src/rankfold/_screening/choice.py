@@ -15,12 +15,12 @@ import numpy as np
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.places import in_memory
+from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.factors import Factors, Start, fit_factors
-from rankfold._screening.row_fit import CUT
-from rankfold._screening.row_model import RowModel
 from rankfold._screening.screen import Fitted, condition
 from rankfold._screening.shapes import FEWEST, TRIM, Shapes
-from rankfold._screening.table_model import TableModel
+from rankfold._screening.student_model import StudentModel
+from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.sampling import SAMPLE_CELLS, sample
 
 # A full covariance is fitted to at most this many columns, with at least so many rows for each.
@@ -41,7 +41,7 @@ class Chosen(NamedTuple):
     """
 
     shapes: Shapes
-    model: RowModel | TableModel
+    model: ComponentModel | StudentModel
     fitted: Fitted
     factors: bool = False
     choice: RankChoice | None = None
@@ -50,7 +50,7 @@ class Chosen(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Comparison:
     """X is in any place. Models are compared on its `rows`, whose `cells` are in memory."""
 
     X: Any
@@ -89,7 +89,7 @@ class Trial:
         if shapes.read > min(_NARROW, len(self.cells) / _AMPLE_ROWS) or shapes.muted.all():
             return None
         linear = self._regression(shapes, self.cells[self._few], bend=False)
-        assert isinstance(linear.model, TableModel)
+        assert isinstance(linear.model, StudentModel)
         if np.median(linear.model.precision.diagonal()) > len(self.cells) / 4:
             return None
         bent = self._regression(shapes, self._sound(linear), bend=True)
@@ -103,7 +103,7 @@ class Trial:
             table = self._regression(linear.shapes, sound, bend=True)
             gains = _likelihoods(self.cells, table) - _likelihoods(self.cells, linear)
             # Factors can meet a column and its copy exactly, by taking their noise for signal.
-            assert isinstance(linear.model, RowModel)
+            assert isinstance(linear.model, ComponentModel)
             noise = linear.model.noise.columns / linear.model.spreads
             gains[:, noise < 0.01 * np.quantile(noise[~muted], 0.75)] = 1
             # Only the regression can judge categories, which is worth a little.
@@ -130,7 +130,7 @@ class Trial:
     def _regression(self, shapes: Shapes, sound: np.ndarray, *, bend: bool) -> Chosen:
         numbers, read = np.flatnonzero(~shapes.muted), _affordable(self.cells, shapes.muted)
         shapes = shapes.straightened(sound, read, bend=bend)
-        model = TableModel.of(
+        model = StudentModel.of(
             shapes.encode(self.cells), shapes.floor, numbers, np.flatnonzero(read)
         )
         return Chosen(shapes, model, condition(self.cells, shapes, model))
@@ -193,7 +193,7 @@ def _likelihoods(X: np.ndarray, chosen: Chosen, columns: Any = slice(None)) -> n
     shapes, model, fitted = chosen[:3]
     X, scores, shapes = X[:, columns], fitted.scores[:, columns], shapes.take(columns)
     with np.errstate(all="ignore"):
-        if isinstance(model, RowModel):
+        if isinstance(model, ComponentModel):
             noise = model.noise
             deviations = np.maximum(
                 fitted.scales[:, 1:] * noise.columns[columns], noise.floor[columns]

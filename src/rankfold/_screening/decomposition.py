@@ -26,12 +26,12 @@ from rankfold._screening.audit import Audit
 from rankfold._screening.components import components
 from rankfold._screening.factors import Start
 from rankfold._screening.findings import Findings
+from rankfold._screening.labelled import LabelledFindings
+from rankfold._screening.new_rows import Screening, read_rows
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.request import Request
-from rankfold._screening.screening import Screening, read_rows
 from rankfold._screening.sensitivity import Sensitivity
-from rankfold._screening.table_model import TableModel
-from rankfold._screening.verdict import Verdict
+from rankfold._screening.student_model import StudentModel
 
 
 class RowSplit(NamedTuple):
@@ -42,7 +42,7 @@ class RowSplit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decomposition(Verdict, Result):
+class Decomposition(LabelledFindings, Result):
     """X = low_rank + sparse + residual, and what follows from that.
 
     Those three are the convex answer. On noisy data it is shrunk, its rank is too high and
@@ -209,7 +209,7 @@ class Decomposition(Verdict, Result):
             )
         sentences += self._notes()
         # Where cells are judged by regressions, the rank plays no part in the findings.
-        if not isinstance(self._findings.screen.model, TableModel):
+        if not isinstance(self._findings.screen.model, StudentModel):
             patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
             sentences.append(f"Beneath its noise, the data has {patterns}.")
         return sentences

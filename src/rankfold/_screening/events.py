@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rankfold._core.wording import NAMED
+from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.levels import log_spread
-from rankfold._screening.row_model import RowModel
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.robust_scale import SCALE_VARIANCE
 
@@ -117,7 +117,7 @@ class RowRule:
         return self.noise.exceeded_by(levels) | self.size.exceeded_by(self.sizes(weights, levels))
 
 
-def column_events(model: RowModel) -> Events:
+def column_events(model: ComponentModel) -> Events:
     """Columns whose noise is extreme, and drowns their signal.
 
     The first alone is only another unit, and the second alone only a weak loading.

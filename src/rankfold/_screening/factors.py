@@ -12,10 +12,10 @@ from rankfold._approximate.rank_choice import RankChoice
 from rankfold._core.elsewhere import fetch, on_host
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._pursuit.certificate import Certificate
+from rankfold._screening.component_model import ComponentModel, Noise
 from rankfold._screening.levels import log_spread, true_spread
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.refit import refit
-from rankfold._screening.row_model import Noise, RowModel
 from rankfold._screening.screen import Fitted
 from rankfold._screening.shapes import Shapes
 from rankfold._screening.sweep import Refit
@@ -53,7 +53,7 @@ class Factors(NamedTuple):
     """`choice` is None where the convex split was exact, and was taken as it is."""
 
     shapes: Shapes
-    model: RowModel
+    model: ComponentModel
     fitted: Fitted
     choice: RankChoice | None
     exact: bool
@@ -80,11 +80,15 @@ def fit_factors(X: Any, shapes: Shapes, start: Start | None) -> Factors:
     rows = sample_rows(X.shape, max(2048, 16 * len(fit.B)))
     A, levels = fetch(fit.A, rows), fetch(fit.scales, rows)[:, 1]
     if start and start.medians:
-        fit, center = _absorb_offset(fit, RowModel.of(A, fit.B, levels, fit.noise), shapes.center)
+        fit, center = _absorb_offset(
+            fit, ComponentModel.of(A, fit.B, levels, fit.noise), shapes.center
+        )
         A, shapes = fetch(fit.A, rows), replace(shapes, center=center)
     # A new row varies more about the components than the rows that they were fitted to.
     novelty = 1 / (1 - min(len(fit.B) / m, 0.5))
-    model = RowModel.of(A, fit.B, levels, replace(fit.noise, columns=fit.noise.columns * novelty))
+    model = ComponentModel.of(
+        A, fit.B, levels, replace(fit.noise, columns=fit.noise.columns * novelty)
+    )
     if choice and choice.rank != len(fit.B):
         reason = f"{choice.reason} The refit settled on rank {len(fit.B)}."
         choice = replace(choice, rank=len(fit.B), reason=reason)
@@ -106,7 +110,9 @@ def _transpose(fit: Refit, steps: np.ndarray) -> Refit:
     return Refit(A, B, noise, np.column_stack([levels, levels]), fit.scores.T, exact=fit.exact)
 
 
-def _absorb_offset(fit: Refit, model: RowModel, center: np.ndarray) -> tuple[Refit, np.ndarray]:
+def _absorb_offset(
+    fit: Refit, model: ComponentModel, center: np.ndarray
+) -> tuple[Refit, np.ndarray]:
     """Medians miss the signal's plane a little. Move them onto it, if that saves a component."""
     m, n = fit.scores.shape
     if not len(model.Vt) or model.deviations[-1] > 1 + math.sqrt(n / m):

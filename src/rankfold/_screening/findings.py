@@ -12,11 +12,11 @@ from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles, pick
+from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.events import Events
 from rankfold._screening.factors import Start
 from rankfold._screening.learning import learn, learning_rows
 from rankfold._screening.request import Request
-from rankfold._screening.row_model import RowModel
 from rankfold._screening.screen import Fitted, Screen, condition
 from rankfold._screening.series import Series
 from rankfold._screening.shapes import FEWEST
@@ -62,7 +62,7 @@ class Findings:
             whole, X = X, X if isinstance(fitted.scores, Elsewhere) else fetch(X)
             events, model = _level(X, screen, fitted), screen.model
             smooth = screen.shapes.floor == 0
-            if isinstance(model, RowModel):
+            if isinstance(model, ComponentModel):
                 smooth &= model.noise.columns > 2 * model.noise.floor
             ordered = bool(request.ordered) if chosen.exact else request.ordered
             numbers = request.modelled_kinds != "category"

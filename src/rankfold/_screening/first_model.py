@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from rankfold._approximate.svd import truncated_svd
+from rankfold._screening.component_model import ComponentModel, Noise
 from rankfold._screening.levels import row_levels, true_spread
-from rankfold._screening.row_model import Noise, RowModel
 
 
 def first_model(
     X: np.ndarray, tame: np.ndarray, noise: Noise, rank: int, offsets: bool
-) -> RowModel:
+) -> ComponentModel:
     """A model of X at `rank`. `tame` is X in units of `noise`, without gaps or outliers."""
     m, n = X.shape
     # With more components than half its cells, a row cannot show which of them are bad.
@@ -35,7 +35,7 @@ def first_model(
     heard = np.where(noise.flat, np.nan, errors / levels)
     spread = true_spread(row_levels(heard), cells - len(B))
     better = replace(noise, columns=noise.columns * levels, spread=spread)
-    return RowModel.of(A, B * noise.columns, _excess(np.linalg.norm(A, axis=1)), better)
+    return ComponentModel.of(A, B * noise.columns, _excess(np.linalg.norm(A, axis=1)), better)
 
 
 def _excess(norms: np.ndarray) -> np.ndarray:

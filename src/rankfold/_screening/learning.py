@@ -10,15 +10,15 @@ import numpy as np
 
 from rankfold._columns.schema import Schema
 from rankfold._core.elsewhere import fetch
-from rankfold._screening.choice import Chosen, Trial, at_most
+from rankfold._screening.choice import Chosen, Comparison, at_most
+from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.events import Events, RowRule, column_events, event_bars
 from rankfold._screening.factors import Start
 from rankfold._screening.levels import live_rows
 from rankfold._screening.request import Request
-from rankfold._screening.row_model import RowModel
 from rankfold._screening.screen import Screen
 from rankfold._screening.shapes import FEWEST, Shapes
-from rankfold._screening.table_model import TableModel
+from rankfold._screening.student_model import StudentModel
 from rankfold._screening.threshold import Threshold, column_widths, habit_widths
 from rankfold._stats.sampling import SAMPLE_CELLS, sample_rows
 
@@ -32,7 +32,7 @@ def learn(X: Any, start: Start, request: Request) -> tuple[Screen, Chosen]:
     """Learn what the rows of X, in any place, usually look like."""
     rows, kinds = learning_rows(X.shape), request.modelled_kinds
     sampled = fetch(X, rows)
-    chosen = Trial(X, rows, sampled).choose(start, kinds)
+    chosen = Comparison(X, rows, sampled).choose(start, kinds)
     shapes, model, fitted = chosen[:3]
     A, scores, scales = (fetch(part, rows) for part in fitted[:3])
     rule, broken = RowRule(np.zeros(fitted.turn.shape[1]), model.breadth), Events.joined([])
@@ -40,9 +40,9 @@ def learn(X: Any, start: Start, request: Request) -> tuple[Screen, Chosen]:
     if not chosen.exact:
         live = live_rows(sampled, start.center)
         rule = rule.learn(A[live] @ fitted.turn, scales[live, 0])
-        broken = column_events(model) if isinstance(model, RowModel) else broken
+        broken = column_events(model) if isinstance(model, ComponentModel) else broken
     widths = None if chosen.plain else column_widths(scores, kinds != "category")
-    if widths is not None and isinstance(model, TableModel):
+    if widths is not None and isinstance(model, StudentModel):
         usual = (np.abs(shapes.encode(sampled)) < 2.5) & (kinds != "category")
         widths = np.maximum(widths, habit_widths(scores, usual))
     if len(at := broken.positions):

@@ -18,10 +18,10 @@ from rankfold._engine.cells import cellwise, where
 from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.alternation import Alternation
 from rankfold._pursuit.projections import MOST_RANK
+from rankfold._screening.component_model import Noise
 from rankfold._screening.levels import precision, resolution
-from rankfold._screening.row_fit import CUT
-from rankfold._screening.row_model import Noise
 from rankfold._screening.sweep import Refit
+from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.sampling import sample
 
 # A shorter row, or one with fewer cells for each component, may side with its outliers.

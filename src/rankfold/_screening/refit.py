@@ -15,6 +15,7 @@ import numpy as np
 from rankfold._approximate.rank_choice import RankChoice, choose_rank
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._screening.component_model import ComponentModel, Noise
 from rankfold._screening.first_model import first_model
 from rankfold._screening.levels import (
     live_rows,
@@ -27,9 +28,8 @@ from rankfold._screening.levels import (
     true_spread,
 )
 from rankfold._screening.plain import even_refit, exact_refit
-from rankfold._screening.row_fit import CUT
-from rankfold._screening.row_model import Noise, RowModel
 from rankfold._screening.sweep import Refit, sweep
+from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.sampling import sample, sample_rows
 
@@ -151,7 +151,7 @@ def _choose(tame: np.ndarray) -> RankChoice:
     return choose_rank(tame - (1 - 1 / excess) * means if excess > 1 else tame)
 
 
-def _settle(X: np.ndarray, model: RowModel) -> tuple[Refit, RowModel]:
+def _settle(X: np.ndarray, model: ComponentModel) -> tuple[Refit, ComponentModel]:
     """Sweep until the components and noise levels stop moving. Return that and the next model."""
     share = X.shape[1] / max(np.count_nonzero(X == X), 1)
     for _ in range(_MOST_SWEEPS):
@@ -172,7 +172,7 @@ def _overreaches(fit: Refit) -> bool:
     return bool(ratios[count >= 5].sum() > 2 * np.sum(count >= 5))
 
 
-def _improve(fit: Refit) -> RowModel:
+def _improve(fit: Refit) -> ComponentModel:
     """The next model: the sweep's components, and the noise levels that its scores show."""
     observed, rank, noise = fit.scores == fit.scores, len(fit.B), fit.noise
     typical = np.exp(log_spread(fit.levels)[0])
@@ -182,4 +182,6 @@ def _improve(fit: Refit) -> RowModel:
     varied = noise.varied
     columns[varied] = np.maximum(moderate(columns[varied], freedom[varied]), noise.floor[varied])
     spread = true_spread(fit.measured, observed.sum(axis=1) - rank)
-    return RowModel.of(fit.A, fit.B, fit.levels, replace(noise, columns=columns, spread=spread))
+    return ComponentModel.of(
+        fit.A, fit.B, fit.levels, replace(noise, columns=columns, spread=spread)
+    )

@@ -14,12 +14,12 @@ import numpy as np
 from rankfold._columns.schema import Schema
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._engine.blocks import allocate, sum_blocks
+from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.events import Events, RowRule, causes, event_bars
-from rankfold._screening.row_model import RowModel
 from rankfold._screening.series import Series
 from rankfold._screening.shapes import Shapes
 from rankfold._screening.stale import Runs
-from rankfold._screening.table_model import TableModel
+from rankfold._screening.student_model import StudentModel
 from rankfold._screening.threshold import Threshold
 
 # Under this many cells, handing rows to the threads costs more than splitting them.
@@ -61,7 +61,7 @@ class Screen:
     schema: Schema
     whole: np.ndarray
     shapes: Shapes
-    model: RowModel | TableModel
+    model: ComponentModel | StudentModel
     widths: np.ndarray | None
     rule: RowRule
     broken: Events
@@ -155,7 +155,7 @@ class Screen:
         sparse[...] = np.where(flags, X - low_rank, 0)
 
 
-def condition(X: Any, shapes: Shapes, model: RowModel | TableModel) -> Fitted:
+def condition(X: Any, shapes: Shapes, model: ComponentModel | StudentModel) -> Fitted:
     """Fit rows, in any place, to a model that is already learnt."""
 
     def step(X: np.ndarray, A: np.ndarray, scores: np.ndarray, scales: np.ndarray) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._engine.blocks import allocate, sum_blocks
-from rankfold._screening.row_model import Noise, RowModel
+from rankfold._screening.component_model import ComponentModel, Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +36,8 @@ class Refit:
         return self.scales[:, 1]
 
 
-def sweep(M: Any, model: RowModel, share: float) -> Refit:
-    """Refit a tall M once. `share` is as for `RowModel.condition`."""
+def sweep(M: Any, model: ComponentModel, share: float) -> Refit:
+    """Refit a tall M once. `share` is as for `ComponentModel.condition`."""
     A, scores, scales = written = [allocate(M, width) for width in (len(model.Vt), None, 2)]
     # Components may differ in size by many digits. Uncorrelated axes, each scaled by its own
     # size, keep that out of the solve.
@@ -61,7 +61,7 @@ def _fit_block(
     A: np.ndarray,
     scores: np.ndarray,
     scales: np.ndarray,
-    model: RowModel,
+    model: ComponentModel,
     axes: np.ndarray,
     share: float,
 ) -> tuple[np.ndarray, np.ndarray, int]:

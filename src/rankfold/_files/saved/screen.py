@@ -10,19 +10,19 @@ import numpy as np
 from rankfold._columns.skew import Straightening
 from rankfold._files.saved.reader import POSITIVE, Reader
 from rankfold._files.saved.table import read_schema, write_schema
+from rankfold._screening.component_model import ComponentModel, Noise
 from rankfold._screening.events import Events, RowRule, Usual
-from rankfold._screening.row_model import Noise, RowModel
 from rankfold._screening.screen import Screen
 from rankfold._screening.series import Series
 from rankfold._screening.shapes import Shapes
 from rankfold._screening.stale import Runs
-from rankfold._screening.table_model import Category, TableModel
+from rankfold._screening.student_model import Category, StudentModel
 from rankfold._screening.threshold import Threshold
 
 
 def write(screen: Screen) -> dict[str, Any]:
     shapes, model, rule, series = screen.shapes, screen.model, screen.rule, screen.series
-    if isinstance(model, RowModel):
+    if isinstance(model, ComponentModel):
         models = {"factors": _fields(model, "Vt mean deviations") | asdict(model.noise)}
     else:
         categories = [each._asdict() for each in model.categories]
@@ -124,7 +124,7 @@ def _read_shapes(saved: Reader) -> Shapes:
     )
 
 
-def _read_factors(saved: Reader) -> RowModel:
+def _read_factors(saved: Reader) -> ComponentModel:
     noise = Noise(
         saved.array("columns", "n", POSITIVE),
         saved.array("floor", "n", 0),
@@ -132,10 +132,10 @@ def _read_factors(saved: Reader) -> RowModel:
         saved.number("spread", 0),
     )
     Vt = saved.array("Vt", "k n", -1.01, 1.01, dtype=np.float64)
-    return RowModel(Vt, saved.array("mean", "k"), saved.array("deviations", "k", 0), noise)
+    return ComponentModel(Vt, saved.array("mean", "k"), saved.array("deviations", "k", 0), noise)
 
 
-def _read_table(saved: Reader) -> TableModel:
+def _read_table(saved: Reader) -> StudentModel:
     n, numbers, categories = saved.sizes["n"], saved.indices("numbers", "k", "n"), []
     for part in saved.parts("categories"):
         levels, counts = (
@@ -151,7 +151,7 @@ def _read_table(saved: Reader) -> TableModel:
     precision = saved.array("precision", "k k")
     saved.require(len(numbers) and np.linalg.eigvalsh(precision)[0] > 0, "precision", "is no law's")
     caution, floor = saved.array("caution", "k", 1), saved.array("floor", "k", 0)
-    return TableModel(
+    return StudentModel(
         n, numbers, saved.array("mean", "k"), precision, caution, floor, tuple(categories)
     )
 

@@ -28,7 +28,7 @@ _LONERS = "Noise drowns any link to the others in {}{}."
 _STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
 
 
-class Verdict:
+class LabelledFindings:
     """`_given` holds the rows as they came. Its columns are the screen's, or those in `_order`."""
 
     _findings: Findings

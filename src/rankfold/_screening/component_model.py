@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._screening.row_fit import Operands, fit_rows
+from rankfold._screening.trimmed_regression import Operands, fit_rows
 
 # Squares of anything larger could overflow, and nothing is lost: such a cell is an outlier.
 _LARGEST = 1e100
@@ -55,7 +55,7 @@ class Noise:
 
 
 @dataclass(frozen=True, eq=False)
-class RowModel:
+class ComponentModel:
     """In noise deviations, row = w @ Vt + noise, where Vt has orthonormal rows.
 
     The weights w are uncorrelated, with this `mean` and these `deviations`.
@@ -67,7 +67,7 @@ class RowModel:
     noise: Noise
 
     @classmethod
-    def of(cls, A: np.ndarray, B: np.ndarray, levels: np.ndarray, noise: Noise) -> RowModel:
+    def of(cls, A: np.ndarray, B: np.ndarray, levels: np.ndarray, noise: Noise) -> ComponentModel:
         """The model of the rows of A @ B. Those whose noise level is above 1 count for less."""
         V, T = np.linalg.qr((B / noise.columns).T)
         rows = np.column_stack([np.ones(len(A)), A @ T.T]) / np.maximum(levels, 1)[:, np.newaxis]

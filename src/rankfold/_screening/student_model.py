@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._screening.row_model import RowFit
+from rankfold._screening.component_model import RowFit
 from rankfold._stats.cell_test import CellTest, judge_cells
 
 # Rows may differ in size as widely as a Student law with these degrees of freedom allows.
@@ -43,7 +43,7 @@ class Category(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TableModel:
+class StudentModel:
     """The columns `numbers`, of `width` in all, have this `mean` and `precision`.
 
     `caution` widens each one's errors for having been learnt from few rows, and `floor` bounds
@@ -63,7 +63,7 @@ class TableModel:
     @classmethod
     def of(
         cls, Z: np.ndarray, floor: np.ndarray, numbers: np.ndarray, categories: np.ndarray
-    ) -> TableModel:
+    ) -> StudentModel:
         """Fit rows of about unit scale by EM, taking the cells that stand out as gaps."""
         X, (m, n), floor = Z[:, numbers], (len(Z), len(numbers)), floor[numbers]
         known = np.count_nonzero(X == X, axis=0)

@@ -18,12 +18,12 @@ from rankfold._core.wording import count, listing
 from rankfold._engine.places import admit_rows
 from rankfold._screening.events import Events
 from rankfold._screening.findings import Findings
+from rankfold._screening.labelled import LabelledFindings
 from rankfold._screening.screen import Screen
-from rankfold._screening.verdict import Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Screening(Verdict):
+class Screening(LabelledFindings):
     """What `Decomposition.screen` finds in new rows.
 
     Attributes

@@ -21,7 +21,7 @@ _WILD = 4.0
 
 
 class Operands(NamedTuple):
-    """A `RowModel` as the kernel reads it, in noise deviations.
+    """A `ComponentModel` as the kernel reads it, in noise deviations.
 
     `prior` is each weight's precision, and `odds` is h / (1 − h) for each column's leverage h.
     `sizes` is each column's deviation, signal and noise together.
