@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,20 +14,19 @@ from rankfold._completion.by_item import is_by_item, read_new_users
 from rankfold._completion.completion import Completion
 from rankfold._completion.request import Request
 from rankfold._completion.table import ThinRows
-from rankfold._completion.validation import deviation_of, gaussian_multiplier
 from rankfold._core.errors import InputError
 from rankfold._core.foreign import to_numpy
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Absent
-from rankfold._core.settings import check_choice, check_count, check_memory, check_number
+from rankfold._core.settings import check_choice, check_count, check_number
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells
 from rankfold._models.factor.determined import Undetermined
 from rankfold._models.factor.model import FactorModel
-from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings import serving
 from rankfold._ratings.choice.model import Strength
+from rankfold._ratings.events import Events
 from rankfold._ratings.ids import check_kind, positions_of
 from rankfold._ratings.predictor import Predictor, fit_predictor
 from rankfold._ratings.ranker import Ranker, fit_ranker
@@ -38,9 +37,10 @@ if TYPE_CHECKING:
 
     import pandas as pd
 
-# The share of the ratings' spread to which a solver pins down a cell of an exact fit.
-_SOLVED_TO = 1e-5
 _UNTESTED = "No user has two choices, so the lists could not be tested."
+_UNFITTED = (
+    "Lists of items are learnt when they are first asked for, and validation then tests them."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +58,8 @@ class RatingsCompletion(Completion):
         "ratings", "counts", or "events" for a log that came with no values.
     timed
         Whether each user's cells are in order of time.
+    limits
+        They hold for the second model too. They are not saved.
     sampled
         On a cluster, the positions of the users in `sample`.
     """
@@ -68,6 +70,7 @@ class RatingsCompletion(Completion):
     strength: Strength
     timed: bool
     seed: int
+    limits: Limits = field(default_factory=Limits)
     sampled: np.ndarray | None = None
     first_predictor: Predictor | None = None
     first_ranker: Ranker | None = None
@@ -101,21 +104,17 @@ class RatingsCompletion(Completion):
         found = self._predictor.held_out if self.values_are == "ratings" else self._ranker.quality
         return found and RatingsValidation(self)
 
-    @cached_property
+    @property
     def cells(self) -> Cells:
         """The observed cells, in memory."""
-        if isinstance(self.data, Cells):
-            return self.data
-        way_out = "Ask for the cells that you need with predict, interval or recommend."
-        check_memory(40 * self.observed, "Fetching every observed cell", way_out)
-        return self.data.of_rows(np.arange(self.shape[0]))
+        return self._events.cells
 
     @cached_property
     def sample(self) -> RatingsCompletion:
         """The same models in memory: on a cluster, with only a bounded sample of the users."""
         if self.sampled is None:
             return self
-        rows, cells, predictor = self.sampled, self._sample_cells, self.first_predictor
+        rows, cells, predictor = self.sampled, self._events.sample, self.first_predictor
         if predictor:
             predictor = replace(predictor, model=predictor.model.of_known(rows))
         return replace(
@@ -133,7 +132,7 @@ class RatingsCompletion(Completion):
     def undetermined(self) -> Any:
         rank = max(self.model.rank, 1)
         if self.sampled is None or len(self.sampled) == self.shape[0]:
-            return Undetermined(self._sample_cells, rank)
+            return Undetermined(self._events.sample, rank)
         users, items = self.data.row_counts < rank, self.column_counts < rank
         return ThinRows(np.flatnonzero(users), np.flatnonzero(items), rank)
 
@@ -222,11 +221,10 @@ class RatingsCompletion(Completion):
         return pd.DataFrame(found).assign(determined=self._determined(*gaps))
 
     def describe(self) -> list[str]:
-        tests = self.validation.sentences() if self.validation else [_UNTESTED]
+        """Printing fits nothing, so it tells of the lists only once they have been learnt."""
         if self.values_are != "ratings":
-            return [self._headline(), *tests]
-        headline, untested, *rest = super().describe()
-        return [headline, *(tests if self.validation else [untested]), *rest]
+            return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+        return super().describe() + ([] if self._ranker_so_far else [_UNFITTED])
 
     def _figures(self) -> dict[str, Any]:
         if self.values_are == "ratings":
@@ -252,7 +250,7 @@ class RatingsCompletion(Completion):
         if self.values_are == "events":
             raise InputError("A log has no ratings to predict. Use recommend, similar or factors.")
         cells = self.cells if self.sampled is None else self.data
-        request = Request.of("auto", self.settings.get("rank"), None, Limits(), self.seed)
+        request = Request.of("auto", self.settings.get("rank"), None, self._own_limits(), self.seed)
         with own_threads():
             return fit_predictor(cells, request)[0]
 
@@ -260,36 +258,24 @@ class RatingsCompletion(Completion):
     def _ranker(self) -> Ranker:
         if self.first_ranker:
             return self.first_ranker
-        given = self._sample_cells, self.strength, self.timed, self._predictor
-        return fit_ranker(*given, None, Limits(), np.random.default_rng(self.seed))[0]
+        given = self._events.sample, self.strength, self.timed, self._predictor
+        return fit_ranker(*given, None, self._own_limits(), np.random.default_rng(self.seed))[0]
+
+    @property
+    def _ranker_so_far(self) -> Ranker | None:
+        return self.first_ranker or vars(self).get("_ranker")
 
     @cached_property
     def _by_choice(self) -> serving.ByChoice:
         return serving.ByChoice(self)
 
     @cached_property
-    def _sample_cells(self) -> Cells:
-        return self.cells if self.sampled is None else self.data.of_rows(self.sampled)
+    def _events(self) -> Events:
+        return Events(self.data, self.sampled)
 
-    @cached_property
-    def _by_user(self) -> SparseRows:
-        """With one more user, who has no events."""
-        cells = self.data
-        return SparseRows.group(cells.rows, cells.columns, cells.values, self.shape[0] + 1)
-
-    @property
-    def _scale(self) -> tuple[float, float] | None:
-        return self._predictor.bounds if self.values_are == "ratings" else None
-
-    def _users_at(self, rows: np.ndarray) -> serving.Users:
-        if self.sampled is None:
-            events = self._by_user.take(rows % (self.shape[0] + 1))
-        else:
-            known = np.unique(rows[rows >= 0])
-            cells = self.data.of_rows(known)
-            events = SparseRows.group(cells.rows, cells.columns, cells.values, len(known) + 1)
-            events = events.take(np.where(rows < 0, len(known), known.searchsorted(rows)))
-        return serving.Users(events, rows, self.timed)
+    def _own_limits(self) -> Limits:
+        """A model that is fitted on first use has as long as the first one had."""
+        return Limits(self.limits.max_iter, self.limits.time_limit, self.limits.progress)
 
     def _check_items(self, items: Iterable[Any]) -> None:
         if unknown := [item for item in items if item not in self._items.positions]:
@@ -313,27 +299,12 @@ class RatingsCompletion(Completion):
         return self._predictor.bounded(self.model.forecast(rows, columns).mean)
 
     def _interval(self, rows: np.ndarray, columns: np.ndarray, level: float) -> Any:
-        predictor, forecast = self._predictor, self.model.forecast(rows, columns)
-        held_out, mean = predictor.held_out, forecast.mean
-        multiplier = held_out.multiplier(level) if held_out else gaussian_multiplier(level)
-        reach = multiplier * deviation_of(forecast)
-        # A close low-rank fit is as sure of the cells that it was free to choose as of the rest.
-        if not held_out or held_out.leaves_under(0.5):
-            pinned = self._determined(rows, columns) if held_out else False
-            usual = gaussian_multiplier(level) * predictor.deviation + np.abs(mean - predictor.mean)
-            reach = np.maximum(reach, usual * np.where(pinned, _SOLVED_TO, 1))
-        return predictor.bounded(mean - reach), predictor.bounded(mean + reach)
+        return self._predictor.interval(rows, columns, level, self._determined)
 
     def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         found, known = self.undetermined, (rows >= 0) & (columns >= 0)
         if isinstance(found, Undetermined):
             known[known] = found.pinned(rows[known], columns[known])
-            return known
-        # What the sample and a cell's own user pin down, all the users pin down too.
-        assert self.sampled is not None
-        users, size = np.unique(rows[known]), len(self.sampled)
-        for batch in np.split(users, range(size, len(users), size)):
-            both, here = np.union1d(batch, self.sampled), known & np.isin(rows, batch)
-            pattern = Undetermined(self.data.of_rows(both), found.rank)
-            known[here] = pattern.pinned(both.searchsorted(rows[here]), columns[here])
+        else:
+            known[known] = self._events.pinned(rows[known], columns[known], found.rank)
         return known

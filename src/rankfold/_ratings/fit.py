@@ -82,6 +82,7 @@ def _complete(
         strength=strength,
         timed=timed,
         seed=int(request.rng.integers(2**31)),
+        limits=request.limits,
         sampled=sampled,
         first_predictor=predictor,
         first_ranker=ranker,

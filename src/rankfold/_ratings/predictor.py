@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,19 @@ from rankfold._columns.scaling import ColumnScale
 from rankfold._completion.factors import USUAL_PENALTY, fit_checked
 from rankfold._completion.request import Request
 from rankfold._completion.units import shared_scale
-from rankfold._completion.validation import Validation, draw_folds, means_without
+from rankfold._completion.validation import (
+    Validation,
+    deviation_of,
+    draw_folds,
+    gaussian_multiplier,
+    means_without,
+)
 from rankfold._core.convergence import Convergence
 from rankfold._models.cells import AnyCells, Forecast
 from rankfold._models.factor.model import FactorModel
+
+# The share of the ratings' spread to which a solver pins down a cell of an exact fit.
+_SOLVED_TO = 1e-5
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,20 @@ class Predictor:
 
     def bounded(self, values: np.ndarray) -> np.ndarray:
         return values if self.bounds is None else np.clip(values, *self.bounds)
+
+    def interval(
+        self, rows: np.ndarray, columns: np.ndarray, level: float, determined: Callable[..., Any]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`determined(rows, columns)` is slow, and is asked only if the fit is close."""
+        forecast, held_out = self.model.forecast(rows, columns), self.held_out
+        multiplier = held_out.multiplier(level) if held_out else gaussian_multiplier(level)
+        mean, reach = forecast.mean, multiplier * deviation_of(forecast)
+        # A close low-rank fit is as sure of the cells that it was free to choose as of the rest.
+        if not held_out or held_out.leaves_under(0.5):
+            pinned = determined(rows, columns) if held_out else False
+            usual = gaussian_multiplier(level) * self.deviation + np.abs(mean - self.mean)
+            reach = np.maximum(reach, usual * np.where(pinned, _SOLVED_TO, 1))
+        return self.bounded(mean - reach), self.bounded(mean + reach)
 
 
 def fit_predictor(cells: AnyCells, request: Request) -> tuple[Predictor, Convergence]:

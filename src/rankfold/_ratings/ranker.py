@@ -47,11 +47,11 @@ def fit_ranker(
         trial = Trial.draw(events, strength.liked(cells.values), cells.shape[1], timed, rng)
         if predictor and predictor.model.rank and len(trial.users):
             # The predictor has seen the hidden ratings, so it would earn too much trust from them.
-            shown = cells.take(trial.shown)
+            shown, sweeps = cells.take(trial.shown), min(_ROUGH_SWEEPS, monitor.max_iter)
             rough, *_ = factors.fit_factors(
                 replace(shown, values=predictor.bounded(shown.values)),
                 np.empty(0, np.intp),
-                factors.new_monitor(Limits(_ROUGH_SWEEPS, progress=False)),
+                factors.new_monitor(replace(limits, max_iter=sweeps, progress=False)),
                 rng,
                 rank=min(predictor.model.rank, _ROUGH_RANK, *cells.shape),
             )

@@ -84,7 +84,7 @@ class ByChoice(ByRating):
         check_memory(8 * len(rows) * self.items.shape[1], "The users' vectors", "Use recommend.")
         out = np.empty((len(rows), self.items.shape[1]), np.float32)
         for part in _batches(len(rows)):
-            out[part] = self.vectors(self.fit._users_at(rows[part]))
+            out[part] = self.vectors(_known(self.fit, rows[part]))
         return out
 
     def of_pairs(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ class Factors:
 
 def recommend(scores: ByRating, user: Any, liked: Any, n: int, offered: np.ndarray | None) -> Any:
     """A dictionary for one user, and a data frame for several."""
-    fit = scores.fit
+    fit, rated = scores.fit, scores.fit.values_are == "ratings"
     if liked is not None:
         if user is not None:
             raise InputError("Give either user or liked, which lists the items of a new user.")
@@ -150,7 +150,7 @@ def recommend(scores: ByRating, user: Any, liked: Any, n: int, offered: np.ndarr
         return _for_new(
             scores, user if isinstance(user, Ratings) else _as_ratings(user), n, offered
         )
-    elif holds_ratings(user, fit.labels.rows, fit._scale):
+    elif holds_ratings(user, fit.labels.rows, fit._predictor.bounds if rated else None):
         fit._check_items(key for key, _ in user.items())
         users = _one_new(*fit._items.read(user))
     elif user is None or is_several(user, fit.labels.rows):
@@ -193,6 +193,10 @@ def item_positions(fit: RatingsCompletion, items: Any, setting: str | None) -> n
     return np.array(found, np.int32)
 
 
+def _known(fit: RatingsCompletion, rows: np.ndarray) -> Users:
+    return Users(fit._events.of_users(rows), rows, fit.timed)
+
+
 def _one_new(columns: np.ndarray, values: np.ndarray) -> Users:
     return Users(SparseRows(np.array([0, len(columns)]), columns, values), None, False)
 
@@ -206,7 +210,7 @@ def _one_known(fit: RatingsCompletion, user: Any) -> Users:
     if row < 0:
         warn("This user has no ratings in the model, so these are the items for anybody.")
         return Users(_NOBODY, None, False)
-    return fit._users_at(np.array([row]))
+    return _known(fit, np.array([row]))
 
 
 def _for_known(scores: ByRating, users: Any, n: int, offered: np.ndarray | None) -> pd.DataFrame:
@@ -225,7 +229,7 @@ def _for_known(scores: ByRating, users: Any, n: int, offered: np.ndarray | None)
                 f"Users with no ratings in the model get the items for anybody: "
                 f"{len(strangers):,}, such as {strangers.tolist()[0]!r}."
             )
-    batches = (fit._users_at(rows[part]) for part in _batches(len(rows)))
+    batches = (_known(fit, rows[part]) for part in _batches(len(rows)))
     return _as_frame(scores, names, batches, n, offered)
 
 

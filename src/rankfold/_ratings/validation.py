@@ -52,12 +52,11 @@ class RatingsValidation:
         figures = {name: getattr(self, name) for name in _OF_LISTS}
         return errors | figures | {"lists": self.lists and asdict(self.lists)}
 
-    def sentences(self) -> list[str]:
-        errors = [self._fit._predictor.held_out] if self._rated else []
-        return [repr(part) for part in [self.lists, *errors] if part]
-
     def __repr__(self) -> str:
-        return " ".join(self.sentences())
+        """Of the models that have been fitted so far."""
+        ranker = self._fit._ranker_so_far
+        parts = ranker and ranker.quality, self._rated and self._fit._predictor.held_out
+        return " ".join(repr(part) for part in parts if part)
 
     @property
     def _rated(self) -> bool:

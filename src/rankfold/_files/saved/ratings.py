@@ -31,7 +31,8 @@ def write(fit: RatingsCompletion, data: bool) -> dict[str, Any]:
         )
     # Counts have a predictor only once it has been asked for.
     predictor = fit.first_predictor or vars(fit).get("_predictor")
-    model, quality = fit._ranker.model, fit._ranker.quality
+    # With the events and the seed, the same ranker can be fitted after loading.
+    ranker = fit._ranker_so_far if data else fit._ranker
     return {
         "rows": fit.shape[0],
         "events": _events(vars(fit.sample.cells)) if data else None,
@@ -39,20 +40,22 @@ def write(fit: RatingsCompletion, data: bool) -> dict[str, Any]:
         **{key: getattr(fit, key) for key in ("method", "values_are", "timed", "seed", "settings")},
         "strength": asdict(fit.strength),
         "predictor": predictor and _write_predictor(predictor, data),
-        "ranker": {
-            **{
-                key: getattr(model, key)
-                for key in ("vectors", "inputs", "gains", "prior", "liking")
-            },
-            **asdict(model.recipe),
-            "lists": quality and asdict(quality),
-        },
+        "ranker": ranker and _write_ranker(ranker),
         **write_common(fit, data),
     }
 
 
 def _events(cells: dict[str, Any]) -> dict[str, Any]:
     return {"users": cells["rows"], "items": cells["columns"], "values": cells["values"]}
+
+
+def _write_ranker(ranker: Ranker) -> dict[str, Any]:
+    names = "vectors", "inputs", "gains", "prior", "liking"
+    return {
+        **{name: getattr(ranker.model, name) for name in names},
+        **asdict(ranker.model.recipe),
+        "lists": ranker.quality and asdict(ranker.quality),
+    }
 
 
 def _write_predictor(predictor: Predictor, data: bool) -> dict[str, Any]:

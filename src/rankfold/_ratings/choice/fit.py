@@ -9,10 +9,11 @@ import numpy as np
 from rankfold._core.convergence import Monitor
 from rankfold._core.limits import Limits
 from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.choice.family import Family, Setting
 from rankfold._ratings.choice.model import ChoiceModel
 from rankfold._ratings.choice.spectrum import TOLERANCE, Graph
 from rankfold._ratings.choice.trial import LENGTH, ListQuality, Trial
-from rankfold._ratings.choice.tuning import Family, Setting, Shortlists, Tastes, Tuned, lists_of
+from rankfold._ratings.choice.tuning import Shortlists, Tastes, Tuned, lists_of
 
 # Of the users' sums and of the items'. The first suits most real logs, the second dense ones with
 # some very busy users, and the third those where popularity and taste are independent.
@@ -63,6 +64,8 @@ def fit_choice(
     shown = strengths.where(trial.shown)
     best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
     for powers in _POWERS[1:] if work(4 * first) < _DEAR else _POWERS[-1:]:
+        if monitor.limit_reached:
+            break
         rival = tuned(Graph(shown, width, powers), first, best)
         best = rival if rival.lead_over(best) > 1 else best
     del shown
@@ -79,14 +82,14 @@ def fit_choice(
         if lead < 2:
             break
 
-    del rival
+    rival = best
     quality = _cross_checked(best, trial, tastes)
     family, setting = best.family, best.setting
     if trial.shown.mean() > 1 - _NEGLIGIBLE:
         return family.model(setting), quality
     gains, start = family.filter(setting), family.spectrum.short
     powers, recipe = family.graph.powers, family.recipe
-    del best, family
+    del best, rival, family
     graph = Graph(strengths, width, powers)
     # A few spare vectors hasten those that are kept.
     spectrum = graph.spectrum(min(2 * len(gains) + 8, start.shape[1]), start, monitor, rng)
