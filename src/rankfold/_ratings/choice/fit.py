@@ -15,14 +15,14 @@ from rankfold._ratings.choice.spectrum import TOLERANCE, Graph
 from rankfold._ratings.choice.trial import LENGTH, ListQuality, Trial
 from rankfold._ratings.choice.tuning import Shortlists, Tastes, Tuned, lists_of
 
-# Of the users' sums and of the items'. The first suits most real logs, the second dense ones with
-# some very busy users, and the third those where popularity and taste are independent.
-_POWERS = ((0.25, 0.25), (0.5, 0.25), (0.5, 0.5))
+# Of the users' sums and of the items'. The first suits most real logs, and the second those where
+# popularity and taste are independent.
+_POWERS = (0.25, 0.25), (0.5, 0.5)
 _FIRST_RANK, _LARGEST_RANK = 64, 512
 # The item vectors hold no more numbers than this, unless the first rank needs more.
 _MOST_NUMBERS = 2**25
-# Multiplications a step. A cheap rank is tried without clear need, and a dear one is crept up on.
-_CHEAP, _DEAR = 2**25, 2**30
+# Multiplications a step, past which a rank is crept up on.
+_DEAR = 2**30
 # Hiding less than this share of the events does not change the basis.
 _NEGLIGIBLE = 0.005
 _CONTRASTS = (0.5, 2.0)
@@ -63,18 +63,15 @@ def fit_choice(
 
     shown = strengths.where(trial.shown)
     best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
-    for powers in _POWERS[1:] if work(4 * first) < _DEAR else _POWERS[-1:]:
-        if monitor.limit_reached:
-            break
-        rival = tuned(Graph(shown, width, powers), first, best)
-        best = rival if rival.lead_over(best) > 1 else best
+    rival = best if monitor.limit_reached else tuned(Graph(shown, width, _POWERS[1]), first, best)
+    best = rival if rival.lead_over(best) > 1 else best
     del shown
 
     size = first
     while 2 * size <= most and not monitor.limit_reached:
         more = min(size * (4 if work(4 * size) < _DEAR else 2), most)
         # The dearer a rank, the clearer the need must be, in standard errors.
-        if not best.wants_more(-1 if work(more) < _CHEAP else 2 if size == first else 4):
+        if not best.wants_more(2 if size == first else 4):
             break
         rival, size = tuned(best.family.graph, more, best), more
         lead = rival.lead_over(best)
@@ -82,14 +79,14 @@ def fit_choice(
         if lead < 2:
             break
 
-    rival = best
+    del rival
     quality = _cross_checked(best, trial, tastes)
     family, setting = best.family, best.setting
     if trial.shown.mean() > 1 - _NEGLIGIBLE:
         return family.model(setting), quality
     gains, start = family.filter(setting), family.spectrum.short
     powers, recipe = family.graph.powers, family.recipe
-    del best, rival, family
+    del best, family
     graph = Graph(strengths, width, powers)
     # A few spare vectors hasten those that are kept.
     spectrum = graph.spectrum(min(2 * len(gains) + 8, start.shape[1]), start, monitor, rng)
