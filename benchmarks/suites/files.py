@@ -1,5 +1,6 @@
 """Files and the command line."""
 
+import compileall
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -89,7 +90,13 @@ def patch_csv(megabytes=100):
         yield Row(problem, ours, found, "pandas", theirs, _exact(rf.read_table(copy), filled))
 
 
+def _compile():
+    """An installed package has its byte code, which a checkout may lack."""
+    compileall.compile_dir(Path(rf.__file__).parent, quiet=1)
+
+
 def start_up():
+    _compile()
     bare = timed_python("-c", "pass")
     yield Row(
         "A process that imports rankfold", timed_python("-c", "import rankfold"), "", "Python", bare
@@ -98,6 +105,7 @@ def start_up():
 
 
 def small_csv_to_report(verbs=("svd", "complete", "rpca", "covariance")):
+    _compile()
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 12)) + 0.1 * rng.normal(size=(200, 12))
     with TemporaryDirectory() as folder:

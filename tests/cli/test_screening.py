@@ -1,5 +1,8 @@
 """`rpca` on a table with text and dates, and `apply` on its new rows."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,3 +50,48 @@ def test_the_automatic_choices_can_be_turned_off(table, rankfold):
     ran = rankfold("rpca units.csv --scale none --no-ordered --out plain")
     assert "scaled" not in ran.out
     assert "stale" not in ran.out
+
+
+@pytest.mark.parametrize("command", ["rpca", "apply fit/model.npz"])
+def test_a_word_among_numbers_is_flagged_and_its_text_is_kept(table, rankfold, command):
+    given = table.drop(columns="day" if command == "rpca" else []).astype({"c": object})
+    given.loc[[9, 200], "c"] = "0.O1", "=see note"
+    given.to_csv("typed.csv", index=False)
+    ran = rankfold(f"{command} typed.csv --out out")
+    assert ran.code == 0
+    assert "no gaps" in ran.out
+    assert "2 cells with text in place of a number, such as '0.O1'" in ran.err
+    flagged, cleaned = pd.read_csv("out/outliers.csv")[:2], pd.read_csv("out/cleaned.csv")
+    assert flagged[["column", "value", "line"]].to_numpy().tolist() == [
+        ["c", "0.O1", 11],
+        ["c", "'=see note", 202],
+    ]
+    assert flagged.expected.tolist() == cleaned.c[[9, 200]].tolist()
+    assert np.abs(flagged.expected - table.c[[9, 200]].to_numpy()).max() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "text"),
+    [
+        (range(0, 330, 5), ["c"], "3+"),
+        ([100], [*"abcdefgh"], "heading"),
+        ([5, 9], ["c"], "<1 or so"),
+    ],
+)
+def test_words_that_are_no_slips_still_stop_the_run(table, rankfold, rows, columns, text):
+    given = table.astype(object)
+    given.loc[rows, columns] = text
+    given.to_csv("typed.csv", index=False)
+    ran = rankfold("rpca typed.csv --out out")
+    assert ran.code == 2
+    assert f"{text!r} is not a number" in ran.err
+
+
+@pytest.mark.parametrize("blank", ["", "\n"])
+def test_rows_without_labels_are_called_by_their_lines(table, rankfold, blank):
+    table.loc[20, [*"abcdefgh"]] = np.random.default_rng(0).normal(size=8)
+    lines = table[[*"acdefgh"]].to_csv(index=False).splitlines(keepends=True)
+    Path("bare.csv").write_text("".join([*lines[:5], blank, *lines[5:]]))
+    ran, line = rankfold("rpca bare.csv --out out"), 22 + len(blank)
+    assert re.search(rf"events?\b[^.]* {line}\b", ran.out)
+    assert pd.read_csv("out/events.csv")[["label", "line"]].iloc[0].tolist() == [20, line]

@@ -135,14 +135,14 @@ def test_cells_come_before_events_and_a_shortened_list_links_to_its_file(tmp_pat
     page, flagged = (tmp_path / "o/report.html").read_text("utf-8"), pd.read_csv("o/outliers.csv")
     assert "<h1>desk.csv</h1>" in page
     assert page.index("Cells to check") < page.index("Events, which were left alone")
-    assert table_of(page, "left alone")[0][0] == "190"
+    assert table_of(page, "left alone")[0][0] == "192", "its line, under the header"
     assert re.search(rf'Showing 15 of {len(flagged)} cells.*\s.*href="./outliers.csv"', page)
     for name in re.findall('href="./(.*?)"', page):
         assert (tmp_path / "o" / name).exists()
     assert main(["apply", "o/model.npz", "desk.csv", "--out", "n"]) == 0
     page = (tmp_path / "n/report.html").read_text("utf-8")
     assert re.search('class="headline">Flagged .* 200 new rows', page)
-    assert table_of(page, "Outliers")[0][0] == str(pd.read_csv("n/outliers.csv")["row"][0])
+    assert table_of(page, "Outliers")[0][0] == str(pd.read_csv("n/outliers.csv")["line"][0])
 
 
 def test_a_picture_stands_beside_its_rebuilt_self(tmp_path):

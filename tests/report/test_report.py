@@ -67,7 +67,7 @@ def test_a_page_leads_with_the_finding_and_keeps_labels_as_text(reports, kind):
     assert places == sorted(places)
     assert "<script" not in page
     assert f"<h1>{escape(LABELS[1])}</h1>" in page
-    assert page.index("<h3>Not shown") < page.index("<summary>")
+    assert page.index("<h3>What this does not show") < page.index("<summary>")
     if kind != "ratings":
         assert any("$\\bad{$ 日本" in text for text in drawn_text(page))
 
@@ -148,7 +148,7 @@ def test_only_an_optimal_split_is_reported_as_one(reports, tmp_path):
     M = np.ones((3, 3))
     M[1, 1] = 9
     rf.certify(M, np.ones((3, 3))).report(tmp_path / "page.html")
-    proved, unshown = (tmp_path / "page.html").read_text(encoding="utf-8").split("<h3>Not shown")
+    proved, unshown = (tmp_path / "page.html").read_text(encoding="utf-8").split("<h3>What this")
     assert "There is only one best split" in proved
     assert "That it is the best one" not in unshown
 
@@ -184,6 +184,7 @@ def test_marks_that_would_cover_a_picture_are_drawn_as_their_density():
     marks = np.random.default_rng(0).random((40_000, 5)) < [0, 0.02, 0.02, 0.02, 0.2]
     np.testing.assert_allclose(marked_shares(marks), marks.reshape(SIDE, -1, 5).mean(1), atol=0.05)
     drawn = matrices.marks_chart("", marks, Labels(), "flagged").images[0].get_array()
+    drawn = drawn[:, :: SIDE // 5]
     np.testing.assert_allclose(drawn.mean(axis=0), 100 * marks.mean(axis=0), atol=0.1)
 
 

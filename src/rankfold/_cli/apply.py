@@ -44,11 +44,15 @@ def run(args: Namespace, out: Output) -> None:
     kind = model.public_name
     if kind not in _APPLY:
         raise InputError(f"{args.model} holds a {kind}, which has nothing to apply to new rows.")
-    out.lists = {}
+    out.lists, (rows, columns) = {}, model.summary()["shape"]
     finding = _APPLY[kind](model, Input.open(args, out), out)
-    out.finding += [finding, f"The model is the {kind} in {args.model.name}."]
+    out.finding += [
+        finding,
+        f"The model in {args.model.name} was fitted to {rows:,} rows of {columns:,} columns.",
+    ]
     names = sorted(out.lists, key=lambda name: name != "outliers")
-    out.answer += [head_of(name, out.lists[name]) for name in names]
+    by_line = out.facts["input"].get("row_labels", "") is None
+    out.answer += [head_of(name, out.lists[name], by_line) for name in names]
     out.facts["model"] = model.summary()
     out.write_report(model)
 

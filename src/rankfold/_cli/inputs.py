@@ -27,12 +27,16 @@ from rankfold._files.text.grid import Style
 
 @dataclass(frozen=True)
 class Input:
-    """An opened file, not yet taken as a table or as ratings."""
+    """An opened file, not yet taken as a table or as ratings.
+
+    Where it is `screened`, a stray word among numbers is a finding, and no reason to stop.
+    """
 
     source: Source
     content: Any
     args: Namespace
     out: Output
+    screened: bool = False
 
     @classmethod
     def open(cls, args: Namespace, out: Output) -> Input:
@@ -105,6 +109,7 @@ class Input:
             args.keep_totals,
             pass_empty=True,
             only_these=bool(wanted),
+            pass_strays=self.screened,
         )
         table = file_table(self.content, self.source, wishes)
         table = table.with_free_text_as_labels() if typed else table
@@ -158,7 +163,8 @@ class Input:
             handed = table.frame.drop(columns=labels)
         else:
             aside, handed = table.set_aside, table.numbers
-        gaps, width = int(handed.isna().to_numpy().sum()), handed.shape[1]
+        strays = sum(map(len, columns.strays.values()))
+        gaps, width = int(handed.isna().to_numpy().sum()) - strays, handed.shape[1]
         said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
         if limits := sum(len(column.strays) for column in columns.limits.values()):
             said.append(f"{limits:,} cells given as limits")

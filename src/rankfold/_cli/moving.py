@@ -68,11 +68,12 @@ def separate(args: Namespace, out: Output) -> Result:
             if moved > most:
                 most, busiest, shown = moved, place, [frame.copy(), background, foreground]
     out.finding += [
-        f"Parted the clip into a background and a foreground, which is {moving:.1%} of the pixels.",
+        f"Separated what moves from its background. On average {moving:.1%} of a frame moves.",
         f"The foreground is what differs from the background by over {model.threshold:.0f} on a "
-        f"scale of 0 to 255. The background is made of {wording.count(len(model.images), 'image')},"
-        f" learnt from {len(probes):,} values in each of {count} frames. The technical figures "
-        "describe this sample, not the whole clip.",
+        "scale of 0 to 255. Whatever stands still for long becomes part of the background.",
+        f"The background is a blend of {wording.count(len(model.images), 'image')}, learnt from "
+        f"{len(probes):,} values in each of {count} frames. The technical figures describe this "
+        "sample, not the whole clip.",
     ]
     which = f"Frame {busiest:,} of {clip.count:,}, which has the most foreground."
     for title, pixels in zip(("Original", "Background", "Foreground"), shown, strict=True):

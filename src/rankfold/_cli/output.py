@@ -72,7 +72,7 @@ class Output:
         self._sentences.append(sentence)
 
     def warn(self, message: str) -> None:
-        if message not in self._warnings:
+        if (message := with_flags(message)) not in self._warnings:
             self._warnings.append(message)
             show(f"warning: {message}", sys.stderr)
 
@@ -124,6 +124,7 @@ class Output:
             files=[name for name in self._files() if name != "report.html"],
             finding=self.finding,
             answer=self.answer,
+            reword=with_flags,
         )
         write_report(result, self.path("report.html"), context)
 
@@ -138,7 +139,7 @@ class Output:
             if save_result:
                 model.save(self.path("result.npz"))
             self.write_report(model)
-        self._sentences += self.finding or (result.describe() if result else [])
+        self._sentences += self.finding or [*map(with_flags, result.describe() if result else ())]
         self._sentences += self.conclusions
         files = self._files()
         self.facts |= {"sentences": self._sentences, "warnings": self._warnings, "files": files}
@@ -158,6 +159,16 @@ class Output:
 
     def _json(self) -> str:
         return json.dumps(_plain(self.facts), indent=2)
+
+
+def with_flags(sentence: str) -> str:
+    """The library's advice, in the command's own options.
+
+    >>> with_flags('Pass scale="sd", or raise max_iter.')
+    'Pass --scale sd, or raise --max-iter.'
+    """
+    sentence = re.sub(r'\b(scale|center|method|noise)="(\w+)"', r"--\1 \2", sentence)
+    return re.sub(r"(?<=raise )(max|time)_(iter|limit)\b", r"--\1-\2", sentence)
 
 
 def show(text: str, stream: TextIO) -> None:

@@ -13,6 +13,7 @@ Example:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
@@ -20,6 +21,8 @@ from rankfold._cli.options import Setting
 from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from rankfold._cli.inputs import Input
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
@@ -67,19 +70,19 @@ def run(args: Namespace, out: Output) -> Result | None:
     parts = "low_rank", "sparse", "cleaned"
     out.reserve(*_LISTS)
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
-        table = Input.open(args, out).table(typed=True)
+        table = replace(Input.open(args, out), screened=True).table(typed=True)
         out.reserve(*parts, suffix=table.style.suffix)
         result = robust_pca(table.frame, kinds=table.kinds, **args.settings)
         out.write_like("low_rank", table, result.low_rank)
         out.write_like("sparse", table, result.sparse)
         out.write_patched("cleaned", table, result.cleaned)
-        _write_lists(out, result, table)
+        _write_lists(out, result, table, _tell_strays(out, table, result.cleaned))
     else:
         out.reserve(*parts, suffix=".npy")
         result = robust_pca(X, **args.settings)
         for name in parts:
             out.write_array(name, getattr(result, name))
-        if _write_lists(out, result, None, _MOST_LISTED) == _MOST_LISTED:
+        if _write_lists(out, result, top=_MOST_LISTED) == _MOST_LISTED:
             out.conclusions.append(
                 f"outliers.csv has the worst {_MOST_LISTED:,}. cleaned.npy mends them all."
             )
@@ -102,7 +105,7 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     named = not (full.names is None or isinstance(full.names, pd.RangeIndex) or found[0] == 0)
     if named and len(kept := full.columns[full.columns.map(str).isin(found)]):
         schema = full if len(kept) == len(full.columns) else rearranged(full, kept)
-    table, rows, back = given.table_for(schema)
+    table, rows, back = replace(given, screened=True).table_for(schema)
     out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
     width = rows.shape[1]
     if named:
@@ -112,18 +115,47 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     numbers = [j for j in range(width) if j not in schema.texts]
     for name, part in verdict._parts().items():
         out.write_like(name, table, back(pd.DataFrame(part)).iloc[:, numbers])
-    out.write_patched("cleaned", table, back(verdict.cleaned.iloc[:, :width]))
-    _write_lists(out, verdict, table)
+    out.write_patched("cleaned", table, cleaned := back(verdict.cleaned.iloc[:, :width]))
+    _write_lists(out, verdict, table, _tell_strays(out, table, cleaned))
     return " ".join(verdict.describe())
 
 
-def _write_lists(out: Output, verdict: Any, table: FileTable | None, top: int | None = None) -> int:
+def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | None:
+    """The solver saw the words among numbers as gaps, so its own findings lack them."""
+    if not table.columns.strays:
+        return None
+    from rankfold._core.wording import count, label
+    from rankfold._report.lists import stray_cells
+
+    strays = table.stray_table(cleaned)
+    row, column, value, _ = strays.iloc[0]
+    out.warn(
+        f"Flagged {count(len(strays), 'cell')} with text in place of a number, such as "
+        f"{value[:40]!r} in row {label(row)}, column {column!r}. The text is kept at the top of "
+        "outliers.csv. The other figures count such a cell as a gap, which is filled in cleaned."
+    )
+    if out.lists is None:
+        out.answer.append(stray_cells(strays, table.index))
+    return strays
+
+
+def _write_lists(
+    out: Output,
+    verdict: Any,
+    table: FileTable | None = None,
+    strays: pd.DataFrame | None = None,
+    top: int | None = None,
+) -> int:
     """Write the flagged cells, the events and any stale runs. Return how many cells are listed."""
+    import pandas as pd
+
     from rankfold._files.text.grid import Style
 
     events = verdict.event_table()
     events["cells"] = [", ".join(map(str, names)) for names in events["cells"]]
     lists = {"outliers": verdict.outlier_table(top), "events": events}
+    if strays is not None:
+        lists["outliers"] = pd.concat([strays, lists["outliers"]])
     if table is not None:
         lists = {name: table.located(found) for name, found in lists.items()}
     if verdict.ordered:

@@ -9,7 +9,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable
 
-from rankfold._cli.output import Output, show
+from rankfold._cli.output import Output, show, with_flags
 from rankfold._core.errors import ConvergenceWarning, DataWarning, InputError
 
 BAD_INPUT, NO_CONVERGENCE, INTERRUPTED = 2, 3, 130
@@ -52,7 +52,7 @@ def _explain(error: Exception, out: Output) -> str:
         return f"Out of memory. {error}".strip()
     if isinstance(error, OSError) and error.filename is None:
         return f"Nothing was written to {out.folder.path}, whose disk may be full: {error}"
-    return str(error)
+    return with_flags(str(error))
 
 
 def _work(args: Namespace, out: Output) -> None:

@@ -76,7 +76,9 @@ def tell_compression(
     psnr = 10 * math.log10(peak**2 / squared_error) if squared_error else math.inf
     out.facts |= {"psnr": psnr, "factor_bytes": size, "raw_bytes": raw}
     beside = (
-        "" if args.input.is_dir() else f" and {size / args.input.stat().st_size:.0%} of the file"
+        ""
+        if args.input.is_dir()
+        else f" and {size / args.input.stat().st_size:.0%} of the input file"
     )
     quality = "Every pixel is exact."
     if squared_error:
@@ -85,8 +87,8 @@ def tell_compression(
             f"{peak:,}, which is a PSNR of {psnr:.1f} dB."
         )
     out.finding += [
-        f"Rebuilt from {count(rank, 'component')}, in {size:,} bytes: {size / raw:.1%} of the raw "
-        f"pixels{beside}.",
+        f"Rebuilt from {count(rank, 'component')}, which take {size:,} bytes in factors.npz. That "
+        f"is {size / raw:.1%} of the raw pixels{beside}.",
         quality,
     ]
 

@@ -34,6 +34,8 @@ class Wishes:
     pass_empty: bool = False
     # For a model's columns: those that `kinds` leaves out are labels, and it may name absent ones.
     only_these: bool = False
+    # For a caller that reports them: a rare word among numbers is a gap, and no error.
+    pass_strays: bool = False
 
     def kinds_by_place(self, names: list[Any], file: str) -> dict[int, str]:
         if self.only_these:
@@ -55,6 +57,8 @@ class Columns:
         Measured columns that must stay whole numbers.
     limits
         Measured columns with cells such as <0.5, which are NaN among the numbers.
+    strays
+        Measured columns with a few cells that are no numbers, and so NaN too: their rows.
     block, stored
         The cells of a text file or a workbook; the frame of a Parquet file, whose first
         `index_levels` columns were its index and whose `rows` are kept.
@@ -68,6 +72,7 @@ class Columns:
     ids: frozenset[int] = frozenset()
     whole: frozenset[int] = frozenset()
     limits: dict[int, Parsed] = field(default_factory=dict)
+    strays: dict[int, np.ndarray] = field(default_factory=dict)
     label_place: int | None = None
     labels: pd.Index | None = None
     block: Block | None = None

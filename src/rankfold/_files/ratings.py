@@ -84,6 +84,7 @@ def _read_values(content: Any, places: dict[str, int]) -> tuple[Any, pd.Series]:
     """The content without the rows that hold nothing, and the ratings of the rest."""
     if isinstance(content, Block):
         parsed = content.parse(places["rating"])
+        content.refuse_doubts(places["rating"], parsed)
         content.refuse_strays(places["rating"], parsed, "name the columns with --columns")
         values = parsed.values
     else:

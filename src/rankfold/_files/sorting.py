@@ -21,12 +21,13 @@ from rankfold._files.labels import identifies, label_places, spelled_labels
 from rankfold._files.source import Source
 from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import DOUBTFUL, Parsed, matches, parse_numbers
+from rankfold._files.text.spelling import DOUBTFUL, LIMIT, Cells, Parsed, matches, parse_numbers
 from rankfold._files.text.totals import TOTAL_WORD, find_totals
 
 _OR_LEVELS = "give --missing WORD, --kinds COLUMN=category or --text COLUMN"
 # Totals are named at the left of a table.
 _NAMING_COLUMNS = 3
+_MOST_SLIPS = 0.05
 
 
 def sort_columns(content: Any, source: Source, wishes: Wishes) -> Columns:
@@ -63,13 +64,24 @@ def _of_block(block: Block, wishes: Wishes) -> Columns:
     columns = replace(columns, others={at: columns.original(at) for at in sorted(text)})
     columns = _with_labels(columns, file, wishes)
     measured = {at: parsed[at] for at in columns.places if at in parsed}
+    limits, strays = {}, {}
     for place, column in measured.items():
-        if column.limits is None:
-            block.refuse_strays(place, column, _OR_LEVELS)
+        block.refuse_doubts(place, column)
+        if column.limits is not None:
+            limits[place] = column
+        elif wishes.pass_strays and _are_slips(column.strays, cells[place], columns.numbers):
+            strays[place] = column.strays
         else:
-            block.refuse_doubts(place, column)
-    limits = {at: column for at, column in measured.items() if column.limits is not None}
-    return replace(columns, limits=limits)
+            block.refuse_strays(place, column, _OR_LEVELS)
+    return replace(columns, limits=limits, strays=strays)
+
+
+def _are_slips(rows: np.ndarray, cells: Cells, numbers: pd.DataFrame) -> bool:
+    """Many words are a column's way of writing, and a row with no number is a heading."""
+    if not 0 < rows.size <= max(_MOST_SLIPS * len(numbers), 1):
+        return False
+    in_data = numbers.iloc[rows].notna().any(axis=1).all()
+    return bool(in_data) and not matches(cells.take(rows), LIMIT).any()
 
 
 def _parsed(block: Block, kinds: dict[int, str]) -> tuple[set[int], set[int], dict[int, Parsed]]:

@@ -54,12 +54,18 @@ class FileTable:
 
     @cached_property
     def index(self) -> pd.Index:
-        """The row labels, as dates if they have only that reading; else positions."""
-        labels = self.columns.labels
-        if labels is None or not identifies(labels):
+        """The row labels, as dates if they have only that reading.
+
+        Failing those, the rows' lines, so that whatever is said of a row leads to it in the file.
+        """
+        labels, lines = self.columns.labels, self.columns.lines
+        if labels is not None and identifies(labels):
+            dates = as_dates(labels)
+            return dates if dates is not None and dates.is_unique else labels
+        if lines is None:
             return pd.RangeIndex(len(self.columns.numbers))
-        dates = as_dates(labels)
-        return dates if dates is not None and dates.is_unique else labels
+        unbroken = lines[-1] - lines[0] == len(lines) - 1
+        return pd.Index(range(lines[0], lines[-1] + 1) if unbroken else lines, name="line")
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
@@ -121,14 +127,14 @@ class FileTable:
         """One row for each of the file's: its label or position, its text, `found`, its line."""
         left = list(self.columns.others.values())
         if self.columns.label_place is None:
-            left.insert(0, pd.Series(range(len(self.index)), name="row"))
+            left.insert(0, self._row_names)
         right = pd.DataFrame({name: np.asarray(values) for name, values in found.items()})
         if lines and self.columns.lines is not None:
             right["line"] = self.columns.lines
         return pd.concat([*left, right], axis=1)
 
     def located(self, found: pd.DataFrame) -> pd.DataFrame:
-        """A solver's list, with its rows named as the file spells them, and their lines.
+        """A solver's list, with its rows named as the file spells them, or from 0, and their lines.
 
         The rows are in the column `row`; or in `label`, where the column `axis` says "row".
         """
@@ -136,14 +142,31 @@ class FileTable:
         key = "row" if "row" in found else "label"
         listed = found[key] if key == "row" else found[key][found["axis"] == "row"].infer_objects()
         rows = self.index.get_indexer(pd.Index(listed))
-        if columns.label_place is not None and self.index.nlevels == 1:
-            names = columns.others[columns.label_place].take(rows).set_axis(listed.index)
+        if self.index.nlevels == 1:
+            names = self._row_names.take(rows).set_axis(listed.index)
             if key == "label":
                 names = found[key].astype(object).mask(found["axis"] == "row", names.astype(object))
             found[key] = names
         if columns.lines is not None:
             found["line"] = pd.Series(columns.lines[rows], listed.index, "Int64")
         return found
+
+    def stray_table(self, mended: pd.DataFrame) -> pd.DataFrame:
+        """The words among numbers: row, column, value as spelled, and what `mended` expects."""
+        columns, places = self.columns, self._places_of(mended)
+        cells = [
+            (self.index[row], mended.columns[at], text, mended.iloc[row, at])
+            for at, place in enumerate(places)
+            if (rows := columns.strays.get(place)) is not None
+            for row, text in zip(rows, columns.original(place).take(rows), strict=True)
+        ]
+        return pd.DataFrame(cells, columns=["row", "column", "value", "expected"])
+
+    @property
+    def _row_names(self) -> pd.Series:
+        if (place := self.columns.label_place) is None:
+            return pd.Series(range(len(self.index)), name="row")
+        return self.columns.others[place]
 
     @cached_property
     def _frame_places(self) -> list[int]:

@@ -11,7 +11,6 @@ import pandas as pd
 from rankfold._core.errors import InputError
 from rankfold._files.columns import position
 from rankfold._files.text.block import Block
-from rankfold._ratings.ratings import TIME_NAME
 
 # As in userId, "User-ID", user_id:token and Book-Rating.
 _ROLES = [
@@ -66,6 +65,9 @@ def find_places(content: Any, file: str, columns: Sequence[str | int] | None) ->
 
 def _sorted_places(content: Any, names: list[Any]) -> tuple[list[int | None], list[int], list[int]]:
     """The columns named as user, item and rating; those that may be one of them; and the times."""
+    # Every table's header is tested in this module, and only ratings should load the compiler.
+    from rankfold._ratings.ratings import TIME_NAME
+
     named, times, spare = _named_places(names), [], []
     for place, name in enumerate(names):
         if place in named or name in ("", "Unnamed: 0"):

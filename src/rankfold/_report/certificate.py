@@ -7,10 +7,9 @@ from typing import Any
 
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix
-from rankfold._core.wording import number
 from rankfold._pursuit.certificate import Certificate, rounded_down
 from rankfold._report import charts, matrices
-from rankfold._report.parts import PROVED, UNSHOWN, Amount, Claims, Picture, Table, name_matrix
+from rankfold._report.parts import PROVED, UNSHOWN, Claims, Notes, Picture, name_matrix
 from rankfold._report.pixels import shrink_note
 
 KIND = "Check of a split"
@@ -44,22 +43,10 @@ def split_pictures(M: Any, L: Any, S: Any, labels: Labels, remark: str = "") -> 
     yield charts.picture("sparse", axes, f"What was set apart, cell by cell.{remark}{note}")
 
 
-def bounds(certificate: Certificate) -> Iterator[Table]:
-    figures = {
-        "Nuclear norm": certificate.nuclear_norm,
-        "Sparse 1-norm": certificate.l1_norm,
-        "Residual norm": certificate.residual_norm,
-        "Objective": certificate.objective,
-        "Upper bound": certificate.upper_bound,
-        "Lower bound": certificate.lower_bound,
-        "Relative gap": certificate.gap,
-    }
-    yield Table(
-        "Certificate",
-        "The optimum of the convex program lies between the two bounds. Their relative distance is "
-        "the duality gap.",
-        ("Quantity", "Value"),
-        [(name, Amount(number(value, 8))) for name, value in figures.items()],
+def _bounds(certificate: Certificate) -> Iterator[Notes]:
+    cost = "A split's cost is the objective of the convex program, whose optimum lies between the "
+    yield Notes(
+        "Certificate", [f"{cost}two bounds below. Their relative distance is the duality gap."]
     )
 
 
@@ -82,4 +69,4 @@ def claims(certificate: Certificate) -> Claims:
 
 
 ANSWER = (_split,)
-DETAILS = bounds, _solver
+DETAILS = _bounds, _solver

@@ -63,7 +63,7 @@ def new_figure(height: float = 3.6) -> Figure:
 
 
 def chart(
-    title: str, x: str, y: str, figure: Figure | None = None, box: Box = (0.15, 0.14, 0.82, 0.76)
+    title: str, x: str, y: str, figure: Figure | None = None, box: Box = (0.18, 0.14, 0.79, 0.76)
 ) -> Axes:
     """Labelled axes at `box`, in a figure of their own unless one is given."""
     axes = (figure or new_figure()).add_axes(box, xlabel=x, ylabel=y)

@@ -116,7 +116,7 @@ def _fills(result: TableCompletion) -> Iterator[Table]:
         "A range is meant to hold the true value nine times in ten."
         + " A category has the chance that it is right." * worded
         + parts.row_note(labels),
-        ("Row", "Column", "Filled with", "90% range" + ", or chance" * worded),
+        (parts.row_heading(labels), "Column", "Filled with", "90% range" + ", or chance" * worded),
         found,
         Whole(math.prod(result.shape) - result.observed, "gaps", "gaps.csv", "gap_table()"),
     )
@@ -213,6 +213,8 @@ def _spectrum(result: TableCompletion) -> Iterator[Picture]:
 
 def _solver(result: TableCompletion) -> Iterator[Picture]:
     note = "" if result.certificate is None else charts.ESTIMATED
+    if result.method in ("temporal", "image"):
+        note = " The line starts afresh wherever a further fit begins."
     yield from charts.convergence_picture(result.convergence, note)
 
 
@@ -226,7 +228,7 @@ def _thinnest(result: TableCompletion) -> Iterator[Table]:
     yield Table(
         "Rows with the most gaps",
         "Their fills have the least to go by.",
-        ("Row", "Known cells", "Gaps"),
+        (parts.row_heading(labels), "Known cells", "Gaps"),
         [
             (label_text(name), fit.shape[1] - missing, missing)
             for name, missing in zip(labels.names(rows, 0), gaps[rows], strict=True)

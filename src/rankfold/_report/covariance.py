@@ -22,6 +22,7 @@ from rankfold._report.parts import (
     Picture,
     Table,
     Whole,
+    row_heading,
     row_note,
 )
 from rankfold._report.parts import subject as subject
@@ -59,7 +60,9 @@ def _spectrum(fit: RobustCovariance) -> Iterator[Picture]:
 
 def _distance_picture(fit: RobustCovariance) -> Iterator[Picture]:
     distances, rows = _within_reach(fit.row_distances, fit.cutoff), np.arange(fit.shape[0])
-    axes = charts.chart("How unusual each row is", "Row", "Distance", box=(0.14, 0.22, 0.78, 0.68))
+    axes = charts.chart(
+        "How unusual each row is", row_heading(fit.labels), "Distance", box=(0.14, 0.22, 0.78, 0.68)
+    )
     note = _draw_rows(axes, fit, rows, distances)
     note += _HELD * bool(distances.max() < fit.row_distances.max())
     axes.axhline(fit.cutoff, label="cutoff", **charts.LIMIT)
@@ -171,7 +174,7 @@ def _rows(fit: RobustCovariance) -> Iterator[Table]:
     beyond = np.count_nonzero(fit.row_distances > fit.cutoff)
     farthest, blame = fit.blame(TOP)
     cells = [
-        f"{label_text(name)} is {number(value, 4)}, not {number(expected)}"
+        f"{label_text(name)} is {number(value, 4)} (expected {number(expected)})"
         for name, value, expected in zip(
             fit.labels.names(blame.columns, 1),
             fit.units.to_data(fit.rows[farthest[blame.rows], blame.columns], blame.columns),
@@ -183,9 +186,10 @@ def _rows(fit: RobustCovariance) -> Iterator[Table]:
     blamed = [np.flatnonzero(blame.rows == place) for place in range(len(farthest))]
     yield Table(
         "Rows to check",
-        "Each cell is set against what the rest of its row suggests, so an ordinary value can be "
-        f"to blame.{row_note(fit.labels)}",
-        ("Row", "Distance, against the cutoff", "The cells that make it unusual"),
+        "A row is flagged where its distance from the bulk of the data passes a cutoff. Expected "
+        "is what the rest of the row suggests, so an ordinary value can be to blame."
+        + row_note(fit.labels),
+        (row_heading(fit.labels), "Distance, against the cutoff", "The cells that make it unusual"),
         [
             (
                 label_text(name),
@@ -204,10 +208,10 @@ def _bad_cells(fit: RobustCovariance) -> Iterator[Table]:
     yield Table(
         "Bad cells",
         "Each of these alone is at odds with its row. It was left out, and the row was kept.",
-        ("Row", "Column", "Value", "Expected"),
+        (row_heading(fit.labels), "Column", "Value", "Expected"),
         [
-            (label_text(row), label_text(column), value, Amount(number(expected)))
-            for row, column, value, expected in bad.head(TOP).itertuples(index=False)
+            (label_text(row), label_text(column), *map(Amount, (number(value, 6), number(usual))))
+            for row, column, value, usual in bad.head(TOP).itertuples(index=False)
         ],
         Whole(len(bad), "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
     )

@@ -21,6 +21,7 @@ from rankfold._report.parts import (
     Table,
     Whole,
     name_matrix,
+    row_heading,
     row_note,
 )
 from rankfold._report.pixels import shrink_note
@@ -43,7 +44,7 @@ def _cells(result: Decomposition) -> Iterator[Table]:
         "Expected is what the rest of the row suggests, and what the cleaned table has in the "
         "cell's place. The score says how many times the usual noise lies between the two: from "
         f"{result.threshold:.1f} on, a cell is flagged.{row_note(result.labels)}",
-        ("Row", "Column", "Value", "Expected", "Score"),
+        (row_heading(result.labels), "Column", "Value", "Expected", "Score"),
         [
             (
                 label_text(row),
@@ -79,13 +80,20 @@ def _events(result: Decomposition) -> Iterator[Table]:
     yield Table(
         "Events, which were left alone",
         "These rows are unusual as a whole, like the day of a crash. They are taken as real common "
-        "moves, not as errors. Only a cell that stands out even within its row is flagged.",
-        ("Row", "Size, against a usual row", "Noise, against a usual row", "Mostly in"),
+        "moves, not as errors. Only a cell that stands out even within its row is flagged. "
+        "Size is how far the row's values move. Noise is how far they stray from the way that the "
+        "columns usually move together.",
+        (
+            row_heading(result.labels),
+            "Size, against a usual row",
+            "Noise, against a usual row",
+            "Mostly in",
+        ),
         [
             (label_text(label), _times(size), _times(noise), ", ".join(map(label_text, cells)))
             for _, label, noise, size, cells in rows[:TOP].itertuples(index=False)
         ],
-        Whole(len(rows), "events, largest first", "events.csv", "event_table()"),
+        Whole(len(rows), "events, noisiest first", "events.csv", "event_table()"),
     )
     yield Table(
         "Columns that go their own way",
@@ -114,7 +122,7 @@ def _worst_column(result: Decomposition) -> Iterator[Picture]:
     events, flagged = found.row_events.positions[: charts.POINTS], np.flatnonzero(found.signs[:, j])
     marked = np.append(flagged[charts.spread_over(len(flagged), charts.POINTS)], worst)
     usual = np.setdiff1d(charts.spread_over(len(values), charts.POINTS), [*flagged, *events])
-    axes = charts.chart("", "Row", "", box=(0.13, 0.22, 0.79, 0.62))
+    axes = charts.chart("", row_heading(result.labels), "", box=(0.13, 0.22, 0.79, 0.62))
     axes.set_title(plot_text(name, 46), loc="left", fontsize=11, fontweight="bold", y=1.0)
     for kind, at, marker, size, colour in (
         ("as expected", usual, "o", 2.5, charts.BLUE),
@@ -127,8 +135,8 @@ def _worst_column(result: Decomposition) -> Iterator[Picture]:
     charts.name_ticks(axes.xaxis, result.labels, 0, every, every)
     charts.legend_below(axes, list(axes.lines))
     caption = (
-        f"{label_text(name)} has the worst number. A flagged one need not be extreme: it is enough "
-        "that it is at odds with its row."
+        f"{label_text(name)} is the column with the most suspicious number. A flagged number need "
+        "not be extreme: it is enough that it is at odds with its row."
     )
     some = f" A sample of the {len(values):,} rows is drawn." * (len(values) > charts.POINTS)
     yield charts.picture("worst_column", axes, caption + some)
@@ -198,3 +206,4 @@ def claims(result: Decomposition) -> Claims:
 
 ANSWER = _cells, _stale, _events, _worst_column, _map
 DETAILS = _audit, _split, _solver, _components
+SOLVER = (_solver,)

@@ -112,7 +112,7 @@ def claims(fit: LowRank) -> Claims:
     if fit.units is not None:
         observed.append("Errors, shares and weights are those of the columns on a common scale.")
     if fit.choice and fit.choice.equalised:
-        observed.append("Any pattern that is weaker than the noise went unseen.")
+        observed.append("Any pattern that is weaker than the last one here was left out.")
     unshown = [
         "That each component has a meaning of its own. Blends of them fit as well, and those of "
         "nearly equal strength can swap or mix.",
@@ -124,4 +124,4 @@ def claims(fit: LowRank) -> Claims:
 
 
 ANSWER = components, _scores_picture, _approximation
-DETAILS = _spectrum, _error_picture
+DETAILS = SOLVER = _spectrum, _error_picture

@@ -28,6 +28,7 @@ from rankfold._report.charts import (
     log_ticks,
     new_figure,
 )
+from rankfold._report.parts import row_heading
 from rankfold._report.pixels import SIDE, marked_shares, shrink
 from rankfold._report.text import plot_text
 from rankfold._stats.quantiles import median_and_mad
@@ -99,7 +100,7 @@ def pixel_chart(
     axes = _frame(title, shape, labels, right=0.9)
     norm = partial(AsinhNorm, shading.knee) if shading.knee else Normalize
     image = axes.imshow(
-        pixels,
+        _sharp(pixels),
         matplotlib.colormaps[shading.palette].with_extremes(bad="#d0d4d8"),
         norm(vmin=shading.low, vmax=shading.high),
         aspect="auto",
@@ -165,7 +166,8 @@ def draw_kinds(
 ) -> list[Patch]:
     """Fill the axes with kinds of cell, and return the legend's keys for those that occur."""
     palette = ListedColormap(list(colours.values()))
-    axes.imshow(palette(kinds.astype(int)), aspect="auto", interpolation="none", extent=extent)
+    pixels, extent = palette(_sharp(kinds.astype(int))), extent or _extent(kinds.shape)
+    axes.imshow(pixels, aspect="auto", interpolation="none", extent=extent)
     return [
         Patch(facecolor=colour, edgecolor=GREY, linewidth=0.5, label=kind)
         for position, (kind, colour) in enumerate(colours.items())
@@ -193,6 +195,11 @@ def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> None:
     else:
         key.locator_params("y", nbins=5)
         key.yaxis.set_major_formatter(PlainTicks())
+
+
+def _sharp(pixels: np.ndarray) -> np.ndarray:
+    """A PDF viewer blends an image's pixels, which would smear each column into the next."""
+    return pixels.repeat(max(SIDE // pixels.shape[1], 1), axis=1)
 
 
 def _extent(shape: tuple[int, ...]) -> tuple[float, float, float, float]:
@@ -230,7 +237,7 @@ def _named(labels: Labels, side: int, length: int) -> tuple[np.ndarray, list[str
 
     Words are all named if they have room. Dates and numbers need only a few to be read off.
     """
-    index, title = (labels.rows, labels.columns)[side], ("Row", "Column")[side]
+    index, title = (labels.rows, labels.columns)[side], (row_heading(labels), "Column")[side]
     worded = index is not None and index.inferred_type in ("string", "mixed", "categorical")
     width = 24 if side == 0 else 34
 

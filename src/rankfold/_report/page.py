@@ -31,38 +31,44 @@ _DRAWING: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,
 }
-# The letters that a phone has across a table.
-_PHONE = 44
+# The letters that a phone has across a table, that a cell keeps on one line, and that a longer
+# cell needs across.
+_PHONE, _SHORT, _WRAPPED = 44, 24, 20
 
 
 def write_report(result: Result, path: str | PathLike[str], context: Context) -> None:
     module, summary = presenter(result), result.summary()
     settings = summary.pop("settings", {})
-    # The page has this in sentences.
-    summary.pop("audit", None)
-    claims, finding = {}, result.describe()
+    # The page has these in sentences.
+    for name in "audit", "rank_reason":
+        summary.pop(name, None)
+    # What a result says of rows and columns would only mislead beside a picture.
+    pictured = _has_photo(context.answer)
+    finding = [] if pictured else [*map(context.reword, result.describe())]
+    claims = {}
     with suppress(RowsAbsentError):
-        claims = module.claims(result)
+        for heading, sentences in ({} if pictured else module.claims(result)).items():
+            claims[heading] = [*map(context.reword, sentences)]
     with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         answer, whole_answer = _made(() if context.finding else module.ANSWER, result)
-        details, whole_details = _made(module.DETAILS, result)
+        details, whole_details = _made(module.SOLVER if pictured else module.DETAILS, result)
         if context.finding:
             limits = (Notes(heading, sentences) for heading, sentences in claims.items())
             details = [Notes("The model", finding), *limits, *details]
-            finding, answer, claims = list(context.finding), list(context.answer), {}
+            finding, claims = list(context.finding), {}
         page = _template().render(
-            kind="Before and after" if _has_photo(context.answer) else module.KIND,
+            kind="Before and after" if pictured else module.KIND,
             title=context.title or module.subject(result),
             context=context,
             finding=[*finding, *context.conclusions],
             convergence=result.convergence,
-            answer=_runs(answer),
+            answer=_runs([*context.answer, *answer]),
             details=_runs(details),
             lacks_rows=not (whole_answer and whole_details),
             claims={heading: sentences for heading, sentences in claims.items() if sentences},
             settings=list(_flatten(settings)),
-            figures=list(_flatten(summary)),
+            figures=[(name, value) for name, value in _flatten(summary) if not _is_list(value)],
             version=__version__,
         )
     with atomic_path(path) as draft:
@@ -74,7 +80,7 @@ def _template() -> jinja2.Template:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"text": as_text, "embed": _embed, "amounts": _amounts}
-    environment.tests["wide"] = _is_wide
+    environment.tests |= {"wide": _is_wide, "long": lambda text: len(text) > _SHORT}
     return environment.from_string(
         files("rankfold._report").joinpath("page.html").read_text(encoding="utf-8")
     )
@@ -111,15 +117,20 @@ def _amounts(table: Table) -> list[bool]:
 
 
 def _is_wide(table: Table) -> bool:
-    """Whether a phone must show each row as a card. A heading may wrap between its words."""
+    """Whether a phone must show each row as a card. Headings and phrases wrap between words."""
+
+    def width(cell: Any) -> int:
+        letters = len(as_text(cell))
+        return _WRAPPED if _SHORT < letters <= 3 * _WRAPPED else letters
+
     columns = zip(table.header, *table.rows, strict=True)
-    return (
-        sum(
-            2 + max(*map(len, heading.split() or [""]), *(len(as_text(cell)) for cell in cells))
-            for heading, *cells in columns
-        )
-        > _PHONE
-    )
+    widths = (max(*map(len, name.split() or [""]), *map(width, cells)) for name, *cells in columns)
+    return sum(2 + letters for letters in widths) > _PHONE
+
+
+def _is_list(value: Any) -> bool:
+    """Lists are left to the page's tables and plots, and to the summary itself."""
+    return isinstance(value, list | tuple)
 
 
 def _embed(figure: Figure) -> str:
@@ -129,12 +140,12 @@ def _embed(figure: Figure) -> str:
 
 
 def _flatten(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Name nested values by their path. Lists of records are left to the tables above."""
+    """Name nested values by their path."""
     for name, value in summary.items():
         # The keys of these are the user's own column names.
         key = name if prefix == "kinds: " else str(name).replace("_", " ")
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}: ")
-        elif not (isinstance(value, list) and value and isinstance(value[0], Mapping)):
+        else:
             shown = " × ".join(map(as_text, value)) if name == "shape" else value
             yield f"{prefix}{key}", shown

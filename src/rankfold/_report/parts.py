@@ -21,7 +21,7 @@ TOP = 15
 
 # Sentences on how far to trust a result, under headings such as these.
 Claims = dict[str, list[str]]
-PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "Not shown"
+PROVED, OBSERVED, UNSHOWN = "Proved", "Observed, not proved", "What this does not show"
 
 _MODULES = {
     "LowRank": "low_rank",
@@ -88,9 +88,13 @@ class Context:
         What was read, what was warned of, and what is said after the result's own finding.
     files
         Those that lie beside the page.
-    finding, answer
-        Given where the result is only a means, as for a picture or for new rows. They lead the
-        page, and the result's own finding goes with the technical details.
+    finding
+        Given where the result is only a means, as for a picture or for new rows. The result's own
+        then goes with the technical details.
+    answer
+        Parts that come before the result's own.
+    reword
+        Is applied to the result's sentences, which name Python's keywords.
     """
 
     title: str | None = None
@@ -100,17 +104,20 @@ class Context:
     files: Sequence[str] = ()
     finding: Sequence[str] = ()
     answer: Sequence[Part] = ()
+    reword: Callable[[str], str] = str
 
 
 class Presenter(Protocol):
     """What each of the modules above offers.
 
     `ANSWER` is for an analyst, in plain words. `DETAILS` is folded away, and uses the exact terms.
+    The modules of results that can come from a picture or a clip also name their `SOLVER` details.
     """
 
     KIND: str
     ANSWER: Sequence[Maker]
     DETAILS: Sequence[Maker]
+    SOLVER: Sequence[Maker]
 
     def subject(self, result: Any) -> str: ...
     def claims(self, result: Any) -> Claims: ...
@@ -126,8 +133,15 @@ def subject(result: Any) -> str:
     return name_matrix(result.shape, result.labels)
 
 
+def row_heading(labels: Labels) -> str:
+    """The command labels a file's rows by their lines, where it finds nothing better."""
+    return "Line" if labels.rows is not None and labels.rows.name == "line" else "Row"
+
+
 def row_note(labels: Labels) -> str:
-    """The end of a note, where rows go by their positions."""
+    """The end of a note, where rows go by their positions or their lines."""
+    if row_heading(labels) == "Line":
+        return " A row goes by its line in the file, as a spreadsheet numbers it."
     index = labels.rows
     counted = index is None or (type(index).__name__ == "RangeIndex" and index[0] == 0)
     return " Rows are counted from 0." * bool(counted)

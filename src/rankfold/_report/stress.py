@@ -16,6 +16,25 @@ from rankfold.lab.stress_result import MEASURES, PATTERNS, StressResult
 KIND = "Stress test"
 
 _LISTED_POINTS = 40
+_METHODS = {
+    "complete": {
+        "auto": "rankfold's default, which chooses its own model",
+        "bayes": "a few shared patterns, whose number is learnt",
+        "covariance": "how each pair of columns moves together",
+        "nuclear": "the simplest table that keeps the known cells",
+        "mean": "each column's average, to compare with",
+        "interpolation": "straight lines down each column, to compare with",
+    },
+    "separate": {
+        "exact": "the proved split, taking the data to have no noise",
+        "auto": "the proved split, allowing for noise",
+        "pca": "the patterns, fitted again without the bad cells",
+    },
+    "fold_in": {
+        "shrunk": "the default, which allows for noise in the known cells",
+        "exact": "the closest fit to the known cells",
+    },
+}
 _SHARES = {"recovered": "Recovered", "undetermined": "Beyond any method", "coverage": "Range held"}
 
 
@@ -33,6 +52,12 @@ def _pictures(result: StressResult) -> Iterator[Picture]:
         yield curve_picture(result)
 
 
+def _methods(result: StressResult) -> Iterator[Table]:
+    known = _METHODS[result.task]
+    rows = [(name, known[name]) for name in result.methods if name in known]
+    yield Table("The methods", "", ("Method", "What it is"), rows)
+
+
 def _patterns(result: StressResult) -> Iterator[Table]:
     rows = [(name, PATTERNS[name]) for name in result.sweep.get("mask", []) if name in PATTERNS]
     yield Table("The patterns of gaps", "", ("Pattern", "What was hidden"), rows)
@@ -40,7 +65,7 @@ def _patterns(result: StressResult) -> Iterator[Table]:
 
 def _scores(result: StressResult) -> Iterator[Table]:
     scores, measure = result.table(), MEASURES[result.measure]
-    total, note = len(scores), f"Error is the {measure}, as a median over the trials."
+    total, note = len(scores), f"The score is the {measure}, as a median over the trials."
     if total > _LISTED_POINTS:
         scores = scores.sort_values(result.measure, ascending=False, na_position="first")
     scores = scores.drop(
@@ -58,6 +83,7 @@ def _scores(result: StressResult) -> Iterator[Table]:
             " It is about 1 for filling with column averages, and 0 for a perfect fill. The last "
             "share is of the true values that lay in the 90% ranges."
         )
+    scores[result.measure] = scores[result.measure].map(lambda error: float(f"{error:.3g}"))
     headings = _SHARES | {result.measure: "Error", "mask": "Pattern", "failed": "Failed trials"}
     yield Table(
         "Scores",
@@ -90,11 +116,11 @@ def claims(result: StressResult) -> Claims:
             "That the real gaps will be filled as well. Only known cells can be scored; if a cell "
             "is missing because of its value, the 'value' pattern is the nearest guide.",
             "That rows with gaps resemble the others. If they differ, as early dates may from late "
-            "ones, 'mimic' is too hopeful and 'late_start' or 'blocks' is nearer.",
+            "ones, go by 'late_start' or 'blocks'.",
             "The error with all of the data: each trial had fewer cells to learn from.",
         ]
     return {OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _pictures, _patterns, _scores, _failures
+ANSWER = _pictures, _methods, _patterns, _scores, _failures
 DETAILS = ()

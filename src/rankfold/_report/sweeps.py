@@ -99,13 +99,14 @@ def pattern_pictures(result: StressResult) -> Iterator[Picture]:
 def _dot_chart(result: StressResult, score: str, title: str, unit: str) -> Axes:
     ((setting, names),) = result.sweep.items()
     axes = charts.chart(title, unit, _axis_name(setting), box=charts.BOX_ABOVE_LEGEND)
-    offsets = np.linspace(-0.4, 0.4, len(result.methods) + 2)[1:-1]
-    for (method, style), offset in zip(_styles(result), offsets, strict=True):
+    scored = set(result.results["method"][np.isfinite(result.results[score])])
+    styles = [(method, style) for method, style in _styles(result) if method in scored]
+    offsets = np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1]
+    for (method, style), offset in zip(styles, offsets, strict=True):
         at, low, middle, high = _spread(result, method, score)
         places = pd.Index(names).get_indexer(at) + offset
-        if np.isfinite(middle).any():
-            axes.hlines(places, low, high, color=style["color"])
-            axes.plot(middle, places, linestyle="none", **style)
+        axes.hlines(places, low, high, color=style["color"])
+        axes.plot(middle, places, linestyle="none", **style)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.grid(axis="y", color=PALE)

@@ -119,7 +119,6 @@ class Block:
 
     def refuse_strays(self, column: int, parsed: Parsed, other_fix: str) -> None:
         """Stop at the first cell of a numeric column that is not a number."""
-        self.refuse_doubts(column, parsed)
         if not parsed.strays.size:
             return
         cells = self.cells[column]
