@@ -171,6 +171,32 @@ def test_an_order_that_means_nothing_changes_nothing():
     assert rf.complete(X, ordered=True).method == "temporal"
 
 
+@pytest.mark.parametrize("keys", [["body_mass_g"], ["species", "body_mass_g"]])
+@pytest.mark.parametrize("ascending", [True, False])
+def test_gaps_that_a_sort_put_last_are_not_taken_for_the_extremes(keys, ascending):
+    birds = real("palmerpenguins", "penguins").dropna()
+    hidden = np.random.default_rng(0).random(len(birds)) < 0.1
+    gappy = birds.assign(body_mass_g=birds["body_mass_g"].mask(hidden))
+    gappy = gappy.sort_values(keys, ascending=ascending)
+    truth = birds["body_mass_g"][gappy.index].to_numpy()
+    filled = rf.complete(gappy.reset_index(drop=True)).filled["body_mass_g"]
+    assert rmse(filled, truth, gappy["body_mass_g"].isna().to_numpy()) < 0.5 * truth.std()
+
+
+def test_a_rising_series_that_stops_early_is_still_a_series():
+    X = np.column_stack([walks(), np.arange(150.0) ** 1.1])
+    X[-10:, -1] = np.nan
+    assert find_order(X, ([], []), "auto")
+
+
+def test_the_fills_of_a_walk_are_set_beside_straight_lines():
+    """Between known neighbours, a line misses a walk by its step's deviation over √2."""
+    X = walks(1500, 2)
+    found = rf.complete(hide(X, rf.lab.uniform_mask(X.shape, 0.05))).validation
+    assert found.by_column["baseline_error"].to_numpy() == pytest.approx(1, rel=0.2)
+    assert "straight lines" in repr(found)
+
+
 def test_a_weekly_season_alone_is_an_order():
     X = lfilter([1], [1, *[0] * 6, -0.9], np.random.default_rng(0).normal(size=(400, 1)), axis=0)
     hidden = rf.lab.date_mask(X.shape, 0.1)

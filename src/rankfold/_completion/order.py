@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._columns.table import Table
+from rankfold._completion.order_artefacts import has_copies, is_sort_key, jumps_at
 from rankfold._completion.order_dates import Times, dates_among, read_times
 from rankfold._core.errors import InputError
 from rankfold._stats.sampling import sample
@@ -33,6 +34,8 @@ _LAGS = np.array([1, 7, 12, 24])
 _FADING = 0.6
 # With this many series a date, the covariance model learns how the dates are related by itself.
 _AMPLE = 8
+# The correlation at which a neighbour explains half of a cell's variance.
+_SMOOTH = math.sqrt(0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +98,7 @@ def _search(values: np.ndarray, labels: dict[int, list[Any]], ordered: bool | st
             # Fisher's z has the deviation 1 / √pairs.
             chance = _DEVIATIONS[times.dated] / math.sqrt(pairs + 1)
             margin = correlation - math.tanh(math.atanh(least) + chance)
-            if margin > 0 and not times.dated and _copies(series, rows[live[rows]]):
+            if margin > 0 and not times.dated and _misleads(series, rows[live[rows]], counts):
                 margin = 0
             order = Order(axis, times.values, times.dated, correlation, fades)
             # Dates are believed before any other order, and then one that can fill empty lines.
@@ -121,14 +124,23 @@ def _layouts(labels: list[Any], count: int) -> Iterator[Times]:
         yield Times(np.arange(count, dtype=float), dated=False)
 
 
-def _copies(series: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether rows are often repeated with their gaps, so that a neighbour only seems to help."""
-    starts = sample(max(len(rows) - 1, 0), _PAIRS[0])
-    first, second = series[rows[starts]], series[rows[starts + 1]]
-    gaps = np.isnan(first)
-    gappy = gaps.any(axis=1)
-    same = ((first == second) | (gaps & np.isnan(second))).all(axis=1)
-    return bool(3 * np.count_nonzero(same & gappy) > np.count_nonzero(gappy))
+def _misleads(series: np.ndarray, rows: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether the gaps themselves decided where their rows stand, which no held-out cell shows."""
+    if has_copies(series, rows):
+        return True
+    keys = [j for j in _gappiest(series, gaps) if gaps[j] and is_sort_key(series[rows, j])]
+    if not keys or series.shape[1] == len(keys):
+        return False
+    # A series that only rises may start late too. But it seldom stands still, and the others move
+    # smoothly throughout.
+    own, others = series[:, keys][rows], np.delete(series, keys, 1)
+    [likeness], _ = _likeness(others, rows, np.zeros(others.shape[1]), _LAGS[:1])
+    tied = 2 * np.sum(own[1:] == own[:-1]) > np.sum(own == own)
+    return bool(tied or likeness < _SMOOTH or jumps_at(others, rows, np.isnan(own).any(axis=1)))
+
+
+def _gappiest(series: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    return np.argsort(-gaps * (gaps < len(series)))[:_COLUMNS]
 
 
 def _likeness(
@@ -136,7 +148,7 @@ def _likeness(
 ) -> tuple[np.ndarray, float]:
     """The correlation at each lag, in the columns that have gaps; and their count of pairs."""
     starts = sample(max(len(rows) - lags[-1], 0), sorted([*_PAIRS, len(rows) // 20])[1])
-    columns = np.argsort(-gaps * (gaps < len(series)))[:_COLUMNS]
+    columns = _gappiest(series, gaps)
     pairs = series[rows[starts + np.append(0, lags)[:, np.newaxis]][..., np.newaxis], columns]
     correlations, counts = correlate(pairs)
     # A column with no gap counts only where those with gaps have no pairs of neighbours.

@@ -29,7 +29,8 @@ def read_times(labels: Any) -> Times | None:
         return None
     import pandas as pd
 
-    if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans:
+    # The command numbers a file's rows by their lines, of which some may have been skipped.
+    if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans or labels.name == "line":
         return None
     if isinstance(labels, pd.PeriodIndex):
         return Times((labels.asi8 - labels.asi8.min()).astype(float), dated=True)

@@ -28,7 +28,7 @@ from rankfold._core.settings import check_memory
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, RowModel
 from rankfold._models.temporal import em
-from rankfold._models.temporal.blend import FREEDOM, Blend
+from rankfold._models.temporal.blend import FREEDOM
 from rankfold._models.temporal.model import Layout, TemporalModel
 from rankfold._models.temporal.rescaled import Rescaled
 from rankfold._models.temporal.timeline import Timeline
@@ -37,8 +37,8 @@ from rankfold._stats.sampling import sample
 
 _BYTES_A_CELL = 200
 _PAIRS = 50
-# The unordered model is fitted again for each fold, where enough rows allow it fewer runs.
-_RUNS, _AMPLE_ROWS = 2, 150
+# The unordered model is fitted again for each fold, in one run if it has this many rows.
+_AMPLE_ROWS = 150
 # Without dates, the order is tried only if neighbours may remove this share of the squared error.
 _WORTHWHILE = 0.15
 # From this many series a date, the dates can be modelled as the columns of a table of series.
@@ -65,8 +65,7 @@ def with_order(fit: TableCompletion, order: Order, request: Request) -> TableCom
         monitor.finish(converged=True)
         return fit
     unordered = view.unordered(outcome.best if outcome else 0)
-    model = TemporalModel.fit(view.rows, layout, unordered, monitor)
-    model = replace(model, blend=outcome.blend if outcome else Blend.usual())
+    model = TemporalModel.fit(view.rows, layout, unordered, monitor, outcome and outcome.model)
     assess = partial(_assess, _trial(fit, X, view, outcome), bool(outcome and outcome.in_runs))
     run = request.finish(monitor, not monitor.limit_reached)
     return SeriesCompletion.of(fit, view.restore(model), assess, run)
@@ -176,7 +175,7 @@ def _learn(
     rows, units = rows.transposed() if transposed else rows, encoding.scale
     standard = standard_scale(rows.values)
     scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
-    runs = _RUNS if len(rows.values) >= _AMPLE_ROWS else None
+    runs = 1 if len(rows.values) >= _AMPLE_ROWS else 2
     problem = Problem(
         replace(encoding, scale=scale), rows.changed(standard.to_model), request, runs
     )
@@ -201,20 +200,24 @@ def _trial(fit: TableCompletion, X: np.ndarray, view: _View, outcome: Outcome | 
     """The held-out cells, as cells of the user's table."""
     encoding, counts = fit.codec.encoding, fit.column_counts
     rows = places = np.arange(0)
-    mean = variance = np.empty(0)
+    mean = variance = lines = np.empty(0)
     if outcome:
         rows, places = (outcome.rows, outcome.columns)[:: -1 if view.axis else 1]
-        mean, variance = outcome.forecast
+        (mean, variance), lines = outcome.forecast, outcome.lines
     if view.change:
-        mean, variance = (
-            view.change.to_data(mean, places),
-            variance * view.change.scale[places] ** 2,
-        )
+        mean, lines = view.change.to_data(np.array([mean, lines]), places)
+        variance = variance * view.change.scale[places] ** 2
     first = np.isin(places, encoding.starts)
     rows, columns = rows[first], encoding.starts.searchsorted(places[first])
     cells = Predictive(encoding, columns, Forecast(mean, variance))
     actual = X[rows, columns].astype(float)
-    return Trial(cells, rows, actual, fit.usual, counts, len(X) - counts, low_rank=False)
+    # Lines do worse than its average in a series that is mostly noise.
+    lines, means = encoding.scale.to_data(lines, places)[first], fit.usual.center[columns]
+    gains = np.bincount(columns, np.abs(means - actual) - np.abs(lines - actual))
+    lines = np.where(gains[columns] > 0, lines, means)
+    return Trial(
+        cells, rows, actual, fit.usual, counts, len(X) - counts, low_rank=False, baseline=lines
+    )
 
 
 def _assess(trial: Trial, in_runs: bool) -> Assessment:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +29,13 @@ def codec_along(codec: TableCodec, axis: int) -> TableCodec:
     return replace(codec, exact=False, fences=None if axis else codec.fences)
 
 
+def _against_lines(assess: Callable[[], Assessment]) -> Assessment:
+    """Column averages would flatter any fill of a series that wanders."""
+    accuracy, calibration = assess()
+    words = "the better of straight lines and column averages"
+    return Assessment(accuracy and replace(accuracy, baseline=words), calibration)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SeriesCompletion(TableCompletion):
     """`joint` holds a temporal model. A new row has no neighbours, so it goes to `unordered`."""
@@ -46,7 +53,12 @@ class SeriesCompletion(TableCompletion):
         shared: dict[str, Any] = {
             field.name: getattr(unordered, field.name) for field in fields(unordered)
         }
-        own = {"method": "temporal", "joint": joint, "assess": assess, "convergence": convergence}
+        own = {
+            "method": "temporal",
+            "joint": joint,
+            "assess": partial(_against_lines, assess),
+            "convergence": convergence,
+        }
         shared |= own | {"sampled": None}
         fit = cls(**shared, unordered=unordered)
         return replace(fit, codec=codec_along(fit.codec, fit.axis))
@@ -101,8 +113,10 @@ class SeriesCompletion(TableCompletion):
         headline, accuracy, *rest = super().describe()
         lines = ("rows", "columns")[self.axis]
         found = [
-            f"The {lines} were taken to be in order, so a fill draws on later {lines} as well as "
-            "earlier ones. A backtest must not use it as if it had been known at the time."
+            f"Neighbouring {lines} are alike, so a fill draws on later {lines} as well as earlier "
+            "ones, and a backtest must not use it as if it had been known at the time. New rows "
+            "have no neighbours, so this test does not speak for them. If the order should not "
+            "count, pass ordered=False."
         ]
         if ahead := int(np.argmin(self.gaps[self.dates[::-1]].all(axis=1))):
             found.append(f"Empty {lines} at the end were forecast: {ahead:,}.")

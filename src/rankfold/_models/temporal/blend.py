@@ -21,7 +21,7 @@ _GROWTHS = np.array([0, 1, 2, 4, 8, 16, 32, 64])
 # A part that moves fills by less than this share of the way is not worth computing.
 _NEGLIGIBLE = 0.05
 # Nor is one that only so small a share of the gaps would use.
-RARE = 0.01
+_RARE = 0.01
 # The degrees of freedom of the errors' law, and the 90% points of it and of the Gaussian.
 FREEDOM, _STUDENT_90, _GAUSSIAN_90 = 5, 2.015, 1.645
 _TINY = 1e-30
@@ -68,7 +68,7 @@ class Blend:
         counts = np.array([len(np.unique(runs[parts.kinds == kind])) for kind in range(3)])
         kinds = {kind: parts.kinds == kind for kind in np.flatnonzero(counts)}
         for kind, own in kinds.items():
-            if kind != EMPTY and own.mean() > RARE:
+            if kind != EMPTY and own.mean() > _RARE:
                 shares[kind], odds[kind] = _weigh(parts.take(own), actual[own], runs[own])
         mean, variance = _mix(parts, shares[parts.kinds], odds[parts.kinds])
         growth = 1 + _GROWTHS[:, np.newaxis] * parts.reaches

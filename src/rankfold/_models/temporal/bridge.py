@@ -12,7 +12,7 @@ from rankfold._stats.sampling import sample
 # Predicts cells from the rest of their rows.
 Marginal = Callable[[np.ndarray, np.ndarray], Forecast]
 
-_SAMPLE_CELLS, _FEWEST_ROWS = 8000, 200
+_SAMPLE_CELLS, _FEWEST_ROWS = 3000, 200
 _LATER = 4
 _MOST_PERSISTENT = 0.997
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankfold._models.factor.sparse_rows import runs
 from rankfold._models.temporal.timeline import runs_of
 
 _MOST_FOLDS = 4
@@ -41,9 +42,9 @@ class Fold(NamedTuple):
         starts = sources.searchsorted(np.arange(self.turns.shape[1] + 1))
         columns = self.columns[kept]
         sizes = np.diff(starts)[columns]
-        places = _ranges(starts[columns], sizes)
-        rows, runs = self.rows[kept].repeat(sizes), self.runs[kept].repeat(sizes)
-        return Fold(self.turns[:, sources], rows, places, runs)
+        places = runs(starts[columns], starts[columns + 1])
+        rows, numbers = self.rows[kept].repeat(sizes), self.runs[kept].repeat(sizes)
+        return Fold(self.turns[:, sources], rows, places, numbers)
 
     def in_turns(self) -> Iterator[tuple[tuple[np.ndarray, ...], np.ndarray]]:
         """The cells to hide in each turn, and which of the scored cells it predicts."""
@@ -64,7 +65,7 @@ def draw_folds(gaps: np.ndarray, rng: np.random.Generator) -> Iterator[Fold]:
     # Gaps that crowd into rows by more than chance must be hidden together.
     shares = pattern.mean(axis=0)
     together = pattern.sum(axis=1).var() > 1.5 * shares @ (1 - shares)
-    cells = runs = 0
+    cells = count = 0
     for number in range(_MOST_FOLDS):
         marks = np.zeros((m, n), np.int64)
         _move_inner_runs(marks, columns[inner], starts[inner], lengths[inner], counts.sum(), rng)
@@ -84,9 +85,9 @@ def draw_folds(gaps: np.ndarray, rng: np.random.Generator) -> Iterator[Fold]:
             if not together:
                 turns[scored] = np.where(marks[scored] > m, -1, 1 + scored[1] % _TURNS)
             yield Fold(turns, scored[0], scored[1], marks[scored] * _MOST_FOLDS + number)
-        cells, runs = cells + len(scored[0]), runs + len(np.unique(marks[scored]))
+        cells, count = cells + len(scored[0]), count + len(np.unique(marks[scored]))
         # A large table has cells to spare, and each fold costs another fit.
-        if cells >= _ENOUGH_CELLS and (runs >= _ENOUGH_RUNS or cells >= 50 * _ENOUGH_CELLS):
+        if cells >= _ENOUGH_CELLS and (count >= _ENOUGH_RUNS or cells >= 50 * _ENOUGH_CELLS):
             return
 
 
@@ -111,11 +112,7 @@ def _move_inner_runs(
         kept = chances <= max(share, chances.min())
         sizes = lengths[kept]
         firsts = np.minimum((starts[kept] + rng.integers(m)) % m, m - sizes)
-        marks[_ranges(firsts, sizes), columns[kept].repeat(sizes)] = 1 + firsts.repeat(sizes)
-
-
-def _ranges(firsts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.arange(sizes.sum()) + (firsts - np.cumsum(sizes) + sizes).repeat(sizes)
+        marks[runs(firsts, firsts + sizes), columns[kept].repeat(sizes)] = 1 + firsts.repeat(sizes)
 
 
 def _extend(

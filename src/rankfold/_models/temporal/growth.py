@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from rankfold._columns.scaling import standard_scale
 from rankfold._columns.skew import Straightening
 from rankfold._models.logarithmic import Logarithms
-from rankfold._models.temporal.rescaled import standard_scale
 from rankfold._stats.sampling import sample
 
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 64

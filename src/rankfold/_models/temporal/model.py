@@ -9,27 +9,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
+from rankfold._columns.scaling import ColumnScale, standard_scale
 from rankfold._core.convergence import Monitor
 from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.truncation import truncated
 from rankfold._models.logarithmic import Logarithms
 from rankfold._models.protocols import Observed, Posterior, RowModel
 from rankfold._models.temporal.autoregression import Series
-from rankfold._models.temporal.blend import EMPTY, LONG, RARE, SHORT, Blend, Parts
+from rankfold._models.temporal.blend import EMPTY, LONG, SHORT, Blend, Parts
 from rankfold._models.temporal.bridge import bridge, learn_persistence
 from rankfold._models.temporal.dynamics import Dynamics, regimes_of
 from rankfold._models.temporal.em import learn
 from rankfold._models.temporal.groups import group_columns
 from rankfold._models.temporal.growth import choose_logarithms
-from rankfold._models.temporal.rescaled import standard_scale
 from rankfold._models.temporal.timeline import Timeline, interpolate, nearest_observed
 from rankfold._stats.sampling import sample
 
 # A run of more gaps than this is an outage.
 _SHORT_RUN = 4
 _FEWEST_CELLS = 3
-_LARGE = 1_000_000
 # Observed cells are predicted by hiding them in turns, this many rows apart.
 _TURNS = 16
 
@@ -69,11 +67,17 @@ class TemporalModel:
 
     @classmethod
     def fit(
-        cls, rows: Observed, layout: Layout, unordered: RowModel, monitor: Monitor
+        cls,
+        rows: Observed,
+        layout: Layout,
+        unordered: RowModel,
+        monitor: Monitor,
+        earlier: TemporalModel | None = None,
     ) -> TemporalModel:
+        """The blend and the persistence are those of an `earlier` fit, if there is one."""
         timeline, scale = layout.timeline, standard_scale(rows.values)
         grid = _Grid(rows, timeline, scale, unordered.condition(rows))
-        persistence = learn_persistence(grid.Z, grid.marginal)
+        persistence = earlier.persistence if earlier else learn_persistence(grid.Z, grid.marginal)
         guess = grid.guess(persistence)
         logarithms = choose_logarithms(grid.Z, guess, scale.to_model(layout.zeros))
         lowest = np.where(logarithms.skew.bent, np.fmin.reduce(grid.Z), -np.inf)
@@ -87,7 +91,13 @@ class TemporalModel:
             learn(Z.compress(own, axis=1), timeline.spans, guess.compress(own, axis=1), monitor)
             for own in groups == np.arange(groups.max() + 1)[:, np.newaxis]
         )
-        own = logarithms, groups, dynamics, Blend.usual(), layout.sources
+        own = (
+            logarithms,
+            groups,
+            dynamics,
+            earlier.blend if earlier else Blend.usual(),
+            layout.sources,
+        )
         return cls(timeline, unordered, persistence, scale, *own)
 
     def condition(self, rows: Observed, unordered: Posterior | None = None) -> SeriesPosterior:
@@ -123,13 +133,9 @@ class _Grid:
             self.scale.to_model(mean, columns), variance / self.scale.scale[columns] ** 2
         )
 
-    def bridged(
-        self, persistence: np.ndarray, chosen: np.ndarray, carried: np.ndarray | bool
-    ) -> Forecast:
-        """Of the `chosen` gaps. Those that are not `carried` take nothing from their edges."""
+    def bridged(self, persistence: np.ndarray, chosen: np.ndarray) -> Forecast:
         cells = self.cells[0][chosen], self.cells[1][chosen]
-        edges = np.where(carried, self.edges, -1)[:, chosen]
-        return bridge(self.Z, self.marginal, persistence, cells, edges)
+        return bridge(self.Z, self.marginal, persistence, cells, self.edges[:, chosen])
 
     @cached_property
     def kinds(self) -> np.ndarray:
@@ -137,18 +143,15 @@ class _Grid:
         return np.where(self.empty[self.cells[0]], EMPTY, np.where(long, LONG, SHORT))
 
     def guess(self, persistence: np.ndarray) -> np.ndarray:
-        """A first fill: the bridge and a straight line, each by its precision."""
-        times, chosen = np.cumsum(self.timeline.spans), self.kinds != EMPTY
-        # A line is near enough in short gaps, where the bridge would take a while.
-        if self.Z.size > _LARGE and np.count_nonzero(self.kinds == LONG) < RARE * len(chosen):
-            chosen[:] = False
+        """A first fill: a straight line, and in long gaps the bridge too, each by its precision."""
+        times, chosen = np.cumsum(self.timeline.spans), self.kinds == LONG
         filled = interpolate(self.Z, times)
         rows = sample(len(filled) - 1, 2000)
         steps = np.mean((filled[rows + 1] - filled[rows]) ** 2, axis=0)
         cells = self.cells[0][chosen], self.cells[1][chosen]
         doubt = steps[cells[1]] / (1 / self.distances[:, chosen]).sum(axis=0)
         if chosen.any():
-            mean, variance = self.bridged(persistence, chosen, self.kinds == LONG)
+            mean, variance = self.bridged(persistence, chosen)
             filled[cells] += (mean - filled[cells]) * doubt / (doubt + np.abs(variance) + 1e-30)
         if not self.empty.any():
             return filled
@@ -219,7 +222,7 @@ class SeriesPosterior:
             plain[:, still] = local[:, still] = mean, np.maximum(variance, 1e-30)
         bridged = plain.copy()
         if len(chosen := wanted[bridges[kinds]]):
-            bridged[:, bridges[kinds]] = grid.bridged(model.persistence, chosen, True)
+            bridged[:, bridges[kinds]] = grid.bridged(model.persistence, chosen)
         counts = np.maximum(len(grid.Z) - grid.gaps.sum(axis=0), 1)
         reaches = (grid.distances[:, wanted].min(axis=0) - 1) / counts[columns]
         return Parts(plain, local, bridged, kinds, reaches)

@@ -11,15 +11,6 @@ from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, Posterior, RowModel
 
 
-def standard_scale(X: np.ndarray) -> ColumnScale:
-    """Each column's mean and deviation. An empty or a constant column keeps its units."""
-    seen = ~np.isnan(X)
-    counts = np.maximum(seen.sum(axis=0), 1)
-    center = X.sum(axis=0, where=seen) / counts
-    scale = np.sqrt(np.square(X - center).sum(axis=0, where=seen) / counts)
-    return ColumnScale(center, np.where(scale > 1e-14 * np.abs(center), scale, 1))
-
-
 @dataclass(frozen=True, eq=False)
 class Rescaled:
     """A `RowModel`. `model` sees the table `transposed` or not, in the units of `scale`."""

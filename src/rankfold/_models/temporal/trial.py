@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rankfold._columns.scaling import standard_scale
 from rankfold._core.convergence import Monitor
 from rankfold._models.cells import Forecast
 from rankfold._models.protocols import Observed, RowModel
 from rankfold._models.temporal.blend import EMPTY, Blend, Parts
 from rankfold._models.temporal.folds import Fold, draw_folds
 from rankfold._models.temporal.model import Layout, TemporalModel
-from rankfold._models.temporal.rescaled import standard_scale
-from rankfold._models.temporal.timeline import Timeline, runs_of
+from rankfold._models.temporal.timeline import Timeline, interpolate, runs_of
 from rankfold._stats.sampling import sample
 
 Learner = Callable[[Observed], RowModel]
@@ -29,8 +29,8 @@ _RUN = 2.5
 class Outcome:
     """Held-out cells as the temporal model forecast them, and as each of the unordered ones did.
 
-    `best` is the unordered model that the temporal one was built on, and `units` are the
-    deviations of the cells' columns.
+    `lines` are their straight-line fills, and `units` the deviations of their columns. `model` is
+    the last fold's, with the blend of them all, and was built on the `best` unordered model.
     """
 
     rows: np.ndarray
@@ -39,8 +39,9 @@ class Outcome:
     units: np.ndarray
     forecast: Forecast
     unordered: list[Forecast]
+    lines: np.ndarray
     best: int
-    blend: Blend
+    model: TemporalModel
     in_runs: bool
 
 
@@ -67,7 +68,12 @@ def try_order(
     actual, units = table.values[rows, columns], standard_scale(table.values).scale[columns]
     unordered = [Forecast(*each) for each in np.dstack([test.forecasts for test in tests])]
     best = int(np.argmin([np.sum(((each.mean - actual) / units) ** 2) for each in unordered]))
-    found = [part for test in tests for part in test.parts(best, layout, monitor)]
+    found: list[Parts] = []
+    model = None
+    for test in tests:
+        model = TemporalModel.fit(test.shown, layout, test.models[best], monitor, model)
+        found += test.parts(model, best)
+    assert model
     parts = Parts(*map(np.hstack, zip(*found, strict=True)))
     for part in parts[:3]:
         part /= [units, units**2]
@@ -75,7 +81,9 @@ def try_order(
     mean, variance = blend.forecast(parts)
     forecast = Forecast(mean * units, variance * units**2)
     in_runs = len(runs) > _RUN * len(np.unique(runs * len(sources) + columns))
-    return Outcome(window[rows], columns, actual, units, forecast, unordered, best, blend, in_runs)
+    lines = np.hstack([line for test in tests for line in test.lines(layout.timeline)])
+    cells = window[rows], columns, actual, units
+    return Outcome(*cells, forecast, unordered, lines, best, replace(model, blend=blend), in_runs)
 
 
 class _Test:
@@ -93,9 +101,8 @@ class _Test:
             forecasts.append([each.marginal(rows, columns) for each in posteriors])
         self.cells, self.forecasts = np.hstack(cells), np.dstack(forecasts)
 
-    def parts(self, best: int, layout: Layout, monitor: Monitor) -> Iterator[Parts]:
+    def parts(self, model: TemporalModel, best: int) -> Iterator[Parts]:
         """The temporal model's forecasts in each turn, in the table's units."""
-        model = TemporalModel.fit(self.shown, layout, self.models[best], monitor)
         for shown, posteriors, rows, columns in self.turns:
             posterior = model.condition(shown, posteriors[best])
             wanted = posterior.numbers(rows, columns)
@@ -104,6 +111,11 @@ class _Test:
                 part[0] = model.scale.to_data(part[0], columns)
                 part[1] *= model.scale.scale[columns] ** 2
             yield parts
+
+    def lines(self, timeline: Timeline) -> Iterator[np.ndarray]:
+        times = np.cumsum(timeline.spans)[timeline.places]
+        for shown, _, rows, columns in self.turns:
+            yield interpolate(shown.values, times)[rows, columns]
 
 
 def _window(gaps: np.ndarray, timeline: Timeline) -> np.ndarray:
