@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from pursuit.planted_noisy import plant
 
+import rankfold as rf
+
 
 @pytest.fixture
 def table(rankfold):
@@ -60,7 +62,7 @@ def test_a_word_among_numbers_is_flagged_and_its_text_is_kept(table, rankfold, c
     ran = rankfold(f"{command} typed.csv --out out")
     assert ran.code == 0
     assert "no gaps" in ran.out
-    assert "2 cells with text in place of a number, such as '0.O1'" in ran.err
+    assert "2 cells with no usable number, such as '0.O1'" in ran.err
     flagged, cleaned = pd.read_csv("out/outliers.csv")[:2], pd.read_csv("out/cleaned.csv")
     assert flagged[["column", "value", "line"]].to_numpy().tolist() == [
         ["c", "0.O1", 11],
@@ -68,6 +70,27 @@ def test_a_word_among_numbers_is_flagged_and_its_text_is_kept(table, rankfold, c
     ]
     assert flagged.expected.tolist() == cleaned.c[[9, 200]].tolist()
     assert np.abs(flagged.expected - table.c[[9, 200]].to_numpy()).max() < 0.04
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx", "npy"])
+def test_an_infinite_cell_is_flagged(table, rankfold, suffix):
+    given = table[[*"acdefgh"]].copy()
+    given.loc[9, "e"] = -np.inf
+    if suffix == "npy":
+        np.save("ratio.npy", given)
+    else:
+        getattr(given, f"to_{suffix.replace('xlsx', 'excel')}")(f"ratio.{suffix}", index=False)
+    assert rankfold(f"rpca ratio.{suffix} --out out").code == 0
+    first = pd.read_csv("out/outliers.csv").iloc[0]
+    assert (first.row, first.value.removeprefix("'")) == (9, "-inf")
+    assert rf.read_table(f"out/cleaned.{suffix}").iloc[9, 3] == pytest.approx(first.expected)
+
+
+def test_levels_that_look_alike_are_pointed_out(table, rankfold):
+    assert "spell them alike" not in rankfold("rpca past.csv --out plain").err
+    table.loc[5, "mood"] = "Up."
+    table.to_csv("typed.csv", index=False)
+    assert "'mood' has both 'Up.' and 'up'" in rankfold("rpca typed.csv --out out").err
 
 
 @pytest.mark.parametrize(

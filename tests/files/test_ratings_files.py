@@ -106,3 +106,11 @@ def test_the_later_of_two_ratings_counts_where_times_can_be_read(read):
         assert read(content) == ROWS
     with pytest.raises(rf.InputError, match="times must hold"):
         read(content, columns=[1, 2, 3, 4])
+
+
+def test_ids_that_look_alike_are_pointed_out(tmp_path):
+    path = tmp_path / "r.csv"
+    path.write_text("user,item,rating\nab,Ann's,1\naB,Ann’s,2\n", encoding="utf-8")
+    with pytest.warns(rf.DataWarning, match="'item' has both") as caught:
+        assert rf.read_ratings(path).shape == (2, 2)
+    assert len(caught) == 1

@@ -306,3 +306,10 @@ def test_a_long_preamble_does_not_hide_the_separator(read):
     text = "One more line of the log\n" * 150 + "\nname;a;b\n" + '"Doe; J";1,5;2\n' * 900
     table = read(text, index="name")
     assert (table.shape, table.index[0], table.iloc[0].tolist()) == ((900, 2), "Doe; J", [1.5, 2])
+
+
+def test_a_row_of_dashes_for_units_is_no_data(read):
+    with pytest.warns(rf.DataWarning, match="line 2"):
+        assert read("name,a,b\n,-,-\nx,1,2\ny,3,4\n").index.tolist() == ["x", "y"]
+    assert len(read("name,a,b\nw,-,-\nx,1,2\ny,3,4\n")) == 3
+    assert len(read("a,b\n-,-\n1,2\n3,4\n")) == 3

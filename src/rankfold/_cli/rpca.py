@@ -130,7 +130,7 @@ def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | 
     strays = table.stray_table(cleaned)
     row, column, value, _ = strays.iloc[0]
     out.warn(
-        f"Flagged {count(len(strays), 'cell')} with text in place of a number, such as "
+        f"Flagged {count(len(strays), 'cell')} with no usable number, such as "
         f"{value[:40]!r} in row {label(row)}, column {column!r}. The text is kept at the top of "
         "outliers.csv. The other figures count such a cell as a gap, which is filled in cleaned."
     )

@@ -34,7 +34,7 @@ class Wishes:
     pass_empty: bool = False
     # For a model's columns: those that `kinds` leaves out are labels, and it may name absent ones.
     only_these: bool = False
-    # For a caller that reports them: a rare word among numbers is a gap, and no error.
+    # For a caller that reports them: infinity or a rare word among numbers is a gap, not an error.
     pass_strays: bool = False
 
     def kinds_by_place(self, names: list[Any], file: str) -> dict[int, str]:
@@ -58,7 +58,7 @@ class Columns:
     limits
         Measured columns with cells such as <0.5, which are NaN among the numbers.
     strays
-        Measured columns with a few cells that are no numbers, and so NaN too: their rows.
+        Measured columns with cells that are words or infinite, and so NaN too: their text, by row.
     block, stored
         The cells of a text file or a workbook; the frame of a Parquet file, whose first
         `index_levels` columns were its index and whose `rows` are kept.
@@ -72,7 +72,7 @@ class Columns:
     ids: frozenset[int] = frozenset()
     whole: frozenset[int] = frozenset()
     limits: dict[int, Parsed] = field(default_factory=dict)
-    strays: dict[int, np.ndarray] = field(default_factory=dict)
+    strays: dict[int, dict[int, str]] = field(default_factory=dict)
     label_place: int | None = None
     labels: pd.Index | None = None
     block: Block | None = None
@@ -116,6 +116,17 @@ class Columns:
         if self.block is not None:
             for place, parsed in self.limits.items():
                 self.block.refuse_strays(place, parsed, _SET_ASIDE)
+
+    def with_strays(self, rows_by_place: dict[int, np.ndarray]) -> Columns:
+        """Make gaps of these cells and of any infinite ones, and keep their text."""
+        infinite, strays = np.isinf(self.numbers.to_numpy()), {}
+        for at in np.flatnonzero(infinite.any(axis=0) | np.isin(self.places, [*rows_by_place])):
+            place = self.places[at]
+            rows = [*rows_by_place.get(place, ()), *np.flatnonzero(infinite[:, at])]
+            texts = map(str, self.original(place).take(rows))
+            strays[place] = dict(zip(rows, texts, strict=True))
+        numbers = self.numbers.mask(infinite) if infinite.any() else self.numbers
+        return replace(self, numbers=numbers, strays=strays)
 
     def setting_aside(self, places: set[int]) -> Columns:
         moved = places.difference(self.others)

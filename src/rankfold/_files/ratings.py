@@ -15,7 +15,7 @@ from rankfold._core.errors import InputError, warn
 from rankfold._files.content import read_content
 from rankfold._files.source import Source
 from rankfold._files.text.block import Block
-from rankfold._files.text.spelling import gaps, matches
+from rankfold._files.text.spelling import gaps, matches, warn_of_twins
 from rankfold._files.triplets import find_places
 from rankfold._ratings.ratings import Ratings, as_times
 
@@ -137,4 +137,7 @@ def read_ids(content: Any, place: int) -> Any:
     if plain.all():
         whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
         return pc.cast(whole, pa.int64()).to_numpy()[codes]
+    # Generated ids are ASCII, and may differ in any one mark.
+    if not pc.all(pc.string_is_ascii(distinct)).as_py():
+        warn_of_twins(pc.unique(distinct), content.name_of(place), ignore_case=False)
     return distinct.to_numpy(zero_copy_only=False)[codes]

@@ -34,8 +34,10 @@ def sort_columns(content: Any, source: Source, wishes: Wishes) -> Columns:
     if isinstance(content, Block):
         return _of_block(content, wishes)
     if isinstance(content, pd.DataFrame):
-        return _of_frame(content, np.arange(len(content)), source.name, wishes)
-    return _of_matrix(content, source, wishes)
+        columns = _of_frame(content, np.arange(len(content)), source.name, wishes)
+    else:
+        columns = _of_matrix(content, source, wishes)
+    return columns.with_strays({}) if wishes.pass_strays else columns
 
 
 def _of_block(block: Block, wishes: Wishes) -> Columns:
@@ -73,7 +75,8 @@ def _of_block(block: Block, wishes: Wishes) -> Columns:
             strays[place] = column.strays
         else:
             block.refuse_strays(place, column, _OR_LEVELS)
-    return replace(columns, limits=limits, strays=strays)
+    columns = replace(columns, limits=limits)
+    return columns.with_strays(strays) if wishes.pass_strays else columns
 
 
 def _are_slips(rows: np.ndarray, cells: Cells, numbers: pd.DataFrame) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from rankfold._columns.cells import read_column
 from rankfold._core.errors import InputError, warn
@@ -23,6 +24,7 @@ from rankfold._files.patch import Patch
 from rankfold._files.sorting import sort_columns
 from rankfold._files.source import Source
 from rankfold._files.text.grid import Style
+from rankfold._files.text.spelling import warn_of_twins
 from rankfold._files.workbook import write_workbook
 
 
@@ -101,9 +103,14 @@ class FileTable:
         """Ask the library which columns of text it would not model, so that a verb can say so."""
         columns = self.columns
         text = columns.others.keys() - columns.ids - columns.in_labels - self.given_kinds.keys()
-        free = {
-            at for at in text if read_column(columns.typed(at), columns.names[at]).kind == "label"
-        }
+        free = set()
+        for at in sorted(text):
+            column = read_column(columns.typed(at), columns.names[at])
+            if column.kind == "label":
+                free.add(at)
+            elif column.texts is not None:
+                levels = pa.array([*map(str, column.texts)])
+                warn_of_twins(levels, columns.names[at], ignore_case=True)
         return replace(self, columns=replace(columns, ids=columns.ids | free))
 
     def write(self, path: Path, values: Any, *, patched: bool, where: Any = None) -> None:
@@ -157,8 +164,7 @@ class FileTable:
         cells = [
             (self.index[row], mended.columns[at], text, mended.iloc[row, at])
             for at, place in enumerate(places)
-            if (rows := columns.strays.get(place)) is not None
-            for row, text in zip(rows, columns.original(place).take(rows), strict=True)
+            for row, text in columns.strays.get(place, {}).items()
         ]
         return pd.DataFrame(cells, columns=["row", "column", "value", "expected"])
 

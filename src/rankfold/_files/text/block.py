@@ -145,9 +145,11 @@ class Block:
         if python.any():
             warn(f"Read None in {self.grid.name} as missing. Where it means zero, write 0.")
 
+    def name_of(self, column: int) -> str | int:
+        return self.names[column] if self.names and self.names[column] else self.places[column] + 1
+
     def error(self, row: int, column: int, problem: str) -> InputError:
-        name = self.names[column] if self.names and self.names[column] else self.places[column] + 1
-        return self.grid.error(self.start + int(self.rows[row]), name, problem)
+        return self.grid.error(self.start + int(self.rows[row]), self.name_of(column), problem)
 
     @cached_property
     def _spelled(self) -> pa.Table:

@@ -49,7 +49,7 @@ def find_header(grid: Grid, held: np.ndarray, header: bool | None) -> tuple[int 
     if header is not False and naming.any():
         # Group names above the header and units below it repeat themselves; names do not.
         row = max(np.flatnonzero(naming).tolist(), key=lambda row: len({*grid.row(row)} - {""}))
-        return row, _below_header(grid, held[:first], row, numeric)
+        return row, _below_header(grid, held, row, first, numeric)
     if header or (header is None and _numbers_are_names(grid, held, first, numeric)):
         return first, first + 1
     # Rows of gaps, and sparse rows that looked like details, are data after all.
@@ -79,10 +79,12 @@ def has_labels(held: np.ndarray) -> bool:
     return bool(used.size) and 2 * (used[:, 0] == WORD).sum() > len(used)
 
 
-def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndarray) -> int:
+def _below_header(
+    grid: Grid, held: np.ndarray, names_row: int, first: int, numeric: np.ndarray
+) -> int:
     """Pass over the rows of units or of further names that lie between header and numbers."""
-    start = names_row + 1
-    for row in range(start, len(held)):
+    start, texts = names_row + 1, (held[first, ~numeric] != EMPTY).any()
+    for row in range(start, first):
         # A rule, as in Markdown or in what a database prints.
         if re.fullmatch(r" *(:?[-=]{3,}:? *)+", " ".join(grid.row(row))):
             start = row + 1
@@ -91,7 +93,11 @@ def _below_header(grid: Grid, held: np.ndarray, names_row: int, numeric: np.ndar
         alone = (held[row, ~numeric] == EMPTY).all()
         # Under a header of several rows, pandas gives the name of the index a row of its own.
         index_name = row > names_row + 1 and not re.search(r"\d", "".join(grid.row(row)))
-        if (held[row] == NUMBER).any() or not (units > 1 or (units and alone) or index_name):
+        # A dash is "no unit" in a row that lacks the label or the text which the others have.
+        dashes = alone and texts and {*grid.row(row)} - {""} == {"-"}
+        if (held[row] == NUMBER).any() or not (
+            units > 1 or (units and alone) or index_name or dashes
+        ):
             break
         warn(f"Left out line {grid.line(row)}, a second row of names or of units.")
         start = row + 1

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, warn
 from rankfold._files.text.grid import flatten
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
@@ -63,15 +63,14 @@ class Parsed(NamedTuple):
 def kinds(cells: pa.Table) -> np.ndarray:
     """What each cell holds, under either decimal mark."""
     flat = pc.utf8_trim_whitespace(flatten(cells))
-    tests = [
-        _mask(pc.equal(flat, "")),
-        gaps(flat),
-        matches(flat, _pattern(_EITHER, unit="", currency="")),
-        matches(flat, _pattern(_EITHER)),
-    ]
-    held = np.select(tests, [EMPTY, GAP, NUMBER, MEASURE], WORD).reshape(cells.shape, order="F")
+    # Most cells are numbers, so only the others take the further tests.
+    other = ~matches(flat, _pattern(_EITHER, unit="", currency=""))
+    rest, held, limits = flat.filter(other), np.full(len(flat), NUMBER), np.zeros_like(other)
+    tests = [_mask(pc.equal(rest, "")), _mask(_is_gap(rest)), matches(rest, _pattern(_EITHER))]
+    held[other] = np.select(tests, [EMPTY, GAP, MEASURE], WORD)
     # <18 may name a column or a level, but under a name and among numbers it is a limit.
-    limits = matches(flat, f"{LIMIT}-?{_EITHER}$").reshape(cells.shape, order="F")
+    limits[other] = matches(rest, f"{LIMIT}-?{_EITHER}$")
+    held, limits = (each.reshape(cells.shape, order="F") for each in (held, limits))
     named = np.logical_or.accumulate((held == WORD) & ~limits)
     held[limits & named & (held == NUMBER).any(axis=0)] = NUMBER
     return held
@@ -79,6 +78,8 @@ def kinds(cells: pa.Table) -> np.ndarray:
 
 def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
     """The mark that more of the cells can only be read with. 1,234 alone settles nothing."""
+    if delimiter != ";" and not matches(cells, r",|\..*\.").any():
+        return "."
     cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), LIMIT, "")
     point, comma = (matches(cells, _pattern(_DIGITS[mark])) for mark in ".,")
     if (point != comma).any():
@@ -223,6 +224,22 @@ def levels_of(cells: Cells) -> Cells:
     if matches(levels, "^[A-Z]{2}$")[~absent].sum() > (~absent).sum() / 2:
         absent &= ~matches(levels, "^NA$")
     return pc.if_else(pc.is_in(cells, levels.filter(absent)), None, cells)
+
+
+def warn_of_twins(levels: Cells, column: object, *, ignore_case: bool) -> None:
+    """Warn of two distinct texts that may be one, typed twice. Aa and AA show that they may not."""
+    keys = pc.utf8_normalize(levels, "NFKC")
+    keys = pc.replace_substring_regex(keys, r"""['‘’"“”]|\.$""", "")
+    keys = pc.replace_substring_regex(keys, "[–—]", "-")
+    keys = pc.utf8_lower(keys) if ignore_case else keys
+    seen = pc.value_counts(keys)
+    if len(seen) < len(keys):
+        key = seen.field("values")[int(np.argmax(seen.field("counts")))]
+        first, second = levels.filter(pc.equal(keys, key))[:2].to_pylist()
+        warn(
+            f"Column {column!r} has both {first!a} and {second!a}, which were taken as different. "
+            "If they are the same, spell them alike."
+        )
 
 
 def _is_gap(cells: Cells) -> Cells:
