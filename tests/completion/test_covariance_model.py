@@ -11,13 +11,18 @@ from rankfold._models.gaussian.mixture import FREEDOM, Mixture
 from rankfold._models.protocols import Observed
 
 
+@pytest.fixture(params=[0, np.inf], ids=["thin rows by their cells", "all rows by their gaps"])
+def either_route(request, monkeypatch):
+    monkeypatch.setattr("rankfold._models.gaussian.mixture._SECOND_ROUTE", request.param)
+
+
 def mixture_of(weights, means, precisions):
     return Mixture(weights, means, precisions, np.linalg.slogdet(precisions)[1])
 
 
 def condition(mixture, X, limits=None, **options):
-    out = np.empty((2, *X.shape))
-    mixture.condition_block(Observed(X, limits), *out, **options)
+    out = np.zeros((2, *X.shape))
+    mixture.predict(Observed(X, limits), out, np.ones(X.shape[1]), **options)
     return out
 
 
@@ -37,9 +42,10 @@ def slow_conditional(mixture, row):
     return shares @ means, shares @ (variances + means**2) - (shares @ means) ** 2
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("missing", [0.3, 0.8])
-@pytest.mark.parametrize(("components", "tolerance"), [(1, 1e-10), (3, 1e-2)])
-def test_the_kernel_gives_the_conditional_mean_and_variance(components, tolerance, missing):
+@pytest.mark.parametrize("components", [1, 3])
+def test_the_kernel_gives_the_conditional_mean_and_variance(components, missing):
     rng = np.random.default_rng(components)
     roots = rng.standard_normal((components, 7, 14)) / 4
     weights = rng.dirichlet(np.full(components, 9))
@@ -49,10 +55,11 @@ def test_the_kernel_gives_the_conditional_mean_and_variance(components, toleranc
     filled, variances = condition(mixture, X)
     for row, found, spread in zip(X, filled, variances, strict=True):
         mean, variance = slow_conditional(mixture, row)
-        np.testing.assert_allclose(found[np.isnan(row)], mean, atol=tolerance)
-        np.testing.assert_allclose(spread[np.isnan(row)], variance, rtol=tolerance)
+        np.testing.assert_allclose(found[np.isnan(row)], mean, atol=1e-10)
+        np.testing.assert_allclose(spread[np.isnan(row)], variance, rtol=1e-10)
 
 
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("missing", [0.2, 0.7])
 def test_leaving_out_a_group_is_the_same_as_hiding_it(missing):
     rng, groups = np.random.default_rng(0), np.array([0, 1, 4, 5, 6, 8, 9])
@@ -79,14 +86,27 @@ def test_limits_give_the_moments_of_the_draws_that_keep_to_them():
     np.testing.assert_allclose(variance[0], kept.var(axis=0), rtol=0.1)
 
 
-def test_a_mostly_missing_block_gives_the_moments_that_its_rows_give_among_full_ones():
+@pytest.mark.usefixtures("either_route")
+def test_the_moments_are_those_of_the_textbook_e_step():
     rng = np.random.default_rng(0)
     roots = rng.standard_normal((2, 7, 14)) / 4
     mixture = mixture_of(np.array([0.3, 0.7]), rng.standard_normal((2, 7)), roots @ roots.mT)
-    full, thin = rng.standard_normal((2, 30, 7))
-    thin[rng.random(thin.shape) < 0.8] = np.nan
-    parts = [mixture.moments(Observed(X)) for X in (full, thin, np.vstack([full, thin]))]
-    np.testing.assert_allclose(parts[0] + parts[1], parts[2], atol=1e-9)
+    X = rng.standard_normal((61, 7))
+    X[:, 1:][rng.random((61, 6)) < rng.random((61, 1))] = np.nan
+    expected = np.zeros((2, 9, 8))
+    for row in X:
+        seen, terms = ~np.isnan(row), np.zeros((2, 9, 8))
+        for k, S in enumerate(np.linalg.inv(mixture.precisions)):
+            mean, known = mixture.means[k], S[np.ix_(seen, seen)]
+            pull = np.linalg.solve(known, (row - mean)[seen])
+            filled = np.append(mean + S[:, seen] @ pull, 1)
+            weight = (FREEDOM + seen.sum()) / (FREEDOM + pull @ known @ pull)
+            terms[k, :8], terms[k, 8, 0] = weight * np.outer(filled, filled), 1
+            terms[k, :7, :7] += S - S[:, seen] @ np.linalg.solve(known, S[seen])
+            density = multivariate_t(mean[seen], known, df=FREEDOM).pdf(row[seen])
+            terms[k] *= mixture.weights[k] * density
+        expected += terms / terms[:, 8, 0].sum()
+    np.testing.assert_allclose(mixture.moments(Observed(X)), expected, atol=1e-9)
 
 
 def test_em_finds_a_planted_covariance():

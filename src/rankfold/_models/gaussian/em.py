@@ -28,7 +28,7 @@ _GAIN_A_COMPONENT = 4e-3
 # Multiplications in one EM step, beyond which components are not split again.
 _STEP_WORK = 2e8
 # Below this many, a step is over before a second thread has started.
-_THREAD_WORK = 3e5
+_THREAD_WORK = 1e6
 _MOST_COMPONENTS = 16
 _ROWS_A_COMPONENT = 12
 _STEPS_A_SPLIT = 4
@@ -129,14 +129,13 @@ class Search:
     def predict(self, mixtures: Mixture, quiz: Quiz) -> Forecast:
         """Each cell, by the run that has not seen its row."""
         shown = quiz.shown(self.rows)
-        out = np.empty((2, *shown.values.shape))
+        out = np.zeros((2, *shown.values.shape))
         cuts = quiz.folds[quiz.sources].searchsorted(np.arange(quiz.runs + 1))
         spans = [slice(*ends) for ends in pairwise(cuts.tolist())]
 
         def predict(fold: int) -> None:
-            mean, variance = out[:, spans[fold]]
-            rows = shown.take(spans[fold])
-            mixtures[fold].condition_block(rows, mean, variance, groups=quiz.groups)
+            rows, own = shown.take(spans[fold]), Forecast(*out[:, spans[fold]])
+            mixtures[fold].predict(rows, own, np.ones(out.shape[2]), quiz.groups)
 
         self._each_run(predict, mixtures)
         return tamed(*out[:, quiz.rows, quiz.columns])

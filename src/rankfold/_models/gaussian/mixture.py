@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.jit import kernel
-from rankfold._models.gaussian.conditioning import condition_rows
+from rankfold._models.cells import Forecast
+from rankfold._models.gaussian.batch import sort_by_gaps
+from rankfold._models.gaussian.conditioning import expect_rows, predict_rows
 from rankfold._models.protocols import Observed
 from rankfold._stats import cholesky
 
@@ -20,7 +24,9 @@ _FREE_LEVEL = 10.0
 _WORST_CONDITION = 1e7
 # Up to this width, LAPACK's calls cost more than its arithmetic.
 _NARROW = 32
-_NO_LIMITS, _NO_GROUPS = np.empty((2, 0, 0)), np.empty(0, np.int64)
+# The multiplications that rows with mostly gaps must cost, to be worth the scale matrices.
+_SECOND_ROUTE = 2e5
+_NO_LIMITS, _NO_GROUPS = np.empty((0, 0, 0)), np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,42 +52,63 @@ class Mixture:
         return Mixture(*(part[copy] for part in parts))
 
     def moments(self, rows: Observed) -> np.ndarray:
-        """The E-step: what `refit` needs of these rows."""
+        """The E-step: the expected outer product of (row, 1) in each component, as EM weights it.
 
-        def step(place: range, filled: np.ndarray, variances: np.ndarray) -> np.ndarray:
-            block = rows.take(slice(place.start, place.stop))
-            return self.condition_block(block, filled, variances, learn=True)
+        One more row begins with the component's number of rows.
+        """
+        effort = min(len(self.means), 4)
+        if rows.values.size * effort < 2**17:
+            return self._moments(*rows)
+        return sum_blocks(
+            lambda place, _: self._moments(*rows.take(slice(place.start, place.stop))),
+            [range(len(rows.values)), rows.values],
+            effort=effort,
+        )
 
-        out, effort = np.empty((2, *rows.values.shape)), min(4 * len(self.means), 16)
-        if rows.values.size * effort < 2**16:
-            return self.condition_block(rows, out[0], out[1], learn=True)
-        return sum_blocks(step, [range(len(rows.values)), *out], effort=effort)
-
-    def condition_block(
+    def predict(
         self,
         rows: Observed,
-        filled: np.ndarray,
-        variances: np.ndarray,
-        learn: bool = False,
+        total: Forecast,
+        weights: np.ndarray,
         groups: np.ndarray = _NO_GROUPS,
         freedom: float = FREEDOM,
-    ) -> np.ndarray:
-        """With `groups`, which excludes `learn`, observed cells are predicted too."""
-        (count, p), (X, limits) = self.means.shape, rows
-        moments = np.zeros((count if learn else 0, p + 2, p + 1))
-        mostly_gaps = limits is None and 2 * np.count_nonzero(np.isnan(X)) > X.size
-        S, heights = self._scales if mostly_gaps else None, np.log(self.weights)
-        law = (self.precisions, heights + self.log_dets / 2) if S is None else (S, heights)
-        low, high = _NO_LIMITS if limits is None else map(np.ascontiguousarray, limits)
-        condition_rows(
-            X, low, high, self.means, *law, S is None, freedom, groups, filled, variances, moments
-        )
-        if learn and S is not None:
-            back = np.zeros((count, p + 1, p + 1))
-            back[:, :p, :p], back[:, :p, p], back[:, p, p] = S, self.means, 1
-            moments[:, : p + 1] = back @ moments[:, : p + 1] @ back.mT
-            moments[:, :p, :p] += moments[:, p + 1 :, :1] * S
-        return moments
+    ) -> None:
+        """Add each gap's forecast, times its column's weight, to `total`.
+
+        With `groups`, observed cells are predicted too.
+        """
+        X, limits = rows.values, _contiguous(rows.limits)
+        for order, law in self._routes(X, limits, not len(groups)):
+            predict_rows(X, limits, order, (*law, freedom), groups, weights, *total)
+
+    def _moments(self, X: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
+        (count, p), limits = self.means.shape, _contiguous(limits)
+        total = np.zeros((count, p + 2, p + 1))
+        for order, law in self._routes(X, limits, False):
+            weighted, moments = np.empty((count, p + 1, len(order))), np.zeros(total.shape)
+            expect_rows(X, limits, order, (*law, FREEDOM), weighted, moments)
+            moments[:, : p + 1] += weighted @ weighted.mT
+            if (S := law[1]) is not self.precisions:
+                back = np.zeros((count, p + 1, p + 1))
+                back[:, :p, :p], back[:, :p, p], back[:, p, p] = S, self.means, 1
+                moments[:, : p + 1] = back @ moments[:, : p + 1] @ back.mT
+                moments[:, :p, :p] += moments[:, p + 1 :, :1] * S
+            total += moments
+        return total
+
+    def _routes(self, X: np.ndarray, limits: np.ndarray, gappy_only: bool) -> Iterator[Any]:
+        """The rows to be conditioned by their gaps, then the rest, each with its form of `Law`."""
+        (order, ends), (m, p) = sort_by_gaps(X), X.shape
+        first, thin, heights = ends[0] * gappy_only, int(ends[p // 2]), np.log(self.weights)
+        if len(limits) or (m - thin) * p**3 < _SECOND_ROUTE or self._scales is None:
+            thin = m
+        if first < thin:
+            yield (
+                order[first:thin],
+                (self.means, self.precisions, heights + self.log_dets / 2, True),
+            )
+        if thin < m:
+            yield order[thin:], (self.means, self._scales, heights, False)
 
     @cached_property
     def _scales(self) -> np.ndarray | None:
@@ -130,6 +157,10 @@ class Mixture:
             for part in (self.weights / 2, precisions, log_dets)
         )
         return Mixture(weights, means, precisions, log_dets)
+
+
+def _contiguous(limits: np.ndarray | None) -> np.ndarray:
+    return _NO_LIMITS if limits is None else np.ascontiguousarray(limits)
 
 
 def _diagonals(matrices: np.ndarray) -> np.ndarray:

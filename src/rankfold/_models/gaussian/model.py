@@ -103,8 +103,8 @@ class Conditional:
         twins = rng.standard_normal(X.shape) @ (axes / np.sqrt(np.abs(lengths))).T
 
         def step(X: np.ndarray, twins: np.ndarray) -> None:
-            filled, doubt = np.empty((2, *X.shape))
-            law.condition_block(Observed(twins + 0 * X), filled, doubt, freedom=_GAUSSIAN)
+            filled, doubt = found = Forecast(*np.zeros((2, *X.shape)))
+            law.predict(Observed(twins + 0 * X), found, np.ones(X.shape[1]), freedom=_GAUSSIAN)
             twins -= filled
             twins /= np.sqrt(np.where(doubt > 0, doubt, math.inf))
 
@@ -118,13 +118,10 @@ class Conditional:
     def _blend(self, rows: Observed, groups: np.ndarray) -> Forecast:
         def step(place: range, mean: np.ndarray, variance: np.ndarray) -> None:
             block = rows.take(slice(place.start, place.stop))
-            filled, doubt = np.empty((2, *mean.shape))
             for weights, mixture in zip(self.model.weights, self.model.mixtures, strict=True):
-                mixture.condition_block(block, filled, doubt, groups=groups)
-                mean += weights * filled
-                variance += weights * doubt
+                mixture.predict(block, Forecast(mean, variance), weights, groups)
 
         total = Forecast(*np.zeros((2, *rows.values.shape)))
-        effort = min(sum(len(mixture.weights) for mixture in self.model.mixtures), 16)
+        effort = min(sum(len(mixture.weights) for mixture in self.model.mixtures), 8)
         sum_blocks(step, [range(len(rows.values)), *total], effort=effort)
         return total
