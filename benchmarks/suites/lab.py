@@ -32,30 +32,34 @@ def default_experiment():
     )
 
 
-def candes_boundary(n=400, trials=2):
-    """Exact pursuit on random signs, as in their Figure 1, over rank and the share corrupted."""
+def candes_boundary(n=400, trials=1):
+    """The convex split and `pca` on random signs, as in their Figure 1."""
     sweep = {
-        "rank": [round(n * step / 40) for step in range(1, 11)],
-        "corrupted": [step / 40 for step in range(1, 21)],
+        "rank": [round(n * step / 20) for step in range(1, 6)],
+        "corrupted": [step / 20 for step in range(1, 14)],
     }
     # They add ±1 to a product of N(0, 1/n) factors, which is ±n on a product of N(0, 1) ones.
     problem = {"task": "separate", "rows": n, "columns": n, "magnitude": n, "trials": trials}
     ranks, shares = [round(n * part) for part in PUBLISHED], list(PUBLISHED.values())
-    result = rf.stress_test(**problem, sweep=sweep, methods="exact")
-    peer = rf.stress_test(**problem, sweep=sweep | {"rank": ranks}, methods={"pyrpca": pyrpca})
+    result = rf.stress_test(**problem, sweep=sweep, methods=["exact", "pca"])
+    # Past half the cells, no convex solver recovers anything.
+    some = {"rank": ranks, "corrupted": sweep["corrupted"][:10]}
+    peer = rf.stress_test(**problem, sweep=some, methods={"pyrpca": pyrpca})
 
     figure = result.plot()["phase"]
     axes = figure.axes[0]
-    axes.plot(ranks, shares, "o", color="#d55e00", mec="white", ms=7, label="Candès et al. (2011)")
+    axes.plot(ranks, shares, "o", color="black", mec="white", ms=7, label="Candès et al. (2011)")
     axes.legend(loc="upper right", fontsize=9, framealpha=1)
     _save(figure, "phase.png")
 
+    convex = result.results.query("method == 'exact' and corrupted <= 0.5")
     for rank, published in zip(ranks, shares, strict=True):
-        ours, theirs = (run.results.query(f"rank == {rank}")["seconds"] for run in (result, peer))
+        ours, theirs = (runs["seconds"][runs["rank"] == rank] for runs in (convex, peer.results))
+        edges = result.boundary().loc[rank]
         yield Row(
             f"Edge of recovery, n = {n}, rank {rank}, {len(ours)} solves (paper: {published:.0%})",
             ours.sum(),
-            f"{result.boundary()['exact'][rank]:.1%} corrupted",
+            f"{edges['exact']:.1%} corrupted; `pca` {edges['pca']:.1%}",
             "pyrpca",
             theirs.sum(),
             f"{peer.boundary()['pyrpca'][rank]:.1%} corrupted",

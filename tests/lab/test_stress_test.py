@@ -117,6 +117,8 @@ def test_the_phase_diagram_of_robust_pca_has_an_edge_that_falls_with_rank():
     assert (result.boundary()["pca"] >= result.boundary()["exact"]).all()
     assert convex["recovered"].tolist() == [True, True, False, True, False, False]
     assert result.boundary()["exact"].tolist() == pytest.approx([0.35, 0.11])
+    keys = result.plot()["phase"].axes[0].get_legend().get_texts()
+    assert [key.get_text() for key in keys] == ["exact", "pca"]
 
 
 def test_fold_in_is_exact_from_as_many_cells_as_factors_and_unstable_there_in_noise():

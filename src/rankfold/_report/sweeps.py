@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import cycle
 from typing import Any
 
@@ -12,6 +12,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
 
 from rankfold._report import charts, matrices
 from rankfold._report.charts import GREY, INK, ORANGE, PALE, RED
@@ -128,8 +129,12 @@ def phase_pictures(result: StressResult) -> Iterator[Picture]:
     if exact:
         score, unit, norm = "recovered", "Share of trials recovered", Normalize(0, 1)
         caption = f"A trial is recovered if the answer is within {RECOVERED:.1%} of the truth."
-    for number, method in enumerate(result.methods, 1):
-        grid = table[table["method"] == method].pivot(index=up, columns=across, values=score)
+        caption += " Each line is one method's edge, where half its trials are recovered."
+    grids = {
+        method: points.pivot(index=up, columns=across, values=score)
+        for method, points in table.groupby("method", sort=False)
+    }
+    for number, (method, grid) in enumerate(grids.items(), 1):
         title = plot_text(method, 42)
         axes = charts.chart(title, _axis_name(across), _axis_name(up), box=(0.2, 0.14, 0.6, 0.76))
         palette = colormaps["cividis" if exact else "cividis_r"].with_extremes(bad=PALE)
@@ -137,8 +142,25 @@ def phase_pictures(result: StressResult) -> Iterator[Picture]:
         mesh = axes.pcolormesh(
             *edges, grid.to_numpy(float), cmap=palette, norm=norm, rasterized=True
         )
+        if exact:
+            _draw_edges(axes, edges, grids)
         matrices.colour_bar(axes, mesh, unit)
         yield charts.picture("phase" if number == 1 else f"phase_{number}", axes, caption)
+
+
+def _draw_edges(axes: Axes, edges: Iterable[np.ndarray], grids: dict[Any, pd.DataFrame]) -> None:
+    """`edges` are those of the cells. A line is held level from the last centre to the frame."""
+    places = [np.r_[side[0], (side[:-1] + side[1:]) / 2, side[-1]] for side in edges]
+    outline = [withStroke(linewidth=3.6, foreground="white")]
+    styles = zip(grids.items(), cycle(charts.COLOURS), cycle(("-", "--", ":", "-.")))
+    for (method, grid), colour, dashes in styles:
+        shares = np.pad(grid.to_numpy(float), 1, mode="edge")
+        if shares.min() < 0.5 <= shares.max():
+            line = axes.contour(*places, shares, [0.499], colors=colour, linestyles=dashes)
+            line.set(linewidth=2, path_effects=outline)
+            axes.plot([], [], dashes, color=colour, linewidth=2, label=plot_text(method))
+    if axes.lines:
+        charts.legend(axes, "upper right")
 
 
 def _cell_edges(axis: Any, values: pd.Index) -> np.ndarray:
