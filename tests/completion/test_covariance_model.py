@@ -7,6 +7,7 @@ from sklearn import datasets
 from sklearn.impute import KNNImputer
 
 import rankfold as rf
+from rankfold._models.gaussian.batch import NEGLIGIBLE
 from rankfold._models.gaussian.mixture import FREEDOM, Mixture
 from rankfold._models.protocols import Observed
 
@@ -38,7 +39,8 @@ def slow_conditional(mixture, row):
         means.append(mean[~seen] + slope @ offset)
         stretch = (FREEDOM + distance) / (FREEDOM + seen.sum() - 2)
         variances.append(stretch * np.diag(S[np.ix_(~seen, ~seen)] - slope @ cross.T))
-    shares, means = np.array(shares) / sum(shares), np.array(means)
+    shares = np.where(np.array(shares) > NEGLIGIBLE * max(shares), shares, 0)
+    shares, means = shares / shares.sum(), np.array(means)
     return shares @ means, shares @ (variances + means**2) - (shares @ means) ** 2
 
 
@@ -105,6 +107,7 @@ def test_the_moments_are_those_of_the_textbook_e_step():
             terms[k, :7, :7] += S - S[:, seen] @ np.linalg.solve(known, S[seen])
             density = multivariate_t(mean[seen], known, df=FREEDOM).pdf(row[seen])
             terms[k] *= mixture.weights[k] * density
+        terms[terms[:, 8, 0] < NEGLIGIBLE * terms[:, 8, 0].max()] = 0
         expected += terms / terms[:, 8, 0].sum()
     np.testing.assert_allclose(mixture.moments(Observed(X)), expected, atol=1e-9)
 

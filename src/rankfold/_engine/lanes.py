@@ -1,7 +1,7 @@
 """A number type for kernels that holds `COUNT` floats, so that scalar code solves as many problems.
 
 A loop over a handful of cells cannot be vectorised, but the same loop for many rows can.
-Arithmetic, `max`, and `math`'s `sqrt`, `log` and `exp` work lane by lane, and a plain number stands
+Arithmetic, `max`, and `math`'s `sqrt` and `log` work lane by lane, and a plain number stands
 for itself in every lane. Where NUMBA_DISABLE_JIT is set there is one lane, which is a float.
 """
 
@@ -77,7 +77,7 @@ def _routine(name: str) -> Callable[..., Any]:
 for _name, _own in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define(getattr(operator, _name), 2, _instruction(_own))
     _define(getattr(operator, f"i{_name}"), 2, _instruction(_own))
-for _name in ("sqrt", "log", "exp"):
+for _name in ("sqrt", "log"):
     _define(getattr(math, _name), 1, _routine(_name))
 _define(operator.neg, 1, _instruction("fneg"))
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))

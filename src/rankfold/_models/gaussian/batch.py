@@ -16,8 +16,8 @@ from rankfold._engine.jit import borrowing, inner, kernel
 from rankfold._models.gaussian.truncation import truncate
 from rankfold._stats.cholesky import backward, factor, forward
 
-# A share this far under the largest, in logarithms, is nothing; a smaller one could be subnormal.
-_LEAST_LOG = -60.0
+# A component that is less likely than this for a row, beside the likeliest, is skipped.
+NEGLIGIBLE = 1e-3
 
 
 class Law(NamedTuple):
@@ -225,11 +225,13 @@ def normalise(shares: Any) -> None:
     if len(shares) == 1:
         shares[0] = 1.0
         return
-    top, total = shares[0], 0.0
+    top, total, own = shares[0], 0.0, lanes.floats(shares)
     for k in range(len(shares)):
         top = max(top, shares[k])
     for k in range(len(shares)):
-        shares[k] = math.exp(max(shares[k] - top, _LEAST_LOG))
+        shares[k] -= top
+        for lane in range(lanes.COUNT):
+            own[k, lane] = math.exp(own[k, lane]) if own[k, lane] > math.log(NEGLIGIBLE) else 0.0
         total += shares[k]
     for k in range(len(shares)):
         shares[k] /= total

@@ -76,7 +76,7 @@ def _add_moments(
         for lane in range(rows):
             moments[k, p + 1, 0] += own[k, lane]
             share = own[k, lane] if law.by_gaps else -own[k, lane]
-            for a in range(batch.sizes[lane]):
+            for a in range(batch.sizes[lane] if share else 0):
                 for b in range(a + 1):
                     moments[k, pivots[a, lane], pivots[b, lane]] += share * inverses[k, a, b, lane]
 
