@@ -1,7 +1,6 @@
-"""Dual points: tightening a nearly feasible one, and proving the bound that one gives."""
+"""Proving the bound that a dual point gives."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,29 +9,6 @@ from rankfold._core.elsewhere import keep
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectrum import Chain, Sketch, multiply
-
-
-def tighten(program: Program, Y: Any, sketch: Sketch, s: np.ndarray, Vt: np.ndarray) -> None:
-    """Project the tall Y on the spectral ball and the box in turn, in place.
-
-    One global scale would make Y feasible too, but with a gap up to ten times as wide. The bound
-    falls by L's singular values s times what Y lacks along their vectors Vt, so the first few
-    are stretched before each projection, which brings them back to the ball's very edge.
-    """
-    M, dtype, lam = program.tall(program.M), sketch.V.dtype, program.box
-    s, Vt = s[:4], Vt[: len(s[:4])]
-    stretch = ((Vt.T * (0.01 * s / s.max(initial=0))).astype(dtype), Vt.astype(dtype))
-    T = allocate(Y, sketch.V.shape[1], dtype) if sketch.keeps_T else None
-    sums = sum_blocks(_measure, [Y, T], stretch, sketch, writes=[T])
-    for left in reversed(range(2)):
-        spectrum = sketch.spectrum(sums)
-        if sketch.keeps_T:
-            sketch = replace(sketch, V=spectrum.Vt.T.astype(dtype, order="C"))
-        shrink = spectrum.multipliers(1.0, dtype)
-        sums = sum_blocks(
-            _project, [M, Y, T], stretch, shrink, lam, sketch if left else None, writes=[Y, T]
-        )
 
 
 def prove(program: Program, Y: Any, *slacks: float) -> tuple[Any, float]:
@@ -69,33 +45,6 @@ def _spectrum_is_below(gram: Any, bound: float) -> bool:
     shifted = -gram
     shifted.flat[:: len(gram) + 1] += bound
     return dpotrf(shifted.T, lower=True, clean=False, overwrite_a=True)[1] == 0
-
-
-def _measure(Y: Any, T: Any, stretch: Chain, sketch: Sketch) -> tuple[np.ndarray, ...]:
-    return sketch.measure(Y + multiply(Y, stretch), T)
-
-
-def _project(
-    M: Any,
-    Y: Any,
-    T: Any,
-    stretch: Chain,
-    shrink: Chain,
-    lam: float,
-    sketch: Sketch | None,
-) -> tuple[np.ndarray, ...] | None:
-    move = multiply(Y, stretch)
-    move -= multiply(Y + move if T is None else T, shrink)
-    if sketch is None:
-        # Scaling rows down cannot raise the spectral norm, as clipping can.
-        Y += move
-        Y *= lam / np.maximum(np.maximum(Y.max(axis=1), -Y.min(axis=1)), lam)[:, np.newaxis]
-        return None
-    # Overshooting makes the alternation converge sooner.
-    move *= 1.4
-    Y += move
-    into_box(Y, M, (lam, 0.0))
-    return _measure(Y, T, stretch, sketch)
 
 
 def _gather(M: Any, Y: Any, lam: float, unit: float) -> tuple[Any, float]:

@@ -1,6 +1,7 @@
 """The solver's state: W in row blocks, and the passes that advance it and read answers off it."""
 
 import math
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
 from rankfold._pursuit.assembly import assemble, left_vectors
 from rankfold._pursuit.cap import ROUGH, keeps_cap
-from rankfold._pursuit.dual import tighten
 from rankfold._pursuit.primal import Cost
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.spectrum import Chain, Sketch, Spectrum, choose_sketch, multiply
@@ -22,6 +22,7 @@ from rankfold._pursuit.tuning import Reading, Tuner
 _SMALL = 2**14
 # Steps without a smaller residual, near the answer, after which float32 is taken to be the cause.
 _STALL = 20
+_MOST_SOARING = 12
 
 
 class Iterate:
@@ -59,6 +60,20 @@ class Iterate:
 
     def advance(self) -> Reading:
         """Take one step, and return what it showed of the state that it started from."""
+        last, (reading, sums) = self.spectrum, self._sweep()
+        self.tuner.adapt(reading)
+        if self.may_raise_nu and reading.rough < ROUGH:
+            self._judge_cap()
+            reading = replace(reading, gap=ROUGH)
+        # What rounding W alone would leave of the residual.
+        size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
+        eps = float(np.finfo(self.W.dtype).eps)
+        self.rounded = reading.residual < 12 * eps * size or reading.gap < 5 * eps
+        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(reading)):
+            self.refine()
+        return reading
+
+    def _sweep(self) -> tuple[Reading, Sums]:
         last, source, tuner = self.spectrum, self._source, self.tuner
         self._use(choose_sketch(last.sigma, last.Vt, tuner.threshold, self.W.dtype, self.rng))
         chain = last.multipliers(tuner.threshold, self.W.dtype)
@@ -74,18 +89,9 @@ class Iterate:
         self.spectrum = self.sketch.spectrum(sketched)
         sums = Sums(*totals.tolist())
         reading = tuner.read(sums, last.shrunk(tuner.threshold))
-        tuner.adapt(reading, self.spectrum)
-        # An objective that is not swamped is some twentieth of the scale of `unrest`.
-        if self.may_raise_nu and max(reading.gap, 20 * reading.unrest) < ROUGH:
-            self._judge_cap()
-            reading = replace(reading, gap=ROUGH)
-        # What rounding W alone would leave of the residual.
-        size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
-        eps = float(np.finfo(self.W.dtype).eps)
-        self.rounded = reading.residual < 12 * eps * size or reading.gap < 5 * eps
-        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(reading)):
-            self.refine()
-        return reading
+        tuner.last_tau = tuner.tau
+        tuner.share_noise(self.spectrum)
+        return reading, sums
 
     def _judge_cap(self) -> None:
         tuner, last, self.may_raise_nu = self.tuner, self.spectrum, False
@@ -112,22 +118,26 @@ class Iterate:
             self._use(choose_sketch(last.sigma, last.Vt, self.tuner.threshold, "f8", self.rng))
             self._sketch_afresh()
 
-    def dual(self) -> tuple[Any, Reading]:
-        """A nearly feasible tall dual point, and a reading of the present state."""
-        last, tuner, Y = self.spectrum, self.tuner, allocate(self.M, dtype=self.W.dtype)
-        chain = last.multipliers(tuner.threshold, self.W.dtype)
-        totals = sum_blocks(
-            _read_dual,
-            [self.M, self.W, self._source, Y],
-            chain,
-            tuner.step(),
-            1 / tuner.tau,
-            writes=[Y],
-        )
-        V = last.Vt[: len(last.Vt) * self.sketch.keeps_T].T.astype(self.W.dtype, order="C")
-        s = last.shrunk(tuner.threshold)
-        tighten(self.program, Y, Sketch(V, 0, self.sketch.keeps_T), s, last.Vt)
-        return Y, tuner.read(Sums(*totals.tolist()), s)
+    def dual(self, gap: float) -> tuple[Any, float]:
+        """A tall dual point that is about `gap` from feasible, and the present objective.
+
+        While τ suits L, the dual point lags it by a digit or two. A soaring τ makes that point
+        feasible in a few steps, but spoils L, so those are taken on a copy.
+        """
+        fork = copy(self)
+        fork.tuner = tuner = copy(self.tuner)
+        fork.W = copy_blocks(self.W, self.W.dtype)
+        fork.T = None if self.T is None else copy_blocks(self.T, self.T.dtype)
+        readings = []
+        for _ in range(_MOST_SOARING):
+            tuner.soar()
+            readings.append(fork._sweep()[0])
+            if readings[-1].residual < gap / 2:
+                break
+        chain = fork.spectrum.multipliers(tuner.threshold, fork.W.dtype)
+        operands = chain, tuner.step(), 1 / tuner.tau
+        sum_blocks(_into_dual, [fork.M, fork.W, fork._source], *operands, writes=[fork.W])
+        return fork.W, readings[0].upper * self.levels.unit
 
     def into_split(self, tol: float) -> tuple[Split, Cost]:
         """The split, and its cost. W is given up to make room for S."""
@@ -177,16 +187,7 @@ def _warm_start(
     return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + tau * Y
 
 
-def _read_dual(
-    M: Any,
-    W: Any,
-    source: Any,
-    Y: Any,
-    chain: Chain,
-    step: Step,
-    factor: float,
-) -> np.ndarray:
+def _into_dual(M: Any, W: Any, source: Any, chain: Chain, step: Step, factor: float) -> None:
     C = multiply(source, chain)
-    sums = read_box(C, M, W, step)
-    np.multiply(C, factor, out=Y)
-    return sums
+    read_box(C, M, W, step)
+    np.multiply(C, factor, out=W)

@@ -1,6 +1,7 @@
 """Every form of the program, by a short cut or by Douglas-Rachford splitting, to a duality gap."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -93,24 +94,27 @@ def solve(
 
 
 def _run(state: Iterate, monitor: Monitor, required: float, hoped: float) -> Certificate:
-    stop = StoppingRule(required, hoped, state.M.size)
+    stop, reading = StoppingRule(required, hoped, state.M.size), None
     for _ in monitor.steps():
         reading = state.advance()
         monitor.record(reading.gap)
         if state.rounded or (stop.worth_checking(reading) and not state.may_raise_nu):
-            Y, reading = state.dual()
-            Y, lower = prove(state.program, Y, stop.hoped, required)
-            if state.rounded or stop.accepts(
-                relative_gap(reading.upper * state.levels.unit, lower)
-            ):
+            Y, lower, gap = _bound(state, reading.gap, stop)
+            if state.rounded or stop.accepts(gap):
                 break
             del Y
     else:
-        Y, reading = state.dual()
-        Y, lower = prove(state.program, Y, stop.hoped, required)
+        Y, lower, _ = _bound(state, reading.gap if reading else 1.0, stop)
     split, cost = state.into_split(required)
-    unrest = reading.unrest if reading.swamped else 0.0
+    unrest = 1.0 if reading is None else reading.unrest * reading.swamped
     return Certificate(state.program, split, state.program.tall(Y), *cost, lower, required, unrest)
+
+
+def _bound(state: Iterate, estimate: float, stop: StoppingRule) -> tuple[Any, float, float]:
+    """A feasible dual point, the bound that it proves, and the gap that this leaves."""
+    Y, upper = state.dual(max(estimate, stop.hoped))
+    Y, lower = prove(state.program, Y, stop.hoped, stop.required)
+    return Y, lower, relative_gap(upper, lower)
 
 
 def _nothing_to_split(program: Program, tol: float) -> Certificate:

@@ -7,6 +7,7 @@ class StoppingRule:
     """Asks for a bound once the estimated gap is down to `required`.
 
     While digits still come cheaply, as they do where recovery is exact, it waits for `hoped`.
+    Beside noise they would show nothing.
     """
 
     def __init__(self, required: float, hoped: float, cells: int) -> None:
@@ -21,7 +22,7 @@ class StoppingRule:
         self._estimates.append(reading.gap)
         if len(self._estimates) < self._not_before or reading.unrest > self.required:
             return False
-        target = self.hoped if self._digits_are_cheap(reading.exact) else self.required
+        target = self.hoped if self._digits_are_cheap(reading) else self.required
         return self._doubt * self._latest() <= target
 
     def accepts(self, gap: float) -> bool:
@@ -37,8 +38,10 @@ class StoppingRule:
         """The estimate swings through low values, so one alone is not believed."""
         return (self._estimates[-1] + max(self._estimates[-3:]) / 2) / 1.5
 
-    def _digits_are_cheap(self, exact: bool) -> bool:
-        patience = max(self._patience, 50) if exact else self._patience
+    def _digits_are_cheap(self, reading: Reading) -> bool:
+        if reading.noisy:
+            return False
+        patience = max(self._patience, 50) if reading.exact else self._patience
         span = int(min(patience, len(self._estimates) / 2))
         before = max(self._estimates[-span - 3 : -span], default=1.0)
         return max(self._estimates[-3:]) < before * 10 ** (-span / patience)

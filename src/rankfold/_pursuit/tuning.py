@@ -22,10 +22,12 @@ class Reading:
     upper: float  # the objective, in the solver's units
     gap: float
     unrest: float  # the gap, on a scale that an offset or a huge spike cannot inflate
+    rough: float  # the gap, were the dual point taken as it stands
     balance: float  # the part that a larger τ would close, over the part that a smaller one would
     residual: float  # ||C - P|| / ||C||
     swamped: bool  # whether the objective is above the scale of `unrest`
     exact: bool  # whether L fits more cells than its degrees of freedom can explain
+    noisy: bool  # whether the split leaves a residual
 
 
 def yardstick(program: Program, spread: float, noise: float = 0.0) -> float:
@@ -74,7 +76,6 @@ class Tuner:
         drift = abs(sums.drift) / self.tau
         # The drift changes sign now and then, when the residual is the better guide.
         floor = 0.01 * residual * min(self.bulk, upper)
-        gap = (misfit + drift + floor) / upper + 0.01 * residual
         # A large offset swells the top value and its drift, though it costs L nothing.
         pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + float(s[1:].sum()))))
         # With noise, or with no S, the misfit falls faster than the drift suggests.
@@ -82,13 +83,26 @@ class Tuner:
         balance = min(weight * pull / misfit, 30) if misfit else 30
         exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
         scale = yardstick(self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0)
-        unrest = (misfit + pull) / scale
-        return Reading(upper, gap, unrest, balance, residual, upper > scale, exact)
+        # An objective that is not swamped is some twentieth of that scale.
+        rough = max(
+            (misfit + drift + floor) / upper + 0.01 * residual, 20 * (misfit + pull) / scale
+        )
+        # A soaring τ takes away most of the pull.
+        excess = misfit + 0.35 * floor + 0.06 * pull
+        return Reading(
+            upper,
+            excess / upper,
+            (misfit + pull) / scale,
+            rough,
+            balance,
+            residual,
+            upper > scale,
+            exact,
+            self.theta < 1,
+        )
 
-    def adapt(self, reading: Reading, spectrum: Spectrum) -> None:
-        """Set the next step's scalars, for a W with this spectrum."""
-        self.last_tau = self.tau
-        self.share_noise(spectrum)
+    def adapt(self, reading: Reading) -> None:
+        """Set the next step's scalars."""
         self._residuals.append(reading.residual)
         self._balance = (self._balance + reading.balance) / 2
         spiral = self._spiral() if reading.exact else 0.0
@@ -99,6 +113,10 @@ class Tuner:
         self.tau *= max(self._balance**pace, 0.7)
         # N moves by about τ a step, so τ must keep up with the part of the threshold that is noise.
         self.tau = max(self.tau, min((self.threshold - self.last_tau) / 2, 3 * self.last_tau))
+
+    def soar(self) -> None:
+        """Set the next step to care far more for the dual point than the last did."""
+        self.tau, self.relaxation = 3 * self.last_tau, 1.5
 
     def share_noise(self, spectrum: Spectrum) -> None:
         """Set θ for a W with this spectrum.
