@@ -106,7 +106,7 @@ def _run(state: Iterate, monitor: Monitor, required: float, hoped: float) -> Cer
     else:
         Y, lower, _ = _bound(state, reading.gap if reading else 1.0, stop)
     split, cost = state.into_split(required)
-    unrest = 1.0 if reading is None else reading.unrest * reading.swamped
+    unrest = 1.0 if reading is None else reading.unrest
     return Certificate(state.program, split, state.program.tall(Y), *cost, lower, required, unrest)
 
 

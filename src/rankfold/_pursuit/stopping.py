@@ -20,7 +20,7 @@ class StoppingRule:
 
     def worth_checking(self, reading: Reading) -> bool:
         self._estimates.append(reading.gap)
-        if len(self._estimates) < self._not_before or reading.unrest > self.required:
+        if len(self._estimates) < self._not_before:
             return False
         target = self.hoped if self._digits_are_cheap(reading) else self.required
         return self._doubt * self._latest() <= target

@@ -21,13 +21,12 @@ class Reading:
 
     upper: float  # the objective, in the solver's units
     gap: float
-    unrest: float  # the gap, on a scale that an offset or a huge spike cannot inflate
+    unrest: float  # where an offset or a huge spike swamps the objective, the gap without it
     rough: float  # the gap, were the dual point taken as it stands
     balance: float  # the part that a larger τ would close, over the part that a smaller one would
     residual: float  # ||C - P|| / ||C||
-    swamped: bool  # whether the objective is above the scale of `unrest`
     exact: bool  # whether L fits more cells than its degrees of freedom can explain
-    noisy: bool  # whether the split leaves a residual
+    noisy: bool  # whether the residual is too large a part of the objective to vanish
 
 
 def yardstick(program: Program, spread: float, noise: float = 0.0) -> float:
@@ -88,18 +87,10 @@ class Tuner:
             (misfit + drift + floor) / upper + 0.01 * residual, 20 * (misfit + pull) / scale
         )
         # A soaring τ takes away most of the pull.
-        excess = misfit + 0.35 * floor + 0.06 * pull
-        return Reading(
-            upper,
-            excess / upper,
-            (misfit + pull) / scale,
-            rough,
-            balance,
-            residual,
-            upper > scale,
-            exact,
-            self.theta < 1,
-        )
+        gap, unrest = (misfit + 0.35 * floor + 0.06 * pull) / upper, (misfit + pull) / scale
+        unrest *= upper > scale
+        noisy = self.theta < 1 and math.sqrt(sums.noise * sums.dual) > 30 * (misfit + pull) * self.tau
+        return Reading(upper, max(gap, unrest), unrest, rough, balance, residual, exact, noisy)
 
     def adapt(self, reading: Reading) -> None:
         """Set the next step's scalars."""

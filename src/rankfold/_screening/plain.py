@@ -6,6 +6,7 @@ Each takes hard steps from a start that is close, and gives up unless the residu
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,9 @@ from rankfold._stats.sampling import sample
 _NARROWEST, _CELLS_A_COMPONENT = 48, 12
 # The variance of a Gaussian within `CUT` deviations, and that of its square.
 _KEPT_VARIANCE, _KEPT_FOURTH = 0.9886, 1.87
-# The limit, in lower quartiles of the errors, and the share of it that is left after a step.
-_WIDTH, _DECAY = 4.0, 0.85
+# The limit, in lower quartiles of the errors, and the share of it that is left after a step,
+# in a first try and in a second.
+_WIDTH, _DECAYS = 4.0, (0.85, 0.95)
 _PROBING_STEPS, _MOST_HALTS = 16, 8
 
 
@@ -41,7 +43,7 @@ def even_refit(M: Any, A: Any, B: np.ndarray, floor: np.ndarray) -> tuple[Refit,
     few = fetch(M, sample(m, 32))
     if np.isnan(few).any() or floor.any():
         return None
-    fit = _started(M, A, B)
+    fit = _started(M, A, B, rank)
     level, edge, freedom = fit.spread(), m**0.5 + n**0.5, rank * (m + n - rank)
     least, flat = precision(few)
     floor = np.maximum(least, resolution(few))
@@ -69,32 +71,34 @@ def even_refit(M: Any, A: Any, B: np.ndarray, floor: np.ndarray) -> tuple[Refit,
     return Refit(A, fit.Vt, noise, np.broadcast_to(1.0, (m, 2)), scores), choice
 
 
-def exact_refit(M: Any, A: Any, B: np.ndarray) -> tuple[Any, np.ndarray] | None:
-    """Factors near A and B that meet many cells exactly, if a slowly falling limit finds them.
+def exact_refits(M: Any, A: Any, B: np.ndarray, rank: int) -> Iterator[tuple[Any, np.ndarray]]:
+    """Factors near the first of A and B that meet many cells exactly, by a slowly falling limit.
 
     The limit follows the smallest quarter of the errors, so most of the cells may be wrong.
     """
-    if M.shape[1] < _NARROWEST or not 0 < len(B) <= MOST_RANK * M.shape[1]:
-        return None
+    if M.shape[1] < _NARROWEST or not 0 < rank <= min(len(B), MOST_RANK * M.shape[1]):
+        return
     # Errors that are noise hold up under a limit that follows them closely.
-    probe = _started(M, A, B)
+    probe = _started(M, A, B, rank)
     first, eps = probe.misfit(0.25), float(np.finfo(M.dtype).eps)
     for step in range(_PROBING_STEPS):
         if (size := probe.misfit(0.25)) < max(first / 3, 1e-3 * probe.typical):
             break
         if step > 1 and size > first * 0.95**step:
-            return None
+            return
         _hard_step(probe, _WIDTH * size)
     else:
-        return None
+        return
     # Such a limit leaves some rows behind for good, so start again under one that falls slowly.
-    fit = _started(M, A, B)
-    limit, goal, halts = max(10 * first, fit.typical), max(1e-6, 8 * eps) * fit.typical, 0
-    while limit > goal and halts < _MOST_HALTS:
-        _hard_step(fit, limit)
-        before, limit = limit, max(_WIDTH * fit.misfit(0.25), _DECAY * limit, fit.lag(limit))
-        halts += limit > 0.98 * before
-    return (fit.factor(), fit.Vt) if limit <= goal else None
+    for decay in _DECAYS:
+        fit = _started(M, A, B, rank)
+        limit, goal, halts = max(10 * first, fit.typical), max(1e-6, 8 * eps) * fit.typical, 0
+        while limit > goal:
+            _hard_step(fit, limit)
+            before, limit = limit, max(_WIDTH * fit.misfit(0.25), decay * limit, fit.lag(limit))
+            if (halts := halts + (limit > 0.98 * before)) >= _MOST_HALTS:
+                return
+        yield fit.factor(), fit.Vt
 
 
 def _hard_step(fit: Alternation, limit: float) -> None:
@@ -103,10 +107,11 @@ def _hard_step(fit: Alternation, limit: float) -> None:
     fit.s = fit.spectrum.sigma[:rank]
 
 
-def _started(M: Any, A: Any, B: np.ndarray) -> Alternation:
+def _started(M: Any, A: Any, B: np.ndarray, rank: int) -> Alternation:
     some = fetch(A, sample(len(M), 16)) @ B
     fit = Alternation(M, binary_scale(float(np.abs(some).max())))
     fit.start_at(A, B)
+    fit.s = fit.s[:rank]
     return fit
 
 

@@ -27,7 +27,7 @@ from rankfold._screening.levels import (
     row_levels,
     true_spread,
 )
-from rankfold._screening.plain import even_refit, exact_refit
+from rankfold._screening.plain import even_refit, exact_refits
 from rankfold._screening.sweep import Refit, sweep
 from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.quantiles import column_quantiles
@@ -70,10 +70,16 @@ def refit(
     # Copies share their noise, which would pass for components.
     originals = original_columns(X)
     choice = _choose(tame[:, originals])
+    # Tied values could be met exactly by a fit that is nothing like the signal.
+    if not noise.flat.any() and (floor <= least).all():
+        for found in exact_refits(M, A, B, choice.rank):
+            errors = np.subtract(*_sample(M, *found))
+            if (rounding := _exact_to(errors, least, choice.rank, 0.25)) is not None:
+                return _exact(M, *found, rounding, flat), replace(choice, reason=_RECOVERED)
     for _ in range(_MOST_CHOICES):
         rank = choice.rank
         fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
-        while (rank := 2 * min(rank, len(fit.B)) // 3) and _overreaches(fit):
+        while (rank := 2 * min(rank, len(fit.B)) // 3) and _overreaches(X, fit):
             fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
         # Clipped outliers can pass for a component, or hide one: choose again without them.
         noise = fit.noise
@@ -86,12 +92,6 @@ def refit(
             break
     if len(X) < len(M):
         fit = sweep(M, model, 1 / len(X))
-    # Tied values could be met exactly by a fit that is nothing like the signal.
-    if not noise.flat.any() and (floor <= least).all() and (found := exact_refit(M, fit.A, fit.B)):
-        X, L = _sample(M, *found)
-        if (rounding := _exact_to(X - L, least, len(fit.B), 0.25)) is not None:
-            recovered = replace(choice, rank=len(fit.B), reason=_RECOVERED)
-            return _exact(M, *found, rounding, flat), recovered
     return fit, choice
 
 
@@ -164,11 +164,12 @@ def _settle(X: np.ndarray, model: ComponentModel) -> tuple[Refit, ComponentModel
     return fit, model
 
 
-def _overreaches(fit: Refit) -> bool:
-    """Whether the fit is far larger where no cell holds it, as it is at too high a rank."""
+def _overreaches(X: np.ndarray, fit: Refit) -> bool:
+    """Whether the fit is far larger than the cells that hold it, as it is at too high a rank."""
     held = np.abs(fit.scores) <= CUT
-    squares, count = np.square(fit.noise.standardise(fit.A @ fit.B)), held.sum(axis=0)
-    ratios = squares.mean(axis=0) / (1 + squares.sum(axis=0, where=held) / np.maximum(count, 1))
+    cells, fitted = (np.square(fit.noise.standardise(part)) for part in (X, fit.A @ fit.B))
+    count = held.sum(axis=0)
+    ratios = fitted.mean(axis=0) / (1 + cells.sum(axis=0, where=held) / np.maximum(count, 1))
     return bool(ratios[count >= 5].sum() > 2 * np.sum(count >= 5))
 
 
