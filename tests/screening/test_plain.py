@@ -53,6 +53,15 @@ def test_half_the_cells_may_be_wrong_where_the_rest_are_exact(shape, rank):
     assert "carries no proof" in repr(fit.audit).replace("\n   ", "")
 
 
+@pytest.mark.parametrize(("noise", "error"), [(0, 1e-6), (0.1, 0.03)])
+@pytest.mark.parametrize("offset", [0, 50])
+def test_errors_that_are_many_and_large_do_not_hide_the_signal(offset, noise, error):
+    X, L, _ = planted((150, 120), 5, 0.4, (0, 25), noise)
+    fit = rf.robust_pca(X + offset)
+    assert distance(fit.low_rank - offset, L) > 0.1
+    assert distance(fit.pca.to_dense() - offset, L) < error
+
+
 def test_noisy_data_is_never_called_exact():
     X, _, _ = planted((120, 100), 20, 0.4, (0, 9), 0.01)
     assert "exact" not in rf.robust_pca(X).audit.rank_reason

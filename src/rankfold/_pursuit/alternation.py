@@ -19,6 +19,7 @@ import numpy as np
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
+from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.spectrum import Sketch, Spectrum, directions
 from rankfold._stats.sampling import sample
 
@@ -61,14 +62,18 @@ class Alternation:
         self.searching = True
         self.s, self.stride, self.moved = np.empty(0), 1.0, 0.0
 
-    def start_at(self, A: Any, B: np.ndarray) -> None:
-        """From L = A @ B, in the data's units."""
-        Q, R = np.linalg.qr(B.T / self.unit)
-        some = fetch(A, self._rows) @ R.T
+    @classmethod
+    def at(cls, M: Any, A: Any, B: np.ndarray, rank: int) -> Alternation:
+        """From the first components of L = A @ B, in the data's units."""
+        fit = cls(M, binary_scale(float(np.abs(fetch(A, sample(len(M), 16)) @ B).max())))
+        Q, R = np.linalg.qr(B.T / fit.unit)
+        some = fetch(A, fit._rows) @ R.T
         _, s, turn = np.linalg.svd(some, full_matrices=len(some) < len(B))
         s = np.pad(s, (0, len(B) - len(s))) + 1e-16 * s[0] + 1e-300
-        self.T, self.s, self._grows = A, s * math.sqrt(len(A) / len(some)), False
-        self.spectrum = Spectrum(R.T @ turn.T / self.s, self.s, turn @ Q.T, 0.0)
+        s *= math.sqrt(len(A) / len(some))
+        fit.T, fit.s, fit._grows = A, s[:rank], False
+        fit.spectrum = Spectrum(R.T @ turn.T / s, s, turn @ Q.T, 0.0)
+        return fit
 
     def factor(self) -> Any:
         """The A of L = A @ Vt, in the data's units."""

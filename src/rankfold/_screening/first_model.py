@@ -4,9 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from rankfold._approximate.rank_choice import RankChoice, choose_rank
 from rankfold._approximate.svd import truncated_svd
 from rankfold._screening.component_model import ComponentModel, Noise
 from rankfold._screening.levels import row_levels, true_spread
+
+
+def signal_rank(tame: np.ndarray) -> RankChoice:
+    """Choose the rank, with any huge offset made merely large, which leaves the rank as it is."""
+    means = tame.mean(axis=0)
+    excess = np.linalg.norm(means) / (1e3 * max(np.ptp(tame, axis=0).max(), 1))
+    return choose_rank(tame - (1 - 1 / excess) * means if excess > 1 else tame)
 
 
 def first_model(

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.rank_choice import RankChoice, choose_rank
+from rankfold._approximate.rank_choice import RankChoice
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._screening.component_model import ComponentModel, Noise
-from rankfold._screening.first_model import first_model
+from rankfold._screening.crowded import descents, trimmed_start
+from rankfold._screening.first_model import first_model, signal_rank
 from rankfold._screening.levels import (
     live_rows,
     log_spread,
@@ -27,7 +28,7 @@ from rankfold._screening.levels import (
     row_levels,
     true_spread,
 )
-from rankfold._screening.plain import even_refit, exact_refits
+from rankfold._screening.plain import even_refit
 from rankfold._screening.sweep import Refit, sweep
 from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.quantiles import column_quantiles
@@ -62,20 +63,27 @@ def refit(
     thin = (X == X).sum(axis=0) < min(10, len(X) // 4)
     if thin.any():
         floor[thin] = np.fmax(floor[thin], _reach(M, X[:, thin], thin))
-    noise = Noise(np.maximum(column_quantiles(np.abs(X - L), 2 / 3), floor), floor, flat | thin)
     # Errors count for the gaps too. Gaps filled without noise would confirm any rank of the fill.
     known = max(np.mean(X == X), 1e-9)
-    errors = np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
-    tame = noise.standardise(L) + errors / known
     # Copies share their noise, which would pass for components.
     originals = original_columns(X)
-    choice = _choose(tame[:, originals])
+
+    def read(L: np.ndarray, share: float) -> tuple[Noise, np.ndarray, RankChoice]:
+        noise = Noise(np.maximum(column_quantiles(np.abs(X - L), share), floor), floor, flat | thin)
+        errors = np.nan_to_num(noise.standardise(X - L).clip(-2.5, 2.5))
+        tame = noise.standardise(L) + errors / known
+        return noise, tame, signal_rank(tame[:, originals])
+
+    noise, tame, choice = read(L, 2 / 3)
     # Tied values could be met exactly by a fit that is nothing like the signal.
     if not noise.flat.any() and (floor <= least).all():
-        for found in exact_refits(M, A, B, choice.rank):
-            errors = np.subtract(*_sample(M, *found))
-            if (rounding := _exact_to(errors, least, choice.rank, 0.25)) is not None:
-                return _exact(M, *found, rounding, flat), replace(choice, reason=_RECOVERED)
+        for *start, guess in filter(None, [trimmed_start(M, X), (A, B, choice)]):
+            for found in descents(M, *start, guess.rank):
+                L, rank = _sample(M, *found)[1], len(found[1])
+                if (rounding := _exact_to(X - L, least, rank, 0.25)) is not None:
+                    recovered = replace(guess, rank=rank, reason=_RECOVERED)
+                    return _exact(M, *found, rounding, flat), recovered
+                noise, tame, choice = read(L, 0.4)
     for _ in range(_MOST_CHOICES):
         rank = choice.rank
         fit, model = _settle(X, first_model(X, tame, noise, rank, offsets))
@@ -87,7 +95,7 @@ def refit(
         tame = noise.standardise(np.where(np.abs(fit.scores) <= CUT, L + (X - L) / known, L))
         # With no noise at all, every stray row would count towards an exact rank.
         tame += np.random.default_rng(0).uniform(-1, 1, X.shape) * (least / noise.columns)
-        before, choice = choice, _choose(tame[:, originals])
+        before, choice = choice, signal_rank(tame[:, originals])
         if choice.rank == before.rank or len(fit.B) < before.rank < choice.rank:
             break
     if len(X) < len(M):
@@ -142,13 +150,6 @@ def _exact_to(errors: np.ndarray, least: np.ndarray, rank: int, share: float) ->
 
 def _errors(M: np.ndarray, A: np.ndarray, B: np.ndarray, noise: Noise) -> np.ndarray:
     return noise.standardise(M - A @ B)
-
-
-def _choose(tame: np.ndarray) -> RankChoice:
-    """Choose the rank, with any huge offset made merely large, which leaves the rank as it is."""
-    means = tame.mean(axis=0)
-    excess = np.linalg.norm(means) / (1e3 * max(np.ptp(tame, axis=0).max(), 1))
-    return choose_rank(tame - (1 - 1 / excess) * means if excess > 1 else tame)
 
 
 def _settle(X: np.ndarray, model: ComponentModel) -> tuple[Refit, ComponentModel]:
