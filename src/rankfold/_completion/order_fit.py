@@ -8,41 +8,30 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from rankfold._columns.encoding import Encoding
-from rankfold._columns.scaling import ColumnScale, relative, standard_scale
-from rankfold._columns.schema import Schema
+from rankfold._columns.scaling import standard_scale
 from rankfold._completion.accuracy import BY_COLUMN, Assessment, Trial
 from rankfold._completion.calibration import SCORES
-from rankfold._completion.candidates import fit_factors
-from rankfold._completion.choice import is_affordable
-from rankfold._completion.covariance import fit_covariance
 from rankfold._completion.order import Order, correlate
 from rankfold._completion.order_result import SeriesCompletion, codec_along
+from rankfold._completion.order_view import SeriesView
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.problem import Problem
 from rankfold._completion.request import Request
 from rankfold._completion.table import TableCompletion
 from rankfold._completion.validation import gaussian_multiplier
 from rankfold._core.elsewhere import fetch
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Forecast
-from rankfold._models.protocols import Observed, RowModel
 from rankfold._models.temporal import em
 from rankfold._models.temporal.blend import FREEDOM
 from rankfold._models.temporal.model import Layout, TemporalModel
-from rankfold._models.temporal.rescaled import Rescaled
 from rankfold._models.temporal.timeline import Timeline
-from rankfold._models.temporal.trial import Learner, Outcome, try_order
+from rankfold._models.temporal.trial import Outcome, try_order
 from rankfold._stats.sampling import sample
 
 _BYTES_A_CELL = 200
 _PAIRS = 50
-# The unordered model is fitted again for each fold, in one run if it has this many rows.
-_AMPLE_ROWS = 150
 # Without dates, the order is tried only if neighbours may remove this share of the squared error.
 _WORTHWHILE = 0.15
-# From this many series a date, the dates can be modelled as the columns of a table of series.
-_PANEL = 0.75
 # Intervals of 90% that hold less than this have failed, whatever the error of the fills.
 _FAILED = 0.7
 # A few runs cannot tell squared errors this near apart, and only one model's intervals grow.
@@ -57,7 +46,7 @@ def with_order(fit: TableCompletion, order: Order, request: Request) -> TableCom
         return fit
     check_memory(_BYTES_A_CELL * X.size, "Filling these series in order", "Pass ordered=False.")
     codec = codec_along(fit.codec, order.axis)
-    view = _View(fit, codec.observe(X, codec.limits(X, fit.table.limits)), order.axis, request)
+    view = SeriesView(fit, codec.observe(X, codec.limits(X, fit.table.limits)), order.axis, request)
     layout = Layout(Timeline.of(order.times), view.sources, view.zeros)
     monitor = request.limits.monitor("Completion", "change in the fills", em.TOLERANCE, 10**6)
     outcome = try_order(view.rows, layout, view.learners, monitor, request.rng)
@@ -105,89 +94,7 @@ def _may_gain(fit: TableCompletion, X: np.ndarray, order: Order) -> bool:
     return bool(losses @ (2 * squares / (1 + np.abs(squares))) > _WORTHWHILE * losses.sum())
 
 
-class _View:
-    """A table with its dates down the rows, and the ways to learn an unordered model of that.
-
-    The series of a panel may share a unit, and then how one date follows from the others is best
-    learnt across them. So both ways are tried, whichever way round the table came.
-    """
-
-    def __init__(self, fit: TableCompletion, rows: Observed, axis: int, request: Request) -> None:
-        encoding = fit.codec.encoding
-        self.fit, self.axis, self.change = fit, axis, None
-        dates, series = fit.shape[::-1] if axis else fit.shape
-        panel = series >= _PANEL * dates and not encoding.classes
-        units = encoding.scale
-        if axis or panel:
-            seen = fit.column_counts > 0
-            common = np.median(fit.usual.center[seen]), np.median(fit.usual.scale[seen])
-            units = ColumnScale.uniform(fit.shape[1], *common)
-            self.change = relative(units, encoding.scale)
-            rows = rows.changed(self.change.to_model)
-        self.rows = rows.transposed() if axis else rows
-        self.sources = np.arange(series).repeat(1 if axis else encoding.sizes)
-        zeros = units.to_model(np.where(encoding.numeric, 0, np.nan).repeat(encoding.sizes))
-        self.zeros = np.full(series, zeros[0]) if axis else zeros
-        own = replace(encoding, scale=units)
-        turned = Encoding(
-            Schema.plain(None, fit.shape[0]),
-            {},
-            ColumnScale.uniform(fit.shape[0], units.center[0], units.scale[0]),
-        )
-        by_series, by_date = (turned, own) if axis else (own, turned)
-        factors = fit.method in ("bayes", "als")
-        self.learners: list[Learner] = [partial(_learn, by_series, False, factors, request)]
-        if panel:
-            self.learners.append(partial(_learn, by_date, True, factors, request))
-        elif not axis and (model := fit.model) and not _partial_rows(rows.values):
-            # Only whole dates will be hidden, and of those a model of rows can give nothing away.
-            self.learners = [lambda _: model]
-        # The one that is turned as the user's table is, if that one is tried.
-        self.rival = min(axis, len(self.learners) - 1)
-
-    def unordered(self, number: int) -> RowModel:
-        """That learner's model of all the cells."""
-        model = self.fit.joint or self.fit.model
-        if number != self.axis or model is None:
-            return self.learners[number](self.rows)
-        if self.change is None:
-            return model
-        undo = relative(ColumnScale.uniform(self.fit.shape[1]), self.change)
-        return Rescaled(model, undo, bool(self.axis))
-
-    def restore(self, model: RowModel) -> RowModel:
-        """A model of this view as one of the user's table."""
-        if self.axis:
-            model = Rescaled(model, ColumnScale.uniform(self.fit.shape[0]), transposed=True)
-        return Rescaled(model, self.change, transposed=False) if self.change else model
-
-
-def _partial_rows(Z: np.ndarray) -> bool:
-    """Whether some row has both cells and gaps. With no gap at all, such rows will be made."""
-    gaps = np.isnan(Z).sum(axis=1)
-    return bool((gaps % Z.shape[1]).any() or not gaps.any())
-
-
-def _learn(
-    encoding: Encoding, transposed: bool, factors: bool, request: Request, rows: Observed
-) -> RowModel:
-    """An unordered model, of `rows` that are in the units of `encoding` once `transposed`."""
-    rows, units = rows.transposed() if transposed else rows, encoding.scale
-    standard = standard_scale(rows.values)
-    scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
-    runs = 1 if len(rows.values) >= _AMPLE_ROWS else 2
-    problem = Problem(
-        replace(encoding, scale=scale), rows.changed(standard.to_model), request, runs
-    )
-    by_factors = factors or not is_affordable(problem)
-    fit = fit_factors(problem) if by_factors else fit_covariance(problem)
-    fit.monitor.finish(converged=True)
-    model = fit.joint or fit.model
-    assert model
-    return Rescaled(model, relative(fit.scale, units), transposed)
-
-
-def _gains(outcome: Outcome, view: _View) -> bool:
+def _gains(outcome: Outcome, view: SeriesView) -> bool:
     rival = outcome.unordered[view.rival]
     ours, theirs = ((each.mean - outcome.actual) for each in (outcome.forecast, rival))
     held = np.mean(theirs**2 <= gaussian_multiplier(0.9) ** 2 * rival.variance)
@@ -196,7 +103,7 @@ def _gains(outcome: Outcome, view: _View) -> bool:
     return bool(lower or held < _FAILED)
 
 
-def _trial(fit: TableCompletion, X: np.ndarray, view: _View, outcome: Outcome | None) -> Trial:
+def _trial(fit: TableCompletion, X: np.ndarray, view: SeriesView, outcome: Outcome | None) -> Trial:
     """The held-out cells, as cells of the user's table."""
     encoding, counts = fit.codec.encoding, fit.column_counts
     rows = places = np.arange(0)

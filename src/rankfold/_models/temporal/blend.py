@@ -87,7 +87,11 @@ class Blend:
 
     def forecast(self, parts: Parts) -> Forecast:
         mean, variance = _mix(parts, self.shares[parts.kinds], self.odds[parts.kinds])
-        widening = self.factors[parts.kinds] * (1 + self.growth * parts.reaches)
+        # An outage lies in another era than the held-out runs. So they may narrow its variance only
+        # as far as the bridge, whose own is not counted, takes over.
+        kept = 1 - _bridge_weight(parts.plain[1], parts, self.odds[parts.kinds])
+        factors = np.maximum(self.factors[parts.kinds], kept * (parts.kinds == LONG))
+        widening = factors * (1 + self.growth * parts.reaches)
         return Forecast(mean, variance * widening)
 
 

@@ -19,7 +19,7 @@ from rankfold._stats.sampling import sample
 TOLERANCE = 0.1
 _MOST_STEPS, _MUCH = 10, 1.0
 # Parameters are learnt from about this many cells, in a few stretches.
-_SAMPLE_CELLS, _STRETCHES = 300_000, 6
+SAMPLE_CELLS, _STRETCHES = 300_000, 6
 SHORT_LAGS = 3
 _MOST_LAGS, _ROWS_A_LAG = 16, 20
 # The most columns × lags, whose square is the work in one row's moments.
@@ -135,7 +135,7 @@ def _stretches(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows to learn from, and their ages. Empty rows at either end teach nothing."""
     live = np.flatnonzero(~gaps.all(axis=1))
     times = np.arange(live[0], live[-1] + 1) if len(live) > 3 else np.arange(len(gaps))
-    count = len(times) * gaps.shape[1] * _STRETCHES // _SAMPLE_CELLS
+    count = len(times) * gaps.shape[1] * _STRETCHES // SAMPLE_CELLS
     if count > 1.5 * _STRETCHES:
         parts = np.array_split(times, count)
         seen = np.array([(~gaps[part[0] : part[-1] + 1]).sum(axis=0) for part in parts])

@@ -15,9 +15,10 @@ from rankfold._models.factor.sparse_rows import runs
 from rankfold._models.temporal.timeline import runs_of
 
 _MOST_FOLDS = 4
-_ENOUGH_CELLS, _ENOUGH_RUNS = 400, 30
+# A fold aims for more cells than are enough, because some copies fall on gaps or on each other.
+_WANTED_CELLS, _ENOUGH_CELLS, _ENOUGH_RUNS = 400, 300, 30
 # The shares of the observed cells that a fold hides, and the most of any one column's.
-_LEAST_HIDDEN, _MOST_HIDDEN, _MOST_OF_A_COLUMN = 0.05, 0.1, 0.45
+_LEAST_HIDDEN, _MOST_HIDDEN, _MOST_OF_A_COLUMN = 0.05, 0.2, 0.45
 _MOST_COPIES = 100
 # Gaps are thinned in spells of this many rows, so that those which fall together stay together.
 _SPELL = 8
@@ -87,7 +88,7 @@ def draw_folds(gaps: np.ndarray, rng: np.random.Generator) -> Iterator[Fold]:
             yield Fold(turns, scored[0], scored[1], marks[scored] * _MOST_FOLDS + number)
         cells, count = cells + len(scored[0]), count + len(np.unique(marks[scored]))
         # A large table has cells to spare, and each fold costs another fit.
-        if cells >= _ENOUGH_CELLS and (count >= _ENOUGH_RUNS or cells >= 50 * _ENOUGH_CELLS):
+        if cells >= _ENOUGH_CELLS and (count >= _ENOUGH_RUNS or cells >= 50 * _WANTED_CELLS):
             return
 
 
@@ -103,7 +104,9 @@ def _move_inner_runs(
     m, total = len(marks), lengths.sum()
     if not total:
         return
-    wanted = np.clip(max(total, _ENOUGH_CELLS), _LEAST_HIDDEN * observed, _MOST_HIDDEN * observed)
+    # A tiny table would miss the larger share, and would need every fold all the same.
+    most = _MOST_HIDDEN * observed / (1 if observed > 2 * _WANTED_CELLS else 2)
+    wanted = np.clip(max(total, _WANTED_CELLS), _LEAST_HIDDEN * observed, most)
     # No column may lose much more than the others: it would be learnt less well than in the end.
     room = 0.3 * m / np.bincount(columns, lengths).max()
     copies = min(wanted / total, room, _MOST_COPIES)

@@ -19,7 +19,7 @@ from rankfold._models.temporal.autoregression import Series
 from rankfold._models.temporal.blend import EMPTY, LONG, SHORT, Blend, Parts
 from rankfold._models.temporal.bridge import bridge, learn_persistence
 from rankfold._models.temporal.dynamics import Dynamics, regimes_of
-from rankfold._models.temporal.em import learn
+from rankfold._models.temporal.em import SAMPLE_CELLS, learn
 from rankfold._models.temporal.groups import group_columns
 from rankfold._models.temporal.growth import choose_logarithms
 from rankfold._models.temporal.timeline import Timeline, interpolate, nearest_observed
@@ -133,9 +133,13 @@ class _Grid:
             self.scale.to_model(mean, columns), variance / self.scale.scale[columns] ** 2
         )
 
-    def bridged(self, persistence: np.ndarray, chosen: np.ndarray) -> Forecast:
+    def bridged(
+        self, persistence: np.ndarray, chosen: np.ndarray, carried: np.ndarray | bool = True
+    ) -> Forecast:
+        """Of the `chosen` gaps. Those that are not `carried` take nothing from their edges."""
         cells = self.cells[0][chosen], self.cells[1][chosen]
-        return bridge(self.Z, self.marginal, persistence, cells, self.edges[:, chosen])
+        edges = np.where(carried, self.edges, -1)[:, chosen]
+        return bridge(self.Z, self.marginal, persistence, cells, edges)
 
     @cached_property
     def kinds(self) -> np.ndarray:
@@ -143,15 +147,17 @@ class _Grid:
         return np.where(self.empty[self.cells[0]], EMPTY, np.where(long, LONG, SHORT))
 
     def guess(self, persistence: np.ndarray) -> np.ndarray:
-        """A first fill: a straight line, and in long gaps the bridge too, each by its precision."""
-        times, chosen = np.cumsum(self.timeline.spans), self.kinds == LONG
+        """A first fill: the bridge and a straight line, each by its precision."""
+        # In short gaps the bridge only saves steps of EM, which in a large table sees a sample.
+        chosen = self.kinds == LONG if self.Z.size > SAMPLE_CELLS else self.kinds != EMPTY
+        times = np.cumsum(self.timeline.spans)
         filled = interpolate(self.Z, times)
         rows = sample(len(filled) - 1, 2000)
         steps = np.mean((filled[rows + 1] - filled[rows]) ** 2, axis=0)
         cells = self.cells[0][chosen], self.cells[1][chosen]
         doubt = steps[cells[1]] / (1 / self.distances[:, chosen]).sum(axis=0)
         if chosen.any():
-            mean, variance = self.bridged(persistence, chosen)
+            mean, variance = self.bridged(persistence, chosen, self.kinds == LONG)
             filled[cells] += (mean - filled[cells]) * doubt / (doubt + np.abs(variance) + 1e-30)
         if not self.empty.any():
             return filled

@@ -18,10 +18,6 @@ class Timeline:
     spans: np.ndarray
 
     @classmethod
-    def even(cls, count: int) -> Timeline:
-        return cls(np.arange(count), np.ones(count))
-
-    @classmethod
     def of(cls, times: np.ndarray) -> Timeline:
         """Lay out distinct times, given in any order.
 
