@@ -108,3 +108,20 @@ def test_a_new_level_is_unknown_and_stays(frame):
 def test_what_cannot_be_read_is_named(column, kinds, message):
     with pytest.raises(rf.InputError, match=message):
         as_table(pd.DataFrame({"x": column}), kinds)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_label"),
+    [
+        ("IncomeTaxCode", [172, 243, 395, 776, 1060, 1286], False),
+        ("savings account", [0, 35, 1200, 48, 90_000, 5100], False),
+        ("has phone", [0, 1, 1, 0, 1, 1], False),
+        ("area code", [212, 415, 617, 305, 702, 808], True),
+        ("county_code", [1, 840, 37, 1, 37, 840], True),
+        ("key", [7, 8, 9, 10, 11, 12], True),
+        ("customer id", [3, 250, 17, 9000, 41, 777], True),
+    ],
+)
+def test_a_name_that_may_be_a_measure_is_an_id_only_if_its_values_agree(name, values, is_label):
+    table = as_table(pd.DataFrame({name: values, "x": np.linspace(0, 1, 6)}))
+    assert (table.schema.by_name()[name] == "label") == is_label

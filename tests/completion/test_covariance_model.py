@@ -7,6 +7,7 @@ from sklearn import datasets
 from sklearn.impute import KNNImputer
 
 import rankfold as rf
+from rankfold._models.factor.exact import possible_ranks
 from rankfold._models.gaussian.batch import NEGLIGIBLE
 from rankfold._models.gaussian.mixture import FREEDOM, Mixture
 from rankfold._models.protocols import Observed
@@ -164,3 +165,11 @@ def test_an_observed_cell_is_predicted_as_if_it_were_a_gap():
     fit, row = rf.complete(X), X[7].copy()
     row[2] = np.nan
     assert fit.predict(7, 2) == pytest.approx(fit.fold_in(row)[2])
+
+
+def test_a_table_of_full_rank_is_not_searched_for_exact_factors():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 3)) @ rng.standard_normal((3, 6))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    assert possible_ranks(X, [1, 2, 3, 4, 5]) == possible_ranks(X.T, [1, 2, 3, 4, 5]) == [3, 4, 5]
+    assert possible_ranks(X + 1e-3 * rng.standard_normal(X.shape), [1, 2, 3, 4, 5]) == []

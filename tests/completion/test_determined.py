@@ -69,3 +69,17 @@ def test_the_summary_names_thin_rows_and_blocks_and_their_intervals_are_wide():
     low, high = fit.interval(*cells)
     assert (high - low)[0] < 1e-3
     assert ((high - low)[1:] > 2 * X.std(axis=0)[[5, 30]]).all()
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_tall_table_is_judged_as_its_whole_pattern_would_be(apart):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((900, 2)) @ rng.standard_normal((2, 6))
+    X[rng.random(X.shape) < 0.4] = np.nan
+    if apart:
+        X[:450, 3:] = X[450:, :3] = np.nan
+    fit, cells = rf.complete(X, 2, method="als"), np.divmod(rng.permutation(X.size), 6)
+    expected = Undetermined(Cells.of(X), 2).pinned(*cells)
+    assert fit.columns_are_pinned != apart
+    assert 0.2 < expected.mean() < 1
+    np.testing.assert_array_equal(fit.determined(*cells), expected)

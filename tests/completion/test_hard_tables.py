@@ -1,5 +1,7 @@
 """Spikes, thin columns, gaps in runs, and exact tables with few cells to spare."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.sparse import coo_array
@@ -32,7 +34,7 @@ def test_spikes_are_kept_and_named_but_spoil_no_fill(spiked, method):
     X, gappy, places = spiked
     fit, gaps = rf.complete(gappy, method=method), np.isnan(gappy)
     np.testing.assert_array_equal(fit.spikes, places)
-    assert "not learnt from: 5, the first in row 3, column 0" in " ".join(fit.describe())
+    assert re.search("ignored 5 values.* first is in row 3, column 0", " ".join(fit.describe()))
     assert fit.rank == 2
     for filled in fit.filled, fit.fold_in(gappy):
         np.testing.assert_array_equal(filled[~gaps], gappy[~gaps])

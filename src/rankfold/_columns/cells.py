@@ -14,9 +14,11 @@ from rankfold._core.errors import InputError
 _NUMERIC = {"empty", "integer", "floating", "mixed-integer-float", "decimal"}
 _TIMES = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 _ID_WORDS = {
-    *("id", "ids", "uid", "uuid", "key", "code", "barcode", "ean", "isbn", "sku", "rownames"),
-    *("zip", "zipcode", "postcode", "phone", "telephone", "account", "iban", "cusip", "permno"),
+    *("id", "ids", "uid", "uuid", "barcode", "ean", "isbn", "sku", "rownames"),
+    *("zip", "zipcode", "postcode", "phone", "telephone", "iban", "cusip", "permno"),
 }
+# The length of a tax code and the balance of an account are measured, so here the values decide.
+_CODE_WORDS = {"code", "key", "account"}
 # "order no" is an id, and "copy number" is not: these count only where no value repeats.
 _SERIAL_WORDS = {"no", "nr", "num", "number"}
 _DATE = re.compile(
@@ -72,11 +74,22 @@ def is_id(name: Any, values: np.ndarray) -> bool:
         return False
     words = _words(name)
     if words[-1] in _ID_WORDS or (words[0] == "id" and len(words) > 1):
-        return True
+        # "has phone" is a yes or a no.
+        return bool(known.max() != 1 or known.min() == 1)
+    if words[-1] in _CODE_WORDS:
+        return _look_like_codes(known)
     serial = len(words) > 1 and words[-1] in _SERIAL_WORDS
     # What a data frame's own row numbers are called, once they have been through a file.
     serial |= words[0] == "unnamed" or words == ["index"]
     return serial and len(np.unique(known)) == len(known)
+
+
+def _look_like_codes(known: np.ndarray) -> bool:
+    """Codes repeat, fill their range, or have one length; sizes that were measured do not."""
+    distinct = np.unique(known)
+    lengths = np.bincount(np.log10(np.maximum(known, 1)).astype(int))
+    repeat, dense = 2 * len(distinct) <= len(known), 2 * len(distinct) > np.ptp(distinct)
+    return bool(repeat or dense or lengths.max() >= 0.8 * len(known))
 
 
 def _words(name: Any) -> list[str]:
@@ -97,7 +110,11 @@ def _read_text(cells: pd.Series, name: Any, kind: str | None) -> Column:
         texts, spelt = texts[~blank], spelt[~blank].reset_index(drop=True)
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
     if kind is None:
-        if not len(texts) or _words(name)[-1] in _ID_WORDS or _DATE.fullmatch(spelt[0]):
+        if (
+            not len(texts)
+            or _words(name)[-1] in _ID_WORDS | _CODE_WORDS
+            or _DATE.fullmatch(spelt[0])
+        ):
             return Column("label")
         kind = _kind_of_text(spelt, counts, name)
     if kind == "label":

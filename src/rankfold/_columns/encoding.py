@@ -98,6 +98,11 @@ class Encoding:
         return self.schema.kinds != "category"
 
     @cached_property
+    def measured(self) -> np.ndarray:
+        """The positions of the numeric columns; of all, if none is."""
+        return np.flatnonzero(self.numeric | ~self.numeric.any())
+
+    @cached_property
     def whole(self) -> np.ndarray:
         """The columns whose cells can hold only whole numbers: by their type, or as text."""
         return self.schema.integers | np.isin(np.arange(len(self.sizes)), list(self.schema.texts))

@@ -8,6 +8,7 @@ A column's tied value has a probability of its own, which falls as the forecast 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
@@ -74,20 +75,19 @@ class Calibration:
         tied = actual == encoding.schema.mass[columns]
         free = encoding.numeric[columns] & ~tied
         errors = ((actual - cells.mean) / cells.deviation)[free]
-        worth = worth[free]
         knots, bands = _bands(cells.mean[free], columns[free], width)
+        rising = np.argsort(errors)
+        errors, worth, columns, bands = (
+            each[rising] for each in (errors, worth[free], columns[free], bands)
+        )
         table = _quantiles(errors, worth, 0 * bands, SCORES[np.newaxis], 0)
         # So few may widen a model's own intervals, but not narrow them.
         if worth.sum() < 30:
             table = np.sign(SCORES) * np.maximum(np.sign(SCORES) * table, np.abs(SCORES))
-        by_column = _quantiles(
-            errors, worth, columns[free], table.repeat(width, axis=0), _BORROWED[0]
-        )
+        by_column = _quantiles(errors, worth, columns, table.repeat(width, axis=0), _BORROWED[0])
         # The width of a 90% interval has a relative standard error of 0.9 / √n. A third is added.
-        margins = 0.3 / np.sqrt(
-            np.bincount(columns[free], worth, width) + min(worth.sum(), 100) + 1
-        )
-        groups, parents = columns[free] * BANDS + bands, by_column.repeat(BANDS, axis=0)
+        margins = 0.3 / np.sqrt(np.bincount(columns, worth, width) + min(worth.sum(), 100) + 1)
+        groups, parents = columns * BANDS + bands, by_column.repeat(BANDS, axis=0)
         by_band = _quantiles(errors, worth, groups, parents, _BORROWED[1]).reshape(width, BANDS, -1)
         return cls(
             knots,
@@ -98,61 +98,64 @@ class Calibration:
             np.array([usual.center, usual.scale]),
         )
 
-    def quantile(
-        self, cells: Predictive, scores: np.ndarray | float, widen: np.ndarray
-    ) -> np.ndarray:
+    def quantile(self, cells: Predictive, scores: np.ndarray) -> np.ndarray:
         """Numeric cells at normal `scores`, not yet within their support."""
-        table, mass = self._tables(cells), cells.encoding.schema.mass[cells.columns]
-        scores, reach = np.broadcast_to(scores, mass.shape).copy(), cells.deviation * widen
-        here = np.flatnonzero(~np.isnan(mass))
-        share, wanted = self._tied_share(cells)[here], ndtr(scores[here])
-        below = (1 - share) * ndtr(_scores_of(table[here], ((mass - cells.mean) / reach)[here]))
-        # Nothing lies under a floor, or over a ceiling.
-        below = np.where(mass[here] <= cells.support[0][here], 0, below)
-        below = np.where(mass[here] >= cells.support[1][here], 1 - share, below)
-        rest = np.where(wanted < below, wanted, wanted - share) / (1 - share)
-        scores[here] = ndtri(np.clip(rest, 1e-12, 1 - 1e-12))
-        errors = reach * _read(table, scores)
-        if self.usual is not None:
-            # The wild errors of sure forecasts must not be scaled up to those of vague ones.
-            center, scale = self.usual[:, cells.columns]
-            most = np.hypot(scale, cells.mean - center) * widen * (1 + scores**2)
-            errors = np.clip(errors, -most, most)
-        values = cells.mean + errors
-        tied = here[(below <= wanted) & (wanted <= below + share)]
-        values[tied] = mass[tied]
-        return values
+        return self._quantile(cells, self._errors(cells), scores, 1.0)
 
     def ends(self, cells: Predictive, level: float, counts: np.ndarray) -> list[np.ndarray]:
         """Of intervals. `counts` are the cells that each cell's column took its units from."""
         # Held-out cells helped to set those units, which flatters a thin column.
         widen = (1 + 1 / np.maximum(counts, 1)) * (1 + self.margins[cells.columns])
         score = ndtri(0.5 + level / 2)
-        return [self.quantile(cells, end, widen) for end in (-score, score)]
+        law = self._errors(cells)
+        return [self._quantile(cells, law, end, widen) for end in (-score, score)]
 
     def share_below(self, cells: Predictive, values: np.ndarray) -> np.ndarray:
         """The probability that each numeric cell lies under a value."""
-        free = ndtr(_scores_of(self._tables(cells), (values - cells.mean) / cells.deviation))
+        free = ndtr(self._errors(cells).scores((values - cells.mean) / cells.deviation))
         share = self._tied_share(cells)
         return (1 - share) * free + share * (cells.encoding.schema.mass[cells.columns] < values)
 
     def probabilities(self, column: int, classes: Classes, shares: np.ndarray) -> np.ndarray:
         return _sharpened(classes, shares, self.sharpness[column])
 
-    def _tables(self, cells: Predictive) -> np.ndarray:
-        """Each cell's quantiles, between those of the two nearest bands."""
-        knots, each = self.knots[cells.columns], np.arange(len(cells.columns))
-        band = (cells.mean[:, np.newaxis] > knots[:, 1:-1]).sum(axis=1)
-        low, high = knots[each, band], knots[each, band + 1]
-        way = np.clip(cells.mean - low, 0, high - low) / np.where(high > low, high - low, 1)
-        first, second = (self.quantiles[cells.columns, band + step] for step in (0, 1))
-        tables = first + way[:, np.newaxis] * (second - first)
+    def _quantile(
+        self, cells: Predictive, law: _Errors, scores: np.ndarray | float, widen: np.ndarray | float
+    ) -> np.ndarray:
+        mass = cells.encoding.schema.mass[cells.columns]
+        scores, reach = np.broadcast_to(scores, mass.shape).copy(), cells.deviation * widen
+        here = ~np.isnan(mass)
+        share, wanted = self._tied_share(cells.take(here)), ndtr(scores[here])
+        below = (1 - share) * ndtr(law.take(here).scores(((mass - cells.mean) / reach)[here]))
+        # Nothing lies under a floor, or over a ceiling.
+        below = np.where(mass[here] <= cells.support[0][here], 0, below)
+        below = np.where(mass[here] >= cells.support[1][here], 1 - share, below)
+        rest = np.where(wanted < below, wanted, wanted - share) / (1 - share)
+        scores[here] = ndtri(np.clip(rest, 1e-12, 1 - 1e-12))
+        errors = reach * law.at(scores)
+        if self.usual is not None:
+            # The wild errors of sure forecasts must not be scaled up to those of vague ones.
+            center, scale = self.usual[:, cells.columns]
+            most = np.hypot(scale, cells.mean - center) * widen * (1 + scores**2)
+            errors = np.clip(errors, -most, most)
+        values = cells.mean + errors
+        tied = np.flatnonzero(here)[(below <= wanted) & (wanted <= below + share)]
+        values[tied] = mass[tied]
+        return values
+
+    def _errors(self, cells: Predictive) -> _Errors:
+        """Each cell's law lies between those of the two nearest bands."""
+        knots, mean, first = self.knots.ravel(), cells.mean, cells.columns * BANDS
+        band = first + sum(mean > knots[first + inner] for inner in range(1, BANDS - 1))
+        low, high = knots[band], knots[band + 1]
+        way = np.clip(mean - low, 0, high - low) / np.where(high > low, high - low, 1)
+        tables = np.vstack([self.quantiles.reshape(len(knots), -1), SCORES, SCORES])
         if cells.limits is not None:
             # No known cell lay beyond a detection limit, so there the model's own law stands.
-            room = np.minimum(cells.mean - cells.limits[0], cells.limits[1] - cells.mean)
-            beyond = (cells.limits[1] < knots[:, 1]) | (cells.limits[0] > knots[:, 1])
-            tables[beyond & (room < 4 * cells.deviation)] = SCORES
-        return tables
+            (least, most), middle = cells.limits, knots[first + 1]
+            near = np.minimum(mean - least, most - mean) < 4 * cells.deviation
+            band[near & ((most < middle) | (least > middle))] = len(knots)
+        return _Errors(tables, band, way)
 
     def _tied_share(self, cells: Predictive) -> np.ndarray:
         intercept, slope = self.odds[cells.columns].T
@@ -160,29 +163,48 @@ class Calibration:
         return np.where(np.isnan(cells.encoding.schema.mass[cells.columns]), 0, share)
 
 
-def _read(table: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Past its ends, each row of the table runs on as a Gaussian tail."""
-    node, each = np.clip(SCORES.searchsorted(scores) - 1, 0, len(SCORES) - 2), np.arange(len(table))
-    low, high = table[each, node], table[each, node + 1]
-    return low + (high - low) * (scores - SCORES[node]) / np.diff(SCORES)[node]
+class _Errors(NamedTuple):
+    """Each cell's quantiles lie a share `way` from one of the rows of `tables` to the next.
+
+    Past their ends they run on as Gaussian tails.
+    """
+
+    tables: np.ndarray
+    rows: np.ndarray
+    way: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> _Errors:
+        return _Errors(self.tables, self.rows[chosen], self.way[chosen])
+
+    def at(self, scores: np.ndarray) -> np.ndarray:
+        node = SCORES[1:-1].searchsorted(scores)
+        low, high = self._node(node), self._node(node + 1)
+        return low + (high - low) * (scores - SCORES[node]) / np.diff(SCORES)[node]
+
+    def scores(self, errors: np.ndarray) -> np.ndarray:
+        node = np.sum([errors > self._node(inner) for inner in range(1, len(SCORES) - 1)], axis=0)
+        low, high = self._node(node), self._node(node + 1)
+        return SCORES[node] + np.diff(SCORES)[node] * (errors - low) / np.maximum(high - low, 1e-12)
+
+    def _node(self, node: np.ndarray | int) -> np.ndarray:
+        places = self.rows * len(SCORES) + node
+        first = self.tables.take(places)
+        return first + self.way * (self.tables.take(places + len(SCORES)) - first)
 
 
-def _scores_of(table: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    node, each = (errors[:, np.newaxis] > table[:, 1:-1]).sum(axis=1), np.arange(len(table))
-    low, high = table[each, node], table[each, node + 1]
-    return SCORES[node] + np.diff(SCORES)[node] * (errors - low) / np.maximum(high - low, 1e-12)
-
-
-def _sorted(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    """The order that sorts each group's values, and each group's start and size."""
+def _grouped(groups: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """The stable order that gathers each group, and each group's start and size."""
     sizes = np.bincount(groups, minlength=count)
-    return np.lexsort((values, groups)), np.cumsum(sizes) - sizes, sizes
+    # NumPy sorts integers of up to 16 bits by their digits, in linear time.
+    order = np.argsort(groups.astype(np.min_scalar_type(count)), kind="stable")
+    return order, np.cumsum(sizes) - sizes, sizes
 
 
 def _bands(means: np.ndarray, columns: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """The median forecast in each band of each column, and each cell's band."""
-    order, starts, sizes = _sorted(means, columns, width)
-    ranks = np.empty(len(order))
+    rising = np.argsort(means)
+    order, starts, sizes = _grouped(columns[rising], width)
+    order, ranks = rising[order], np.empty(len(order))
     ranks[order] = np.arange(len(order))
     bands = _CUTS.searchsorted((ranks - starts[columns] + 0.5) / sizes[columns])
     middles = (np.append(0, _CUTS) + np.append(_CUTS, 1)) / 2
@@ -193,13 +215,13 @@ def _bands(means: np.ndarray, columns: np.ndarray, width: int) -> tuple[np.ndarr
 def _quantiles(
     errors: np.ndarray, worth: np.ndarray, groups: np.ndarray, parents: np.ndarray, borrowed: float
 ) -> np.ndarray:
-    """Each group's quantiles at `SCORES`, drawn towards its parent's as by so many more cells."""
-    order, starts, sizes = _sorted(errors, groups, len(parents))
-    ordered, starts, sizes = (
-        np.append(errors[order], 0),
-        starts[:, np.newaxis],
-        sizes[:, np.newaxis],
-    )
+    """Each group's quantiles at `SCORES`, drawn towards its parent's as by so many more cells.
+
+    The errors must be sorted.
+    """
+    order, starts, sizes = _grouped(groups, len(parents))
+    ordered = np.append(errors[order], 0)
+    starts, sizes = starts[:, np.newaxis], sizes[:, np.newaxis]
     # The k-th of n errors lies above k / (n + 1) of those to come. Further out, take the tail as
     # Gaussian.
     n = np.maximum(np.bincount(groups, worth, len(parents)), 2)[:, np.newaxis]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from rankfold._approximate.svd import truncated_svd
@@ -9,7 +11,13 @@ from rankfold._completion.candidates import adopt, factor_scale, fit_factors, fi
 from rankfold._completion.covariance import fit_covariance
 from rankfold._completion.problem import Fit, Problem
 from rankfold._completion.validation import clearly_lower
-from rankfold._models.factor.exact import exact_factors, hits_all, is_small, testable_ranks
+from rankfold._models.factor.exact import (
+    exact_factors,
+    hits_all,
+    is_small,
+    possible_ranks,
+    testable_ranks,
+)
 from rankfold._models.gaussian.em import row_work
 
 # Multiplications a cell in one EM step, up to which the covariance model is tried.
@@ -61,11 +69,12 @@ def exact_if_small(problem: Problem, fit: Fit) -> Fit:
         return fit
     scale = factor_scale(problem)
     Z = problem.in_units(scale).values
-    guess = scale.to_model(fit.scale.to_data(_fitted(problem, fit)))
-    spare = fit.rank and fit.exact and hits_all(Z, guess)
+    guess = cache(lambda: scale.to_model(fit.scale.to_data(_fitted(problem, fit))))
+    spare = fit.rank and fit.exact and hits_all(Z, guess())
     most = fit.rank - 1 if fit.rank and spare else request.rank or min(shape)
     ranks = testable_ranks(problem.encoding.scale.to_data(problem.rows.values), most, request.rank)
-    if (factors := exact_factors(Z, guess, ranks, request.rng)) is None:
+    ranks = possible_ranks(Z, ranks)
+    if not ranks or (factors := exact_factors(Z, guess(), ranks, request.rng)) is None:
         return fit
     rival = adopt(problem, *factors, fit.monitor)
     # One constant column makes a table exactly low in rank, and predicts nothing by it.

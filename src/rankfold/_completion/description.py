@@ -27,8 +27,9 @@ def sentences(fit: Completion) -> list[str]:
     rows, columns = fit.spikes
     if len(rows):
         lines.append(
-            f"Lone cells far beyond their columns were kept, but not learnt from: {len(rows):,}, "
-            f"the first in row {_names(fit, rows[:1], 0)}, column {_names(fit, columns[:1], 1)}."
+            f"The model ignored {count(len(rows), 'value')} far out of line, but the table "
+            f"keeps every value. The first is in row {_names(fit, rows[:1], 0)}, "
+            f"column {_names(fit, columns[:1], 1)}."
         )
     if fit.certificate is not None:
         gap = percent(fit.certificate.gap)
@@ -36,7 +37,7 @@ def sentences(fit: Completion) -> list[str]:
     if fit.method != "image" and len(empty := fit.unknowable):
         noun = "Columns" if fit.is_table else "Items"
         lines.append(f"{noun} with no value, which are unknowable: {_names(fit, empty, 1)}.")
-    if _has_pattern(fit):
+    if fit.method != "covariance" and _has_pattern(fit):
         lines += _open_questions(fit)
     return lines
 

@@ -35,7 +35,7 @@ def draw_gaps(
     posterior = model.condition(codec.observe(X, limits))
     cells = codec.predict(posterior, rows, columns, limits)
     scores = posterior.scores(rows, encoding.starts[columns], rng)
-    X[rows, columns] = _possible(cells, calibration.quantile(cells, scores, np.ones(len(rows))))
+    X[rows, columns] = _possible(cells, calibration.quantile(cells, scores))
     return X
 
 

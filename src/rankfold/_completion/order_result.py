@@ -13,7 +13,8 @@ from rankfold._completion import intervals
 from rankfold._completion.accuracy import Assessment
 from rankfold._completion.codec import TableCodec
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.table import TableCompletion, ThinRows
+from rankfold._completion.table import TableCompletion
+from rankfold._completion.table_pattern import ThinRows
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import fetch
 from rankfold._models.protocols import RowModel

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
-from rankfold._approximate.rank_choice import choose_rank
 from rankfold._approximate.svd import truncated_svd
 from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.table import Table
-from rankfold._completion import intervals, table_text, table_use
+from rankfold._completion import intervals, table_pattern, table_rank, table_text, table_use
 from rankfold._completion.accuracy import Accuracy, Assessment
 from rankfold._completion.codec import TableCodec
 from rankfold._completion.completion import Completion
@@ -28,25 +27,11 @@ from rankfold._core.settings import check_count, check_number, check_rng
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.places import in_memory
 from rankfold._engine.tiles import pick
-from rankfold._models.cells import Cells
 from rankfold._models.dense import Components
-from rankfold._models.factor.determined import Undetermined
 from rankfold._models.protocols import Posterior, RowModel
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_BATCH_CELLS = 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class ThinRows:
-    """The rows and columns with fewer cells than the rank. Blocks are not looked for."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    rank: int
-    blocks: None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -122,26 +107,13 @@ class TableCompletion(Completion):
     @cached_property
     def rank(self) -> int:
         """The rank that was given, or else that of the table's signal."""
-        if self.known_rank is not None:
-            return self.known_rank
-        if self.sample is not self:
-            return self.sample.rank
-        encoding, factors = self.codec.encoding, self.most_rank is not None
-        filled = self.values.astype(np.float64)
-        filled[self.spikes] = self._numbers(*self.spikes)
-        Z = encoding.encode(filled)[:, encoding.starts[self._measured]]
-        noise = None if self.method == "image" else self.model_noise
-        known = ~np.isnan(self.table.values)
-        known[self.spikes] = False
-        center = not factors and noise is not None
-        found = choose_rank(Z, center=center, known=known[:, self._measured], noise=noise).rank
-        return min(found, self.most_rank or 0) if factors else max(found, 1)
+        return table_rank.signal_rank(self) if self.known_rank is None else self.known_rank
 
     @property
     def noise(self) -> float:
         """The standard deviation of what the model leaves unexplained, in a typical column."""
         encoding = self.codec.encoding
-        scales = encoding.scale.scale[encoding.starts[self._measured]]
+        scales = encoding.scale.scale[encoding.starts[encoding.measured]]
         return self.model_noise * float(np.median(scales))
 
     @cached_property
@@ -164,27 +136,15 @@ class TableCompletion(Completion):
 
     @cached_property
     def undetermined(self) -> Any:
-        rank, X = max(self.rank, 1), self.table.values
-        if self.sampled is None:
-            return Undetermined(Cells.of(np.asarray(fetch(X))), rank)
-        most_gaps = max(self.shape[1] - rank, 0)
-        rows = pick(lambda X: np.nonzero(np.isnan(X).sum(axis=1) > most_gaps), [X])[0]
-        return ThinRows(rows, np.flatnonzero(self.column_counts < rank), rank)
+        return table_pattern.undetermined(self)
+
+    @cached_property
+    def columns_are_pinned(self) -> bool:
+        return table_pattern.columns_are_pinned(self)
 
     @cached_property
     def pca(self) -> LowRank:
-        """Of the columns that hold numbers."""
-        values, labels = self.values, self.labels
-        if self.table.schema.texts and (names := labels.columns) is not None:
-            encoding = self.codec.encoding
-            chosen = [j for j in range(self.shape[1]) if j not in encoding.schema.texts]
-            if chosen:
-                values, labels = values[:, chosen], replace(labels, columns=names[chosen])
-            else:
-                values = encoding.scale.to_data(encoding.encode(values))
-                labels = replace(labels, columns=None)
-        rank = min(max(self.rank, 1), *values.shape)
-        return truncated_svd(labels.wrap(values), rank, center=True)
+        return table_rank.principal_components(self)
 
     @cached_property
     def row_model(self) -> RowModel:
@@ -237,18 +197,17 @@ class TableCompletion(Completion):
         if self.joint is not None:
             yield slice(None), self.codec.predict(self._whole[1], rows, columns, self._whole[2])
             return
-        for batch, here in self._batches(rows, _BATCH_CELLS // self.shape[1] + 1):
+        for batch, here, own in table_pattern.row_batches(rows, self.shape[1]):
             part = self.table.take(batch, kept=False)
             limits = self.codec.limits(part.values, part.limits)
             posterior = self.row_model.condition(self.codec.observe(part.values, limits))
-            own = batch.searchsorted(rows[here])
             yield here, self.codec.predict(posterior, own, columns[here], limits)
 
     def ends(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
         """The intervals of some cells. `pinned` tells which of them are determined."""
         accuracy, calibration = self.assessment
         least: Any = 0.0
-        if not accuracy or (accuracy.overconfident):
+        if not accuracy or accuracy.overconfident:
             least = intervals.ignorance(cells, self.usual, level)
             least *= np.where(pinned(), SOLVED_TO, 1) if accuracy else 1
         counts = None if self.method == "image" else self.column_counts
@@ -265,9 +224,10 @@ class TableCompletion(Completion):
         return super()._figures() | table_text.figures(self)
 
     def _predict(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return self.table.schema.spell(self._numbers(rows, columns), columns)
+        return self.table.schema.spell(self.numbers(rows, columns), columns)
 
-    def _numbers(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def numbers(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The model's value for each cell, with text as its level's number."""
         values = np.empty(len(rows))
         for here, cells in self.forecasts(rows, columns):
             values[here] = cells.value()
@@ -281,15 +241,7 @@ class TableCompletion(Completion):
         return low, high
 
     def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """What the sample and a cell's own row pin down, all the rows pin down too."""
-        if self.sampled is None:
-            return self.undetermined.pinned(rows, columns)
-        pinned = np.empty(len(rows), bool)
-        for batch, here in self._batches(rows, 4 * len(self.sampled)):
-            both = np.union1d(batch, self.sampled)
-            found = Undetermined(Cells.of(fetch(self.table.values, both)), max(self.rank, 1))
-            pinned[here] = found.pinned(both.searchsorted(rows[here]), columns[here])
-        return pinned
+        return table_pattern.pinned(self, rows, columns)
 
     @cached_property
     def _whole(self) -> tuple[np.ndarray, Posterior, np.ndarray | None]:
@@ -298,22 +250,6 @@ class TableCompletion(Completion):
         X = np.asarray(fetch(self.table.values))
         limits = self.codec.limits(X, self.table.limits)
         return X, self.joint.condition(self.codec.observe(X, limits)), limits
-
-    @cached_property
-    def _measured(self) -> np.ndarray:
-        """The columns that are not categories, unless all are."""
-        numeric = self.codec.encoding.numeric
-        return np.flatnonzero(numeric | ~numeric.any())
-
-    @staticmethod
-    def _batches(rows: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Distinct rows, in order, and where they stand among `rows`."""
-        order = np.argsort(rows, kind="stable")
-        distinct, firsts = np.unique(rows[order], return_index=True)
-        ends = np.append(firsts, len(rows))
-        for first in range(0, len(distinct), size):
-            last = min(first + size, len(distinct))
-            yield distinct[first:last], order[ends[first] : ends[last]]
 
 
 def _fill(X: np.ndarray, low: Any, high: Any, codec: TableCodec, model: RowModel) -> np.ndarray:

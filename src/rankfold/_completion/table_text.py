@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rankfold._columns.kinds import KINDS
-from rankfold._core.elsewhere import fetch
+from rankfold._completion.table_pattern import rows_with_under
 from rankfold._core.wording import NAMED, count, listing, percent
 
 if TYPE_CHECKING:
@@ -18,13 +18,13 @@ MODELS = {
     "bayes": "patterns that the rows share (a Bayesian factor model of rank {fit.rank})",
     "als": "patterns that the rows share (ridge-penalised factors of rank {fit.rank})",
     "covariance": "the other cells of their {line} (the covariance model)",
-    "temporal": "neighbouring dates and the other series (the temporal model)",
+    "temporal": "their neighbours in order, and the rest of the table (the temporal model)",
     "nuclear": "the simplest table that fits the rest (least nuclear norm, rank {fit.rank})",
     "image": "the pixels around them",
 }
 KIND_NAMES = {
     "number": ("number", "numbers"),
-    "count": ("count", "counts"),
+    "count": ("count", "counts or whole amounts"),
     "ordinal": ("ordered scale", "ordered scales"),
     "category": ("category", "categories"),
     "label": ("label", "labels, which were left as they are"),
@@ -53,14 +53,12 @@ def notes(fit: TableCompletion) -> list[str]:
             f"{KIND_NAMES[kind][1]} ({listing(names)})" for kind, names in groups.items() if names
         )
         lines.append(f"The columns were taken as {'; '.join(found)}.")
-    if fit.method == "covariance" and fit.has_rows and len(thin := fit.undetermined.rows):
-        empty = thin[np.isnan(fetch(fit.table.values, thin)).all(axis=1)]
-        if len(empty):
-            names = listing(fit.labels.names(empty[:NAMED], 0), len(empty))
-            lines.append(
-                f"Nothing is known of {count(len(empty), 'row')}, filled with typical values: "
-                f"{names}."
-            )
+    by_row = fit.method == "covariance" and fit.has_rows
+    if by_row and len(empty := rows_with_under(fit.table.values, 1)):
+        names = listing(fit.labels.names(empty[:NAMED], 0), len(empty))
+        lines.append(
+            f"Nothing is known of {count(len(empty), 'row')}, filled with typical values: {names}."
+        )
     if fit.codec.bounds is not None or fit.table.limits is not None:
         lines.append(
             "Gaps with limits were filled within them. No known cell can test those fills."

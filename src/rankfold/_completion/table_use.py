@@ -13,6 +13,7 @@ from rankfold._completion import by_item, intervals
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.draws import draw_gaps
 from rankfold._completion.predictive import Predictive
+from rankfold._completion.table_pattern import row_batches
 from rankfold._core.elsewhere import fetch
 from rankfold._core.foreign import to_numpy
 from rankfold._core.settings import check_memory
@@ -113,7 +114,7 @@ def recommend(fit: TableCompletion, user: Any, n: int) -> Any:
         check_memory(100 * fit.shape[0] * n, f"A list of {n:,} items for every user", "Lower n.")
     users = np.arange(fit.shape[0]) if user is None else fit._look_up([to_numpy(user)], 0)
     found = []
-    for batch, _ in fit._batches(users, 2**20 // fit.shape[1] + 1):
+    for batch, _, _ in row_batches(users, fit.shape[1]):
         rows, columns = np.nonzero(np.isnan(fetch(fit.table.values, batch)))
         scores = np.full((len(batch), fit.shape[1]), math.nan)
         for here, cells in fit.forecasts(batch[rows], columns):

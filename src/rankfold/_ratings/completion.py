@@ -13,7 +13,7 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._completion.by_item import is_by_item, read_new_users
 from rankfold._completion.completion import Completion
 from rankfold._completion.request import Request
-from rankfold._completion.table import ThinRows
+from rankfold._completion.table_pattern import ThinRows
 from rankfold._core.errors import InputError
 from rankfold._core.foreign import to_numpy
 from rankfold._core.limits import Limits

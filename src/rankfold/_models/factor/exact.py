@@ -45,6 +45,20 @@ def testable_ranks(table: np.ndarray, most: int, given: int | None) -> list[int]
     return [rank for rank in ranks if rank * (sum(table.shape) - rank) + to_spare(rank) <= count]
 
 
+def possible_ranks(Z: np.ndarray, ranks: list[int]) -> list[int]:
+    """Those that can be searched for, and that a block with no gap does not rule out."""
+    Z = Z.T if len(Z) < Z.shape[1] else Z
+    (m, n), seen = Z.shape, ~np.isnan(Z)
+    fullest = np.argsort(-seen.sum(axis=0), kind="stable")
+    whole = np.logical_and.accumulate(seen[:, fullest], axis=1)
+    width = np.minimum(whole.sum(axis=0), np.arange(1, n + 1)).argmax() + 1
+    block = Z[whole[:, width - 1]][:, fullest[:width]]
+    # No matrix that hits every cell is further than this from the block.
+    slack = _HIT * np.nanmax(np.abs(Z)) * np.sqrt(block.size)
+    least = np.count_nonzero(np.linalg.svd(block, compute_uv=False) > slack)
+    return [rank for rank in ranks if least <= rank and m * (n * rank) ** 2 <= _MOST_WORK]
+
+
 def exact_factors(
     Z: np.ndarray, guess: np.ndarray, ranks: list[int], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray] | None:
@@ -76,14 +90,14 @@ def _is_firm(Z: np.ndarray, U: np.ndarray, V: np.ndarray, rng: np.random.Generat
 def _starts(
     Z: np.ndarray, guess: np.ndarray, ranks: list[int], rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    (m, n), gaps = Z.shape, np.isnan(Z)
+    n, gaps = Z.shape[1], np.isnan(Z)
     _, s, Vt = np.linalg.svd(np.where(gaps, guess, Z), full_matrices=False)
     s = np.append(s, 0)
     for rank in ranks:
         if np.count_nonzero(~gaps) <= _HANDFUL:
             yield Vt[:rank].T
             yield from rng.standard_normal((_STARTS - 1, n, rank))
-        elif s[rank] < min(s[rank - 1] / 2, s[0] / 20) and m * (n * rank) ** 2 <= _MOST_WORK:
+        elif s[rank] < min(s[rank - 1] / 2, s[0] / 20):
             yield Vt[:rank].T
 
 
