@@ -149,3 +149,11 @@ def test_from_standard_input_to_a_real_report(tmp_path):
     assert ran.returncode == 0, ran.stderr
     assert "\r" not in ran.stderr
     assert "Read standard input" in (tmp_path / "rankfold-svd/report.html").read_text("utf-8")
+
+
+def test_svd_of_a_csv_file_loads_no_compiler(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n3,5\n4,4\n")
+    command = [sys.executable, "-X", "importtime", "-m", "rankfold", "svd", "t.csv", "--rank=1"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert "matplotlib" in ran.stderr
+    assert "numba" not in ran.stderr

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import rankfold
 from rankfold._cli import apply, certify, complete, covariance, demo, rpca, stress, svd
 from rankfold._cli.options import add_output
-from rankfold._cli.running import execute
 
 _VERBS = (svd, complete, rpca, covariance, certify, apply, stress, demo)
 _EPILOG = """\
@@ -37,6 +36,8 @@ def program() -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     args = build_parser().parse_args(argv)
+    from rankfold._cli.running import execute
+
     # A console that cannot show a label should not stop the run.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")

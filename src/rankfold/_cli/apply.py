@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Any
 from rankfold._cli import options
 from rankfold._cli.complete import fill_new_rows
 from rankfold._cli.covariance import measure_new_rows
-from rankfold._cli.output import Output
 from rankfold._cli.rpca import screen_new_rows
 from rankfold._cli.svd import numbered
 from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
+    from rankfold._cli.output import Output
     from rankfold._files.tables import FileTable
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options
-from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
 
 

@@ -23,11 +23,11 @@ from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
-from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
     from rankfold._files.text.grid import Style
@@ -84,7 +84,12 @@ def run(args: Namespace, out: Output) -> Result | None:
             out.write_array(name, drawn)
         _write_accuracy(result, out, Style())
         return _sampled(result, out)
-    given = places.open_head(args, out) if args.scheduler else Input.open(args, out)
+    if args.scheduler:
+        from rankfold._cli.recommending import open_head
+
+        given = open_head(args, out)
+    else:
+        given = Input.open(args, out)
     if not args.table and (declared or given.holds_ratings()):
         _refuse_draws(args)
         return _run_ratings(args, given, out)
@@ -153,17 +158,14 @@ def _refuse_draws(args: Namespace) -> None:
 
 
 def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
-    from rankfold._cli.places import open_ratings
-    from rankfold._cli.recommending import predict_pairs
+    from rankfold._cli.recommending import predict_pairs, spread
     from rankfold._complete import complete
     from rankfold._core.settings import check_count
 
     top = check_count("--top", args.top)
     out.reserve("recommendations.csv", *["predictions.csv"] * bool(args.predict))
     pairs = args.predict and given.companion(args.predict, header=given.has_header)
-    result: Any = complete(
-        open_ratings(given) if args.scheduler else given.ratings(), **args.settings
-    )
+    result: Any = complete(spread(given) if args.scheduler else given.ratings(), **args.settings)
     out.write_list("recommendations", result.recommend(None, top, by=args.by), given.style)
     if pairs:
         predict_pairs(result, pairs, out)

@@ -13,9 +13,6 @@ from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-from rankfold._cli.output import show
-from rankfold._cli.running import BAD_INPUT
-
 _COMMANDS = [
     ("svd", "digits.csv", "--center"),
     ("complete", "wine_with_gaps.csv"),
@@ -24,6 +21,9 @@ _COMMANDS = [
 
 
 def run(args: Namespace, main: Callable[[list[str]], int]) -> int:
+    from rankfold._cli.output import show
+    from rankfold._cli.running import BAD_INPUT
+
     try:
         write_samples(args.out)
     except OSError as error:

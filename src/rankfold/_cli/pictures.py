@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
 
 

@@ -1,4 +1,4 @@
-"""Where a command works on its input when not in memory: on the disk, or on a cluster."""
+"""Where a command works on a matrix that is not in memory: on the disk, or on a cluster."""
 
 from __future__ import annotations
 
@@ -8,18 +8,13 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
-from rankfold._cli.inputs import Input
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError, missing_extra
 from rankfold._core.memory import free_memory
 from rankfold._core.settings import check_number
-from rankfold._files import pieces, triplets
-from rankfold._files.content import read_content
-from rankfold._files.ratings import read_events
+from rankfold._files import mapped
 from rankfold._files.source import reading
-
-_TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter")
 
 
 def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
@@ -35,10 +30,10 @@ def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
         return None
     if budget is not None and 1e9 * check_number("--memory", budget) < OVERHEAD:
         raise InputError(f"{name} needs --memory {OVERHEAD / 1e9:g} or more.")
-    X = pieces.map_array(args.input)
+    X = mapped.map_array(args.input)
     if args.scheduler:
-        threads = _connect(args, out).nthreads()
-        X = pieces.spread_array(args.input, sum(threads.values()))
+        threads = connect(args, out).nthreads()
+        X = mapped.spread_array(args.input, sum(threads.values()))
         place, how = "cluster", f"in {X.npartitions:,} chunks on {len(threads):,} workers"
     elif bytes_a_cell * X.size > min(free_memory(), 1e9 * (budget or math.inf) - OVERHEAD):
         out.use_scratch()
@@ -52,31 +47,7 @@ def open_matrix(args: Namespace, out: Output, bytes_a_cell: int) -> Any:
     return X
 
 
-def open_head(args: Namespace, out: Output) -> Input:
-    """The first lines of a text file that a cluster is to read."""
-    if args.input.suffix.lower() not in _TEXT_SUFFIXES or not args.input.is_file():
-        raise InputError(
-            f"--scheduler needs a table as .npy or ratings as plain text, not {args.input}."
-        )
-    head = pieces.head_of(args.input)
-    content = read_content(head, header=args.header, decimal=args.decimal, encoding=args.encoding)
-    return Input(head, content, args, out)
-
-
-def open_ratings(head: Input) -> Any:
-    """The whole of that file, as a Dask DataFrame."""
-    args, style = head.args, head.style
-    places = triplets.find_places(head.content, head.name, args.columns)
-    usable = read_events(head.content, places, args.columns is not None)
-    places = {role: place for role, place in places.items() if role in usable}
-    dialect = {"header": style.header, "decimal": style.decimal, "encoding": args.encoding}
-    frame = pieces.spread_ratings(args.input, places, _connect(args, head.out), **dialect)
-    head.out.say(f"Read {head.name} as ratings, in {frame.npartitions:,} parts on the workers.")
-    head.out.facts["input"] = {"file": head.name, "kind": "ratings", "place": "cluster"}
-    return frame
-
-
-def _connect(args: Namespace, out: Output) -> Any:
+def connect(args: Namespace, out: Output) -> Any:
     """A client that stays open until the command has written its files."""
     if not (find_spec("dask") and find_spec("distributed")):
         raise missing_extra("--scheduler", "dask")

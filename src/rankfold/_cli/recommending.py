@@ -1,7 +1,8 @@
-"""What the command line does with a model of ratings: predict given pairs, and serve new users."""
+"""Ratings on the command line: send them to a cluster, predict given pairs, and serve new users."""
 
 from __future__ import annotations
 
+from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,38 @@ import pandas as pd
 
 from rankfold._cli.inputs import Input
 from rankfold._cli.output import Output
-from rankfold._files.ratings import read_ids
-from rankfold._files.triplets import pair_places
+from rankfold._cli.places import connect
+from rankfold._core.errors import InputError
+from rankfold._files import pieces
+from rankfold._files.content import read_content
+from rankfold._files.ratings import read_events, read_ids
+from rankfold._files.triplets import find_places, pair_places
+
+_TEXT_SUFFIXES = ("", ".csv", ".tsv", ".txt", ".dat", ".data", ".inter")
+
+
+def open_head(args: Namespace, out: Output) -> Input:
+    """The first lines of a text file that a cluster is to read."""
+    if args.input.suffix.lower() not in _TEXT_SUFFIXES or not args.input.is_file():
+        raise InputError(
+            f"--scheduler needs a table as .npy or ratings as plain text, not {args.input}."
+        )
+    head = pieces.head_of(args.input)
+    content = read_content(head, header=args.header, decimal=args.decimal, encoding=args.encoding)
+    return Input(head, content, args, out)
+
+
+def spread(head: Input) -> Any:
+    """The whole of that file, as a Dask DataFrame."""
+    args, style = head.args, head.style
+    places = find_places(head.content, head.name, args.columns)
+    usable = read_events(head.content, places, args.columns is not None)
+    places = {role: place for role, place in places.items() if role in usable}
+    dialect = {"header": style.header, "decimal": style.decimal, "encoding": args.encoding}
+    frame = pieces.spread_ratings(args.input, places, connect(args, head.out), **dialect)
+    head.out.say(f"Read {head.name} as ratings, in {frame.npartitions:,} parts on the workers.")
+    head.out.facts["input"] = {"file": head.name, "kind": "ratings", "place": "cluster"}
+    return frame
 
 
 def predict_pairs(model: Any, pairs: Input, out: Output) -> None:

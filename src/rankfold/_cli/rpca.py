@@ -18,12 +18,12 @@ from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
-from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from rankfold._cli.inputs import Input
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
 

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options
 from rankfold._cli.options import Setting
-from rankfold._cli.output import Output
 
 if TYPE_CHECKING:
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
 
 

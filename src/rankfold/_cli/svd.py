@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
 from rankfold._cli.options import Setting
-from rankfold._cli.output import Output
 from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     from rankfold._approximate.low_rank import LowRank
+    from rankfold._cli.output import Output
     from rankfold._core.result import Result
     from rankfold._files.text.grid import Style
 

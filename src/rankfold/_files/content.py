@@ -11,7 +11,6 @@ from rankfold._files.arrays import holds_arrays, read_array
 from rankfold._files.parquet import read_parquet
 from rankfold._files.source import PARQUET, Source
 from rankfold._files.text.block import find_block
-from rankfold._files.text.delimited import read_delimited
 
 
 def read_content(
@@ -38,5 +37,8 @@ def read_content(
     elif sheet is not None:
         raise InputError(f"{source.name} is text, and has no sheet {sheet!r}.")
     else:
+        # Its detectors are slow to import, and other formats have no use for them.
+        from rankfold._files.text.delimited import read_delimited
+
         grid = read_delimited(source, encoding, decimal)
     return find_block(grid, header, decimal, keep_totals)
