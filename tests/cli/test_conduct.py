@@ -156,4 +156,4 @@ def test_svd_of_a_csv_file_loads_no_compiler(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "rankfold", "svd", "t.csv", "--rank=1"]
     ran = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     assert "matplotlib" in ran.stderr
-    assert "numba" not in ran.stderr
+    assert "llvmlite" not in ran.stderr

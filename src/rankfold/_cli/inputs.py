@@ -27,10 +27,7 @@ from rankfold._files.text.grid import Style
 
 @dataclass(frozen=True)
 class Input:
-    """An opened file, not yet taken as a table or as ratings.
-
-    Where it is `screened`, a stray word among numbers is a finding, and no reason to stop.
-    """
+    """An opened file, not yet taken as a table or as ratings."""
 
     source: Source
     content: Any
@@ -59,6 +56,10 @@ class Input:
         how = {name: getattr(args, name) for name in ("decimal", "encoding", "keep_totals")}
         content = read_content(source, header=header, **how)
         return replace(self, source=source, content=content)
+
+    def for_screening(self) -> Input:
+        """To a screen, a stray word among numbers is a finding, and no reason to stop."""
+        return replace(self, screened=True)
 
     @property
     def has_header(self) -> bool | None:

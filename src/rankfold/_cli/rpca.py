@@ -13,7 +13,6 @@ Example:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rankfold._cli import options, pictures
@@ -70,7 +69,7 @@ def run(args: Namespace, out: Output) -> Result | None:
     parts = "low_rank", "sparse", "cleaned"
     out.reserve(*_LISTS)
     if (X := open_matrix(args, out, _BYTES_A_CELL)) is None:
-        table = replace(Input.open(args, out), screened=True).table(typed=True)
+        table = Input.open(args, out).for_screening().table(typed=True)
         out.reserve(*parts, suffix=table.style.suffix)
         result = robust_pca(table.frame, kinds=table.kinds, **args.settings)
         out.write_like("low_rank", table, result.low_rank)
@@ -105,7 +104,7 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     named = not (full.names is None or isinstance(full.names, pd.RangeIndex) or found[0] == 0)
     if named and len(kept := full.columns[full.columns.map(str).isin(found)]):
         schema = full if len(kept) == len(full.columns) else rearranged(full, kept)
-    table, rows, back = replace(given, screened=True).table_for(schema)
+    table, rows, back = given.for_screening().table_for(schema)
     out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
     width = rows.shape[1]
     if named:

@@ -73,11 +73,13 @@ def _by_column(result: TableCompletion) -> Iterator[Table]:
         return label_text(name), KIND_NAMES[kinds[j]][0], *map(Amount, cells)
 
     whole = len(gaps) - len(wanted)
+    simple = tested.baseline if tested else "column averages"
+    simple += " (or the commonest category)" * bool((kinds[shown] == "category").any())
     yield Table(
         "Gaps and accuracy, by column",
         "Known cells were hidden and then filled. The error is how far off those fills typically "
-        "were, in the column's own units. Beside it is the error of just using the column's "
-        "average or commonest value, and how often the true value lay in the fill's 90% range."
+        "were, in the column's own units. Beside it is the error of just using "
+        f"{simple}, and how often the true value lay in the fill's 90% range."
         + f" Not listed: {count(whole, 'column')} with no gap."
         * bool(whole),
         ("Column", "Kind", "Gaps", "Typical error", "Without the model", "Range held"),
@@ -196,12 +198,13 @@ def _test(result: TableCompletion) -> Iterator[Picture]:
     unit = " / its column's standard deviation" * held_out.standardized
     axes = charts.chart("Held-out cells", f"Absolute error{unit}", "Share of cells within it")
     axes.plot(held_out.curves[0], CURVE, color=charts.BLUE, label="model")
-    axes.plot(held_out.curves[1], CURVE, "--", color=charts.RED, label="column means")
+    axes.plot(held_out.curves[1], CURVE, "--", color=charts.RED, label="without the model")
     axes.set_ylim(0, 1)
     charts.legend(axes, "lower right")
     caption = (
-        f"Errors on {held_out.cells:,} known cells that were hidden from a fit. Higher is better. "
-        "A typical error, as this page gives it, is their root mean square (RMSE)."
+        f"Errors on {held_out.cells:,} known cells that were hidden from a fit, beside those of "
+        f"{held_out.baseline}. Higher is better. A typical error, as this page gives it, is their "
+        "root mean square (RMSE)."
     )
     yield charts.picture("validation", axes, caption)
 
@@ -254,7 +257,8 @@ def claims(result: TableCompletion) -> Claims:
         )
     if result.validation:
         verdict = "beat" if result.validation.helps else "did not clearly beat"
-        observed.append(f"On known cells that were hidden from it, the model {verdict} averages.")
+        simple = result.validation.baseline
+        observed.append(f"On known cells that were hidden from it, the model {verdict} {simple}.")
         tested = result.validation.by_column
         # Three standard errors short, so that chance seldom names a column.
         short = (0.9 - tested["coverage"]) * np.sqrt(tested["cells"]) > 3 * math.sqrt(0.9 * 0.1)
