@@ -129,9 +129,9 @@ def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | 
     strays = table.stray_table(cleaned)
     row, column, value, _ = strays.iloc[0]
     out.warn(
-        f"Flagged {count(len(strays), 'cell')} with no usable number, such as "
-        f"{value[:40]!r} in row {label(row)}, column {column!r}. The text is kept at the top of "
-        "outliers.csv. The other figures count such a cell as a gap, which is filled in cleaned."
+        f"Also flagged {count(len(strays), 'cell')} with no usable number, such as "
+        f"{value[:40]!r} in row {label(row)}, column {column!r}. Such cells come first in "
+        "outliers.csv, and are replaced in the cleaned table. The other counts leave them out."
     )
     if out.lists is None:
         out.answer.append(stray_cells(strays, table.index))

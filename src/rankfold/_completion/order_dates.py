@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rankfold._core.labels import LINES
+
 _NUMBER = re.compile(r"(\D*?)(-?\d+(?:\.\d+)?)(\D*)")
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T].+)?)?")
 _QUARTER = re.compile(r"\d{4}[ -]?Q[1-4]")
@@ -30,7 +32,7 @@ def read_times(labels: Any) -> Times | None:
     import pandas as pd
 
     # The command numbers a file's rows by their lines, of which some may have been skipped.
-    if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans or labels.name == "line":
+    if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans or labels.name == LINES:
         return None
     if isinstance(labels, pd.PeriodIndex):
         return Times((labels.asi8 - labels.asi8.min()).astype(float), dated=True)

@@ -13,6 +13,9 @@ from rankfold._core.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+# The name of an index that holds nothing but each row's place in its file.
+LINES = "line in the file"
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from rankfold._columns.cells import read_column
 from rankfold._core.errors import InputError, warn
+from rankfold._core.labels import LINES
 from rankfold._files import outputs
 from rankfold._files.columns import Columns, Wishes
 from rankfold._files.content import read_content
@@ -67,7 +68,7 @@ class FileTable:
         if lines is None:
             return pd.RangeIndex(len(self.columns.numbers))
         unbroken = lines[-1] - lines[0] == len(lines) - 1
-        return pd.Index(range(lines[0], lines[-1] + 1) if unbroken else lines, name="line")
+        return pd.Index(range(lines[0], lines[-1] + 1) if unbroken else lines, name=LINES)
 
     @cached_property
     def numbers(self) -> pd.DataFrame:

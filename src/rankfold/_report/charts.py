@@ -30,6 +30,7 @@ GREY, PALE, INK = "#8b959e", "#e9ecef", "#1c2329"
 # A scatter plot draws at most this many points of a kind.
 POINTS = 1500
 ESTIMATED = " Only the last gap is proved: those before it are estimates."
+AFRESH = " The line starts afresh wherever a further fit begins."
 
 WIDTH = 5.0
 BOX_ABOVE_LEGEND = (0.2, 0.22, 0.76, 0.68)
@@ -84,6 +85,13 @@ def name_ticks(axis: Axis, labels: Labels, side: int, positions: np.ndarray, at:
     chosen = np.unique(np.minimum(at.searchsorted(wanted), len(at) - 1))
     names = [plot_text(name, 12) for name in labels.names(positions[chosen], side)]
     axis.set_ticks(at[chosen], names, fontsize=8)
+
+
+def name_point(axes: Axes, label: Any, point: Any, across: np.ndarray) -> None:
+    """Write a row's label beside its point, on the side that has room among those `across`."""
+    right = point[0] > (across.min() + across.max()) / 2
+    place: dict[str, Any] = {"textcoords": "offset points", "ha": "right" if right else "left"}
+    axes.annotate(plot_text(label), point, (-5 if right else 5, -3), fontsize=8, **place)
 
 
 def picture(name: str, axes: Axes, caption: str) -> Picture:
@@ -164,6 +172,16 @@ def spectrum_chart(
         axes.set_ylim(0, 1.1 * max(values[0], cut or 0))
     if len(axes.lines) > 1:
         legend(axes)
+    return axes
+
+
+def error_chart(noun: str, unit: str, shares: Any, errors: Any, baseline_errors: Any) -> Axes:
+    """The share of held-out `noun` within each size of error, with the model and without it."""
+    axes = chart(f"Held-out {noun}", f"Absolute error{unit}", f"Share of {noun} within it")
+    axes.plot(errors, shares, color=BLUE, label="model")
+    axes.plot(baseline_errors, shares, "--", color=RED, label="without the model")
+    axes.set_ylim(0, 1)
+    legend(axes, "lower right")
     return axes
 
 

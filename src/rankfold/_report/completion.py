@@ -196,11 +196,7 @@ def _test(result: TableCompletion) -> Iterator[Picture]:
     if not (held_out := result.validation):
         return
     unit = " / its column's standard deviation" * held_out.standardized
-    axes = charts.chart("Held-out cells", f"Absolute error{unit}", "Share of cells within it")
-    axes.plot(held_out.curves[0], CURVE, color=charts.BLUE, label="model")
-    axes.plot(held_out.curves[1], CURVE, "--", color=charts.RED, label="without the model")
-    axes.set_ylim(0, 1)
-    charts.legend(axes, "lower right")
+    axes = charts.error_chart("cells", unit, CURVE, *held_out.curves)
     caption = (
         f"Errors on {held_out.cells:,} known cells that were hidden from a fit, beside those of "
         f"{held_out.baseline}. Higher is better. A typical error, as this page gives it, is their "
@@ -217,7 +213,7 @@ def _spectrum(result: TableCompletion) -> Iterator[Picture]:
 def _solver(result: TableCompletion) -> Iterator[Picture]:
     note = "" if result.certificate is None else charts.ESTIMATED
     if result.method in ("temporal", "image"):
-        note = " The line starts afresh wherever a further fit begins."
+        note = charts.AFRESH
     yield from charts.convergence_picture(result.convergence, note)
 
 

@@ -27,7 +27,7 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
-from rankfold._report.text import label_text, plot_text
+from rankfold._report.text import label_text
 
 KIND = "Unusual rows and covariance"
 
@@ -128,16 +128,7 @@ def _draw_rows(axes: Axes, fit: RobustCovariance, x: np.ndarray, y: np.ndarray) 
     axes.plot(x[regular], y[regular], "o", c=charts.BLUE, ms=3.5, mew=0, alpha=0.6, label="regular")
     if beyond:
         axes.plot(x[flagged], y[flagged], "^", c=charts.RED, ms=4.5, mew=0, label="flagged")
-        name = plot_text(fit.labels.names(order[:1], 0)[0])
-        side = "right" if x[order[0]] > (x.min() + x.max()) / 2 else "left"
-        axes.annotate(
-            name,
-            (x[order[0]], y[order[0]]),
-            (5 if side == "left" else -5, -3),
-            textcoords="offset points",
-            fontsize=8,
-            ha=side,
-        )
+        charts.name_point(axes, fit.labels.names(order[:1], 0)[0], (x[order[0]], y[order[0]]), x)
     drawn = len(regular) + len(flagged)
     return f" {drawn:,} of the rows are drawn, with the farthest." * (drawn < len(order))
 

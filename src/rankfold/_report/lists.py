@@ -10,7 +10,15 @@ from rankfold._report.text import as_text, label_text
 
 _WIDEST = 8
 _LABELS = ("row", "column", "user", "item", "label", "line", "first", "last")
-_OURS = (*_LABELS, "value", "expected", "score", "low", "high", "distance", "outlier")
+_MEANINGS = {
+    "expected": "Expected is what the rest of the row suggests.",
+    "low": "Low to high is meant to hold the true value nine times in ten.",
+    "determined": "A fill that is not determined is only a guess.",
+    "probability": "A category has the probability that it is right.",
+    "distance": "The distance is from the bulk of the rows that the model was fitted to.",
+    "noise": "Noise and size are multiples of a usual row's.",
+}
+_OURS = (*_LABELS, *_MEANINGS, "value", "score", "high", "size", "outlier")
 
 
 def stray_cells(strays: pd.DataFrame, rows: pd.Index) -> Table:
@@ -34,11 +42,12 @@ def head_of(name: str, frame: pd.DataFrame, by_line: bool) -> Table:
             columns=["line", "row" if "row" in names else "label"], errors="ignore"
         )
         frame = pd.concat([frame["line"], rest_of], axis=1)
-    shown, rest = frame.iloc[:TOP, :_WIDEST].astype(object), frame.shape[1] - _WIDEST
+    shown, rest = frame.iloc[:TOP, :_WIDEST].astype(object).fillna(""), frame.shape[1] - _WIDEST
     header = [label_text(heading) for heading in shown.columns]
     return Table(
         name.replace("_", " ").capitalize(),
-        f"{name}.csv has {rest:,} more columns." * (rest > 0),
+        " ".join(_MEANINGS[heading] for heading in header if heading in _MEANINGS)
+        + f" {name}.csv has {rest:,} more columns." * (rest > 0),
         [heading.capitalize() if heading in _OURS else heading for heading in header],
         [
             [

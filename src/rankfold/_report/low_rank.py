@@ -74,6 +74,10 @@ def _scores_picture(fit: LowRank) -> Iterator[Picture]:
     points = fetch(fit.left, sample)[:, :2]
     scores = (points if len(sample) == rows else np.vstack([points, extremes])) * fit.values[:2]
     axes.plot(*scores.T, "o", color=charts.BLUE, ms=3.5, mew=0, alpha=0.6)
+    if len(sample) == rows:
+        outermost = np.union1d(scores.argmin(axis=0), scores.argmax(axis=0))
+        for name, point in zip(fit.labels.names(outermost, 0), scores[outermost], strict=True):
+            charts.name_point(axes, name, point, scores[:, 0])
     some = f" {len(sample):,} of the {rows:,} rows are drawn, and the extremes."
     caption = "Each dot is a row. Rows that lie close are alike in the two strongest patterns."
     yield charts.picture("scores", axes, caption + some * (len(sample) < rows))

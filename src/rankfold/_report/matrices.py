@@ -198,8 +198,9 @@ def colour_bar(axes: Axes, image: ScalarMappable, label: str) -> None:
 
 
 def _sharp(pixels: np.ndarray) -> np.ndarray:
-    """A PDF viewer blends an image's pixels, which would smear each column into the next."""
-    return pixels.repeat(max(SIDE // pixels.shape[1], 1), axis=1)
+    """A PDF viewer blends an image's pixels, which would smear each cell into the next."""
+    down, across = (max(SIDE // side, 1) for side in pixels.shape)
+    return pixels.repeat(down, axis=0).repeat(across, axis=1)
 
 
 def _extent(shape: tuple[int, ...]) -> tuple[float, float, float, float]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from rankfold._core.labels import Labels
+from rankfold._core.labels import LINES, Labels
 from rankfold._core.result import Result
 from rankfold._core.wording import NAMED, count, listing
 
@@ -135,7 +135,7 @@ def subject(result: Any) -> str:
 
 def row_heading(labels: Labels) -> str:
     """The command labels a file's rows by their lines, where it finds nothing better."""
-    return "Line" if labels.rows is not None and labels.rows.name == "line" else "Row"
+    return "Line" if labels.rows is not None and labels.rows.name == LINES else "Row"
 
 
 def row_note(labels: Labels) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
+from rankfold._completion.accuracy import CURVE
 from rankfold._completion.validation import Validation
 from rankfold._core.wording import count, number
 from rankfold._ratings.choice.trial import ListQuality
@@ -20,7 +21,6 @@ KIND = "Recommendations"
 
 _DENSITY_SIDE = 100
 _EXAMPLES, _LENGTH, _LIKED = 5, 5, 3
-_THINNEST = 8
 
 
 def subject(result: RatingsCompletion) -> str:
@@ -83,34 +83,13 @@ def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
 def _solver(result: RatingsCompletion) -> Iterator[Picture]:
     if result.values_are == "ratings":
         yield low_rank.scree_picture(result.sample.pca)
-    yield from charts.convergence_picture(result.convergence)
+    yield from charts.convergence_picture(
+        result.convergence, charts.AFRESH * (result.values_are != "ratings")
+    )
 
 
 def _lists(result: RatingsCompletion) -> ListQuality | None:
     return result.validation and result.validation.lists
-
-
-def _list_picture(result: RatingsCompletion) -> Iterator[Picture]:
-    if not (lists := _lists(result)):
-        return
-    axes = charts.chart("Top tens", "", "On held-out choices")
-    bars = [
-        ("model", charts.BLUE, lists.ndcg, lists.recall),
-        ("most popular items", charts.RED, lists.baseline_ndcg, lists.baseline_recall),
-    ]
-    for shift, (name, colour, *heights) in zip((-0.2, 0.2), bars, strict=True):
-        axes.bar_label(
-            axes.bar(np.arange(2) + shift, heights, 0.38, color=colour, label=name), fmt="%.3f"
-        )
-    axes.set_xticks([0, 1], ["NDCG", "Recall"])
-    axes.set_ylim(0, 1.45 * max(max(bar[2:]) for bar in bars) or 1)
-    charts.legend(axes, "best")
-    caption = (
-        "Recall is the share of a user's held-out choices that their top ten holds. NDCG counts "
-        "them for more near the top, and is 1 for the best possible list. Higher is better. "
-        f"The model's NDCG has a standard error of {lists.ndcg_error:.2g}."
-    )
-    yield charts.picture("lists", axes, caption)
 
 
 def _density_picture(result: RatingsCompletion) -> Iterator[Picture]:
@@ -148,30 +127,13 @@ def _error_picture(result: RatingsCompletion) -> Iterator[Picture]:
     held_out = result.values_are == "ratings" and result._predictor.held_out
     if not isinstance(held_out, Validation):
         return
-    axes = charts.chart("Held-out ratings", "Absolute error", "Share of ratings within it")
-    shares = np.linspace(0, 0.99, 100)
-    axes.plot(np.quantile(held_out.errors, shares), shares, color=charts.BLUE, label="model")
-    baseline = np.quantile(held_out.baseline_errors, shares)
-    axes.plot(baseline, shares, "--", color=charts.RED, label="item means")
-    axes.set_ylim(0, 1)
-    charts.legend(axes, "lower right")
-    caption = f"Errors on {held_out.cells:,} ratings that were hidden from a fit. Higher is better."
+    curves = (np.quantile(errors, CURVE) for errors in (held_out.errors, held_out.baseline_errors))
+    axes = charts.error_chart("ratings", "", CURVE, *curves)
+    caption = (
+        f"Errors on {held_out.cells:,} ratings that were hidden from a fit, beside those of each "
+        "item's average. Higher is better."
+    )
     yield charts.picture("validation", axes, caption)
-
-
-def _thinnest(result: RatingsCompletion) -> Iterator[Table]:
-    fit = result.sample
-    users = np.bincount(fit.cells.rows, minlength=fit.shape[0])
-    for axis, counts in enumerate([users, result.column_counts]):
-        noun, others = ("User", "Items") if axis == 0 else ("Item", "Users")
-        fewest = np.argsort(counts, kind="stable")[:_THINNEST]
-        yield Table(
-            f"{noun}s with the fewest {others.lower()}",
-            "What the model says of them rests on the least evidence.",
-            (noun, others),
-            list(zip(map(label_text, fit.labels.names(fewest, axis)), counts[fewest], strict=True)),
-            Whole(result.shape[axis], f"{noun.lower()}s"),
-        )
 
 
 def _neighbours(result: RatingsCompletion) -> Iterator[Table]:
@@ -213,4 +175,4 @@ def claims(result: RatingsCompletion) -> Claims:
 
 
 ANSWER = _samples, _against_popularity, _neighbours
-DETAILS = _list_picture, _error_picture, _density_picture, _solver, _thinnest
+DETAILS = _error_picture, _density_picture, _solver

@@ -65,7 +65,7 @@ def _patterns(result: StressResult) -> Iterator[Table]:
 
 def _scores(result: StressResult) -> Iterator[Table]:
     scores, measure = result.table(), MEASURES[result.measure]
-    total, note = len(scores), f"The score is the {measure}, as a median over the trials."
+    total, note = len(scores), f"The table gives the {measure}, as a median over the trials."
     if total > _LISTED_POINTS:
         scores = scores.sort_values(result.measure, ascending=False, na_position="first")
     scores = scores.drop(
