@@ -36,6 +36,13 @@ def test_a_normal_core_with_bad_rows_keeps_mcd(rng, shape):
     assert_allclose(fit.distances, rf.robust_covariance(X, method="mcd").distances)
 
 
+@pytest.mark.parametrize("shape", [(252, 20), (252, 88), (5000, 10)])
+def test_plainly_heavy_tails_are_spared_the_search(rng, monkeypatch, shape):
+    monkeypatch.delattr("rankfold._covariance.mcd.search._tournament")
+    X = rng.normal(size=shape) / np.sqrt(rng.chisquare(5, (shape[0], 1)))
+    assert rf.robust_covariance(X).method == "student"
+
+
 def test_a_support_size_and_the_estimator_select_mcd(rng):
     X = rng.standard_t(3, (500, 4))
     assert rf.robust_covariance(X).method == "student"

@@ -64,6 +64,12 @@ def test_a_tight_cluster_that_the_least_determinant_hides_is_found(n, p, share):
     assert_finds(fit, bad)
 
 
+def test_a_tight_cluster_that_makes_half_of_the_support_is_found():
+    X, bad = normal(250, 60), np.arange(250) < 75
+    X[bad] = X[bad] / 10 + 4
+    assert_finds(rf.robust_covariance(X @ normal(60, 60, seed=1)), bad)
+
+
 @pytest.mark.parametrize("p", [3, 12])
 @pytest.mark.parametrize("rotated", [False, True])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import rankfold as rf
 from rankfold._covariance.mcd import kernels
+from rankfold._covariance.mcd.search import race
 
 
 def lifted(n, p, seed=0):
@@ -59,7 +60,7 @@ def test_moments_stay_exact_after_a_wild_row_leaves_the_subset():
     # A start that is flat along every other column takes the wild row in at the first step.
     start = np.diag([1, 1e30, 1e-3, 1e-3])
     Z[0, 2:] = 0
-    _, moments, support = kernels.concentrate(Z, np.zeros((4, 4)), start, 52, 50)
+    _, (moments,), (support,) = race(Z, np.zeros((4, 4)), 52, start[np.newaxis], 50)
     assert not support[0]
     np.testing.assert_allclose(moments, Z[support].T @ Z[support], atol=1e-10)
 

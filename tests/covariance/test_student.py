@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import rankfold as rf
-from rankfold._covariance.student.gaps import by_gaps, condition
+from rankfold._covariance.student.gaps import condition
 from rankfold._covariance.tails import Tails, fit_bulk
 from rankfold._stats.shrinkage import shrink_covariance
 
@@ -35,7 +35,7 @@ def test_shared_factors_condition_as_each_row_alone_would(gaps):
     X[np.arange(70)[:, np.newaxis] < 3 * np.arange(40) - 50] = np.nan
     X[5] = np.nan
     mean, doubt = np.linspace(-1, 1, 40), np.zeros((40, 40))
-    found = condition(X, mean, np.linalg.inv(S), by_gaps(X))
+    found = condition(X, mean, np.linalg.inv(S), doubt=True)
     for x, filled, square in zip(X - mean, found.filled, found.squares, strict=True):
         o, m = ~np.isnan(x), np.isnan(x)
         slopes = np.linalg.solve(S[o][:, o], S[o])
@@ -133,6 +133,23 @@ def test_a_cluster_of_bad_rows_is_found_among_heavy_tails(n, p, gaps, share, tig
     assert fit.outliers[bad].mean() > 0.97
     assert fit.outliers[~bad].mean() < 0.05
     assert np.trace(fit.covariance) / np.trace(S) == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize("share", [0, 0.15])
+def test_a_long_table_gets_from_its_pilot_what_all_rows_would_give(monkeypatch, share):
+    X, S = cloud(20_000, 6, 5, 0.05)
+    bad, spoilt = (
+        np.arange(len(X)) < share * len(X),
+        np.random.default_rng(1).random(X.shape) < 0.01,
+    )
+    X += 9 * bad[:, np.newaxis] + 40 * spoilt
+    fit = rf.robust_covariance(X)
+    monkeypatch.setattr("rankfold._covariance.student.fit._PILOT", len(X))
+    whole = rf.robust_covariance(X)
+    assert_allclose(ratios(whole.covariance, fit.covariance), 1, atol=0.03)
+    assert_allclose(ratios(S, fit.covariance), 1, atol=0.15)
+    assert np.mean(fit.outliers != whole.outliers) < 0.005
+    assert np.mean(fit.bad_cells != whole.bad_cells) < 0.002
 
 
 def test_every_attribute_has_its_meaning():

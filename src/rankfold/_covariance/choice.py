@@ -11,14 +11,16 @@ import numpy as np
 from scipy import special
 
 from rankfold._covariance.judge import Estimate
+from rankfold._covariance.mcd.estimate import default_support, estimate_mcd
+from rankfold._covariance.mcd.search import glance
 from rankfold._covariance.shapes import Shapes
 from rankfold._covariance.tails import LEVEL
+from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.sampling import sample
 
-TAILS = "the rows have heavy tails"
-CELLS = "bad cells are scattered over many rows"
-# With more columns, the search costs enough to be worth a look at the tails beforehand.
-_CHEAP = 40
+# Fewer rows seldom show their tails at a glance, and their search is quick. A glance is rougher
+# than the search, so it needs this many times the evidence.
+_GLANCE_ROWS, _GLANCE_MARGIN = 100, 1.5
 # The most good rows that MCD may flag, and how many standard errors more it is forgiven.
 _MOST_FLAGGED, _SURE = 0.04, 3.0
 # A row stands apart if a normal one would be as far with this chance.
@@ -29,36 +31,39 @@ _LEAST_SPREAD, _FEWEST_ROWS = 1.37, 20
 _MOST_SPOILT, _PROBES = 0.1, 500
 
 
-def before_search(shapes: Shapes) -> str:
-    """What a sample of the rows shows."""
+def before_search(shapes: Shapes, resolution: float) -> str:
+    """What a glance at a sample of the rows shows."""
     if shapes.inflated.any() and not _is_one_point(shapes):
         return "a column is mostly zero, or mostly at its limit"
-    n, p = shapes.sample.shape
-    if p <= _CHEAP or n < 1.5 * p:
+    Z = shapes.sample
+    if len(Z) < _GLANCE_ROWS:
         return ""
-    # Bad rows can widen this plain covariance, but do not spread the nearest rows apart.
-    X = shapes.sample.clip(-10, 10)
-    X -= X.mean(axis=0)
-    S = X.T @ X
-    root = np.linalg.cholesky(S + (1e-9 * S.trace() + 1e-300) * np.eye(p))
-    squares = np.square(X @ np.linalg.inv(root).T).sum(axis=1)
-    return TAILS if _dispersed(squares, p) else ""
+    lifted = np.column_stack([np.ones(len(Z)), Z])
+    fit = estimate_mcd(lifted, shapes, default_support(*Z.shape), resolution, glance)
+    return after_search(Z, shapes, fit, _GLANCE_MARGIN)
 
 
-def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate) -> str:
+def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate, margin: float = 1.0) -> str:
     """What its own distances show. Bad rows stand apart; tails run on past the cutoff."""
     squares, p = fit.distances**2, max(fit.judge.ellipsoid.dimension, 1)
     flagged = np.flatnonzero(fit.distances > fit.cutoff)
     if fit.ellipsoid.ridge:
         # The cutoff of wide data comes from the distances, so it tells nothing of their tails.
-        heavy = _dispersed(squares, p)
+        normal = special.chdtri(p, 0.5) / special.chdtri(p, 0.9)
+        heavy = _dispersed(squares, max(normal**2, _LEAST_SPREAD))
     else:
         beyond = special.chdtri(p, _APART) / special.chdtri(p, 1 - LEVEL)
         far = int(np.count_nonzero(squares > beyond * fit.cutoff**2))
-        heavy = len(flagged) - far > _allowed(len(Z) - far)
-    if heavy or (len(flagged) > _allowed(len(Z)) and (shapes.skewed & shapes.amounts).any()):
-        return "some columns are skewed" if shapes.skewed.any() else TAILS
-    return CELLS if len(flagged) > _MOST_SPOILT * len(Z) and _scattered(Z, flagged, fit) else ""
+        heavy = len(flagged) - far > margin * _allowed(len(Z) - far)
+        # Ties bunch rows together too, so only plain columns can show this.
+        heavy |= not fit.judge.reading and _is_uneven(np.delete(squares, flagged), p)
+    skewed_amounts = (shapes.skewed & shapes.amounts).any()
+    if heavy or (skewed_amounts and len(flagged) > margin * _allowed(len(Z))):
+        return "some columns are skewed" if shapes.skewed.any() else "the rows have heavy tails"
+    most = margin * _MOST_SPOILT * len(Z)
+    if len(flagged) > most and _scattered(Z[flagged], fit) > most:
+        return "bad cells are scattered over many rows"
+    return ""
 
 
 def _is_one_point(shapes: Shapes) -> bool:
@@ -69,13 +74,21 @@ def _is_one_point(shapes: Shapes) -> bool:
     )
 
 
-def _dispersed(squares: np.ndarray, p: int) -> bool:
-    """Whether the nearer half of the rows is twice as spread out, in logarithms, as normal rows."""
-    if len(squares) < _FEWEST_ROWS:
-        return False
-    low, middle = np.quantile(squares, [0.1, 0.5])
-    normal = special.chdtri(p, 0.5) / special.chdtri(p, 0.9)
-    return bool(middle > max(normal**2, _LEAST_SPREAD) * low)
+def _is_uneven(squares: np.ndarray, p: int) -> bool:
+    """Whether the rows that were fitted are no normal core: they have tails, or hold a cluster.
+
+    With few rows a column, either can push all the other rows far away, like bad ones.
+    """
+    m = len(squares)
+    low, middle = special.betaincinv(p / 2, max(m - p - 1, 1) / 2, [0.1, 0.5])
+    # The logarithm of that ratio has a relative error of about 1.3/√m.
+    return _dispersed(squares, (middle / low) ** max(1.5, 1 + 2 * _SURE * 1.3 / math.sqrt(m)))
+
+
+def _dispersed(squares: np.ndarray, ratio: float) -> bool:
+    """Whether the median is over `ratio` times the first decile."""
+    low, middle = column_quantiles(squares[:, np.newaxis], [0.1, 0.5])[:, 0]
+    return len(squares) >= _FEWEST_ROWS and bool(middle > ratio * low)
 
 
 def _allowed(n: int) -> float:
@@ -83,16 +96,16 @@ def _allowed(n: int) -> float:
     return max(_MOST_FLAGGED * n, (1 - LEVEL) * n + _SURE * math.sqrt(2 * (1 - LEVEL) * n))
 
 
-def _scattered(Z: np.ndarray, flagged: np.ndarray, fit: Estimate) -> bool:
-    """Whether many rows are far through one cell alone, and not always the same."""
+def _scattered(flagged: np.ndarray, fit: Estimate) -> float:
+    """How many of these rows are far through one cell alone, the commonest column aside."""
     ellipsoid, reading = fit.judge.ellipsoid, fit.judge.reading
     if ellipsoid.dimension < max(len(ellipsoid.mean), 5):
-        return False
-    rows = Z[flagged[sample(len(flagged), _PROBES)]]
+        return 0
+    rows = flagged[sample(len(flagged), _PROBES)]
     rows = reading.apply(rows) if reading else rows
     errors, deviations = ellipsoid.surprises(rows - ellipsoid.mean)
     scores = (errors / deviations) ** 2
     rest = ellipsoid.squared_distances(rows) - scores.max(axis=1)
     lone = (rest < fit.cutoff**2) & (scores.max(axis=1) > 25)
     counts = np.bincount(scores.argmax(axis=1)[lone], minlength=1)
-    return (counts.sum() - counts.max()) / len(rows) * len(flagged) > _MOST_SPOILT * len(Z)
+    return (counts.sum() - counts.max()) / len(rows) * len(flagged)

@@ -42,7 +42,7 @@ class Judge:
         ellipsoid, Y, bad = self.ellipsoid, self._read(Z), np.zeros(Z.shape, bool)
         if self.tails and self.rule:
             law = ellipsoid.precision, ellipsoid.deviations, self.tails, self.rule
-            bad[:, self._judged], squares = judge(Y - ellipsoid.mean, *law)
+            bad[:, self._judged], squares = judge(Y, ellipsoid.mean, *law)
         else:
             squares = ellipsoid.squared_distances(Y)
             if len(partial := np.flatnonzero(np.isnan(squares))):

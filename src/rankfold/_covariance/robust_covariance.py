@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix, as_matrix
 from rankfold._core.settings import check_choice, check_count, check_memory, check_rng
 from rankfold._covariance import choice
-from rankfold._covariance.mcd.estimate import estimate_mcd, is_wide
-from rankfold._covariance.mcd.search import sample_size
+from rankfold._covariance.mcd.estimate import default_support, estimate_mcd, is_wide
+from rankfold._covariance.mcd.search import sample_size, search
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.shapes import Shapes
 from rankfold._covariance.student.em import TOLERANCE
@@ -69,7 +70,7 @@ def robust_covariance(
     check_choice("method", method, METHODS)
     matrix = as_matrix(X)
     n, p = matrix.values.shape
-    h = n // 2 + 1 if is_wide(n, p) else (n + p + 1) // 2
+    h = default_support(n, p)
     if support_size is not None:
         if method == "student":
             raise InputError('support_size belongs to method="mcd", and "student" has none.')
@@ -105,10 +106,11 @@ def _fit(
     if method == "auto" and has_gaps:
         reason = "the table has gaps"
     elif choosing:
-        reason = choice.before_search(shapes)
+        reason = choice.before_search(shapes, units.resolution)
     if method != "student" and not reason:
         monitor = limits.monitor("robust_covariance", "share of the support replaced", 0.0, 200)
-        fit = estimate_mcd(lifted, shapes, h, units.resolution, rng, monitor)
+        find = partial(search, rng=rng, monitor=monitor)
+        fit = estimate_mcd(lifted, shapes, h, units.resolution, find)
         if choosing and (reason := choice.after_search(Z, shapes, fit)):
             monitor.finish(True)
     if method == "student" or reason:

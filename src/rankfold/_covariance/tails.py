@@ -71,14 +71,16 @@ class Tails:
         return whole
 
 
-def fit_bulk(squares: np.ndarray, cells: int, least: float = 0.0) -> tuple[Tails, float]:
+def fit_bulk(
+    squares: np.ndarray, cells: int, least: float = 0.0, sure: float = 1 - MOST_BAD
+) -> tuple[Tails, float]:
     """The law of the bulk, and the squared distance past which rows are too many to belong to it.
 
-    The bulk grows from the nearest rows. Each round fits it, and takes in every row that the
-    Benjamini-Hochberg rule does not reject under that fit. Its scale is at `least` so much.
+    The bulk grows from the nearest rows, a `sure` share of them. Each round fits it, and takes in
+    every row that the Benjamini-Hochberg rule does not reject. Its scale is at `least` so much.
     """
     ordered, n = np.sort(squares), len(squares)
-    size = math.ceil((1 - MOST_BAD) * n)
+    size = min(math.ceil(sure * n - 1e-9), n)
     while True:
         tails = Tails.of(ordered[:size], cells)
         tails = replace(tails, scale=max(tails.scale, least))
@@ -92,7 +94,7 @@ def fit_bulk(squares: np.ndarray, cells: int, least: float = 0.0) -> tuple[Tails
         limit = float(passed[-1]) if len(passed) else math.inf
         grown = int(ordered.searchsorted(limit, "right"))
         if grown <= size:
-            return tails, limit
+            return tails, max(limit, ordered[size - 1])
         size = grown
 
 

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from rankfold._core.convergence import Monitor
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.judge import Estimate, Judge
 from rankfold._covariance.mcd.masking import unmask
 from rankfold._covariance.mcd.reweight import Reweighted, reweight, reweight_wide
-from rankfold._covariance.mcd.search import Found, search
-from rankfold._covariance.mcd.subset import Subset
+from rankfold._covariance.mcd.search import Found
+from rankfold._covariance.mcd.subset import Ridge, Subset
 from rankfold._covariance.reading import Reading
 from rankfold._covariance.shapes import Shapes
 
 # What the search adds to each variance of wide data, where a typical column has variance 1.
 _WIDE_RIDGE = 0.25
 
+# Finds h tight rows among lifted ones, given h and a ridge.
+Find = Callable[[np.ndarray, int, Ridge], Found]
+
 
 def is_wide(n: int, p: int) -> bool:
     return n < 2 * p
 
 
+def default_support(n: int, p: int) -> int:
+    """The h that withstands the most outliers."""
+    return n // 2 + 1 if is_wide(n, p) else (n + p + 1) // 2
+
+
 def estimate_mcd(
-    lifted: np.ndarray,
-    shapes: Shapes,
-    h: int,
-    resolution: float,
-    rng: np.random.Generator,
-    monitor: Monitor,
+    lifted: np.ndarray, shapes: Shapes, h: int, resolution: float, find: Find
 ) -> Estimate:
     """Estimate from the rows (1, z), trusting h of them."""
     Z = lifted[:, 1:]
@@ -38,15 +41,14 @@ def estimate_mcd(
     reading = None if is_wide(*Z.shape) else Reading.of(Z, shapes, bent=False)
     if reading is None:
         within, basis = _within_span(lifted)
-        found, support, fit, masked = _fit(within, Z.shape[1], h, resolution, 0.0, rng, monitor)
+        found, support, fit, masked = _fit(within, Z.shape[1], h, resolution, 0.0, find)
         ellipsoid = _ellipsoid(fit, resolution, basis)
         judge = Judge(ellipsoid)
     else:
         for last in (False, True) if len(reading.groups) else (True,):
             Y = np.column_stack([lifted[:, 0], reading.apply(Z)])
-            law = len(reading.judged), h, resolution, reading.blur
-            found, _, fit, masked = _fit(Y, *law, rng, monitor)
-            if last or monitor.limit_reached:
+            found, _, fit, masked = _fit(Y, len(reading.judged), h, resolution, reading.blur, find)
+            if last or not found.converged:
                 break
             reading = reading.refitted(Z, fit.kept.members.astype(float))
         covariance = fit.factor * fit.kept.covariance + np.diag(reading.blur)
@@ -74,17 +76,11 @@ def estimate_mcd(
 
 
 def _fit(
-    Z: np.ndarray,
-    p: int,
-    h: int,
-    resolution: float,
-    blur: np.ndarray | float,
-    rng: np.random.Generator,
-    monitor: Monitor,
+    Z: np.ndarray, p: int, h: int, resolution: float, blur: Ridge, find: Find
 ) -> tuple[Found, Subset, Reweighted, bool]:
     """Search, reweight, and say whether the support hid a cluster."""
     wide, ridge = is_wide(len(Z), p), resolution + blur
-    found = search(Z, h, _WIDE_RIDGE if wide else ridge, rng, monitor)
+    found = find(Z, h, _WIDE_RIDGE if wide else ridge)
     support = Subset.empty(Z).moved_to(found.support)
     dimension = support.dimension(resolution, blur)
     if wide and dimension:

@@ -10,7 +10,7 @@ import numpy as np
 # Numba multiplies with SciPy's BLAS, which must be loaded before its threads can be held.
 import scipy.linalg  # noqa: F401
 
-from rankfold._engine.jit import kernel
+from rankfold._engine.jit import inner, kernel
 from rankfold._stats import cholesky
 
 # This many rows stay in cache between a product and its use.
@@ -92,6 +92,21 @@ def smallest(keys: np.ndarray, count: int) -> np.ndarray:
 
 @kernel
 def concentrate(
+    Z: np.ndarray, base: np.ndarray, count: int, steps: int,
+    log_dets: np.ndarray, moments: np.ndarray, supports: np.ndarray,
+) -> None:  # fmt: skip
+    """Descend from each of the `moments`, and write the end that it reaches in its place."""
+    for k in range(len(moments)):
+        log_dets[k], M, support = _descend(Z, base, moments[k], count, steps)
+        for a in range(len(M)):
+            for b in range(len(M)):
+                moments[k, a, b] = M[a, b]
+        for i in range(len(Z)):
+            supports[k, i] = support[i]
+
+
+@inner
+def _descend(
     Z: np.ndarray, base: np.ndarray, M: np.ndarray, count: int, steps: int
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """Lower the determinant of `base` plus the moments of `count` rows, from the estimate M.
@@ -125,7 +140,7 @@ def concentrate(
     return log_det, M, support
 
 
-@kernel
+@inner
 def _updated(M: np.ndarray, Z: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     total = moment_change(Z, old, new)
     for a in range(len(M)):
@@ -134,7 +149,7 @@ def _updated(M: np.ndarray, Z: np.ndarray, old: np.ndarray, new: np.ndarray) -> 
     return total
 
 
-@kernel
+@inner
 def _lost_digits(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether taking wild rows out of the moments left mostly their rounding behind."""
     lost = False

@@ -5,34 +5,59 @@ finalists run to a fixed point on all rows. A small ridge keeps every determinan
 an exact fit is simply a very good subset, and the search goes on within its plane.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._covariance.mcd.kernels import concentrate, smallest
-from rankfold._covariance.mcd.starts import deterministic_starts, random_starts
+from rankfold._covariance.mcd.starts import central_start, deterministic_starts, random_starts
 from rankfold._covariance.mcd.subset import Ridge, Subset, all_leverages, ridge_moments
+from rankfold._engine.blocks import row_blocks
 from rankfold._engine.threads import run
 
 # Candidates are allotted by work: about this many multiplications for one step of them all.
 _WORK = 3e7
+_MOST_STARTS = 500
 _FIRST_STEPS = 4
 _BAND_STEPS = 50
 _GROWTH = 4
-
-# A log-determinant, its moments and its rows.
-_End = tuple[float, np.ndarray, np.ndarray]
+# On a small table, starts come in doubling rounds until so many have met at the best subset.
+_FIRST_ROUND, _MET = 128, 12
 
 
 class Found(NamedTuple):
     """The best h rows, whether they are a fixed point, and the deterministic starts' moments."""
 
     support: np.ndarray
-    converged: bool
-    central: list[np.ndarray]
+    converged: bool = True
+    central: tuple[np.ndarray, ...] = ()
+
+
+class Ends(NamedTuple):
+    """The subset that each of some starts reached."""
+
+    log_dets: np.ndarray
+    moments: np.ndarray
+    supports: np.ndarray
+
+    def best(self, most: int) -> np.ndarray:
+        """The moments of distinct subsets, least determinant first."""
+        distinct: dict[bytes, int] = {}
+        for index in self.log_dets.argsort(kind="stable"):
+            distinct.setdefault(self.supports[index].tobytes(), index)
+            if len(distinct) == most:
+                break
+        return self.moments[list(distinct.values())]
+
+    def have_met(self) -> bool:
+        return (self.supports == self.supports[self.log_dets.argmin()]).all(axis=1).sum() >= _MET
+
+    def joined(self, other: Ends) -> Ends:
+        return Ends(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 def sample_size(n: int, p: int) -> int:
@@ -41,26 +66,43 @@ def sample_size(n: int, p: int) -> int:
     return n if n < 1.5 * size else size
 
 
+def glance(Z: np.ndarray, h: int, ridge: Ridge) -> Found:
+    """A tight subset from one start: enough to see the tails, at a small part of the work."""
+    base = ridge_moments(Z, h, ridge)
+    start = central_start(Z, np.vecdot(Z, Z), h) + base
+    return Found(race(Z, base, h, start[np.newaxis], _BAND_STEPS).supports[0])
+
+
 def search(
     Z: np.ndarray, h: int, ridge: Ridge, rng: np.random.Generator, monitor: Monitor
 ) -> Found:
     """Search the lifted rows Z, with `ridge` added to every variance."""
     if h == len(Z):
-        return Found(np.ones(h, bool), True, [])
+        return Found(np.ones(h, bool))
     leaders, central = _tournament(Z, h, ridge, rng)
     finalists = [_Descent(Z, h, ridge, moments) for moments in leaders]
-    for _ in monitor.steps():
+    steps = monitor.steps()
+    while True:
+        # Even with no time left, one round is needed to name the rows.
+        next(steps, None)
         run(lambda index: finalists[index].advance(), len(finalists))
         best = min(finalists, key=lambda finalist: finalist.log_det)
         monitor.record(best.movement)
-        if all(finalist.movement == 0 for finalist in finalists):
-            break
-    return Found(best.support, best.movement == 0, central)
+        if monitor.limit_reached or all(finalist.movement == 0 for finalist in finalists):
+            return Found(best.support, best.movement == 0, tuple(central))
+
+
+def race(Z: np.ndarray, base: np.ndarray, h: int, starts: np.ndarray, steps: int) -> Ends:
+    """Take some steps from each start's moments, towards h rows whose own are added to `base`."""
+    ends = Ends(np.empty(len(starts)), starts.copy(), np.empty((len(starts), len(Z)), bool))
+    teams = row_blocks((len(starts), Z.size), min_rows=1, effort=steps)
+    run(lambda i: concentrate(Z, base, h, steps, *(part[teams[i]] for part in ends)), len(teams))
+    return ends
 
 
 def _tournament(
     Z: np.ndarray, h: int, ridge: Ridge, rng: np.random.Generator
-) -> tuple[list[np.ndarray], list[np.ndarray]]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the moments of the finalists, and those that the deterministic starts reached."""
     n, width = Z.shape
     size = sample_size(n, width - 1)
@@ -68,39 +110,27 @@ def _tournament(
     def affordable(rows: int, most: int) -> int:
         return min(math.ceil(_WORK / (rows * (width**2 + 100))), most)
 
-    def draw(rows: int) -> tuple[np.ndarray, int]:
-        if rows == n:
-            return Z, h
-        return Z[rng.choice(n, rows, replace=False, shuffle=False)], math.ceil(h * rows / n)
+    def draw(rows: int) -> tuple[np.ndarray, np.ndarray, int]:
+        sample = Z if rows == n else Z[rng.choice(n, rows, replace=False, shuffle=False)]
+        count = math.ceil(h * rows / n)
+        return sample, ridge_moments(Z, count, ridge), count
 
-    sample, count = draw(size)
-    fixed = deterministic_starts(sample, count)
-    drawn = random_starts(sample, min(width, count // 2 + 2), affordable(size, 500), rng)
-    base = ridge_moments(Z, count, ridge)
-    ends = _race(sample, count, ridge, [start + base for start in (*fixed, *drawn)])
-    central = _ranked(ends[: len(fixed)])
+    sample, base, count = draw(size)
+    # Where steps are cheap, twice as many take most starts to their end, so that they can meet.
+    small = affordable(size, _MOST_STARTS) == _MOST_STARTS
+    steps, most = (1 + small) * _FIRST_STEPS, affordable((1 + small) * size, _MOST_STARTS)
+    ends = race(sample, base, count, deterministic_starts(sample, count) + base, steps)
+    central, tried = ends.best(len(ends.moments)), 0
+    while tried < most:
+        number = min(max(tried, _FIRST_ROUND), most - tried) if small else most
+        starts = random_starts(sample, min(width, count // 2 + 2), number, rng) + base
+        ends, tried = ends.joined(race(sample, base, count, starts, steps)), tried + number
+        if small and ends.have_met():
+            return ends.best(1), central
     while (size := size * _GROWTH) < n / 2:
-        ends = _race(*draw(size), ridge, _ranked(ends)[: max(affordable(size, 10), 2)])
+        ends = race(*draw(size), ends.best(max(affordable(size, 10), 2)), _FIRST_STEPS)
     # A ranking on a sample is less sure than one on all rows, so more go through.
-    return _ranked(ends)[: affordable(2 * n, 10 if sample is Z else 20)], central
-
-
-def _race(Z: np.ndarray, h: int, ridge: Ridge, starts: Sequence[np.ndarray]) -> list[_End]:
-    """Take a few steps from each start."""
-    base = ridge_moments(Z, h, ridge)
-    reached: list = [None] * len(starts)
-
-    def step(index: int) -> None:
-        reached[index] = concentrate(Z, base, starts[index], h, _FIRST_STEPS)
-
-    run(step, len(starts))
-    return reached
-
-
-def _ranked(ends: Sequence[_End]) -> list[np.ndarray]:
-    """The moments of the distinct subsets, least determinant first."""
-    ends = sorted(ends, key=lambda end: end[0])
-    return list({support.tobytes(): moments for _, moments, support in ends}.values())
+    return ends.best(affordable(2 * n, 10 if sample is Z else 20)), central
 
 
 class _Descent:
@@ -128,7 +158,8 @@ class _Descent:
         self.core = self.core.moved_to(smallest(leverage, self.core_size))
         band = np.flatnonzero(smallest(leverage, self.outer_size) & ~self.core.members)
         base, count = self.core.moments + self.ridge, self.h - self.core_size
-        log_det, moments, chosen = concentrate(Z[band], base, self.moments, count, _BAND_STEPS)
+        ends = race(Z[band], base, count, self.moments[np.newaxis], _BAND_STEPS)
+        log_det, moments, chosen = (part[0] for part in ends)
         support = self.core.members.copy()
         support[band] = chosen
         self.movement = 0.0

@@ -10,6 +10,7 @@ from scipy import special
 
 from rankfold._covariance.student.gaps import Conditioned, condition
 from rankfold._covariance.tails import Tails
+from rankfold._engine.blocks import sum_blocks
 from rankfold._stats.cell_test import judge_cells
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.sampling import sample
@@ -41,20 +42,35 @@ class Verdicts(NamedTuple):
 
 
 def judge(
+    Z: np.ndarray,
+    mean: np.ndarray,
+    P: np.ndarray,
+    deviations: np.ndarray,
+    tails: Tails,
+    rule: CellRule,
+) -> Verdicts:
+    """Judge rows under a `mean` and a precision P. The `deviations` are the columns' own."""
+
+    def step(block: np.ndarray, bad: np.ndarray, squares: np.ndarray) -> None:
+        bad[...], squares[...] = _judge_centred(block - mean, P, deviations, tails, rule)
+
+    verdicts = Verdicts(np.empty(Z.shape, bool), np.empty(len(Z)))
+    sum_blocks(step, [Z, *verdicts], min_rows=max(len(P), 128))
+    return verdicts
+
+
+def _judge_centred(
     X: np.ndarray, P: np.ndarray, deviations: np.ndarray, tails: Tails, rule: CellRule
 ) -> Verdicts:
-    """Judge centred rows. P is the precision, and `deviations` are the columns' own.
-
-    The test of a cell costs p² for each that it sets aside, so it is spared the rows whose
+    """The test of a cell costs p² for each that it sets aside, so it is spared the rows whose
     verdict is plain from one product with P.
     """
     bad, zero = gross_cells(X / deviations), np.zeros(len(P))
     shown = np.where(bad, np.nan, X)
     filled, squares, _ = condition(shown, zero, P)
     counts = np.count_nonzero(shown == shown, axis=1)
-    pulls, roots = np.abs(filled @ P), np.sqrt(P.diagonal())
-    rows, columns = np.nonzero(bad)
-    largest = (pulls / roots).max(axis=1) ** 2
+    roots, (rows, columns) = np.sqrt(P.diagonal()), np.nonzero(bad)
+    largest = np.abs(filled @ (P / roots)).max(axis=1) ** 2
     scale = tails.scale + rule.slack / min(tails.freedom, tails.cells)
     others = tails.freedom * scale + (squares - largest).clip(0)
     variances = others / np.maximum(tails.freedom + counts - 1, 1)
@@ -82,9 +98,9 @@ def gross_cells(Z: np.ndarray, limit: float = GROSS) -> np.ndarray:
     return gross
 
 
-def cell_cut(seen: Conditioned, shown: np.ndarray, P: np.ndarray, tails: Tails) -> float:
-    """The score that good cells reach in one table of twenty, by their own tails or the rows'."""
-    rows, chance = sample(len(shown), max(_SCORED // len(P), 1)), 0.05 / shown.size
+def cell_cut(seen: Conditioned, shown: np.ndarray, P: np.ndarray, tails: Tails, size: int) -> float:
+    """The score that `size` good cells reach one time in twenty, by their tails or the rows'."""
+    rows, chance = sample(len(shown), max(_SCORED // len(P), 1)), 0.05 / size
     squares = (seen.filled[rows] @ P) ** 2 / P.diagonal()
     others = (seen.squares[rows, np.newaxis] - squares).clip(0) + tails.freedom * tails.scale
     squares *= (tails.freedom + shown[rows].sum(axis=1, keepdims=True) - 1) / others

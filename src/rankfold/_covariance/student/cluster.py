@@ -18,7 +18,7 @@ _FEWEST, _LEAST_SHARE = 5, 0.01
 # A cut in two favours even halves, so each seed also seeks a group under each of these shares.
 _SIZES = (1 / 2, 1 / 8, 1 / 32)
 # The least distance from the bulk, in its deviations along the direction.
-_APART = 4.0
+_APART = 5.0
 
 
 def find_cluster(
@@ -61,15 +61,14 @@ def _seeds(
     X: np.ndarray, Y: np.ndarray, pull: np.ndarray, scatter: Scatter, rng: np.random.Generator
 ) -> np.ndarray:
     """Directions for whitened rows Y: of skew, of the leading components, and through far rows."""
-    deviations = np.linalg.norm(scatter.root, axis=1)
-    scaled = scatter.root / deviations[:, np.newaxis]
+    scaled = scatter.root / scatter.deviations[:, np.newaxis]
     leading = Y[sample(len(Y), 4, rng)].T
     for _ in range(4):
         leading = np.linalg.qr(scaled.T @ (scaled @ leading))[0]
     off_median = median_and_mad(X)[0]
     skews = [
         scatter.whitener @ off_median,
-        scaled.T @ (off_median / deviations),
+        scaled.T @ (off_median / scatter.deviations),
         np.einsum("ij,ij->i", Y, Y) @ (Y - Y.mean(axis=0)),
     ]
     V = np.column_stack([leading, *skews])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -69,6 +69,10 @@ class Scatter:
     spectrum: Any = None
 
     @cached_property
+    def deviations(self) -> np.ndarray:
+        return np.linalg.norm(self.root, axis=1)
+
+    @cached_property
     def whitener(self) -> np.ndarray:
         return lapack.dtrtri(self.root.T)[0].T
 
@@ -99,10 +103,13 @@ class Rows:
 
     @cached_property
     def order(self) -> np.ndarray:
-        return by_gaps(self.Z)
+        return by_gaps(self.seen)
+
+    def without(self, cells: np.ndarray) -> Rows:
+        return replace(self, Z=np.where(cells, np.nan, self.Z)) if cells.any() else self
 
     def expect(self, scatter: Scatter, *, doubt: bool = True) -> Conditioned:
-        return condition(self.Z, scatter.mean, scatter.precision, self.order if doubt else None)
+        return condition(self.Z, scatter.mean, scatter.precision, self.order, doubt)
 
     def start(self, deviations: np.ndarray, weigh: Weigh) -> Scatter:
         """From each pair's own rows, roughly: exact for late starts, and too small otherwise."""

@@ -15,9 +15,8 @@ from rankfold._covariance.reading import Reading
 from rankfold._covariance.shapes import Shapes
 from rankfold._covariance.student.calibration import data_covariance
 from rankfold._covariance.student.em import Rows, Scatter
-from rankfold._covariance.student.fit import Fitted, fit_student, open_fit
+from rankfold._covariance.student.fit import Fitted, fit_student, open_fit, pilot_rows
 from rankfold._covariance.tails import LEVEL, Tails
-from rankfold._stats.sampling import sample
 
 # The share of skewed or discrete columns up to which a table is still near enough to an ellipsoid.
 _FEW = 0.2
@@ -29,15 +28,16 @@ def estimate_student(
     Z: np.ndarray, shapes: Shapes, resolution: float, rng: np.random.Generator, monitor: Monitor
 ) -> Estimate:
     """Estimate from rows in the working units."""
-    cluster = np.zeros(len(Z), bool)
+    clustered = False
     if shapes.skewed.any():
         # A large cluster makes columns look skewed, and their logarithms would hide it.
-        plain = Rows(Z[:, ~(shapes.massed | shapes.two_valued)], resolution)
-        if (cluster := open_fit(plain, rng, monitor).cluster).any():
-            rows = np.flatnonzero(~cluster)
-            shapes = shapes.within(Z[rows[sample(len(rows), len(shapes.sample), rng)]])
+        pilot = Z[pilot_rows(Rows(Z, resolution), rng)]
+        plain = Rows(pilot[:, ~(shapes.massed | shapes.two_valued)], resolution)
+        cluster = open_fit(plain, rng, monitor).review.cluster
+        if clustered := bool(cluster.any()):
+            shapes = shapes.within(pilot[~cluster])
     reading = Reading.of(Z, shapes, bent=True)
-    lumpy = reading and reading.bend.bent.mean() > _FEW and not cluster.any()
+    lumpy = reading and reading.bend.bent.mean() > _FEW and not clustered
 
     def fitted() -> Fitted:
         rows = Rows(reading.apply(Z), resolution, reading.blur) if reading else Rows(Z, resolution)

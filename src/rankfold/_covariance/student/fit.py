@@ -1,4 +1,4 @@
-"""Fit Student's law to rows with gaps, bad cells and bad rows, and give the data's covariance."""
+"""Fit Student's law to rows with gaps, bad cells and bad rows."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from rankfold._covariance.student.cells import CellRule, allowance, cell_cut, gr
 from rankfold._covariance.student.cluster import find_cluster
 from rankfold._covariance.student.em import Rows, Scatter, Weigh
 from rankfold._covariance.student.gaps import Conditioned
-from rankfold._covariance.tails import LEVEL, Tails, fit_bulk
+from rankfold._covariance.tails import LEVEL, MOST_BAD, Tails, fit_bulk
 from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.sampling import sample
 
 # The weights' degrees of freedom until the tails are known, and their most: with these, one wild
 # row cannot bend the fit, at almost no cost on Gaussian data.
@@ -26,9 +27,21 @@ _REVIEWS = 4
 # The first fit leaves out any cell this far from its column and its row. Reviews take many back.
 _SUSPECT = 5.0
 # A cluster is bad only if this share of it is beyond the cutoff of the other rows.
-_CLEAR = 0.9
+_CLEAR = 0.95
 # Reviews need the fit only to within its sampling error, and end once they change few rows.
 _ROUGH, _SETTLED = 1.0, 0.02
+# A long table is reviewed on a pilot sample with so many values a column, or so many for each
+# other column. Only the last review and the last fit then read every row.
+_PILOT, _PILOT_A_COLUMN = 4000, 50
+
+
+class Review(NamedTuple):
+    """The `bad` cells, and which of the `telling` rows are in the `support` or a `cluster`."""
+
+    bad: np.ndarray
+    telling: np.ndarray
+    support: np.ndarray
+    cluster: np.ndarray
 
 
 class Fitted(NamedTuple):
@@ -45,13 +58,18 @@ class Fitted(NamedTuple):
 
 
 class Opening(NamedTuple):
-    """A rough fit, without the gross cells or any `cluster` of bad rows."""
+    """A rough fit, without the gross cells or any cluster of bad rows."""
 
-    rows: Rows
     scatter: Scatter
     seen: Conditioned
-    telling: np.ndarray
-    cluster: np.ndarray
+    review: Review
+
+
+def pilot_rows(given: Rows, rng: np.random.Generator) -> np.ndarray:
+    """The positions of enough rows to learn the tails and find a cluster: all, or under half."""
+    n, p = given.Z.shape
+    size = int(max(_PILOT, _PILOT_A_COLUMN * p) / max(given.coverage.min(initial=1), 1 / n))
+    return sample(n, size if 2 * size < n else n, rng)
 
 
 def open_fit(
@@ -59,11 +77,10 @@ def open_fit(
 ) -> Opening:
     """Fit roughly, and look for a cluster: rows as far as the others lie with this `chance`."""
     Z, p = given.Z, given.Z.shape[1]
-    sizes = np.abs(Z)
     # A high quantile, because up to half of a column's cells may be zero.
-    deviations = np.maximum(column_quantiles(sizes, 0.8) / special.ndtri(0.9), 1.0)
-    telling = _telling(given)
-    rows = replace(given, Z=np.where(gross_cells(Z / deviations, _SUSPECT), np.nan, Z))
+    deviations = np.maximum(column_quantiles(np.abs(Z), 0.8) / special.ndtri(0.9), 1.0)
+    telling, bad = _telling(given), gross_cells(Z / deviations, _SUSPECT)
+    rows = given.without(bad)
     weigh = partial(_weights, telling, _FIRST_FREEDOM)
     scatter = rows.converge(rows.start(deviations, weigh), weigh, monitor, _ROUGH)[0]
     seen = rows.expect(scatter, doubt=False)
@@ -73,48 +90,77 @@ def open_fit(
         rival = rows.converge(scatter, weigh, monitor, _ROUGH)[0]
         apart = rows.expect(rival, doubt=False)
         squares = apart.squares * p / np.maximum(rows.counts, 1)
-        limit = (
-            fit_bulk(squares[telling & ~cluster], p, _least_scale(given, rival))[0].limit(chance)
-            * rival.optimism
-        )
+        tails = fit_bulk(squares[telling & ~cluster], p, _least_scale(given, rival))[0]
         # A group that overlaps the rest is part of the data.
-        if np.mean(squares[cluster] > limit) >= _CLEAR:
-            return Opening(rows, rival, apart, telling, cluster)
-    return Opening(rows, scatter, seen, telling, np.zeros(len(Z), bool))
+        if np.mean(squares[cluster] > tails.limit(chance) * rival.optimism) >= _CLEAR:
+            return Opening(rival, apart, Review(bad, telling, telling & ~cluster, cluster))
+    return Opening(scatter, seen, Review(bad, telling, telling, np.zeros(len(Z), bool)))
 
 
 def fit_student(given: Rows, rng: np.random.Generator, monitor: Monitor, chance: float) -> Fitted:
     """Alternate EM with reviews of the tails, the cells and the rows."""
-    Z, p = given.Z, given.Z.shape[1]
-    rows, scatter, seen, telling, cluster = open_fit(given, rng, monitor, chance)
-    bad, support = given.seen & ~rows.seen, telling & ~cluster
-    for review in range(_REVIEWS):
-        # A column that those before it determine adds nothing to a distance.
-        cells = max(int(rows.is_real(scatter, scatter.root.diagonal() ** 2).sum()), 1)
-        typical = seen.squares * p / np.maximum(rows.counts, 1)
-        least = _least_scale(given, scatter)
-        tails = fit_bulk(typical[support], cells, least)[0]
-        slack = float(np.sum(scatter.precision.diagonal() * given.blur))
-        rule = CellRule(cell_cut(seen, rows.seen, scatter.precision, tails), allowance(bad), slack)
-        spread = np.linalg.norm(scatter.root, axis=1)
-        verdicts = judge(Z - scatter.mean, scatter.precision, spread, tails, rule)
-        squares = verdicts.squares / np.where(support, 1, scatter.optimism)
-        tails, limit = fit_bulk(squares[telling & ~cluster], cells, least)
-        limit = max(limit, special.chdtri(cells, 1 - LEVEL) / scatter.optimism)
-        cluster &= squares > tails.limit()
-        kept = telling & ~cluster & (squares <= limit)
-        changed = (kept != support) | (verdicts.bad != bad).any(axis=1)
-        bad, support = verdicts.bad, kept
-        rows = replace(given, Z=np.where(bad, np.nan, Z))
-        weigh = partial(_weights, support, min(tails.freedom, _MOST_FREEDOM))
-        if changed.mean() <= _SETTLED or review == _REVIEWS - 1 or monitor.limit_reached:
+    picked = pilot_rows(given, rng)
+    pilot = given if len(picked) == len(given.Z) else replace(given, Z=given.Z[picked])
+    scatter, seen, review = open_fit(pilot, rng, monitor, chance)
+    rows = pilot.without(review.bad)
+    for left in reversed(range(_REVIEWS)):
+        last, law = review, _law(rows, scatter, seen, review, given.Z.size)
+        review, tails = _review(pilot, scatter, *law, last)
+        changed = (review.support != last.support) | (review.bad != last.bad).any(axis=1)
+        if changed.mean() <= _SETTLED or not left or monitor.limit_reached:
             break
-        scatter = rows.converge(scatter, weigh, monitor, _ROUGH)[0]
+        rows = pilot.without(review.bad)
+        scatter = rows.converge(scatter, _weigh(review, tails), monitor, _ROUGH)[0]
         seen = rows.expect(scatter, doubt=False)
+    if pilot is not given:
+        review, tails = _review(given, scatter, *law, _spread(review, seen, picked, given, scatter))
+    rows, weigh = given.without(review.bad), _weigh(review, tails)
     scatter, converged = rows.converge(scatter, weigh, monitor)
-    support = support | (~telling & (given.counts > 0))
-    rule = rule._replace(allowance=allowance(bad))
-    return Fitted(rows, scatter, weigh, support, telling, tails, rule, converged)
+    support = review.support | (~review.telling & (given.counts > 0))
+    rule = law[1]._replace(allowance=allowance(review.bad))
+    return Fitted(rows, scatter, weigh, support, review.telling, tails, rule, converged)
+
+
+def _law(
+    rows: Rows, scatter: Scatter, seen: Conditioned, review: Review, size: int
+) -> tuple[Tails, CellRule]:
+    """The tails of the rows that were fitted, and the rule for a table of `size` cells."""
+    # A column that those before it determine adds nothing to a distance.
+    cells = max(int(rows.is_real(scatter, scatter.root.diagonal() ** 2).sum()), 1)
+    typical = seen.squares * len(scatter.mean) / np.maximum(rows.counts, 1)
+    tails = fit_bulk(typical[review.support], cells, _least_scale(rows, scatter))[0]
+    cut = cell_cut(seen, rows.seen, scatter.precision, tails, size)
+    slack = float(np.sum(scatter.precision.diagonal() * rows.blur))
+    return tails, CellRule(cut, allowance(review.bad), slack)
+
+
+def _review(
+    given: Rows, scatter: Scatter, tails: Tails, rule: CellRule, last: Review
+) -> tuple[Review, Tails]:
+    """Judge every cell and row afresh. A row may leave the cluster, and none joins it."""
+    bad, squares = judge(given.Z, scatter.mean, scatter.precision, scatter.deviations, tails, rule)
+    squares /= np.where(last.support, 1, scatter.optimism)
+    others = last.telling & ~last.cluster
+    # The cluster counts towards the most rows that can be bad.
+    sure = (1 - MOST_BAD) * last.telling.sum() / others.sum()
+    tails, limit = fit_bulk(squares[others], tails.cells, _least_scale(given, scatter), sure)
+    limit = max(limit, special.chdtri(tails.cells, 1 - LEVEL) / scatter.optimism)
+    cluster = last.cluster & (squares > tails.limit())
+    return Review(bad, last.telling, last.telling & ~cluster & (squares <= limit), cluster), tails
+
+
+def _spread(
+    review: Review, seen: Conditioned, picked: np.ndarray, given: Rows, scatter: Scatter
+) -> Review:
+    """Carry the pilot's review to all rows. Its cluster takes those that are nearer to it."""
+    support, cluster = np.zeros((2, len(given.Z)), bool)
+    telling, support[picked] = _telling(given), review.support
+    if review.cluster.any():
+        moved = replace(scatter, mean=scatter.mean + seen.filled[review.cluster].mean(axis=0))
+        rows = given.without(gross_cells((given.Z - scatter.mean) / scatter.deviations, _SUSPECT))
+        there, here = (rows.expect(fit, doubt=False).squares for fit in (moved, scatter))
+        cluster = telling & (there < here)
+    return review._replace(telling=telling, support=support, cluster=cluster)
 
 
 def _telling(rows: Rows) -> np.ndarray:
@@ -131,6 +177,10 @@ def _telling(rows: Rows) -> np.ndarray:
 def _least_scale(rows: Rows, scatter: Scatter) -> float:
     """Ties bunch the distances together, and must not make the next value seem far."""
     return 1 / scatter.optimism if np.any(rows.blur) else 0.0
+
+
+def _weigh(review: Review, tails: Tails) -> Weigh:
+    return partial(_weights, review.support, min(tails.freedom, _MOST_FREEDOM))
 
 
 def _weights(

@@ -29,10 +29,14 @@ class Conditioned(NamedTuple):
 
 
 def condition(
-    Z: np.ndarray, mean: np.ndarray, P: np.ndarray, order: np.ndarray | None = None
+    Z: np.ndarray,
+    mean: np.ndarray,
+    P: np.ndarray,
+    order: np.ndarray | None = None,
+    doubt: bool = False,
 ) -> Conditioned:
-    """Condition each row of Z. The `doubt` is summed only for EM, which gives its `by_gaps(Z)`."""
-    shape, order = ((0, 0), by_gaps(Z)) if order is None else (P.shape, order)
+    """Condition each row of Z. `order` is from `by_gaps`, if known. Only EM needs the `doubt`."""
+    shape, order = P.shape if doubt else (0, 0), by_gaps(Z == Z) if order is None else order
     filled, squares = np.empty(Z.shape), np.empty(len(Z))
 
     def step(block: np.ndarray, centred: np.ndarray, lengths: np.ndarray) -> np.ndarray | float:
@@ -44,19 +48,19 @@ def condition(
         np.einsum("ij,ij->i", centred, pulls, out=lengths)
         if not len(order):
             return 0.0
-        doubt, most = np.zeros(shape), gaps.sum(axis=1).max() + _LANES
+        lower, most = np.zeros(shape), gaps.sum(axis=1).max() + _LANES
         work = np.zeros((2, most, most)), np.zeros((2, most)), np.empty((3, most), np.intp)
-        _fill(gaps, order, P, pulls, centred, lengths, doubt, *work)
-        return doubt
+        _fill(gaps, order, P, pulls, centred, lengths, lower, *work)
+        return lower
 
     lower = sum_blocks(step, [Z, filled, squares], min_rows=max(len(P), 128))
-    doubt = lower + lower.T - np.diag(lower.diagonal()) if len(order) else np.zeros(shape)
-    return Conditioned(filled, np.maximum(squares, 0), doubt)
+    total = lower + lower.T - np.diag(lower.diagonal()) if len(order) else np.zeros(shape)
+    return Conditioned(filled, np.maximum(squares, 0), total)
 
 
-def by_gaps(Z: np.ndarray) -> np.ndarray:
+def by_gaps(seen: np.ndarray) -> np.ndarray:
     """The columns that have gaps, most gaps first."""
-    counts = np.count_nonzero(np.isnan(Z), axis=0)
+    counts = len(seen) - np.count_nonzero(seen, axis=0)
     return np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
 
 
