@@ -153,6 +153,16 @@ def test_the_rank_is_not_raised_to_chase_chance_in_sparse_noise(density):
     assert rf.svd(X, center=True).rank == choose_rank(X.toarray(), center=True).rank
 
 
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize(("shape", "cells"), [((120, 60), 100), ((500, 200), 300)])
+def test_a_cell_or_two_a_row_make_no_component_but_a_block_among_them_does(shape, cells, center):
+    X = sparse.random_array(shape, density=cells / np.prod(shape), rng=0).toarray()
+    for form in np.asarray, sparse.csr_array:
+        assert rf.svd(form(X), center=center).rank == 0
+    X[:6, :6] += 1
+    assert rf.svd(sparse.csr_array(X), center=center).rank > 0
+
+
 def test_scaled_columns_get_the_rank_of_any_units():
     X = load_wine().data
     assert rf.svd(X, center=True, scale="sd").rank == choose_rank(X / X.std(0), center=True).rank

@@ -22,6 +22,7 @@ class Dense(Stored):
 
     def __init__(self, X: Any, center: bool, repeated: bool) -> None:
         super().__init__(X.shape)
+        self._grams: dict[type, np.ndarray] = {}
         copy = None
         if repeated and (center or X.itemsize > 4):
             # In memory the copy keeps X's layout, whichever that is.
@@ -67,15 +68,28 @@ class Dense(Stored):
             return self.normal(V.astype(np.float64), np.empty(0)).astype(np.float32)
         return sum_blocks(_normal_product, [self._single], V, min_rows=_ROWS)
 
-    def gram(self, found: np.ndarray, kind: type[np.floating]) -> np.ndarray:
-        """Aᵀ(I − UUᵀ)A, for the left vectors U `found` so far."""
-        part = self.transposed_times(found).T if found.size else None
+    @property
+    def has_gram(self) -> bool:
+        return np.float64 in self._grams
+
+    def gram(self, kind: type[np.floating] = np.float64, found: Any = None) -> np.ndarray:
+        """Aᵀ(I − UUᵀ)A, for any left vectors U `found` so far. AᵀA itself is formed once."""
         rows = max(2048, 2 * self.shape[1])
-        centers = self._centers
-        if centers is not None and self.values.dtype == kind:
-            # Subtraction is three times as fast in one precision as across two.
-            centers = self._turn(np.broadcast_to(self.center.astype(kind), self.rows.shape))
-        return sum_blocks(_gram, [self.values, centers, found], part, kind, min_rows=rows)
+        if found is not None and found.size:
+            part = self.transposed_times(found).T
+            return sum_blocks(_gram, [self.values, self._centers, found], part, kind, min_rows=rows)
+        if kind not in self._grams:
+            # A mean below the spread costs the product no digits, and comes off afterwards.
+            after = self.offset < self.total and not self.transposed
+            centers = None if after else self._centers
+            if centers is not None and self.values.dtype == kind:
+                # Subtraction is three times as fast in one precision as across two.
+                centers = self._turn(np.broadcast_to(self.center.astype(kind), self.rows.shape))
+            gram = sum_blocks(_gram, [self.values, centers, None], None, kind, min_rows=rows)
+            if after and self.offset:
+                gram = gram - len(self.rows) * np.outer(self.center, self.center)
+            self._grams[kind] = gram
+        return self._grams[kind]
 
     def _measure_remainder(
         self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator

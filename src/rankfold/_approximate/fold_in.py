@@ -1,10 +1,7 @@
 """The scores of rows that have gaps, from the cells that they do have."""
 
-from typing import Any
-
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
 from rankfold._engine.blocks import map_blocks
 
 # Below this share of the largest eigenvalue, a row's normal equations hold only rounding.
@@ -12,14 +9,14 @@ _ROUNDING = 1e-14
 
 
 def fill_rows(
-    rows: np.ndarray, scaling: ColumnScale, mean: Any, basis: np.ndarray, noise: float | None
+    rows: np.ndarray, mean: np.ndarray, basis: np.ndarray, noise: float | None, units: np.ndarray
 ) -> np.ndarray:
-    """A copy of the rows, whose gaps hold what is `mean + w @ basis` in the model's units."""
-    filled, gaps = rows.copy(), np.isnan(rows)
+    """A copy of the rows, whose gaps hold `mean + (w @ basis) * units` for each row's own w."""
+    gaps = np.isnan(rows)
     partial = gaps.any(axis=1)
-    scores = fit_scores(scaling.to_model(rows[partial]) - mean, basis, noise)
-    filled[gaps] = scaling.to_data(mean + scores @ basis)[gaps[partial]]
-    return filled
+    scores = np.zeros((len(rows), len(basis)))
+    scores[partial] = fit_scores((rows[partial] - mean) / units, basis, noise)
+    return np.where(gaps, mean + scores @ (basis * units), rows)
 
 
 def fit_scores(rows: np.ndarray, basis: np.ndarray, noise: float | None) -> np.ndarray:
@@ -38,10 +35,16 @@ def fit_scores(rows: np.ndarray, basis: np.ndarray, noise: float | None) -> np.n
 
 
 def _solve(rows: np.ndarray, basis: np.ndarray, ridge: float | None) -> np.ndarray:
-    known = ~np.isnan(rows)
-    normal = (known[:, np.newaxis] * basis) @ basis.T
+    known = rows == rows
     target = (np.where(known, rows, 0) @ basis.T)[..., np.newaxis]
+    # Of the three factors, the two that make the smaller product are multiplied first.
+    if len(rows) > len(basis):
+        mask = known.astype(np.float64)
+        normal = np.stack([mask @ (vector * basis).T for vector in basis], axis=1)
+    else:
+        normal = (known[:, np.newaxis] * basis) @ basis.T
     if ridge is None:
         inverse = np.linalg.pinv(normal, _ROUNDING * len(basis), hermitian=True)
         return (inverse @ target)[..., 0]
-    return np.linalg.solve(normal + ridge * np.eye(len(basis)), target)[..., 0]
+    normal += ridge * np.eye(len(basis))
+    return np.linalg.solve(normal, target)[..., 0]

@@ -11,6 +11,7 @@ from rankfold._approximate.dense import Dense
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.operator import Operator
 from rankfold._approximate.rank_choice import RankChoice, choose_rank, rank_for_error
+from rankfold._approximate.ranks.scattered import unless_scattered
 from rankfold._approximate.ranks.whole import EXACT, WIDEST
 from rankfold._approximate.request import Request
 from rankfold._approximate.stages import Search
@@ -29,7 +30,7 @@ _MAX_ITER = 2000
 
 def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
     """None if a cell is not finite."""
-    X, kind = matrix.values, matrix.values.dtype.type
+    X = matrix.values
     monitor, rng = _begin(X.shape, request, in_memory(X))
     # A GPU solves an eigenproblem of this size in the time of a few Lanczos steps.
     narrow = halves.on_gpu(X) and min(X.shape) <= 2048
@@ -46,13 +47,8 @@ def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
             scale = binary_scale(matrix.magnitude)
             A = Dense(_divided(X, scale), request.center, repeated)
             A.scale = scale
-    choice = None
-    # A sketch would mix the known cells with the filled ones.
-    whole = min(X.shape) <= WIDEST or request.known is not None
-    if request.rank is None and request.error is None and whole:
-        choice = choose_rank(X, center=request.center, known=request.known, leading=True)
-    result = _solve(A, kind, request, choice, through_gram, monitor, rng, by_halves)
-    return replace(result, labels=matrix.labels)
+    search = Search(A, request.rank, request.error or 0, monitor, rng, through_gram, by_halves)
+    return replace(_solve(search, X, X.dtype.type, request), labels=matrix.labels)
 
 
 def of_operator(
@@ -74,7 +70,7 @@ def of_operator(
             from rankfold._approximate.matrix_free import MatrixFree
 
             A = MatrixFree(X, request.center, units, request.error is not None, rng)
-    return _solve(A, kind, request, None, False, monitor, rng)
+    return _solve(Search(A, request.rank, request.error or 0, monitor, rng), X, kind, request)
 
 
 def _divided(X: Any, scale: float) -> Any:
@@ -97,28 +93,29 @@ def _gram_is_cheaper(shape: tuple[int, ...], rank: int | None) -> bool:
     return m * n * n + 40 * n**3 < 8 * m * n * basis + 100 * basis**3
 
 
-def _solve(
-    A: Operator,
-    kind: type[np.floating],
-    request: Request,
-    choice: RankChoice | None,
-    through_gram: bool,
-    monitor: Monitor,
-    rng: np.random.Generator,
-    by_halves: bool = False,
-) -> LowRank:
-    rank, goal = request.rank, request.error
-    with own_threads():
-        if choice is None and rank is None and goal is None:
-            from rankfold._approximate.ranks.sketch import choose_by_sketch
+def _choose(search: Search, X: Any, kind: type[np.floating], request: Request) -> RankChoice:
+    A = search.A
+    # A sketch would mix the known cells with the filled ones.
+    if isinstance(A, Dense) and (A.shape[1] <= WIDEST or request.known is not None):
+        gram = A.gram if search.through_gram and A.scale == 1 else None
+        return choose_rank(X, center=request.center, known=request.known, leading=True, gram=gram)
+    from rankfold._approximate.ranks.sketch import choose_by_sketch
 
-            choice = choose_by_sketch(A, kind, rng)
-            if choice.rank and not choice.equalised and A.shape[1] > WIDEST:
-                # A sketch can merge components, so an exact rank is counted on A itself.
-                choice, goal = None, 100 * float(np.finfo(kind).eps)
-        rank = choice.rank if choice else rank
-        search = Search(A, rank, goal or 0, through_gram, monitor, rng, by_halves and A.total > 0)
+    with own_threads():
+        return choose_by_sketch(A, kind, search.rng)
+
+
+def _solve(search: Search, X: Any, kind: type[np.floating], request: Request) -> LowRank:
+    A, choice = search.A, None
+    if request.rank is None and request.error is None:
+        choice = unless_scattered(_choose(search, X, kind, request), X)
+        search = replace(search, rank=choice.rank)
+        if choice.rank and not choice.equalised and A.shape[1] > WIDEST and request.known is None:
+            # A sketch can merge components, so an exact rank is counted on A itself.
+            search = replace(search, rank=None, error=100 * float(np.finfo(kind).eps))
+    with own_threads():
         found, converged = search.run()
+    rank, goal = search.rank, search.error
     left, s, right = found.U, found.s, found.V
     beyond = math.sqrt(found.remainder)
     if goal:
@@ -133,7 +130,7 @@ def _solve(
     Vt *= signs[:, np.newaxis]
     U = _leading(left, signs, A.rows)
     s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
-    run = monitor.finish(converged)
+    run = search.monitor.finish(converged)
     fit = LowRank(U, s, Vt, center, error, convergence=run, choice=choice)
     return replace(fit, error_is_estimate=found.estimated, settings=request.record())
 

@@ -11,7 +11,6 @@ import numpy as np
 from rankfold._approximate.fold_in import fill_rows
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._approximate.thin import column_means, shifted, thin_qr
-from rankfold._columns.scaling import ColumnScale
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import beside, export, fetch
 from rankfold._core.errors import InputError
@@ -117,7 +116,7 @@ class LowRank(Result):
 
     @property
     def scale(self) -> Any:
-        return beside(self.left, self._scaling.scale)
+        return beside(self.left, self._units)
 
     @property
     def rank(self) -> int:
@@ -149,12 +148,12 @@ class LowRank(Result):
         if in_memory(self.left):
             size = math.prod(self.shape) * self.values.itemsize
             check_memory(size, "The dense approximation", "Work with U, s and Vt instead.")
-        loadings = self.values[:, np.newaxis] * self.right * self._scaling.scale
+        loadings = self.values[:, np.newaxis] * self.right * self._units
         return self.labels.wrap(_product(self.left, loadings, loadings.dtype, self.origin))
 
     def project(self, rows: Any) -> Any:
         """The scores of new rows, in their place: (rows − center) / scale Vtᵀ, gaps folded in."""
-        weights = self.right / self._scaling.scale
+        weights = self.right / self._units
         if hasattr(rows, "tocsr") or has_sparse_chunks(rows):
             return _score_sparse(rows, self.origin, weights)
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
@@ -216,15 +215,14 @@ class LowRank(Result):
         }
 
     @property
-    def _scaling(self) -> ColumnScale:
-        units = np.ones_like(self.origin) if self.units is None else self.units
-        return ColumnScale(self.origin, units)
+    def _units(self) -> np.ndarray:
+        return np.ones_like(self.origin) if self.units is None else self.units
 
     def _fill(self, rows: Any, shrink: bool) -> Any:
-        model = self._prior() if shrink else (0.0, self.right[self.values > 0], None)
-        filled = allocate(rows, dtype=rows.dtype)
-        sum_whole(_fill, [rows, filled], self._scaling, *model, writes=[filled], min_rows=1)
-        return filled
+        mean, *model = self._prior() if shrink else (0.0, self.right[self.values > 0], None)
+        law = self.origin + mean * self._units, *model, self._units
+        # Each row has a small system of its own, which is solved in this process.
+        return map_blocks(_fill, [rows], *law, out=allocate(rows, dtype=rows.dtype), min_rows=1)
 
     def _prior(self) -> tuple[np.ndarray, np.ndarray, float]:
         """Model a scaled row as mean + w @ basis + noise, with w standard normal."""
@@ -273,6 +271,5 @@ def _score_sparse(rows: Any, center: np.ndarray, Vt: np.ndarray) -> Any:
     return export(map_blocks(lambda R: R @ Vt.T - shift, [rows], out=out, min_rows=len(rows)))
 
 
-def _fill(rows: Any, out: Any, *model: Any) -> None:
-    # Each row has a small system of its own, which is solved in this process.
-    out[...] = fill_rows(fetch(rows), *model)
+def _fill(rows: Any, *law: Any) -> np.ndarray:
+    return fill_rows(fetch(rows), *law)

@@ -12,11 +12,11 @@ import numpy as np
 from rankfold._approximate.ranks.reading import RankChoice, Reading
 from rankfold._approximate.ranks.top import read_top
 from rankfold._approximate.ranks.whole import read_whole
-from rankfold._approximate.thin import column_means
+from rankfold._approximate.thin import sum_tall
 from rankfold._core.elsewhere import each_block, fetch
+from rankfold._core.matrix import largest_cell
 from rankfold._engine.blocks import allocate
-from rankfold._engine.linalg import binary_scale
-from rankfold._engine.places import sum_whole
+from rankfold._engine.linalg import binary_scale, sum_of_squares
 from rankfold._stats.sampling import sample_rows
 
 __all__ = ["RankChoice", "choose_rank", "rank_for_error"]
@@ -38,6 +38,7 @@ def choose_rank(
     noise: float | None = None,
     leading: bool = False,
     derived: bool = True,
+    gram: Callable[[], np.ndarray] | None = None,
 ) -> RankChoice:
     """Choose the rank of the signal in a dense matrix of finite cells, in any place.
 
@@ -55,19 +56,17 @@ def choose_rank(
         columns or rows can make those more than the signal's rank.
     derived
         Leave out the columns or rows that copy or add up others.
+    gram
+        Gives the Gram matrix on X's short side, after any centring, if the caller needs it too.
     """
     if known is not None and known.all():
         known = None
     if known is not None:
-        X, known = _informative(X, known)
-    scale = binary_scale(max(each_block(X, lambda b: max(float(b.max()), -float(b.min())))))
-    Y = allocate(X)
-    rounding = math.sqrt(sum_whole(_rescale, [X, Y], scale, writes=[Y])) * np.finfo(X.dtype).eps
-    if center:
-        Y -= fetch(Y, np.arange(1))
-        Y -= column_means(Y)
+        (X, known), gram = _informative(X, known), None
+    Y, scale, rounding = _working_copy(X, center)
     if known is not None:
-        Y += np.random.default_rng(0).uniform(-1, 1, Y.shape) * (_FILL_PRECISION * Y.std(axis=0))
+        blur = _FILL_PRECISION * Y.std(axis=0)
+        Y = Y + blur * np.random.default_rng(0).uniform(-1, 1, Y.shape)
     wide = len(Y) < Y.shape[1]
     Y, constraints = (Y.T, (0, center)) if wide else (Y, (center, 0))
 
@@ -76,7 +75,7 @@ def choose_rank(
         # Only a whole spectrum shows how far down the plain components the signal lies.
         if top and not (leading and top.among_plain() is not top.choice):
             return top
-        return read_whole(Y, rounding, constraints, derived)
+        return read_whole(Y, rounding, constraints, derived, gram if scale == 1 else None)
 
     reading = read(Y)
     if noise is not None and (choice := _above_model(reading.values, noise / scale, Y.shape)):
@@ -87,9 +86,35 @@ def choose_rank(
     return choice if noise is None else replace(choice, rank=min(choice.rank, Y.shape[1] // 2))
 
 
-def _rescale(X: Any, out: Any, scale: float) -> float:
+def _working_copy(X: Any, center: bool) -> tuple[Any, float, float]:
+    """X / scale in float64, centred if asked; that scale; and the norm of its rounding errors.
+
+    It is X itself where that will do, so it must not be written to.
+    """
+    scale, squares = 1.0, sum_tall(_squares, [X], 1.0)
+    if not 1e-20 < squares < 1e30:
+        scale = binary_scale(max(each_block(X, largest_cell)))
+        squares = sum_tall(_squares, [X], scale)
+    rounding = math.sqrt(squares) * np.finfo(X.dtype).eps
+    if not center and scale == 1 and X.dtype == np.float64:
+        return X, scale, rounding
+    # Taking the first row off first makes a constant column vanish exactly.
+    Y, first = allocate(X), fetch(X, np.arange(1)).astype(np.float64) / scale * center
+    sums = sum_tall(_rescale, [X, Y], scale, first, writes=[Y])
+    if center:
+        Y -= sums / len(Y)
+    return Y, scale, rounding
+
+
+@np.errstate(over="ignore")
+def _squares(X: Any, scale: float) -> float:
+    return float(sum_of_squares(X if scale == 1 else X / scale))
+
+
+def _rescale(X: Any, out: Any, scale: float, first: np.ndarray) -> Any:
     np.divide(X, scale, out=out, dtype=np.float64)
-    return float(np.vdot(out, out))
+    out -= first
+    return np.ones(len(out)) @ out
 
 
 def _in_units(choice: RankChoice, scale: float) -> RankChoice:

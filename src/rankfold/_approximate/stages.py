@@ -46,9 +46,9 @@ class Search:
     A: Operator
     rank: int | None
     error: float
-    through_gram: bool
     monitor: Monitor
     rng: np.random.Generator
+    through_gram: bool = False
     by_halves: bool = False
 
     def run(self) -> tuple[Triplets, bool]:
@@ -56,7 +56,7 @@ class Search:
         m, n = self.A.shape
         found = Triplets(np.empty((m, 0)), np.empty(0), np.empty((n, 0)), self.A.total)
         single, converged = self._may_start_single(), True
-        if self.by_halves:
+        if self.by_halves and self.A.total:
             found, converged = self._by_halves(found)
         while converged and not self._enough(found):
             values, vectors, converged = self._stage(found, single)
@@ -93,8 +93,10 @@ class Search:
 
     def _may_start_single(self) -> bool:
         m, n = self.A.shape
-        narrow = isinstance(self.A, Dense) and self.A.values.dtype == np.float32
-        worthwhile = narrow or not self.through_gram or m * n * n > _SINGLE_WORK
+        worthwhile = True
+        if self.through_gram and isinstance(self.A, Dense):
+            cheaper = self.A.values.dtype == np.float32 or m * n * n > _SINGLE_WORK
+            worthwhile = cheaper and not self.A.has_gram
         return isinstance(self.A, Stored) and self.monitor.tolerance >= 1e-6 and worthwhile
 
     def _stage(self, found: Triplets, single: bool) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -103,7 +105,7 @@ class Search:
         wanted = partial(self._wanted, found, single)
         if self.through_gram:
             assert isinstance(A, Dense)
-            values, vectors = np.linalg.eigh(A.gram(found.U, kind))
+            values, vectors = np.linalg.eigh(A.gram(kind, found.U))
             count = wanted(values[::-1])
             return values[::-1], fetch(vectors[:, ::-1][:, :count]), True
         product = (

@@ -10,6 +10,7 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import choose_rank, rank_for_error
+from rankfold._approximate.ranks.scattered import unless_scattered
 from rankfold._approximate.request import Request
 from rankfold._core.convergence import Convergence
 from rankfold._core.limits import Limits
@@ -59,6 +60,7 @@ def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
     choice = None
     if rank is None and request.error is None:
         choice = choose_rank(X, center=request.center, known=request.known, leading=True)
+        choice = unless_scattered(choice, X)
         rank = choice.rank
     # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
     with own_threads() if A.size > 4000 else nullcontext():

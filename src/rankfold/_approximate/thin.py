@@ -17,6 +17,13 @@ _EPSILON = float(np.finfo(np.float64).eps)
 _ROUNDS = 8
 
 
+def sum_tall(step: Any, matrices: list[Any], *operands: Any, **options: Any) -> Any:
+    """As `sum_blocks`, in blocks that outweigh a Gram matrix. One alone keeps BLAS's threads."""
+    rows = max(_ROWS, 2 * min(matrices[0].shape))
+    tall = len(matrices[0]) >= 2 * rows
+    return (sum_blocks if tall else sum_whole)(step, matrices, *operands, min_rows=rows, **options)
+
+
 def inner(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """AᵀB."""
     return sum_blocks(lambda left, right: left.T @ right, [A, B], min_rows=_ROWS)

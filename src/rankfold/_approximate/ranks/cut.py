@@ -27,8 +27,8 @@ def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
     reason = clear_of_noise(rank)
     if not levels_out:
         reason = (
-            "The components fade gradually and show no floor of noise, so there is no natural "
-            f"number to keep. They were cut after {rank}, and later ones may matter too."
+            f"The count of {rank} is a rough one: the components fade gradually and show no floor "
+            "of noise, so later ones may matter too."
         )
     elif loose_rank > rank:
         reason += f" Up to {loose_rank - rank} more may be real, or may be noise."

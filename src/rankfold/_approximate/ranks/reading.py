@@ -56,13 +56,13 @@ class Reading:
             return choice
         # Signal that is spread thinly over many plain components is not worth them all.
         holders = np.flatnonzero(shares[rank : rank + more, shared].sum(axis=1) > 0.25)
-        note = "the leading components miss some of that signal"
+        note = "The leading components miss some of the signal"
         if holders.size:
             rank += int(holders[-1]) + 1
-            note = f"it takes {rank} components to hold that signal"
+            note = f"It takes {rank} components to hold the {choice.rank} of the signal"
         reason = (
-            f"{choice.reason} As the table stands, {note}, because noisy columns or rows make "
-            'components of their own. If its units are unlike, pass scale="sd".'
+            f"{note}, because noisy columns or rows make components of their own. If the units "
+            f'are unlike, pass scale="sd". {choice.reason}'
         )
         return replace(choice, rank=rank, reason=reason)
 

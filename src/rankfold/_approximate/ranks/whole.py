@@ -6,6 +6,7 @@ Row and column noise levels are evened out by the Dyson equaliser (Landa and Klu
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -15,35 +16,39 @@ import numpy as np
 from rankfold._approximate.ranks.cut import MOST_SIGNAL, cliff, cut_spectrum
 from rankfold._approximate.ranks.derived import MOST_COPIES, underived
 from rankfold._approximate.ranks.reading import RankChoice, Reading
-from rankfold._approximate.thin import thin_qr
+from rankfold._approximate.thin import sum_tall, thin_qr
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks
-from rankfold._engine.places import in_memory, sum_whole
+from rankfold._engine.places import in_memory
 
 EXACT = "The matrix has rank {} exactly: its other singular values are rounding."
 # A whole spectrum is slow to find beyond this short side.
 WIDEST = 1500
-# A block should outweigh the Gram matrix that it yields.
-_ROWS = 2 * WIDEST
 # Fewer singular values than this say nothing about the shape of the noise.
 _FEWEST_VALUES = 5
 # A copy that was rounded agrees with its source a hundred times better than noise would.
 _ROUNDED = 0.01
 
 
-def read_whole(Y: Any, rounding: float, constraints: tuple[int, int], derived: bool) -> Reading:
+def read_whole(
+    Y: Any,
+    rounding: float,
+    constraints: tuple[int, int],
+    derived: bool,
+    gram: Callable[[], np.ndarray] | None = None,
+) -> Reading:
     """Y is tall, and holds errors of norm `rounding`.
 
     Centring has tied its rows, or its columns, by one of the `constraints`. `derived` leaves out
-    copies and sums.
+    copies and sums. `gram` gives YᵀY.
     """
     # Rows and columns of zeros say nothing, so the sides are counted without them.
-    rows, live = sum_whole(lambda block: (block.any(axis=1).sum(), block.any(axis=0)), [Y])
+    rows, live = sum_tall(_count_live, [Y])
     if not rows:
         return _plain(RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0))
     short, long = sorted([int(rows), int(live.sum())])
     most = int(min(rows - constraints[0], live.sum() - constraints[1]))
-    s, Vt = _right_svd(Y, most)
+    s, Vt = _right_svd(Y, gram() if gram else sum_tall(lambda b: b.T @ b, [Y]), most)
     s, floor = s[:short], 2 * rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     if exact >= max(_FEWEST_VALUES, most / (1 + MOST_COPIES)):
@@ -64,9 +69,14 @@ def _plain(choice: RankChoice) -> Reading:
     return Reading(choice, choice.spectrum, np.empty(0), none, none)
 
 
-def _right_svd(Y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _count_live(block: Any) -> tuple[Any, Any]:
+    live = block != 0
+    return live.any(axis=1).sum(), live.any(axis=0)
+
+
+def _right_svd(Y: Any, gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The singular values and right vectors of a tall matrix, the first `count` accurately."""
-    values, vectors = np.linalg.eigh(sum_whole(lambda b: b.T @ b, [Y], min_rows=_ROWS))
+    values, vectors = np.linalg.eigh(gram)
     if values[-count] > 1e-11 * values[-1]:
         return np.sqrt(values[: -count - 1 : -1]), vectors.T[: -count - 1 : -1]
     return np.linalg.svd(np.linalg.qr(Y, mode="r") if in_memory(Y) else thin_qr(Y)[1])[1:]
@@ -79,7 +89,7 @@ class _Evened:
         self.Y, self.live, self.rank = Y, live, len(s)
         self._model = Vt, 1 / (s**2 + np.median(s) ** 2)
         self.weights = np.where(live, _weights((s**2 * self._model[1]) @ np.square(Vt)), 1)
-        gram = sum_whole(_weighted_gram, [Y], *self._model, min_rows=_ROWS)
+        gram = sum_tall(_weighted_gram, [Y], *self._model)
         gram *= np.outer(self.weights, self.weights)
         spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[::-1], 0))
         # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
