@@ -160,7 +160,7 @@ def test_the_blame_goes_to_the_cell_that_breaks_the_pattern(tmp_path, rng, width
     if width == 5:
         assert list(fit.outlier_table(1)["column"]) == ["x2"]
         fit.report(tmp_path / "page.html")
-        assert "x2 is 0, not 2.5" in (tmp_path / "page.html").read_text("utf-8")
+        assert "x2 is 0 (expected 2.5" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_a_new_row_with_gaps_is_measured_on_its_other_cells(rng):
