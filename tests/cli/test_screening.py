@@ -98,7 +98,8 @@ def test_levels_that_look_alike_are_pointed_out(table, rankfold):
     [
         (range(0, 330, 5), ["c"], "3+"),
         ([100], [*"abcdefgh"], "heading"),
-        ([5, 9], ["c"], "<1 or so"),
+        ([5], ["c"], "<1 or so"),
+        ([5, 9], ["c"], "136A"),
     ],
 )
 def test_words_that_are_no_slips_still_stop_the_run(table, rankfold, rows, columns, text):

@@ -313,3 +313,9 @@ def test_a_row_of_dashes_for_units_is_no_data(read):
         assert read("name,a,b\n,-,-\nx,1,2\ny,3,4\n").index.tolist() == ["x", "y"]
     assert len(read("name,a,b\nw,-,-\nx,1,2\ny,3,4\n")) == 3
     assert len(read("a,b\n-,-\n1,2\n3,4\n")) == 3
+
+
+def test_open_bands_are_no_negative_numbers(read):
+    with pytest.warns(rf.DataWarning, match="age"):
+        table = read("n,age,sum\n1,50-,7-\n2,55-,8\n3,50-,9-\n")
+    assert table.to_dict("list") == {"n": [1, 2, 3], "sum": [-7, 8, -9]}

@@ -80,11 +80,11 @@ def _of_block(block: Block, wishes: Wishes) -> Columns:
 
 
 def _are_slips(rows: np.ndarray, cells: Cells, numbers: pd.DataFrame) -> bool:
-    """Many words are a column's way of writing, and a row with no number is a heading."""
+    """Words that are many or repeat are codes, and a row with no number is a heading."""
     if not 0 < rows.size <= max(_MOST_SLIPS * len(numbers), 1):
         return False
-    in_data = numbers.iloc[rows].notna().any(axis=1).all()
-    return bool(in_data) and not matches(cells.take(rows), LIMIT).any()
+    words, in_data = cells.take(rows), numbers.iloc[rows].notna().any(axis=1).all()
+    return bool(in_data) and len(words.unique()) == rows.size and not matches(words, LIMIT).any()
 
 
 def _parsed(block: Block, kinds: dict[int, str]) -> tuple[set[int], set[int], dict[int, Parsed]]:

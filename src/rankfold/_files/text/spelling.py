@@ -137,8 +137,9 @@ def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
         same_unit = _mask(pc.equal(units, unit))
         values[rows] = np.where(same_unit, _signed(found, decimal, unit), np.nan)
         numbers -= int((~same_unit).sum())
-        # "3 beds" beside "4+ beds" is a category.
+        # "3 beds" beside "4+ beds" is a category, and so are the bands "50-", "55-" and "60-".
         needed = 0.9 if unit.isalpha() else needed
+        numbers *= not matches(cells.filter(filled), r"^\d+-$").all()
     strays = np.flatnonzero(filled & np.isnan(values))
     return Parsed(values, strays, numbers >= needed * filled.sum())
 
