@@ -96,7 +96,7 @@ def _learn(
     rows, units = rows.transposed() if transposed else rows, encoding.scale
     standard = standard_scale(rows.values)
     scale = ColumnScale(units.to_data(standard.center), units.scale * standard.scale)
-    runs = 1 if len(rows.values) >= _AMPLE_ROWS else 2
+    runs = 1 if len(rows.values) >= _AMPLE_ROWS else None
     problem = Problem(
         replace(encoding, scale=scale), rows.changed(standard.to_model), request, runs
     )
