@@ -48,7 +48,7 @@ def optimum(program):
 
 def assert_sound(proof):
     """Recompute every figure of a certificate the slow, obvious way."""
-    program, Y = proof.program, proof.Y
+    program, Y = proof.program, proof.dual
     M, gaps = np.nan_to_num(program.M).astype(float), np.isnan(program.M)
     close = {"rel": 1e-9 if program.M.dtype == float else 1e-5, "abs": 1e-12 * np.abs(M).sum()}
     assert np.linalg.norm(Y, 2) <= 1
@@ -123,7 +123,7 @@ def test_the_cap_on_nu_costs_no_exact_recovery(rank, share, low):
     M = L + (rng.random(L.shape) < share) * rng.choice([low, 9], L.shape)
     proof = pursue(Program.of(M))
     assert np.linalg.norm(proof.split.low_rank() - L) < 1e-6 * np.linalg.norm(L)
-    for dual in (None, proof.Y):
+    for dual in (None, proof.dual):
         again = rf.certify(M, L, noise="auto", dual=dual)
         assert (again.nu, again.optimal) == (np.sqrt(60), True)
 

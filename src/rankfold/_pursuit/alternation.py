@@ -149,9 +149,11 @@ class Alternation:
     def _directions(self) -> np.ndarray:
         """L's right vectors, and some more in which another component would show."""
         Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
-        full = self._grows and rank > len(Vt) - 4
-        width = min(max(2 * rank, _FIRST_WIDTH) if full else (rank + 11) // 8 * 8, n)
-        return np.ascontiguousarray(directions(Vt, width if self.searching else rank, self.rng))
+        width = (rank + 11) // 8 * 8
+        if self._grows and rank > len(Vt) - 4:
+            width = max(2 * rank + min(2 * rank, 32), _FIRST_WIDTH)
+        width = min(width, n) if self.searching else rank
+        return np.ascontiguousarray(directions(Vt, width, self.rng))
 
 
 def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.wording import number
+from rankfold._pursuit.dual import Bound
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.split import Split
 from rankfold._pursuit.uniqueness import is_unique
@@ -47,12 +48,11 @@ class Certificate(Result):
 
     program: Program
     split: Split
-    Y: Any
+    bound: Bound
     l1_norm: float
     residual_norm: float
     objective: float
     upper_bound: float
-    lower_bound: float
     tol: float
     unrest: float = 0.0
     labels: Labels = field(default_factory=Labels)
@@ -67,8 +67,12 @@ class Certificate(Result):
         return self.program.nu
 
     @property
+    def lower_bound(self) -> float:
+        return self.bound.value
+
+    @cached_property
     def dual(self) -> Any:
-        return self.labels.wrap(self.Y)
+        return self.labels.wrap(self.bound.point())
 
     @property
     def feasible(self) -> bool:
@@ -87,7 +91,7 @@ class Certificate(Result):
     def unique(self) -> bool | None:
         if not self.optimal:
             return None
-        return is_unique(self.program, self.split, self.Y, self.residual_norm, self.gap)
+        return is_unique(self.program, self.split, self.bound.point(), self.residual_norm, self.gap)
 
     def describe(self) -> list[str]:
         gap, tol = (f"{number(100 * share, 2)}%" for share in (self.gap, self.tol))

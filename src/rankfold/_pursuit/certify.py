@@ -15,7 +15,7 @@ from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale, fix_signs
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
-from rankfold._pursuit.dual import prove
+from rankfold._pursuit.dual import Bound, prove
 from rankfold._pursuit.primal import price, separate, tally
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, settle_nu, solve
@@ -145,8 +145,8 @@ def _assess(
         sums = sum_blocks(tally, [R, program.tall(S)], program.unit)
     U, s, Vt = factors
     split = Split(U, s[: len(Vt)], Vt, S.astype(program.M.dtype, copy=False))
-    lower = prove(program, program.tall(Y), tol)[1] if Y.any() else 0.0
-    found = Certificate(program, split, Y, *price(program, float(s.sum()), sums), lower, tol)
+    bound = prove(program, program.tall(Y), tol) if Y.any() else Bound(0.0, Y)
+    found = Certificate(program, split, bound, *price(program, float(s.sum()), sums), tol)
     # No bound can vouch for a split whose objective is swamped, so it must meet a rival.
     return replace(found, unrest=float(found.upper_bound > _yardstick(program, program.radius)))
 
@@ -167,11 +167,11 @@ def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool
     tol, required, start = candidate.tol, max(DEFAULT_GAP, candidate.tol), None
     # A poor candidate is a worse start than none, so it serves only beside a good dual point.
     if candidate.gap < 1e-2:
-        required, start = candidate.gap / 5, (candidate.split, candidate.Y)
+        required, start = candidate.gap / 5, candidate
     while candidate.gap > tol and not monitor.limit_reached:
         rival = solve(program, monitor, required, tol / 10, start, settled=True)
         if rival.lower_bound > candidate.lower_bound:
-            candidate = replace(candidate, Y=rival.Y, lower_bound=rival.lower_bound)
+            candidate = replace(candidate, bound=rival.bound)
         scale = min(upper, _yardstick(program, rival.residual_norm))
         # Rounding in the two objectives could hide this much.
         excess = max(upper - rival.upper_bound, _EPSILON * upper) / scale
@@ -181,5 +181,5 @@ def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool
             return candidate, True
         if not rival.optimal:
             break
-        required, start = max(min(rival.gap, candidate.gap) / 5, tol / 100), (rival.split, rival.Y)
+        required, start = max(min(rival.gap, candidate.gap) / 5, tol / 100), rival
     return candidate, candidate.gap <= tol

@@ -10,6 +10,7 @@ import numpy as np
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
 from rankfold._pursuit.assembly import assemble, left_vectors
 from rankfold._pursuit.cap import ROUGH, keeps_cap
+from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.primal import Cost
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.spectrum import Chain, Sketch, Spectrum, choose_sketch, multiply
@@ -28,9 +29,7 @@ _MOST_SOARING = 12
 class Iterate:
     """W = L + τY for the tall form of a program, in float32 for as long as that resolves it."""
 
-    def __init__(
-        self, program: Program, start: tuple[Split, np.ndarray] | None, may_raise_nu: bool
-    ) -> None:
+    def __init__(self, program: Program, start: Certificate | None, may_raise_nu: bool) -> None:
         self.program, self.M = program, program.tall(program.M)
         self.rng = np.random.default_rng(0)
         self.levels = Levels.of(program, self.rng)
@@ -42,8 +41,8 @@ class Iterate:
         if start is None:
             sigma, Vt = self.levels.directions(len(self.M))
         else:
-            U, Vt = program.tall_factors(start[0].U, start[0].Vt)
-            sigma = start[0].s / self.levels.unit + self.tuner.tau
+            U, Vt = program.tall_factors(start.split.U, start.split.Vt)
+            sigma = start.split.s / self.levels.unit + self.tuner.tau
         tau = self.tuner.tau
         coarse = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * tau
         self.W = allocate(self.M, dtype=np.float32 if coarse else np.float64)
@@ -51,8 +50,10 @@ class Iterate:
             map_blocks(_cold_start, [self.M], self.levels, program.box * tau, out=self.W)
         else:
             right = (sigma - tau)[:, np.newaxis] * Vt
-            blocks = [self.M, U, program.tall(start[0].S), program.tall(start[1])]
-            map_blocks(_warm_start, blocks, right, self.levels.unit, tau, out=self.W)
+            blocks = [self.M, U, program.tall(start.split.S), program.tall(start.bound.Y)]
+            map_blocks(
+                _warm_start, blocks, right, self.levels.unit, tau * start.bound.factor, out=self.W
+            )
         # These directions are a guess, so none of them may count as the end of the rank.
         self._use(choose_sketch(np.maximum(sigma, 2 * tau), Vt, tau, self.W.dtype, self.rng))
         self._sketch_afresh()
@@ -184,7 +185,7 @@ def _warm_start(
     unit: float,
     tau: float,
 ) -> np.ndarray:
-    return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + tau * Y
+    return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + np.float64(tau) * Y
 
 
 def _into_dual(M: Any, W: Any, source: Any, chain: Chain, step: Step, factor: float) -> None:

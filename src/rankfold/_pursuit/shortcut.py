@@ -8,6 +8,7 @@ limit find its dual point. Either way the bound is proved as any other is.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -66,21 +67,30 @@ def finish(
     hoped: float,
 ) -> Certificate | None:
     """A split and its bound, which may fall short. None if the soft steps lead nowhere."""
-    hard, fit.searching = (fit.T, fit.spectrum, fit.s), not found.exact
+    hard, fit.searching = (fit.T, fit.spectrum, fit.s) if found.exact else None, not found.exact
+    if found.exact:
+        # What the limit costs the bound is of second order, and a smaller one magnifies rounding.
+        limit = max(300 * found.noise, 1e-5 * fit.typical)
+    else:
+        limit = _limit(program, found, len(fit.s))
+        fit.stride = min(fit.stride / math.erf(limit / found.noise / math.sqrt(2)), 2.0)
     # An exact fit's digits are its own. Its dual point gains one or two a step.
-    wanted = hoped if found.exact else required
-    # What the limit costs the bound is of second order, and a smaller one would magnify rounding.
-    tiny = max(300 * found.noise, 1e-5 * fit.typical)
-    limit = tiny if found.exact else _limit(program, found, len(fit.s))
-    if not (settled := _descend(program, fit, limit, found.exact, monitor, wanted)):
-        return None
-    limit, doubt = settled
-    Y, lower = prove(program, fit.pulls(limit, program.lam), min(40 * doubt, required), required)
-    T, spectrum, s = hard if found.exact else (fit.T, fit.spectrum, fit.s)
-    U, gram = left_vectors(T, spectrum, len(s))
-    soft, dust = (0.0, 10 * found.limit * fit.unit) if found.exact else (limit * fit.unit, 0.0)
-    split, cost = assemble(program, U, gram, s * fit.unit, spectrum.Vt, soft, dust)
-    return Certificate(program, split, program.tall(Y), *cost, lower, required)
+    wanted, answer = hoped if found.exact else required, None
+    for last, doubt in _descend(program, fit, limit, found.exact, monitor):
+        if doubt > wanted / 2 and not monitor.limit_reached:
+            continue
+        answer, slack = None, min(12 * doubt, required)
+        bound = prove(program, fit.pulls(last, program.lam), slack, required, Vt=fit.Vt)
+        T, spectrum, s = hard or (fit.T, fit.spectrum, fit.s)
+        U, gram = left_vectors(T, spectrum, len(s))
+        soft, dust = (0.0, 10 * found.limit * fit.unit) if hard else (last * fit.unit, 0.0)
+        split, cost = assemble(program, U, gram, s * fit.unit, spectrum.Vt, soft, dust)
+        answer = Certificate(program, split, bound, *cost, required)
+        # A near miss is the estimate's fault, and a far one the fit's.
+        if answer.optimal or answer.gap > 5 * required or wanted < required:
+            break
+        wanted /= 10
+    return answer
 
 
 def _limit(program: Program, found: Settled, rank: int) -> float:
@@ -93,39 +103,36 @@ def _limit(program: Program, found: Settled, rank: int) -> float:
 
 
 def _descend(
-    program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor, wanted: float
-) -> tuple[float, float] | None:
-    """Soft steps, and Newton's for a limit that is not `held`. Return it, and the likely gap."""
+    program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor
+) -> Iterator[tuple[float, float]]:
+    """Soft steps, and Newton's for a limit that is not `held`. Yield it, and the likely gap."""
     lam, slope = program.lam, (program.nu / program.lam) ** 2
     doubts: list[float] = []
     fit.s = fit.s[fit.s > fit.stride * limit / lam] - fit.stride * limit / lam
     for _ in islice(monitor.steps(), _SOFT_STEPS):
-        if not 0 < len(fit.s) <= MOST_RANK * fit.M.shape[1]:
-            return None
-        rank, stride = len(fit.s), fit.stride
+        if not 0 < (rank := len(fit.s)) <= MOST_RANK * fit.M.shape[1]:
+            return
+        stride, length = fit.stride, 0.0
         seen = fit.step(limit, math.inf, fine=min(doubts, default=1) < 3e-6)
         fit.s = fit.spectrum.shrunk(stride * limit / lam)
-        # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.
-        along, pull = lam * seen.along - np.eye(rank), lam**2 * seen.pull - np.eye(rank)
-        doubt = np.linalg.norm(along + along.T, 2) / 2 + 3 * np.linalg.norm(
-            pull - along - along.T, 2
-        )
         if not held:
             outside = program.observed - seen.cells
             # So much of the residual is L's shrinkage, which grows with the limit.
             tied = rank * fit.M.size / max(seen.cells, 1) / lam**2
             if min(slope - outside, seen.squares) <= tied:
-                return None
-            doubt += abs(math.sqrt((seen.squares + outside) / slope) - 1)
+                return
+            length = math.sqrt((seen.squares + outside) / slope) - 1
             change = limit * (math.sqrt((seen.squares - tied) / (slope - outside - tied)) - 1)
             limit, fit.s = limit + change, fit.s - fit.stride * change / lam
             fit.s = fit.s[fit.s > 0]
-        # That was the fit before this step, which has gained about as much as the last did.
-        doubts.append(float(doubt))
-        gain = min(max(doubts[-1] / doubts[-2], 0.1), 1) if len(doubts) > 1 else 1.0
+        # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.
+        along, pull = lam * seen.along - np.eye(rank), lam**2 * seen.pull - np.eye(rank)
+        top = np.linalg.eigvalsh(2 * pull - 1.5 * (along + along.T))[-1]
+        doubts.append(float(max(top, length, 0) + max(-length, 0) + abs(along.trace()) / rank / 2))
         monitor.record(doubts[-1])
-        if len(fit.s) == rank and gain * doubts[-1] < wanted / 4:
-            return limit, gain * doubts[-1]
         if len(doubts) > 5 and doubts[-1] > doubts[-4] / 3:
-            return None
-    return (limit, 1.0) if monitor.limit_reached and len(fit.s) else None
+            return
+        # That was the fit before this step, which has gained about as much as the last did.
+        gain = min(max(doubts[-1] / doubts[-2], 0.1), 1) if len(doubts) > 1 else 1.0
+        if len(fit.s):
+            yield limit, gain * doubts[-1] if len(fit.s) == rank else 1.0

@@ -1,7 +1,6 @@
 """Every form of the program, by a short cut or by Douglas-Rachford splitting, to a duality gap."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from rankfold._core.settings import check_number
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate, relative_gap
-from rankfold._pursuit.dual import prove
+from rankfold._pursuit.dual import Bound, prove
 from rankfold._pursuit.iterate import Iterate
 from rankfold._pursuit.primal import Cost
 from rankfold._pursuit.program import Program
@@ -36,8 +35,7 @@ def pursue(
     required = DEFAULT_GAP if tol is None else check_number("tol", tol, high=1)
     monitor = new_monitor(required, limits or Limits())
     hoped = _HOPED_GAP if tol is None else required
-    warm = None if start is None else (start.split, start.Y)
-    answer = solve(program, monitor, required, hoped, warm)
+    answer = solve(program, monitor, required, hoped, start)
     return replace(answer, labels=labels or Labels(), convergence=monitor.finish(answer.optimal))
 
 
@@ -64,7 +62,7 @@ def solve(
     monitor: Monitor,
     required: float,
     hoped: float,
-    start: tuple[Split, np.ndarray] | None,
+    start: Certificate | None,
     settled: bool = False,
 ) -> Certificate:
     """Iterate until the gap is at most `required`, or `monitor` or rounding ends the run.
@@ -85,7 +83,7 @@ def solve(
         for margin in (1, 4, 16, 64):
             state = Iterate(program, start, may_raise_nu=start is None and not settled)
             answer = _run(state, monitor, required / margin, hoped)
-            answer, start = replace(answer, tol=required), (answer.split, answer.Y)
+            answer = start = replace(answer, tol=required)
             program = answer.program
             if answer.optimal or state.rounded or monitor.limit_reached:
                 break
@@ -99,22 +97,22 @@ def _run(state: Iterate, monitor: Monitor, required: float, hoped: float) -> Cer
         reading = state.advance()
         monitor.record(reading.gap)
         if state.rounded or (stop.worth_checking(reading) and not state.may_raise_nu):
-            Y, lower, gap = _bound(state, reading.gap, stop)
+            bound, gap = _bound(state, reading.gap, stop)
             if state.rounded or stop.accepts(gap):
                 break
-            del Y
+            del bound
     else:
-        Y, lower, _ = _bound(state, reading.gap if reading else 1.0, stop)
+        bound, _ = _bound(state, reading.gap if reading else 1.0, stop)
     split, cost = state.into_split(required)
     unrest = 1.0 if reading is None else reading.unrest
-    return Certificate(state.program, split, state.program.tall(Y), *cost, lower, required, unrest)
+    return Certificate(state.program, split, bound, *cost, required, unrest)
 
 
-def _bound(state: Iterate, estimate: float, stop: StoppingRule) -> tuple[Any, float, float]:
-    """A feasible dual point, the bound that it proves, and the gap that this leaves."""
+def _bound(state: Iterate, estimate: float, stop: StoppingRule) -> tuple[Bound, float]:
+    """A proved bound, and the gap that it leaves."""
     Y, upper = state.dual(max(estimate, stop.hoped))
-    Y, lower = prove(state.program, Y, stop.hoped, stop.required)
-    return Y, lower, relative_gap(upper, lower)
+    bound = prove(state.program, Y, stop.hoped, stop.required)
+    return bound, relative_gap(upper, bound.value)
 
 
 def _nothing_to_split(program: Program, tol: float) -> Certificate:
@@ -127,4 +125,4 @@ def _nothing_to_split(program: Program, tol: float) -> Certificate:
     U, Vt = program.tall_factors(U, np.empty((0, M.shape[1])))
     split = Split(U, np.empty(0), Vt, program.tall(S))
     cost = Cost(0.0, program.norm, 0.0, 0.0)
-    return Certificate(program, split, program.tall(Y), *cost, 0.0, tol)
+    return Certificate(program, split, Bound(0.0, program.tall(Y)), *cost, tol)

@@ -89,9 +89,8 @@ class Tuner:
         # A soaring τ takes away most of the pull.
         gap, unrest = (misfit + 0.35 * floor + 0.06 * pull) / upper, (misfit + pull) / scale
         unrest *= upper > scale
-        noisy = (
-            self.theta < 1 and math.sqrt(sums.noise * sums.dual) > 30 * (misfit + pull) * self.tau
-        )
+        noise_cost = math.sqrt(sums.noise * sums.dual) / self.tau
+        noisy = self.theta < 1 and noise_cost > 30 * (misfit + pull)
         return Reading(upper, max(gap, unrest), unrest, rough, balance, residual, exact, noisy)
 
     def adapt(self, reading: Reading) -> None:

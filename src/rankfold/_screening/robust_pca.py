@@ -98,7 +98,7 @@ def _with_input(program: Program, X: Any) -> Program:
 
 
 def _warn_if_trivial(certificate: Certificate) -> None:
-    program, Y = certificate.program, certificate.Y
+    program, Y = certificate.program, certificate.bound.Y
     if not certificate.objective or not certificate.optimal or program.lam == np.inf:
         return
     if certificate.nuclear_norm <= 1e-9 * certificate.objective:

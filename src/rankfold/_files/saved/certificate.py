@@ -10,6 +10,7 @@ import numpy as np
 from rankfold._files.saved.common import read_common, upgrade_common, write_common
 from rankfold._files.saved.reader import POSITIVE, Reader
 from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.dual import Bound
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.split import Split
 
@@ -21,7 +22,8 @@ def write(certificate: Certificate, data: bool) -> dict[str, Any]:
     program, split = certificate.program, certificate.split
     return {
         "rows": len(program.M),
-        **({"M": program.M, "U": split.U, "S": split.S, "dual": certificate.Y} if data else {}),
+        **({"M": program.M, "U": split.U, "S": split.S} if data else {}),
+        **({"dual": certificate.bound.point()} if data else {}),
         "s": split.s,
         "Vt": split.Vt,
         **{key: getattr(program, key) for key in _PROGRAM},
@@ -53,7 +55,7 @@ def read(saved: Reader) -> Certificate:
     return Certificate(
         program,
         Split(U, saved.array("s", "k", 0), Vt, matrix("S")),
-        matrix("dual"),
+        Bound(figures.pop("lower_bound"), matrix("dual")),
         **figures,
         unrest=saved.number("unrest", 0),
         **read_common(saved),
