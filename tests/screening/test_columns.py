@@ -197,3 +197,8 @@ def test_like_units_are_left_alone(rng, shape, rank):
     pixels = rng.integers(1, 256, shape) * (rng.random(shape) < rng.random(shape[1]))
     for cells in X, X + 1e6, pixels:
         assert not rf.robust_pca(cells, tol=0.5).preprocessing.changes_data
+
+
+def test_a_column_of_like_size_but_far_wider_spread_is_evened_out():
+    X = np.random.default_rng(0).normal(size=(200, 6)) * [30, 1, 1, 1, 1, 1] + 100
+    assert rf.robust_pca(X).preprocessing.scale_rule == "mad"

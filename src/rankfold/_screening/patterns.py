@@ -14,7 +14,7 @@ from rankfold._core.wording import NAMED
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.tiles import pick
 from rankfold._pursuit.certificate import Certificate
-from rankfold._screening.preprocessing import Preprocessing, sampled_spreads
+from rankfold._screening.preprocessing import Preprocessing, dominant, sampled_spreads
 
 _WAYS = "in the same row", "in the same column", "one above the other", "side by side"
 
@@ -137,14 +137,10 @@ def dominant_columns(
     X: Any, preprocessing: Preprocessing, labels: Labels
 ) -> tuple[list[Any], float]:
     """The widest columns that the solver saw and their share of the variance, if it is most."""
-    deviations = sampled_spreads(X, 2048)[1].astype(float) / preprocessing.scale
-    if len(X) < 8 or not deviations.any():
+    if len(X) < 8:
         return [], 0.0
-    variances = (deviations / deviations.max()) ** 2
-    wide = variances > 5**2 * np.quantile(variances[variances > 0], 0.5, method="lower")
-    share = float(variances[wide].sum() / variances.sum())
-    order = np.argsort(-variances)[: np.count_nonzero(wide)]
-    return (labels.names(order, 1), share) if share > 0.5 else ([], 0.0)
+    columns, share = dominant(sampled_spreads(X, 2048)[1].astype(float) / preprocessing.scale)
+    return labels.names(columns, 1), share
 
 
 def _heaviest(

@@ -74,14 +74,28 @@ def unlike_units(X: Any) -> bool:
     Among Gaussian loadings the largest is up to five times the median, a quarter are under half
     of it, and the least of n is about 1 / n of it.
     """
-    cells = np.abs(fetch(X, sample(len(X), int(np.clip(2**16 // X.shape[1], 32, 128)))))
+    cells = fetch(X, sample(len(X), int(np.clip(2**15 // X.shape[1], 32, 128))))
     # Zeros say nothing of a unit, and a repeated row says it once.
     cells = np.array([*{row.tobytes(): row for row in cells}.values()])
-    sizes = column_quantiles(np.where(cells > 0, cells, np.nan), 0.6, lower=True)
+    sizes = column_quantiles(np.where(cells != 0, np.abs(cells), np.nan), 0.6, lower=True)
     if len(cells) < 8 or not len(sizes := np.sort(sizes[sizes > 0])):
         return False
     n, middle = len(sizes), sizes[(len(sizes) - 1) // 2]
-    return bool(sizes[-1] > 8 * middle or min(20 * sizes[n // 4], 100 * n * sizes[0]) < middle)
+    if sizes[-1] > 8 * middle or min(20 * sizes[n // 4], 100 * n * sizes[0]) < middle:
+        return True
+    return len(cells) >= 32 and bool(len(dominant(median_and_deviation(cells)[1])[0]))
+
+
+def dominant(deviations: np.ndarray) -> tuple[np.ndarray, float]:
+    """The columns that are far wider than most, and their share of the variance, if it is most."""
+    if not deviations.any():
+        return np.empty(0, int), 0.0
+    variances = (deviations.astype(float) / deviations.max()) ** 2
+    varied = np.sort(variances[variances > 0])
+    wide = variances > 5**2 * varied[(len(varied) - 1) // 2]
+    share = float(variances[wide].sum() / variances.sum())
+    order = np.argsort(-variances)[: np.count_nonzero(wide)]
+    return (order, share) if share > 0.5 else (order[:0], 0.0)
 
 
 def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.ndarray]:

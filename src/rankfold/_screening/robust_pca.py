@@ -60,8 +60,8 @@ def robust_pca(
     false_discovery_rate
         The share of `outliers` that may be expected to be mere noise.
     tol
-        The relative duality gap at which to stop. None means 1e-4, and on towards 1e-8 while
-        digits come cheaply.
+        The relative duality gap at which to stop. None means 1e-4, and without noise on towards
+        1e-8 while digits come cheaply.
     max_iter, time_limit, progress
         Limits on the run, in iterations and seconds, and whether to draw a bar.
 
