@@ -58,6 +58,10 @@ class Quiz:
         capped = np.minimum(sizes, _GROSS)
         return self._add_up(capped * (2 * sizes - capped) * self.weights).sum(axis=0)
 
+    def differences(self, first: Forecast, second: Forecast) -> np.ndarray:
+        """Each group's weighted sum of squared differences."""
+        return self._add_up((first.mean - second.mean) ** 2 * self.weights).sum(axis=0)
+
     def shares(self, forecasts: list[Forecast]) -> np.ndarray:
         """The share of each forecast in each column."""
         if len(forecasts) == 1:

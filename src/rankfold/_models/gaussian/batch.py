@@ -21,11 +21,12 @@ NEGLIGIBLE = 1e-3
 
 
 class Law(NamedTuple):
-    """A mixture of Student laws. `matrices` holds each P if `by_gaps`, and else each S."""
+    """A `Mixture`, for kernels. `matrices` holds each P if `by_gaps`, and else each S."""
 
+    weights: np.ndarray
     means: np.ndarray
+    log_dets: np.ndarray
     matrices: np.ndarray
-    log_heights: np.ndarray
     by_gaps: bool
     freedom: float
 
@@ -60,10 +61,10 @@ class Batch(NamedTuple):
 
 
 @kernel
-def sort_by_gaps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, fewest gaps first, and where those with 0, 1, ... gaps end among them."""
+def sort_by_gaps(X: np.ndarray, order: np.ndarray) -> tuple[int, int]:
+    """List the rows, fewest gaps first. Return how many have none, and how many at most half."""
     m, p = X.shape
-    gaps, order, ends = np.empty(m, np.int64), np.empty(m, np.int64), np.zeros(p + 2, np.int64)
+    gaps, ends = np.empty(m, np.int64), np.zeros(p + 2, np.int64)
     for i in range(m):
         count = 0
         for j in range(p):
@@ -75,7 +76,7 @@ def sort_by_gaps(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for i in range(m):
         order[ends[gaps[i]]] = i
         ends[gaps[i]] += 1
-    return order, ends
+    return ends[0], ends[p // 2]
 
 
 @inner
@@ -148,7 +149,8 @@ def _solve(batch: Batch, law: Law, k: int, size: int) -> None:
         for a in range(batch.sizes[lane]):
             offsets[pivots[a, lane], lane] = -pulls[a, lane]
     batch.distances[k] = max(whole - part, 0.0) if law.by_gaps else part
-    batch.logs[k] = law.log_heights[k] + log_height(L, size) if len(law.means) > 1 else 0.0
+    height = math.log(law.weights[k]) + law.by_gaps * law.log_dets[k] / 2
+    batch.logs[k] = height + log_height(L, size) if len(law.means) > 1 else 0.0
     invert(L, batch.inverses[k], size)
 
 

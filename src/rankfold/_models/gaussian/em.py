@@ -89,7 +89,7 @@ class Search:
             self.monitor.record(abs(change))
             least = np.minimum(least, losses[-1])
         order = np.argsort([loss.sum() for loss in losses], kind="stable")
-        return [stages[k] for k in order[:_MOST_SINGLES]]
+        return self._distinct([stages[k] for k in order[:_MOST_SINGLES]])
 
     def grow(self, singles: list[Stage]) -> list[Stage]:
         """Add fits of 2, 4, ... components, until the latest adds little to a blend of all."""
@@ -105,7 +105,7 @@ class Search:
             self.monitor.record(abs(1 - least / previous))
             if least > previous * (1 - _GAIN_A_COMPONENT * last.mixtures.weights.shape[1]):
                 break
-        return stages
+        return self._distinct(stages)
 
     def blend(self, stages: list[Stage]) -> Forecast:
         return self.quiz.cross_blend([stage.forecast for stage in stages])
@@ -148,6 +148,18 @@ class Search:
     def _work(self) -> float:
         count, width = self.rows.values.shape
         return count * row_work(width, np.isnan(self.rows.values).mean())
+
+    def _distinct(self, stages: list[Stage]) -> list[Stage]:
+        """Drop each stage that forecasts as an earlier one does: every fill would pay for both.
+
+        A blend of two gains at most a quarter of their squared difference over the better one.
+        """
+        kept, losses = stages[:1], self.quiz.losses(stages[0].forecast)
+        for stage in stages[1:]:
+            apart = (self.quiz.differences(stage.forecast, other.forecast) for other in kept)
+            if all((each / 4 > TOLERANCE * losses).any() for each in apart):
+                kept.append(stage)
+        return kept
 
     def _each_run(self, task: Callable[[int], None], mixtures: Mixture) -> None:
         if self._work * mixtures.weights.size > _THREAD_WORK:

@@ -12,7 +12,7 @@ import numpy as np
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.jit import kernel
 from rankfold._models.cells import Forecast
-from rankfold._models.gaussian.batch import sort_by_gaps
+from rankfold._models.gaussian.batch import invert, sort_by_gaps
 from rankfold._models.gaussian.conditioning import expect_rows, predict_rows
 from rankfold._models.protocols import Observed
 from rankfold._stats import cholesky
@@ -48,8 +48,9 @@ class Mixture:
         return cls(np.ones((*copies, 1)), np.zeros((*copies, 1, width)), *_inverse(scales))
 
     def __getitem__(self, copy: int) -> Mixture:
-        parts = self.weights, self.means, self.precisions, self.log_dets
-        return Mixture(*(part[copy] for part in parts))
+        return Mixture(
+            self.weights[copy], self.means[copy], self.precisions[copy], self.log_dets[copy]
+        )
 
     def moments(self, rows: Observed) -> np.ndarray:
         """The E-step: the expected outer product of (row, 1) in each component, as EM weights it.
@@ -78,37 +79,39 @@ class Mixture:
         With `groups`, observed cells are predicted too.
         """
         X, limits = rows.values, _contiguous(rows.limits)
-        for order, law in self._routes(X, limits, not len(groups)):
-            predict_rows(X, limits, order, (*law, freedom), groups, weights, *total)
+        for order, law in self._routes(X, limits, not len(groups), freedom):
+            predict_rows(X, limits, order, law, groups, weights, *total)
 
     def _moments(self, X: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
         (count, p), limits = self.means.shape, _contiguous(limits)
-        total = np.zeros((count, p + 2, p + 1))
-        for order, law in self._routes(X, limits, False):
-            weighted, moments = np.empty((count, p + 1, len(order))), np.zeros(total.shape)
-            expect_rows(X, limits, order, (*law, FREEDOM), weighted, moments)
+        moments = np.zeros((count, p + 2, p + 1))
+        for order, law in self._routes(X, limits, False, FREEDOM):
+            weighted = np.empty((count, p + 1, len(order)))
+            expect_rows(X, limits, order, law, weighted, moments)
             moments[:, : p + 1] += weighted @ weighted.mT
-            if (S := law[1]) is not self.precisions:
+            if (S := law[3]) is not self.precisions:
                 back = np.zeros((count, p + 1, p + 1))
                 back[:, :p, :p], back[:, :p, p], back[:, p, p] = S, self.means, 1
                 moments[:, : p + 1] = back @ moments[:, : p + 1] @ back.mT
                 moments[:, :p, :p] += moments[:, p + 1 :, :1] * S
-            total += moments
-        return total
+        return moments
 
-    def _routes(self, X: np.ndarray, limits: np.ndarray, gappy_only: bool) -> Iterator[Any]:
-        """The rows to be conditioned by their gaps, then the rest, each with its form of `Law`."""
-        (order, ends), (m, p) = sort_by_gaps(X), X.shape
-        first, thin, heights = ends[0] * gappy_only, int(ends[p // 2]), np.log(self.weights)
+    def _routes(
+        self, X: np.ndarray, limits: np.ndarray, gappy_only: bool, freedom: float
+    ) -> Iterator[tuple[np.ndarray, tuple[Any, ...]]]:
+        """The rows to be conditioned by their observed cells, and then those to be by their gaps.
+
+        Each set comes with its `Law`, as a plain tuple, whose type Numba tells far sooner.
+        """
+        order, (m, p) = np.empty(len(X), np.int64), X.shape
+        whole, thin = sort_by_gaps(X, order)
+        first, shared = whole * gappy_only, (self.weights, self.means, self.log_dets)
         if len(limits) or (m - thin) * p**3 < _SECOND_ROUTE or self._scales is None:
             thin = m
-        if first < thin:
-            yield (
-                order[first:thin],
-                (self.means, self.precisions, heights + self.log_dets / 2, True),
-            )
         if thin < m:
-            yield order[thin:], (self.means, self._scales, heights, False)
+            yield order[thin:], (*shared, self._scales, False, freedom)
+        if first < thin:
+            yield order[first:thin], (*shared, self.precisions, True, freedom)
 
     @cached_property
     def _scales(self) -> np.ndarray | None:
@@ -186,14 +189,8 @@ def _inverse(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def _invert(matrices: np.ndarray, inverses: np.ndarray, log_dets: np.ndarray) -> None:
     size = matrices.shape[1]
-    L, W = np.empty((size, size)), np.empty((size, size))
+    L = np.empty((size, size))
     for k in range(len(matrices)):
         cholesky.factor(matrices[k], L, size, 0.0)
-        cholesky.invert(L, W, size)
+        invert(L, inverses[k], size)
         log_dets[k] = -cholesky.log_det(L, size)
-        for a in range(size):
-            row = inverses[k, a]
-            row[:] = 0.0
-            for c in range(a, size):
-                for b in range(size):
-                    row[b] += W[c, a] * W[c, b]
