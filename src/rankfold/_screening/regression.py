@@ -43,8 +43,8 @@ def keep(fit: Regression, z: np.ndarray, cut: float) -> tuple[bool, int]:
 
 
 @inner
-def regress(fit: Regression, x: np.ndarray) -> None:
-    """Solve the normal equations of the kept cells, and write every cell's error."""
+def regress(fit: Regression, x: np.ndarray, count: int) -> None:
+    """Solve the normal equations of the `count` kept cells, and write every cell's error."""
     Vt, kept, factor, weights, errors = fit.Vt, fit.kept, fit.factor, fit.weights, fit.errors
     r, n = Vt.shape
     for j in range(n):
@@ -54,9 +54,14 @@ def regress(fit: Regression, x: np.ndarray) -> None:
         for j in range(n):
             total += Vt[a, j] * errors[j]
         weights[a] = total
-    cholesky.factor(fit.gram, factor, r, 1.0)
-    cholesky.forward(factor, weights, r)
-    cholesky.backward(factor, weights, r)
+    if count == n:
+        # The components are orthonormal, so a whole row's Gram matrix is diagonal.
+        for a in range(r):
+            weights[a] /= fit.gram[a, a]
+    else:
+        cholesky.factor(fit.gram, factor, r, 1.0)
+        cholesky.forward(factor, weights, r)
+        cholesky.backward(factor, weights, r)
     for j in range(n):
         errors[j] = x[j]
     for a in range(r):

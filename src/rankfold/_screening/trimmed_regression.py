@@ -118,7 +118,7 @@ def _eliminate(
     fewest = min((observed + r + 1) // 2, max(observed // 2, 3 * r), observed)
     previous, stalls = np.inf, 0
     while True:
-        regress(fit, x)
+        regress(fit, x, count)
         freedom = max(count - r, 0.5)
         # Exact leverages would cost r times as much: scale those of a whole row instead.
         thinning = max(n - r, 1) / freedom
