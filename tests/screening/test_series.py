@@ -38,6 +38,19 @@ def test_rows_that_show_no_order_are_not_given_one():
     assert not rf.robust_pca(returns(), ordered=False, tol=1e-2).ordered
 
 
+def test_rows_in_groups_are_no_series():
+    rng = np.random.default_rng(0)
+    X = plant((700, 8), 1, 0, noise=0.3).X + np.repeat(rng.normal(size=(35, 8)), 20, axis=0)
+    assert not rf.robust_pca(X, tol=1e-2).ordered
+
+
+def test_a_value_that_a_group_of_undated_rows_shares_is_not_stale():
+    X = plant((700, 8), 1, 0, noise=1).X + 100
+    X[300:350, 2] = 100
+    assert not rf.robust_pca(X, tol=1e-2).outliers.any()
+    assert len(rf.robust_pca(X, ordered=True, tol=1e-2).stale_table()) == 1
+
+
 def test_a_long_run_of_errors_does_not_become_the_level():
     X = returns()
     X.iloc[300:340, 2] += 0.2

@@ -20,6 +20,10 @@ _RECENT, _DECAY = 0.9, 0.96
 # One row counts for at most the first of these, in deviations, and not at all past the second:
 # a long run of errors must not become the level.
 _CLIP, _IGNORED = 3.0, 7.0
+# A spell of large scores is sought over this many rows.
+_LAG = 8
+# Without dates, a value that lasts for over this share of the rows is a group's, and is not frozen.
+_BRIEF = 0.03
 # New rows are held to the habits of this many of the last fitted rows.
 _LAST_ROWS = 1000
 # What a simple return can lose, in logarithms, that the rest of its row does not explain, and still
@@ -65,7 +69,10 @@ class Series:
         middle, deviation = median_and_mad(last)
         returns = deviation * ((np.abs(middle) < deviation / 2) & (deviation < 0.1))
         # Rows may be merely sorted, and then like ones stand together without being stale.
-        eligible = numbers & (bool(ordered) | rare | (returns > 0))
+        brief = rare & (repeats.in_long_runs <= max(_BRIEF * m, _LAG))
+        eligible = numbers & (bool(ordered) | brief | (returns > 0))
+        if not (ordered or (frozen & eligible).any() or clustered):
+            return None, Runs.none()
         stale, open_runs = find_runs(X, repeats.stale_lengths(eligible), Runs.none())
         least = np.where(clustered & smooth & (repeats.cells <= 0.1 * m), 1 - _RECENT, 1.0)
         lengths = Repeats.of(last).stale_lengths(eligible)
@@ -118,19 +125,35 @@ class Series:
 
 
 def _clusters(scores: Any) -> bool:
-    """Whether the sizes of a column's scores foretell those of the next rows, beyond chance."""
-    (m, n), lag = scores.shape, 8
-    if m < 8 * lag:
+    """Whether the sizes of a column's scores foretell those of the next rows, beyond chance.
+
+    If their signs do too, then like rows stand together, and it is not the noise that changes.
+    """
+    m, n = scores.shape
+    if m < 8 * _LAG:
         return False
     columns = sample(n, 128)
     rows = np.arange(max(m - 2**16 // len(columns), 0), m)
-    sizes = np.abs(fetch(scores, rows if len(rows) < m else None)[:, columns])
-    seen = sizes < _IGNORED
-    sizes = np.where(seen, np.minimum(sizes, _CLIP), 0)
-    sizes = (sizes - sizes.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
-    sums = np.cumsum(sizes, axis=0)
-    products = sizes[lag + 1 :] * (sums[lag:-1] - sums[: -lag - 1])
-    totals, squares = products.sum(axis=0), np.square(products).sum(axis=0)
+    scores = fetch(scores, rows if len(rows) < m else None)[:, columns]
+    seen = np.abs(scores) < _IGNORED
+    scores = np.where(seen, scores.clip(-_CLIP, _CLIP), 0)
+    totals, squares = _persistence(np.abs(scores), seen)
+    if not _beyond_chance(totals, squares):
+        return False
+    drifts, doubts = _persistence(scores, seen)
+    steady = drifts <= 2 * doubts**0.5
+    return _beyond_chance(totals[steady], squares[steady])
+
+
+def _persistence(values: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's sum of products of a value with the few before it, and that sum's variance."""
+    values = (values - values.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
+    sums = np.cumsum(values, axis=0)
+    products = values[_LAG + 1 :] * (sums[_LAG:-1] - sums[: -_LAG - 1])
+    return products.sum(axis=0), np.einsum("ij,ij->j", products, products)
+
+
+def _beyond_chance(totals: np.ndarray, squares: np.ndarray) -> bool:
     return bool(totals.sum() > 5 * squares.sum() ** 0.5 or (totals > 5 * squares**0.5).any())
 
 

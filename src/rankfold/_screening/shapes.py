@@ -141,7 +141,7 @@ def _bend(cells: np.ndarray, smooth: np.ndarray) -> Straightening:
     first, low, middle, high, last = column_quantiles(cells, [0.005, TRIM, 0.5, 1 - TRIM, 0.995])
     rising = bend.origin < middle
     tail, way = np.where(rising, [low - first, middle - low], [last - high, high - middle])
-    tail = np.minimum(tail, way / 4) * bend.bent
+    tail = np.minimum(tail, way) * bend.bent
     return Straightening(bend.origin - np.where(rising, tail, -tail), bend.unit + tail / 2)
 
 
@@ -184,13 +184,12 @@ def _ties_and_sign(ordered: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     floor = np.maximum(floor, 0.5 * (kinds == "count"))
 
     usual = np.where(kinds == "category", mode, column_quantiles(rest, 0.5))
-    least = np.where(
-        (kinds == "category") | (cells[:, 0] < FEWEST), -np.inf, _least(rest, mass, cells[:, 0])
-    )
+    least = _least(rest, mass, floor, cells[:, 0])
+    least[(kinds == "category") | (cells[:, 0] < FEWEST)] = -np.inf
     return np.stack([mass, floor, np.where(kinds == "count", 0, least), usual, mode, share])
 
 
-def _least(rest: np.ndarray, mass: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def _least(rest: np.ndarray, mass: np.ndarray, floor: np.ndarray, cells: np.ndarray) -> np.ndarray:
     """0 for a column that cannot be negative, just over 0 if it cannot be zero, else −inf."""
     shares = [0.01, TRIM, 0.2, 0.5, 1 - TRIM]
     first, end, low, middle, high = column_quantiles(np.where(rest > 0, rest, np.nan), shares)
@@ -201,9 +200,10 @@ def _least(rest: np.ndarray, mass: np.ndarray, cells: np.ndarray) -> np.ndarray:
     below = column_quantiles(np.where(rest < 0, rest, np.nan), 0.8)
     piled = (mass == 0) | ((high - middle > 2 * (middle - end)) & (middle > 2 * end))
     positive = np.where(negative > 0, below < -2 * (low - end), piled)
-    # A few zeros, where no other value comes near, stand for "unknown". A count's are a step away.
+    # A few zeros, where no other value comes near, stand for "unknown". A level is a step away.
     whole = ~(rest % 1 > 0).any(axis=0)
     coded = (zero > 0) & (first > np.maximum(low - first, 3 * whole)) & (mass != 0)
+    coded &= first >= 2 * floor
     few = (negative + zero * coded < TRIM * cells) & (3 * negative < above)
     return np.select([few & coded, few & positive], [POSITIVE, 0], -np.inf)
 
