@@ -53,6 +53,38 @@ def test_skew_is_no_error_and_a_slipped_decimal_point_is(rng, shape, share):
     assert np.abs(np.log(result.cleaned / X)[bad]).sum() <= 0.4 * bad.sum()
 
 
+@pytest.mark.parametrize("logarithmic", [False, True])
+def test_errors_in_a_fifth_of_the_cells_do_not_hide_one_another(rng, logarithmic):
+    bad = rng.random((600, 20)) < 0.2
+    if logarithmic:
+        X = np.exp(plant(bad.shape, 2, 0, noise=0.2).X) * np.where(bad, 100, 1)
+    else:
+        X = rng.gamma(2, size=(600, 2)) @ rng.gamma(2, size=(2, 20)) + rng.normal(2, 0.3, bad.shape)
+        X += bad * rng.uniform(3, 30, bad.shape)
+    flags = fit(X).outliers
+    assert flags[bad].mean() > 0.75
+    assert bad[flags].mean() > 0.95
+
+
+def test_a_total_of_skewed_parts_shows_a_small_error(rng):
+    X = rng.gamma(2, size=(600, 6))
+    X[:, 0] = X[:, 1:4].sum(axis=1)
+    X[[10, 20, 30], 0] += 2
+    assert np.flatnonzero(fit(X).outliers.any(axis=1)).tolist() == [10, 20, 30]
+
+
+def test_a_few_unrelated_columns_are_not_given_to_the_factors(rng):
+    X = real("Stat2Data", "Kids198").astype(float)
+    bad = (rng.random(X.shape) < 0.02) & (X.nunique() > 12).to_numpy()
+    scores = fit(X + bad * 4 * X.std().to_numpy()).scores
+    assert average_precision_score(bad.ravel(), scores.abs().to_numpy().ravel()) > 0.9
+
+
+def test_the_lowest_level_of_a_scale_may_be_zero():
+    # The logarithm of an index that starts at 1.
+    assert not fit(real("plm", "Hedonic")).outliers.rad.any()
+
+
 @pytest.mark.parametrize("shape", [(600, 12), (150, 200)])
 @pytest.mark.parametrize("wet", [0.7, 0.3, 0.05])
 def test_a_column_of_zeros_keeps_its_other_values_but_not_its_errors(rng, shape, wet):

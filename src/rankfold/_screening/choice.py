@@ -82,25 +82,31 @@ class Comparison:
         return at_most(len(self.cells), max(SAMPLE_CELLS // self.cells.shape[1], 64))
 
     def _clearly_a_table(self, shapes: Shapes) -> Chosen | None:
-        """The regression, where factors cannot beat it, which spares their refit.
+        """The likelier regression, where factors cannot beat it, which spares their refit.
 
-        They can only where its rows are too few, or its bends or ridge blur a linear relation.
+        They can only where its rows are too few, or its ridge blurs a close linear relation.
         """
         if shapes.read > min(_NARROW, len(self.cells) / _AMPLE_ROWS) or shapes.muted.all():
             return None
-        linear = self._regression(shapes, self.cells[self._few], bend=False)
+        read = _affordable(self.cells, shapes.muted)
+        scaled = shapes.straightened(self.cells[self._few], read, bend=False)
+        linear = self._regression(scaled, shapes.muted)
         assert isinstance(linear.model, StudentModel)
         if np.median(linear.model.precision.diagonal()) > len(self.cells) / 4:
             return None
-        bent = self._regression(shapes, self._sound(linear), bend=True)
+        straightened = shapes.straightened(self._sound(linear), read)
+        if not straightened.bend.bent.any():
+            return linear
+        bent = self._regression(straightened, shapes.muted)
         gains = _likelihoods(self.cells, bent) - _likelihoods(self.cells, linear)
-        return bent if _mean(gains) > _GAIN else None
+        return bent if _mean(gains) > 0 else linear
 
     def _better_than(self, linear: Chosen) -> Chosen | None:
         """A model of the straightened columns, if it explains the rows better than the factors."""
         (m, n), muted, sound = self.cells.shape, linear.shapes.muted, self._sound(linear)
         if linear.shapes.read <= min(_NARROW, m / _ROWS_A_COLUMN) and not muted.all():
-            table = self._regression(linear.shapes, sound, bend=True)
+            read = _affordable(self.cells, muted)
+            table = self._regression(linear.shapes.straightened(sound, read), muted)
             gains = _likelihoods(self.cells, table) - _likelihoods(self.cells, linear)
             # Factors can meet a column and its copy exactly, by taking their noise for signal.
             assert isinstance(linear.model, ComponentModel)
@@ -127,12 +133,9 @@ class Comparison:
         gross = np.abs(linear.fitted.scores[self._few]) > 30
         return np.where(gross & (gross.mean(axis=0) > TRIM), np.nan, self.cells[self._few])
 
-    def _regression(self, shapes: Shapes, sound: np.ndarray, *, bend: bool) -> Chosen:
-        numbers, read = np.flatnonzero(~shapes.muted), _affordable(self.cells, shapes.muted)
-        shapes = shapes.straightened(sound, read, bend=bend)
-        model = StudentModel.of(
-            shapes.encode(self.cells), shapes.floor, numbers, np.flatnonzero(read)
-        )
+    def _regression(self, shapes: Shapes, categories: np.ndarray) -> Chosen:
+        numbers, read = np.flatnonzero(~categories), np.flatnonzero(categories & ~shapes.muted)
+        model = StudentModel.of(shapes.encode(self.cells), shapes.floor, numbers, read)
         return Chosen(shapes, model, condition(self.cells, shapes, model))
 
     def _for_all_rows(self, chosen: Chosen) -> Chosen:
@@ -191,7 +194,8 @@ def _affordable(sampled: np.ndarray, categories: np.ndarray) -> np.ndarray:
 def _likelihoods(X: np.ndarray, chosen: Chosen, columns: Any = slice(None)) -> np.ndarray:
     """The log-density of each cell given the rest of its row. A gross error may be of any size."""
     shapes, model, fitted = chosen[:3]
-    X, scores, shapes = X[:, columns], fitted.scores[:, columns], shapes.take(columns)
+    X, scores, read = X[:, columns], fitted.scores[:, columns], shapes.read
+    shapes = shapes.take(columns)
     with np.errstate(all="ignore"):
         if isinstance(model, ComponentModel):
             noise = model.noise
@@ -199,6 +203,8 @@ def _likelihoods(X: np.ndarray, chosen: Chosen, columns: Any = slice(None)) -> n
                 fitted.scales[:, 1:] * noise.columns[columns], noise.floor[columns]
             )
             deviations /= np.sqrt(1 - model.leverages[columns].clip(max=1 - 1e-12))
+            # A row's level is fitted to the cells that it judges, for which Akaike's rule charges.
+            deviations *= np.exp(model.level_freedom / read)
         else:
             deviations = (shapes.encode(X) - fitted.A @ fitted.B) / scores
         sizes = np.abs(scores)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rankfold._screening.trimmed_regression import Operands, fit_rows
+from rankfold._stats.robust_scale import SCALE_VARIANCE
 
 # Squares of anything larger could overflow, and nothing is lost: such a cell is an outlier.
 _LARGEST = 1e100
@@ -109,6 +110,12 @@ class ComponentModel:
     def leverages(self) -> np.ndarray:
         """How far each cell of a whole row pulls its own fit."""
         return self._operands.odds / (1 + self._operands.odds)
+
+    @property
+    def level_freedom(self) -> float:
+        """How far a whole row's noise level is its own, from 0 to 1."""
+        spread = self.noise.spread
+        return spread / (spread + SCALE_VARIANCE / max(self.Vt.shape[1] - self.rank, 0.5))
 
     @cached_property
     def _operands(self) -> Operands:

@@ -6,6 +6,7 @@ totals have no noise of their own. So each cell is regressed on all the others.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +19,12 @@ from rankfold._stats.cell_test import CellTest, judge_cells
 # Rows may differ in size as widely as a Student law with these degrees of freedom allows.
 _TAILS = 12.0
 _CUT = 4.0
-_STEPS = 4
+# Many errors would widen the law until none reached that cut. So EM settles under a lower one, and
+# then takes one step under the true one, which gives sound cells their tails back.
+_LEARNING_CUT = 2.5
+# EM ends when a step narrows a quarter of the columns by under this share. Errors fall in all the
+# columns, but a group of rows that differs, and is sound, would be cut out of only some.
+_SETTLED, _MOST_STEPS = 0.1, 16
 # A level's effect is shrunk as if this many more of its rows had shown none.
 _PRIOR_ROWS = 2.0
 # The effect of a level with fewer rows is too loosely known to tell that a row is not of it.
@@ -70,23 +76,23 @@ class StudentModel:
         found = [_levels(Z, column) for column in categories.tolist()]
         D = np.column_stack([np.ones(m), *(_indicators(each, Z) for each in found)])
         ridge = np.diag(_PRIOR_ROWS * (np.arange(D.shape[1]) > 0))
-        # A column with few cells could be fitted exactly by the others, so it leans on them less.
-        lean = np.minimum(known / (3 * n), 1)
         # One row's worth of independent noise keeps a copy from condemning every small difference.
         own = 1 / np.maximum(known, 1) + floor**2 / 3
         filled, weights = np.nan_to_num(X).clip(-2.5, 2.5), np.ones((m, 1))
         doubt = np.diag(m * (1.05 - known / m))
-        for step in range(_STEPS + 1):
+        cut, before = _LEARNING_CUT, np.inf
+        for step in itertools.count():
             B = np.linalg.solve(D.T @ (weights * D) + ridge, D.T @ (weights * filled))
             errors = filled - (shift := D @ B)
-            S = (errors.T @ (weights * errors) + doubt) / m
-            precision = np.linalg.inv(
-                S * np.outer(lean, lean) + np.diag(own + S.diagonal() * (1 - lean**2))
-            )
-            if step < _STEPS:
-                test = judge_cells(X - shift, precision, _TAILS, _CUT)
-                filled, doubt = np.where(test.kept, X, test.expected + shift), test.doubt
-                weights = ((_TAILS + test.kept.sum(axis=1)) / (_TAILS + test.distances))[:, None]
+            precision = np.linalg.inv((errors.T @ (weights * errors) + doubt) / m + np.diag(own))
+            if cut == _CUT:
+                break
+            widths = -np.log(precision.diagonal()) / 2
+            if step == _MOST_STEPS or np.sort(before - widths)[(n - 1) // 4] < _SETTLED:
+                cut = _CUT
+            test, before = judge_cells(X - shift, precision, _TAILS, cut), widths
+            filled, doubt = np.where(test.kept, X, test.expected + shift), test.doubt
+            weights = ((_TAILS + test.kept.sum(axis=1)) / (_TAILS + test.distances))[:, None]
         effects = np.split(B, np.cumsum([1, *(len(each.levels) for each in found)]))[1:-1]
         caution = (known / np.maximum(known - n - D.shape[1], 1)).clip(1, 1.5)
         found = [each._replace(effects=E) for each, E in zip(found, effects, strict=True)]
