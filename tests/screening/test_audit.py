@@ -25,6 +25,13 @@ def test_an_ordinary_problem_raises_no_doubts():
     assert "error" not in text
 
 
+def test_the_rate_of_false_flags_is_promised_only_for_plain_noise():
+    X = plant((400, 12), 2, 0, noise=0.3).X
+    X[5, 5] += 9
+    for cells, promised in (X, True), (np.exp(X), False):
+        assert audit(cells).heavy_tailed != promised
+
+
 def test_coherence_is_the_largest_leverage_over_the_mean():
     X, signal, _ = plant((60, 60), 2, 0.02, noise=0)
     leverage = np.diag(signal @ np.linalg.pinv(signal, rcond=1e-9))

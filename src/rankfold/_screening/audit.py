@@ -11,10 +11,10 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.labels import Labels
-from rankfold._core.wording import NAMED, count, listing
+from rankfold._core.wording import listing
 from rankfold._engine.tiles import count_nonzero
 from rankfold._pursuit.certificate import Certificate
-from rankfold._screening import patterns
+from rankfold._screening import audit_text, patterns
 from rankfold._screening.findings import Findings
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.student_model import StudentModel
@@ -40,7 +40,8 @@ class Audit:
         The share of the observed cells that are in S, and the number that are flagged.
     false_discovery_rate, threshold, tails, heavy_tailed
         The rate asked for, the score that gives it, and the degrees of freedom of the t
-        distribution taken for the noise. `heavy_tailed` says that the noise may be heavier still.
+        distribution taken for the noise. `heavy_tailed` says that the noise may be heavier still,
+        so that the rate may not hold.
     model, skewed_columns, tied_columns
         What a cell was judged against: "factors", or a "table" of regressions. The columns judged
         on a logarithmic scale, and those whose commonest value was not judged.
@@ -132,7 +133,7 @@ class Audit:
             false_discovery_rate=screen.threshold.rate,
             threshold=screen.threshold.score,
             tails=screen.threshold.tails,
-            heavy_tailed=screen.threshold.at_heaviest,
+            heavy_tailed=screen.heavy_tailed,
             model="table" if isinstance(screen.model, StudentModel) else "factors",
             skewed_columns=names.names(np.flatnonzero(shapes.bend.bent), 1),
             tied_columns=names.names(np.flatnonzero(shapes.mass == shapes.mass), 1),
@@ -153,15 +154,7 @@ class Audit:
 
     def sections(self) -> dict[str, list[str]]:
         """The audit in sentences, under headings."""
-        return {
-            "The problem": self._problem(),
-            "Proved": self._proved(),
-            "How cells were judged": self._judged(),
-            "Observed, not proved": self._observed(),
-            "Events": self._events(),
-            "Ambiguous components": self._ambiguous(),
-            "Not shown": self._unshown(),
-        }
+        return audit_text.sections(self)
 
     def __repr__(self) -> str:
         lines = []
@@ -176,122 +169,6 @@ class Audit:
             f"<p><strong>{heading}.</strong> {escape(' '.join(sentences))}</p>"
             for heading, sentences in self.sections().items()
         )
-
-    def _problem(self) -> list[str]:
-        centred = {None: "not centred", "median": "centred on their medians"}
-        scaled = {None: "not scaled", "mad": "divided by their median absolute deviations"}
-        forms: dict[float | str, str] = {
-            "auto": 'square-root pursuit (noise="auto")',
-            0: "exact pursuit (noise=0)",
-        }
-        form = forms.get(self.noise) or f"stable pursuit (noise={self.noise:.4g})"
-        sentences = [
-            f"The data has {count(self.shape[0], 'row')}, taken as samples, and "
-            f"{count(self.shape[1], 'column')}, {centred.get(self.center, 'centred as given')} "
-            f"and {scaled.get(self.scale, 'scaled as given')}.",
-            f"The program is {form}, with λ = {self.lam:.4g}.",
-        ]
-        for noun, names in (("row", self.empty_rows), ("column", self.empty_columns)):
-            if names:
-                sentences.append(
-                    f"Nothing is known of {count(len(names), noun)} ({listing(names)}), so what "
-                    "fills those cells is no estimate."
-                )
-        if self.dominant_columns:
-            sentences.append(
-                f"Unlike column scales dominate the convex split: {self.dominant_share:.1%} of the "
-                f"variance is in {count(len(self.dominant_columns), 'column')} "
-                f'({listing(self.dominant_columns)}). If the units differ, use scale="mad".'
-            )
-        return sentences
-
-    def _proved(self) -> list[str]:
-        if not self.feasible:
-            return ["Nothing: the split does not keep the program's constraint."]
-        short = "" if self.optimal else ", which is more than was asked for"
-        proved = [f"The split is feasible, and its relative duality gap is {self.gap:.1e}{short}."]
-        if self.unique:
-            proved.append("To working precision, no other split is as good.")
-        elif self.unique is not None:
-            proved.append("Other splits are just as good, so this one is arbitrary in part.")
-        return proved
-
-    def _unshown(self) -> list[str]:
-        undecided = ["Whether another split is as good was not decided."]
-        return [
-            "None of this shows that the true parts were recovered.",
-            *undecided * (self.unique is None),
-            "The rank and the flagged cells may change with λ: ask for their sensitivity.",
-        ]
-
-    def _judged(self) -> list[str]:
-        ways = {"factors": "the signal's components", "table": "a regression on every other column"}
-        sentences = [f"Each cell was set against the rest of its row, through {ways[self.model]}."]
-        for sentence, names in (
-            ("Skew was taken out of {} first: {}.", self.skewed_columns),
-            ("One value is so common in {} that it is never flagged: {}.", self.tied_columns),
-        ):
-            if names:
-                sentences.append(sentence.format(count(len(names), "column"), listing(names)))
-        if self.ordered:
-            sentences.append(
-                "The rows were taken to be in order, so each column's noise follows its recent "
-                f"level. Frozen values form {count(self.stale_runs, 'stale run')}."
-            )
-        return sentences
-
-    def _observed(self) -> list[str]:
-        noise = "Gaussian noise"
-        if self.tails < np.inf:
-            noise = f"noise with the tails of Student's t on {self.tails:.0f} degrees of freedom"
-        sentences = [
-            f"The convex low-rank part has rank {self.rank}, and the signal rank "
-            f"{self.signal_rank}. {self.rank_reason}",
-            f"The heaviest row has {self.row_coherence:.1f} times the mean leverage (its "
-            f"coherence), and the heaviest column {self.column_coherence:.1f} times.",
-            f"S holds {self.sparse_share:.1%} of the observed cells.",
-            f"Scores of {self.threshold:.1f} or more flag {count(self.outliers, 'cell')}, at a "
-            f"false-discovery rate of {100 * self.false_discovery_rate:g}% against {noise}.",
-        ]
-        if self.heavy_tailed and self.outliers:
-            sentences.append(
-                "The noise's own tails may be heavier still, so some flagged cells may be only "
-                "its extremes."
-            )
-        if self.clustering:
-            ways = ", ".join(f"{way} {ratio:.1f} times" for way, ratio in self.clustering.items())
-            sentences.append(f"The flagged cells cluster: pairs lie {ways} as often as by chance.")
-        elif self.outliers > 1:
-            sentences.append("The flagged cells show no clustering by row, column or neighbour.")
-        return [*sentences, "A flagged cell is unusual, which does not make it wrong."]
-
-    def _events(self) -> list[str]:
-        found = [
-            f"Unusual as a whole, and so left alone: {count(len(names), noun)} ({listing(names)})."
-            for noun, names in (("row", self.event_rows), ("column", self.event_columns))
-            if names
-        ]
-        if not found:
-            return ["No row or column is unusual as a whole."]
-        return [*found, "A cell of an event is flagged only if it stands out from the rest of it."]
-
-    def _ambiguous(self) -> list[str]:
-        if not self.ambiguous:
-            return ["No piece was found that is both low-rank and sparse."]
-        sentences = []
-        for found in self.ambiguous[:NAMED]:
-            piece = "A block of flagged cells is also low-rank"
-            if found.component is not None:
-                piece = f"Component {found.component + 1} of the convex L is also sparse"
-            sentences.append(
-                f"{piece}, so the split is ambiguous there. It sits on about "
-                f"{100 * found.share_of_cells:.2g}% of the cells (rows {listing(found.rows)}; "
-                f"columns {listing(found.columns)}), and costs {found.cost_ratio:.2g} times as "
-                "much in S as in L."
-            )
-        if more := len(self.ambiguous[NAMED:]):
-            sentences.append(f"The same holds for {count(more, 'more piece')}.")
-        return sentences
 
 
 def _plain(value: Any) -> Any:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _EVENTS = (
-    "Rows that are unusual as a whole are taken as real common moves, and left alone but for any "
-    "cell that stands out even there. They make {}{}."
+    "Found {} unusual as a whole{}. Such an event is taken as a real common move, and left alone "
+    "but for any cell that stands out even there."
 )
 _LONERS = "Noise drowns any link to the others in {}{}."
 _STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
@@ -142,7 +142,7 @@ class LabelledFindings:
         """A sentence for each kind of finding that is not a lone cell."""
         rows, columns = (events.positions for events in self._events())
         found = (
-            (_EVENTS, "event", rows, 0),
+            (_EVENTS, "row", rows, 0),
             (_LONERS, "column", columns, 1),
             (_STALE, "run", self._findings.stale.columns, 1),
         )

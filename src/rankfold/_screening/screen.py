@@ -68,6 +68,11 @@ class Screen:
     threshold: Threshold
     series: Series | None = None
 
+    @property
+    def heavy_tailed(self) -> bool:
+        """Whether sound cells may reach the threshold more often than its rate says."""
+        return self.threshold.at_heaviest or self.widths is not None or self.series is not None
+
     def level(
         self, rows: range, X: np.ndarray, A: np.ndarray, scores: np.ndarray, scales: np.ndarray,
         B: np.ndarray, turn: np.ndarray,
