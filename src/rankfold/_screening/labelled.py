@@ -14,15 +14,15 @@ from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix
 from rankfold._core.result import Absent
 from rankfold._core.settings import check_count
-from rankfold._core.wording import count, listing
+from rankfold._core.wording import count, listing, percent
 from rankfold._screening.findings import Findings
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _EVENTS = (
-    "Found {} unusual as a whole{}. Such an event is taken as a real common move, and left alone "
-    "but for any cell that stands out even there."
+    "Found {}{}. An event is a row that is unusual as a whole. It is taken as a real common move, "
+    "and left alone but for any cell that stands out even there."
 )
 _LONERS = "Noise drowns any link to the others in {}{}."
 _STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
@@ -138,20 +138,29 @@ class LabelledFindings:
             self._given.labels if columns is None else replace(self._given.labels, columns=columns)
         )
 
+    def _bar(self) -> str:
+        """What a flag means, and how far its stated rate can be believed."""
+        screen = self._findings.screen
+        rate = f"The bar is set so that about {percent(screen.threshold.rate)} of flags are"
+        rare = "Few sound cells reach the bar, but in data like this many flags may be such rare,"
+        how = f"{rare} true values" if screen.heavy_tailed else f"{rate} false alarms"
+        return f"A cell is flagged if it is far from what the rest of its row suggests. {how}."
+
     def _notes(self) -> list[str]:
         """A sentence for each kind of finding that is not a lone cell."""
         rows, columns = (events.positions for events in self._events())
         found = (
-            (_EVENTS, "row", rows, 0),
-            (_LONERS, "column", columns, 1),
-            (_STALE, "run", self._findings.stale.columns, 1),
+            (_EVENTS, "event", rows, 0, " in these rows:" if len(rows) > 1 else " in this row:"),
+            (_LONERS, "column", columns, 1, ":"),
+            (_STALE, "run", self._findings.stale.columns, 1, " in"),
         )
         sentences = []
-        for sentence, noun, positions, axis in found:
+        for sentence, noun, positions, axis, link in found:
             if len(positions):
-                named = not isinstance(positions, Absent)
-                names = dict.fromkeys(self._names.names(positions, axis)) if named else {}
-                which = f"{' in' if noun == 'run' else ':'} {listing(list(names))}" * named
+                which = ""
+                if not isinstance(positions, Absent):
+                    names = dict.fromkeys(self._names.names(positions, axis))
+                    which = f"{link} {listing(list(names))}"
                 sentences.append(sentence.format(count(len(positions), noun), which))
         return sentences
 
