@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.matrix import largest_cell
+
 
 def binary_scale(magnitude: float) -> float:
     """A power of two near `magnitude`: dividing by it is exact, and keeps squares in range."""
@@ -16,6 +18,17 @@ def sum_of_squares(block: Any) -> Any:
     if isinstance(block, np.ndarray):
         return np.vecdot(block, block).sum(dtype=np.float64)
     return block.sum_of_squares()
+
+
+@np.errstate(over="ignore")
+def norm_and_count(M: Any) -> tuple[list[float], float]:
+    """The Frobenius norm of a block's known cells, in a list for `math.hypot`, and their number."""
+    M = M.astype(np.float64, copy=False)
+    if 1e-200 < (squares := float(np.vdot(M, M))) < math.inf:
+        return [math.sqrt(squares)], M.size
+    seen, unit = M == M, binary_scale(largest_cell(M))
+    M = np.where(seen, M / unit, 0)
+    return [unit * math.sqrt(np.vdot(M, M))], float(seen.sum())
 
 
 def peak_signs(Vt: np.ndarray) -> np.ndarray:

@@ -15,14 +15,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
-from rankfold._core.matrix import largest_cell
 from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.blocks import copy_blocks, is_mapped, sum_blocks
-from rankfold._engine.linalg import binary_scale
+from rankfold._engine.linalg import binary_scale, norm_and_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +57,7 @@ class Program:
         # A copy shields the result from later edits. A file or a cluster's chunks need none.
         if not (M.immutable if isinstance(M, Elsewhere) else is_mapped(M) and M.flags.c_contiguous):
             M = copy_blocks(M, M.dtype)
-        norms, observed = sum_blocks(_norm_and_count, [M])
+        norms, observed = sum_blocks(norm_and_count, [M])
         if not observed:
             raise InputError("Every cell is missing, so there is nothing to fit.")
         if lam is None:
@@ -113,13 +110,3 @@ def _noise_edge(m: int, n: int) -> float:
     Above it L fits noise, at a high rank and many times the cost.
     """
     return 0.95 * math.sqrt(m * n) / (math.sqrt(m) + math.sqrt(n))
-
-
-@np.errstate(over="ignore")
-def _norm_and_count(M: Any) -> tuple[list[float], float]:
-    M = M.astype(np.float64, copy=False)
-    if 1e-200 < (squares := float(np.vdot(M, M))) < math.inf:
-        return [math.sqrt(squares)], M.size
-    seen, unit = M == M, binary_scale(largest_cell(M))
-    M = np.where(seen, M / unit, 0)
-    return [unit * math.sqrt(np.vdot(M, M))], float(seen.sum())

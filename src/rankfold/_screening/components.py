@@ -13,7 +13,7 @@ from rankfold._approximate.rank_choice import RankChoice, choose_rank
 from rankfold._approximate.svd import truncated_svd
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
-from rankfold._engine.linalg import binary_scale
+from rankfold._engine.linalg import norm_and_count
 from rankfold._screening.findings import Findings, clean_block
 from rankfold._screening.learning import learning_rows
 from rankfold._screening.levels import original_columns
@@ -31,12 +31,13 @@ def components(
     else:
         center, A, B, choice = _of_cleaned(found, columns, units)
 
+    @np.errstate(invalid="ignore")
     def norm(X: Any, signs: Any, A: Any) -> list[float]:
-        X, signs = X[:, columns], signs[:, columns]
-        errors = np.where((signs != 0) | np.isnan(X), 0, X - center - A @ B)
-        unit = binary_scale(float(max(errors.max(), -errors.min())))
-        errors /= unit
-        return [unit * math.sqrt(np.vdot(errors, errors))]
+        errors = A @ B
+        errors += center
+        errors -= X[:, columns]
+        errors *= signs[:, columns] == 0
+        return norm_and_count(errors)[0]
 
     residual = math.hypot(*sum_blocks(norm, [found.X, found.signs, A], min_rows=16))
     pca = LowRank.from_factors(A, B, center=center, residual=residual, choice=choice, **fields)

@@ -10,6 +10,7 @@ import numpy as np
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.cells import cellwise, where
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles, pick
 from rankfold._screening.component_model import ComponentModel
@@ -142,7 +143,16 @@ class Findings:
 
 
 def clean_block(X: Any, signs: Any, A: Any, screen: Screen, B: np.ndarray) -> np.ndarray:
-    return np.where((signs != 0) | np.isnan(X), screen.replacements(X, A, B), X)
+    values = np.ascontiguousarray(screen.replacements(X, A, B), np.float64)
+    keep_sound(values, np.ascontiguousarray(X), np.ascontiguousarray(signs), 0.0)
+    return values
+
+
+def _keep_sound(_: float, expected: Any, X: Any, sign: Any) -> tuple[Any, tuple[Any]]:
+    return where((sign == 0) & (X == X), X, expected), (sign,)
+
+
+keep_sound = cellwise(_keep_sound)
 
 
 def _level(X: Any, screen: Screen, fitted: Fitted) -> Events:

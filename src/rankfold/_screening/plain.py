@@ -14,7 +14,7 @@ from rankfold._approximate.rank_choice import RankChoice
 from rankfold._approximate.ranks.reading import clear_of_noise
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, sum_blocks
-from rankfold._engine.cells import cellwise, where
+from rankfold._engine.jit import kernel
 from rankfold._pursuit.alternation import Alternation
 from rankfold._screening.component_model import Noise
 from rankfold._screening.crowded import NARROWEST
@@ -73,21 +73,29 @@ def _score(
     Return the count and the squares of the scores within the cut, by row and by column.
     """
     np.matmul(A, Vt, out=scores)
-    leverages = np.square(A / s).sum(axis=1)[:, np.newaxis] + np.square(Vt).sum(axis=0)
-    standardise(scores, np.ascontiguousarray(M), leverages, 1 / level)
-    kept = np.less(np.abs(scores, out=leverages), CUT, out=leverages)
-    squares, across, down = scores * kept, np.ones(M.shape[1]), np.ones(len(M))
-    squares *= squares
-    return [np.array([kept @ across, squares @ across])], np.array([down @ kept, down @ squares])
+    rows, columns = np.zeros((2, len(M))), np.zeros((2, M.shape[1]))
+    leverages = np.square(A / s).sum(axis=1), np.square(Vt).sum(axis=0)
+    _standardise(scores, np.ascontiguousarray(M), *leverages, level, rows, columns)
+    return [rows], columns
 
 
-def _standardise(reciprocal: float, L: Any, M: Any, h: Any) -> tuple[Any, tuple[Any]]:
-    z = (M - L) * reciprocal
-    # 1 / √(1 ∓ h), to second order.
-    return z * (1 + h * (where(abs(z) <= CUT, 0.5, -0.5) + 0.375 * h)), (h,)
-
-
-standardise = cellwise(_standardise)
+@kernel
+def _standardise(
+    L: np.ndarray, M: np.ndarray, down: np.ndarray, across: np.ndarray, level: float,
+    rows: np.ndarray, columns: np.ndarray,
+) -> None:  # fmt: skip
+    counts, squares = columns[0], columns[1]
+    for i in range(len(L)):
+        fitted, cells, count, total = L[i], M[i], 0.0, 0.0
+        for j in range(len(cells)):
+            z, h = (cells[j] - fitted[j]) / level, down[i] + across[j]
+            # 1 / √(1 ∓ h), to second order.
+            fitted[j] = z = z * (1 + h * ((0.5 if abs(z) <= CUT else -0.5) + 0.375 * h))
+            kept = 1.0 if abs(z) < CUT else 0.0
+            count, total = count + kept, total + (z * kept) ** 2
+            counts[j] += kept
+            squares[j] += (z * kept) ** 2
+        rows[0, i], rows[1, i] = count, total
 
 
 def _alike(tallies: np.ndarray, length: int) -> bool:
