@@ -203,10 +203,7 @@ class Decomposition(LabelledFindings, Result):
         cells = cells if flagged else "no suspicious cell"
         sentences = [f"Found {cells} in this {m:,} × {n:,} matrix{how}."]
         if flagged:
-            sentences.append(
-                "A cell is flagged if it is far from what the rest of its row suggests. The bar is "
-                f"set so that about {percent(self.false_discovery_rate)} of flags are false alarms."
-            )
+            sentences.append(self._bar())
         sentences += self._notes()
         # Where cells are judged by regressions, the rank plays no part in the findings.
         if not isinstance(self._findings.screen.model, StudentModel):

@@ -167,8 +167,9 @@ def _distinct_rows(X: Any) -> np.ndarray | None:
     sampled = fetch(X, rows)
     if any(len(np.unique(cells)) > 0.9 * len(cells) for cells in sampled.T[:3]):
         return None
-    places = {hash(row.tobytes()): place for place, row in enumerate(sampled)}
+    whole_rows = np.ascontiguousarray(sampled).view(f"V{sampled[0].nbytes}")
+    places = np.unique(whole_rows, return_index=True)[1]
     if not FEWEST <= len(places) <= 0.9 * len(sampled):
         return None
-    found = np.sort(list(places.values()))
+    found = np.sort(places)
     return found if rows is None else rows[found]

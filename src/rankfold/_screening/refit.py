@@ -77,8 +77,8 @@ def refit(
     noise, tame, choice = read(L, 2 / 3)
     # Tied values could be met exactly by a fit that is nothing like the signal.
     if not noise.flat.any() and (floor <= least).all():
-        for *start, guess in filter(None, [trimmed_start(M, X), (A, B, choice)]):
-            for found in descents(M, *start, guess.rank):
+        for left, right, guess in filter(None, [trimmed_start(M, X), (A, B, choice)]):
+            for found in descents(M, left, right, guess.rank):
                 L, rank = _sample(M, *found)[1], len(found[1])
                 if (rounding := _exact_to(X - L, least, rank, 0.25)) is not None:
                     recovered = replace(guess, rank=rank, reason=_RECOVERED)
