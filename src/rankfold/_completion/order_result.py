@@ -122,7 +122,9 @@ class SeriesCompletion(TableCompletion):
         if ahead := int(np.argmin(self.gaps[self.dates[::-1]].all(axis=1))):
             found.append(f"Empty {lines} at the end were forecast: {ahead:,}.")
         if self.periods:
-            found.append(f"Seasons were found, with a period of {self.periods[0]:.4g} steps.")
+            found.append(
+                f"The values follow a cycle, with a period of {self.periods[0]:.4g} steps."
+            )
         return [headline, accuracy, *found, *rest]
 
     @cached_property
