@@ -9,7 +9,7 @@ import numpy as np
 
 from rankfold._covariance.ellipsoid import Ellipsoid
 from rankfold._covariance.reading import Reading
-from rankfold._covariance.student.cells import CellRule, Verdicts, judge
+from rankfold._covariance.student.cells import CellRule, Verdicts, judge_rows
 from rankfold._covariance.student.gaps import condition
 from rankfold._covariance.tails import Tails
 from rankfold._stats.cell_test import CUT, judge_cells
@@ -42,7 +42,7 @@ class Judge:
         ellipsoid, Y, bad = self.ellipsoid, self._read(Z), np.zeros(Z.shape, bool)
         if self.tails and self.rule:
             law = ellipsoid.precision, ellipsoid.deviations, self.tails, self.rule
-            bad[:, self._judged], squares = judge(Y, ellipsoid.mean, *law)
+            bad[:, self._judged], squares = judge_rows(Y, ellipsoid.mean, *law)
         else:
             squares = ellipsoid.squared_distances(Y)
             if len(partial := np.flatnonzero(np.isnan(squares))):

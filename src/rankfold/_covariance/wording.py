@@ -33,13 +33,13 @@ def findings(fit: RobustCovariance) -> list[str]:
     ]
     if flagged:
         farthest = np.argsort(-fit.row_distances, kind="stable")[:flagged]
-        found.append(f"The most unusual are {_names(fit, farthest, 0)}.")
-    if flagged > n / 3:
+        found.append(f"Those rows are, most unusual first: {_names(fit, farthest, 0)}.")
+    if flagged > n / 3 and fit.method == "mcd":
         found.append(
-            "So many flags suggest frequent jumps (heavy tails), skew or several groups, not bad "
-            'rows. Rank the rows by their distances, or use method="student".'
+            "So many flags may mean frequent jumps (heavy tails), skew or several groups, and not "
+            'bad rows. If so, use method="student".'
         )
-    basis = _mcd_basis(fit) if fit.bad_mask is None else _student_basis(fit, fit.bad_mask)
+    basis = [] if fit.bad_mask is None else _student_basis(fit, fit.bad_mask)
     return [*found, _method(fit), *basis, *_columns(fit), *caveats(fit)]
 
 
@@ -63,24 +63,13 @@ def caveats(fit: RobustCovariance) -> list[str]:
 
 def _method(fit: RobustCovariance) -> str:
     if fit.method == "mcd":
+        masked = " The tightest core of all took in a separate cluster, so another was used."
         return (
             "The covariance was learnt from the rows that agree with a tight core (the minimum "
-            "covariance determinant, or MCD)."
+            f"covariance determinant, or MCD).{masked * fit.support_is_masked}"
         )
     because = f", because {fit.reason}" if fit.reason else ""
     return f"The covariance allows for large jumps as part of normal life (Student's law){because}."
-
-
-def _mcd_basis(fit: RobustCovariance) -> list[str]:
-    role = (
-        "take in a separate cluster, so the estimate grew from others"
-        if fit.support_is_masked
-        else "are the core of the estimate"
-    )
-    return [
-        f"The tightest {np.count_nonzero(fit.support_mask):,} rows found {role}. "
-        "The search does not prove that there are none tighter."
-    ]
 
 
 def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:

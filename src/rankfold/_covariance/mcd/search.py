@@ -22,8 +22,7 @@ from rankfold._engine.threads import run
 # Candidates are allotted by work: about this many multiplications for one step of them all.
 _WORK = 3e7
 _MOST_STARTS = 500
-_FIRST_STEPS = 4
-_BAND_STEPS = 50
+_FIRST_STEPS, _GLANCE_STEPS, _BAND_STEPS = 4, 16, 50
 _GROWTH = 4
 # On a small table, starts come in doubling rounds until so many have met at the best subset.
 _FIRST_ROUND, _MET = 128, 12
@@ -70,7 +69,7 @@ def glance(Z: np.ndarray, h: int, ridge: Ridge) -> Found:
     """A tight subset from one start: enough to see the tails, at a small part of the work."""
     base = ridge_moments(Z, h, ridge)
     start = central_start(Z, np.vecdot(Z, Z), h) + base
-    return Found(race(Z, base, h, start[np.newaxis], _BAND_STEPS).supports[0])
+    return Found(race(Z, base, h, start[np.newaxis], _GLANCE_STEPS).supports[0])
 
 
 def search(

@@ -27,16 +27,22 @@ def data_covariance(
     fit = _blend(rows, scatter, seen, weigh(seen.squares, rows.counts), support)
     spread = fit.spectrum.spread
     unit = np.where(spread > 0, spread, np.inf)
-    X, shown = (seen.filled[support] + (scatter.mean - fit.mean)) / unit, rows.seen[support]
+    X, shown = seen.filled[support], rows.seen[support]
+    X += scatter.mean - fit.mean
+    X /= unit
+    counts = np.maximum(np.count_nonzero(shown, axis=0), 1)
     R = fit.matrix / unit / unit[:, np.newaxis]
     # What the other columns leave unexplained. Changes in proportion to it spare thin directions.
     own = 1 / fit.precision.diagonal()
     own *= rows.is_real(fit, own) / unit**2
-    widened, evened = _factors(X, shown, own, fit.spectrum)
+    widened, evened = _factors(X, own / counts, fit.spectrum)
     R += widened
-    plain = np.sum(X * X, axis=0, where=shown) / np.maximum(shown.sum(axis=0), 1)
+    squares = np.square(X, out=X)
+    squares *= shown
+    plain = squares.sum(axis=0) / counts
     if smooth.any():
-        plain[smooth] = _variances(X[:, smooth], shown[:, smooth], R.diagonal()[smooth])
+        part = slice(None) if smooth.all() else smooth
+        plain[part] = _variances(squares[:, part], shown[:, part], R.diagonal()[part])
     lacking = (plain - R.diagonal()).clip(0)
     R += np.diag(lacking * np.minimum(2 * own, 1)) + evened
     matrix = spread[:, np.newaxis] * R * spread - rows.blur * np.eye(len(R))
@@ -62,14 +68,14 @@ def _blend(
 
 
 def _factors(
-    X: np.ndarray, shown: np.ndarray, own: np.ndarray, spectrum: Spectrum
+    X: np.ndarray, noise: np.ndarray, spectrum: Spectrum
 ) -> tuple[np.ndarray | float, np.ndarray | float]:
     """Two additions to the correlations: one gives each factor its plain variance, and one evens
     the first out.
 
-    Noise spreads the first factor's loadings apart, so that a portfolio seems able to hedge it
-    away: the dispersion bias of Goldberg, Papanicolaou and Shkolnik. They are drawn back towards
-    their mean, by the James-Stein rule.
+    Sampling `noise` spreads the first factor's loadings apart, so that a portfolio seems able to
+    hedge it away: the dispersion bias of Goldberg, Papanicolaou and Shkolnik. They are drawn back
+    towards their mean, by the James-Stein rule.
     """
     if not (loadings := spectrum.loadings()).size:
         return 0.0, 0.0
@@ -80,27 +86,27 @@ def _factors(
     errors = np.einsum("ij,ij->i", X, X)
     errors -= market / lengths[-1]
     doubt = np.mean(market * errors) / max(market.mean() * errors.mean(), 1e-9)
-    noise = max(doubt, 1) * (1 + gains[-1]) * own / np.maximum(shown.sum(axis=0), 1)
+    noise = max(doubt, 1) * (1 + gains[-1]) * noise
     real = max(first.var() - np.median(noise), 1e-12)
     evened = first + noise / (noise + real) * (first.mean() - first)
     return (loadings * gains) @ loadings.T, np.outer(evened, evened) - np.outer(first, first)
 
 
-def _variances(X: np.ndarray, shown: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+def _variances(squares: np.ndarray, shown: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     """Each column's plain variance, allowing for how wild the rows are in which it is shown.
 
     Where columns jump by themselves, few have shown their largest jump. An optimiser leans on
     those that have shown least, the more so the more it has to choose from. So the variances then
     gain a margin of standard errors, which grows as √(p/n).
     """
-    squares = np.where(shown, X * X, 0)
+    (n, p), shown = shown.shape, shown.astype(float)
     wildness = squares.sum(axis=1) / np.maximum(shown @ fitted, 1e-100)
-    totals = np.maximum(wildness @ shown, 1e-100)
-    variances = squares.sum(axis=0) / totals
-    misses = squares / np.maximum(variances, 1e-100) - wildness[:, np.newaxis] * shown
-    # The squared relative error of a variance, and what it would be without jumps.
-    errors = np.einsum("ij,ij->j", misses, misses) / totals**2 * (variances > 0)
+    totals, sums = np.maximum(wildness @ shown, 1e-100), squares.sum(axis=0)
+    # The squared relative error of a variance without jumps, and as it is.
     calm = np.maximum(2 * (wildness**2 @ shown) / totals**2, 1e-100)
+    unit = np.maximum(sums, 1e-100)
+    errors = np.einsum("ij,ij->j", squares, squares) / unit**2
+    errors = (errors - 2 * (wildness @ squares) / (unit * totals) + calm / 2).clip(0) * (sums > 0)
     jumps = np.clip(2 * (np.mean(errors / calm) - 1), 0, 1)
-    margin = jumps * min(_MARGIN * math.sqrt(X.shape[1] / len(X) * errors.mean()), _MOST_MARGIN)
-    return wildness.mean() * variances * (1 + margin)
+    margin = jumps * min(_MARGIN * math.sqrt(p / n * errors.mean()), _MOST_MARGIN)
+    return wildness.mean() * sums / totals * (1 + margin)

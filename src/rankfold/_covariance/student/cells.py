@@ -23,15 +23,10 @@ _NORMAL_MEDIAN = float(special.ndtri(0.75))
 
 
 class CellRule(NamedTuple):
-    """A cell is bad beyond `cut` deviations. A row with over `allowance` of them is bad itself.
-
-    `slack` is what blurred columns would add to a squared distance, were their blur real. Without
-    it, a row of ties would seem so calm that its one ordinary cell stood out.
-    """
+    """A cell is bad beyond `cut` deviations. A row with over `allowance` of them is bad itself."""
 
     cut: float
     allowance: int
-    slack: float
 
 
 class Verdicts(NamedTuple):
@@ -41,7 +36,7 @@ class Verdicts(NamedTuple):
     squares: np.ndarray
 
 
-def judge(
+def judge_rows(
     Z: np.ndarray,
     mean: np.ndarray,
     P: np.ndarray,
@@ -71,17 +66,16 @@ def _judge_centred(
     counts = np.count_nonzero(shown == shown, axis=1)
     roots, (rows, columns) = np.sqrt(P.diagonal()), np.nonzero(bad)
     largest = np.abs(filled @ (P / roots)).max(axis=1) ** 2
-    scale = tails.scale + rule.slack / min(tails.freedom, tails.cells)
-    others = tails.freedom * scale + (squares - largest).clip(0)
+    others = tails.freedom * tails.scale + (squares - largest).clip(0)
     variances = others / np.maximum(tails.freedom + counts - 1, 1)
     # Gaps make these scores too small for the cells shown, and too large for those set aside.
     unsure = largest > (0.75 * rule.cut) ** 2 * variances
     errors = (X[rows, columns] - filled[rows, columns]) * roots[columns]
     unsure[rows[errors**2 < (1.5 * rule.cut) ** 2 * variances[rows]]] = True
     if unsure.any():
-        test = judge_cells(X[unsure], P / scale, tails.freedom, rule.cut)
+        test = judge_cells(X[unsure], P / tails.scale, tails.freedom, rule.cut)
         bad[unsure] = ~test.kept & ~np.isnan(X[unsure])
-        squares[unsure], counts[unsure] = test.distances * scale, test.kept.sum(axis=1)
+        squares[unsure], counts[unsure] = test.distances * tails.scale, test.kept.sum(axis=1)
     if (spoilt := bad.sum(axis=1) > rule.allowance).any():
         squares[spoilt] = condition(X[spoilt], zero, P).squares
         counts[spoilt] = np.count_nonzero(~np.isnan(X[spoilt]), axis=1)

@@ -10,7 +10,13 @@ import numpy as np
 from scipy import special
 
 from rankfold._core.convergence import Monitor
-from rankfold._covariance.student.cells import CellRule, allowance, cell_cut, gross_cells, judge
+from rankfold._covariance.student.cells import (
+    CellRule,
+    allowance,
+    cell_cut,
+    gross_cells,
+    judge_rows,
+)
 from rankfold._covariance.student.cluster import find_cluster
 from rankfold._covariance.student.em import Rows, Scatter, Weigh
 from rankfold._covariance.student.gaps import Conditioned
@@ -130,15 +136,16 @@ def _law(
     typical = seen.squares * len(scatter.mean) / np.maximum(rows.counts, 1)
     tails = fit_bulk(typical[review.support], cells, _least_scale(rows, scatter))[0]
     cut = cell_cut(seen, rows.seen, scatter.precision, tails, size)
-    slack = float(np.sum(scatter.precision.diagonal() * rows.blur))
-    return tails, CellRule(cut, allowance(review.bad), slack)
+    return tails, CellRule(cut, allowance(review.bad))
 
 
 def _review(
     given: Rows, scatter: Scatter, tails: Tails, rule: CellRule, last: Review
 ) -> tuple[Review, Tails]:
     """Judge every cell and row afresh. A row may leave the cluster, and none joins it."""
-    bad, squares = judge(given.Z, scatter.mean, scatter.precision, scatter.deviations, tails, rule)
+    bad, squares = judge_rows(
+        given.Z, scatter.mean, scatter.precision, scatter.deviations, tails, rule
+    )
     squares /= np.where(last.support, 1, scatter.optimism)
     others = last.telling & ~last.cluster
     # The cluster counts towards the most rows that can be bad.

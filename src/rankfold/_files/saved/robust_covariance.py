@@ -61,7 +61,7 @@ def read(saved: Reader) -> RobustCovariance:
         law = saved.part("student")
         cells = law.count("cells", 1, len(judged.mean))
         tails = Tails(cells, law.number("freedom", 1), law.number("scale", POSITIVE))
-        rule = CellRule(law.number("cut", 0), law.count("allowance"), law.number("slack", 0))
+        rule = CellRule(law.number("cut", 0), law.count("allowance"))
         bad = saved.array("bad_cells", "m n", dtype=np.bool_, data=True)
     return RobustCovariance(
         units=units,
