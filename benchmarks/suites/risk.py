@@ -7,11 +7,18 @@ from sklearn.covariance import ledoit_wolf
 import rankfold as rf
 from benchmarks.data import package_file, returns
 from benchmarks.measure import Row, timed, timed_peer
-from rankfold._stats.shrinkage import shrink_covariance
+from rankfold._stats.shrinkage import shrink_spectrum
 
 FITTED, HELD = 252, 126
+
+
+def _shrunk(X):
+    values, vectors = np.linalg.eigh(np.cov(X.T))
+    return vectors * shrink_spectrum(values, len(X) - 1) @ vectors.T
+
+
 PEERS = {
-    "nonlinear shrinkage": lambda X: shrink_covariance(np.cov(X.T), len(X) - 1),
+    "nonlinear shrinkage": _shrunk,
     "scikit-learn `LedoitWolf`": lambda X: ledoit_wolf(X)[0],
 }
 

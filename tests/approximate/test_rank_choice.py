@@ -163,6 +163,20 @@ def test_a_cell_or_two_a_row_make_no_component_but_a_block_among_them_does(shape
     assert rf.svd(sparse.csr_array(X), center=center).rank > 0
 
 
+def test_weak_factors_in_a_few_columns_are_not_taken_for_correlated_noise():
+    rng = np.random.default_rng(0)
+    loadings = np.kron(np.diag([1.5, 0.9, 0.6]), np.ones(3))
+    X = rng.normal(size=(1000, 3)) @ loadings + rng.normal(size=(1000, 9))
+    assert rf.svd(X, center=True, scale="sd").rank == 3
+
+
+@pytest.mark.parametrize("kind", ["white", "uneven", "poisson"])
+@pytest.mark.parametrize("shape", [(30, 6), (2000, 12), (5000, 35)])
+def test_independent_noise_in_a_few_columns_has_no_component(kind, shape):
+    ranks = [rf.svd(noisy(kind, shape, 0, seed), center=True).rank for seed in range(9)]
+    assert np.median(ranks) == 0
+
+
 def test_scaled_columns_get_the_rank_of_any_units():
     X = load_wine().data
     assert rf.svd(X, center=True, scale="sd").rank == choose_rank(X / X.std(0), center=True).rank

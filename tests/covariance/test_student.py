@@ -11,7 +11,7 @@ from scipy import stats
 import rankfold as rf
 from rankfold._covariance.student.gaps import condition
 from rankfold._covariance.tails import Tails, fit_bulk
-from rankfold._stats.shrinkage import shrink_covariance
+from rankfold._stats.shrinkage import shrink_spectrum
 
 
 def cloud(n, p, freedom=None, gaps=0.0, seed=0):
@@ -227,9 +227,9 @@ def test_real_returns_give_a_safer_portfolio_than_shrinkage_even_when_dirty():
         dirty[rng.random(X.shape) < 0.02] = dirty[:120, rng.choice(20, 3)] = np.nan
         fits = rf.robust_covariance(X), rf.robust_covariance(dirty)
         flagged += [fit.outliers.mean() for fit in fits]
-        covariances = np.array(
-            [shrink_covariance(np.cov(X.T), 251), *(fit.covariance for fit in fits)]
-        )
+        values, vectors = np.linalg.eigh(np.cov(X.T))
+        shrunk = vectors * shrink_spectrum(values, 251) @ vectors.T
+        covariances = np.array([shrunk, *(fit.covariance for fit in fits)])
         weights = np.linalg.inv(covariances).sum(axis=2)
         held.append(returns[start + 252 : start + 378] @ (weights.T / weights.sum(axis=1)))
     theirs, ours, ours_dirty = np.vstack(held).std(axis=0)

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from rankfold._stats.shrinkage import shrink_covariance
+from rankfold._stats.shrinkage import shrink_spectrum
+
+
+def shrink_covariance(S, rows):
+    values, vectors = np.linalg.eigh(S)
+    return vectors * shrink_spectrum(values, rows) @ vectors.T
 
 
 @pytest.mark.parametrize("rows", [40, 99, 100, 101, 300])

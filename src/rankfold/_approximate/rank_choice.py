@@ -11,7 +11,7 @@ import numpy as np
 
 from rankfold._approximate.ranks.reading import RankChoice, Reading
 from rankfold._approximate.ranks.top import read_top
-from rankfold._approximate.ranks.whole import read_whole
+from rankfold._approximate.ranks.whole import Rules, read_whole
 from rankfold._approximate.thin import sum_tall
 from rankfold._core.elsewhere import each_block, fetch
 from rankfold._core.matrix import largest_cell
@@ -53,7 +53,8 @@ def choose_rank(
         the spectrum. Any other rank is then held to half.
     leading
         Count the leading singular vectors of X itself that it takes to hold the signal. Noisy
-        columns or rows can make those more than the signal's rank.
+        columns or rows can make those more than the signal's rank. In a few columns, every
+        correlation then counts as signal.
     derived
         Leave out the columns or rows that copy or add up others.
     gram
@@ -69,13 +70,15 @@ def choose_rank(
         Y = Y + blur * np.random.default_rng(0).uniform(-1, 1, Y.shape)
     wide = len(Y) < Y.shape[1]
     Y, constraints = (Y.T, (0, center)) if wide else (Y, (center, 0))
+    # Centring a few rows spreads each one's noise over the others.
+    rules = Rules(rounding, derived, shared=leading and not constraints[1])
 
     def read(Y: Any) -> Reading:
         top = read_top(Y)
         # Only a whole spectrum shows how far down the plain components the signal lies.
         if top and not (leading and top.among_plain() is not top.choice):
             return top
-        return read_whole(Y, rounding, constraints, derived, gram if scale == 1 else None)
+        return read_whole(Y, rules, constraints, gram if scale == 1 else None)
 
     reading = read(Y)
     if noise is not None and (choice := _above_model(reading.values, noise / scale, Y.shape)):

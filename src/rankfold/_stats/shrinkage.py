@@ -12,18 +12,11 @@ import numpy as np
 _RATE = 0.35
 
 
-def shrink_covariance(S: np.ndarray, rows: float) -> np.ndarray:
-    """Shrink the covariance of so many `rows`, less one if their mean was taken off."""
-    values, vectors = np.linalg.eigh(S)
-    root = vectors * np.sqrt(shrink_spectrum(values, rows))
-    return root @ root.T
-
-
 def shrink_spectrum(values: np.ndarray, rows: float) -> np.ndarray:
-    """The same for all of its eigenvalues, in rising order. Their sum is kept.
+    """Shrink the rising eigenvalues of so many `rows`, less one if their mean was taken off.
 
-    Those that are zero for want of rows are raised. A zero that the rows do show, because some
-    columns depend on others, stays zero.
+    Their sum is kept. Those that are zero for want of rows are raised. A zero that the rows do
+    show, because some columns depend on others, stays zero.
     """
     p, most = len(values), max(math.floor(rows), 1)
     rank = int(np.count_nonzero(values > p * np.finfo(values.dtype).eps * values[-1]))

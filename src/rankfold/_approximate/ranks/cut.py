@@ -4,16 +4,20 @@ It is cut by ScreeNOT (Donoho, Gavish and Romanov), which allows for correlated 
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from rankfold._approximate.ranks.reading import RankChoice, clear_of_noise
+from rankfold._core.wording import count
 
 # A few dependent columns, such as a total, do not make the rest of a table free of noise.
 MOST_SIGNAL = 0.9
 # Squared values of white noise have a relative variance of the aspect ratio. Within this much
 # more, noise passes for white.
 NEARLY_WHITE = 0.15
+# Up to this short side, no spectrum tells correlated noise from components.
+_FEW = 40
 
 
 def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
@@ -35,15 +39,37 @@ def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
     return RankChoice(rank, reason, spectrum, threshold, equalised=True)
 
 
+def at_least_shared(choice: RankChoice, gram: np.ndarray, rows: int) -> RankChoice:
+    """Raise the choice to the components that the columns must share, were their noise independent.
+
+    ScreeNOT reads the noise from the lower half of the spectrum, and in a few columns takes nearly
+    any correlation for noise. But each eigenvalue of their correlations above 1 takes a common
+    factor (Guttman's bound). Here it must also pass what sampling gives pure noise.
+    """
+    if len(gram) > _FEW:
+        return choice
+    lengths = np.sqrt(gram.diagonal())
+    edge = (1 + (math.sqrt(len(gram)) + 2) / math.sqrt(rows)) ** 2
+    rank = int(np.sum(np.linalg.eigvalsh(gram / np.outer(lengths, lengths)) > edge))
+    if rank <= choice.rank:
+        return choice
+    reason = (
+        f"The data has {count(rank, 'shared pattern')} that chance would not explain, and later "
+        "components may matter too."
+    )
+    cut = math.sqrt(choice.spectrum[rank - 1] * choice.spectrum[rank])
+    return replace(choice, rank=rank, reason=reason, threshold=cut)
+
+
 def cliff(spectrum: np.ndarray, rows: int) -> int:
     """The rank at a steep drop in the lower half, which ScreeNOT must take for noise; else 0."""
-    count = len(spectrum)
-    ranks = np.arange((count + 1) // 2, min(count - 2, int(MOST_SIGNAL * count)) + 1)
+    size = len(spectrum)
+    ranks = np.arange((size + 1) // 2, min(size - 2, int(MOST_SIGNAL * size)) + 1)
     drops = np.log(spectrum[ranks - 1] / spectrum[ranks])
     # Noise drops this far with a chance that falls as the power of the rank's codimension.
-    evidence = drops * (count - ranks) * (rows - ranks)
+    evidence = drops * (size - ranks) * (rows - ranks)
     # A steeper drop higher up is the better end of the signal, unless it only follows the mean.
-    higher = np.max(spectrum[1 : (count - 1) // 2] / spectrum[2 : (count + 1) // 2], initial=2)
+    higher = np.max(spectrum[1 : (size - 1) // 2] / spectrum[2 : (size + 1) // 2], initial=2)
     steep = (drops > math.log(higher)) & (evidence > math.log(1e7))
     return int(ranks[np.argmax(drops * steep)]) if steep.any() else 0
 

@@ -59,7 +59,7 @@ class Reading:
         note = "The leading components miss some of the signal"
         if holders.size:
             rank += int(holders[-1]) + 1
-            note = f"It takes {rank} components to hold the {choice.rank} of the signal"
+            note = f"It takes {rank} components to hold the signal, which has {choice.rank}"
         reason = (
             f"{note}, because noisy columns or rows make components of their own. If the units "
             f'are unlike, pass scale="sd". {choice.reason}'

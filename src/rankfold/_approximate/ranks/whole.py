@@ -9,11 +9,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._approximate.ranks.cut import MOST_SIGNAL, cliff, cut_spectrum
+from rankfold._approximate.ranks.cut import MOST_SIGNAL, at_least_shared, cliff, cut_spectrum
 from rankfold._approximate.ranks.derived import MOST_COPIES, underived
 from rankfold._approximate.ranks.reading import RankChoice, Reading
 from rankfold._approximate.thin import sum_tall, thin_qr
@@ -30,17 +30,24 @@ _FEWEST_VALUES = 5
 _ROUNDED = 0.01
 
 
+class Rules(NamedTuple):
+    """The norm of the matrix's `rounding` errors; whether to leave out `derived` columns or rows,
+    and whether a few columns' `shared` patterns all count.
+    """
+
+    rounding: float
+    derived: bool
+    shared: bool
+
+
 def read_whole(
     Y: Any,
-    rounding: float,
-    constraints: tuple[int, int],
-    derived: bool,
+    rules: Rules,
+    constraints: tuple[int, int] = (0, 0),
     gram: Callable[[], np.ndarray] | None = None,
 ) -> Reading:
-    """Y is tall, and holds errors of norm `rounding`.
-
-    Centring has tied its rows, or its columns, by one of the `constraints`. `derived` leaves out
-    copies and sums. `gram` gives YᵀY.
+    """Y is tall, and `gram` gives YᵀY. Centring has tied its rows, or its columns, by one of the
+    `constraints`.
     """
     # Rows and columns of zeros say nothing, so the sides are counted without them.
     rows, live = sum_tall(_count_live, [Y])
@@ -49,14 +56,16 @@ def read_whole(
     short, long = sorted([int(rows), int(live.sum())])
     most = int(min(rows - constraints[0], live.sum() - constraints[1]))
     s, Vt = _right_svd(Y, gram() if gram else sum_tall(lambda b: b.T @ b, [Y]), most)
-    s, floor = s[:short], 2 * rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
+    s, floor = s[:short], 2 * rules.rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     if exact >= max(_FEWEST_VALUES, most / (1 + MOST_COPIES)):
         evened = _Evened(Y, s[:exact], Vt[:exact], live)
-        if derived and (reading := _without_derived(evened, most, long, rounding)):
+        if rules.derived and (reading := _without_derived(evened, most, long, rules)):
             return reading
         choice = cut_spectrum(evened.spectrum[:exact], long)
         if exact >= most or (choice.rank and exact > MOST_SIGNAL * most):
+            if rules.shared:
+                choice = at_least_shared(choice, evened.gram[np.ix_(live, live)], long)
             return Reading(choice, s, evened.weights, evened.vectors, lambda: Vt[:exact].T)
     reason = EXACT.format(exact)
     if exact >= most:
@@ -89,7 +98,7 @@ class _Evened:
         self.Y, self.live, self.rank = Y, live, len(s)
         self._model = Vt, 1 / (s**2 + np.median(s) ** 2)
         self.weights = np.where(live, _weights((s**2 * self._model[1]) @ np.square(Vt)), 1)
-        gram = sum_tall(_weighted_gram, [Y], *self._model)
+        self.gram = gram = sum_tall(_weighted_gram, [Y], *self._model)
         gram *= np.outer(self.weights, self.weights)
         spectrum = np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[::-1], 0))
         # Weights many digits apart can leave most of the values below the Gram matrix's rounding.
@@ -108,7 +117,7 @@ class _Evened:
         return underived(np.linalg.qr(scores * weights[:, np.newaxis]).Q.T, weights, slack)
 
 
-def _without_derived(evened: _Evened, most: int, long: int, rounding: float) -> Reading | None:
+def _without_derived(evened: _Evened, most: int, long: int, rules: Rules) -> Reading | None:
     """The reading without copies and sums, if those are why the spectrum ends in a steep drop."""
     Y, spectrum = evened.Y, evened.spectrum[:most]
     first, steps = math.ceil(most / (1 + MOST_COPIES)), spectrum[1:] / spectrum[:-1]
@@ -122,7 +131,7 @@ def _without_derived(evened: _Evened, most: int, long: int, rounding: float) -> 
     elif len(Y) <= (1 + MOST_COPIES) * rank:
         rows = evened.underived_rows(rank, slack)
         rest = None if rows is None else fetch(Y, rows).T
-    if rest is None or not (reading := read_whole(rest, rounding, (0, 0), True)).choice.equalised:
+    if rest is None or not (reading := read_whole(rest, rules)).choice.equalised:
         return None
     # Blocks of equal cells are copies too. Where most are, it takes plain signal to infer noise.
     if 2 * rank <= most and reading.choice.spectrum[0] < 2 * reading.choice.threshold:
