@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 import rankfold as rf
-from rankfold._completion import row_sample
 from rankfold._models.factor.variational import BayesianFit
 from rankfold._stats import sampling
 
@@ -28,7 +27,6 @@ def client():
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    monkeypatch.setattr(row_sample, "SAMPLE_CELLS", 2**15)
     monkeypatch.setattr(sampling, "SAMPLE_CELLS", 2**15)
 
 

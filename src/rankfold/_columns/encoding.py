@@ -127,11 +127,8 @@ class Encoding:
         limits = np.where(self.numeric, limits, [[[-np.inf]], [[np.inf]]])
         return self.scale.to_model(limits.repeat(self.sizes, axis=-1))
 
-    def to_model(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Cells of the table's numeric columns."""
-        return self.scale.to_model(values, self.starts[columns])
-
     def to_data(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Cells of the table's numeric columns."""
         return self.scale.to_data(values, self.starts[columns])
 
     def spread(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

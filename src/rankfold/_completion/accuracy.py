@@ -179,7 +179,7 @@ class Trial(NamedTuple):
         gains = (errors[1] ** 2 - errors[0] ** 2) / max(errors.max() ** 2, 1e-300)
         gain = gains @ weights
         helps = bool(gain > 2 * math.sqrt((gains - gain) ** 2 @ (weights**2 / worth)))
-        figures = map(float, (rmse[0], mae[0], rmse[1], mae[1], *wrong))
+        figures: Any = map(float, (rmse[0], mae[0], rmse[1], mae[1], *wrong))
         table = np.column_stack(
             [self.gaps, np.bincount(columns, worth, width).round(), *own, coverage]
         )

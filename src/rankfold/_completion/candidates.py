@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rankfold._columns.scaling import ColumnScale
-from rankfold._completion.factors import USUAL_PENALTY, fit_checked
+from rankfold._completion.factors import USUAL_PENALTY, Checked, fit_checked
 from rankfold._completion.problem import Fit, Problem
 from rankfold._completion.units import keeping_rank, shared_scale
 from rankfold._core.convergence import Monitor
 from rankfold._models import image
-from rankfold._models.cells import Cells, Forecast
+from rankfold._models.cells import Cells
 from rankfold._models.factor.fit import adopt_factors
-from rankfold._models.factor.model import FactorModel
 from rankfold._models.factor_rows import FactorRows
 from rankfold._models.protocols import Observed
 
@@ -60,7 +60,8 @@ def adopt(problem: Problem, U: np.ndarray, V: np.ndarray, monitor: Monitor) -> F
     cells, fold = _cells(problem, problem.in_units(scale))
     model, forecast = adopt_factors(cells, fold, U, V, problem.request.rng)
     model = replace(model, rank=problem.request.rank or model.rank)
-    return _of_factors(problem, scale, model, forecast, monitor, True, True)
+    validation = problem.score(problem.fold, forecast, scale)
+    return _of_factors(problem, scale, Checked(model, forecast, validation, monitor, True, True))
 
 
 def fit_picture(problem: Problem, channels: int) -> Fit:
@@ -73,18 +74,8 @@ def fit_picture(problem: Problem, channels: int) -> Fit:
     validation = problem.score(problem.fold, forecast, scale)
     errors = forecast.mean - problem.in_units(scale).values[problem.fold]
     noise = float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0
-    found = problem.fold, forecast, validation
-    return Fit(
-        "image",
-        scale,
-        None,
-        model,
-        *found,
-        monitor,
-        converged,
-        noise,
-        imitates=problem.fold_imitates,
-    )
+    found, run = (problem.fold, forecast, validation), (monitor, converged, noise)
+    return Fit("image", scale, None, model, *found, *run, imitates=problem.fold_imitates)
 
 
 def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
@@ -92,15 +83,8 @@ def _fit_factors(problem: Problem, scale: ColumnScale, rows: Observed) -> Fit:
     if request.method == "als" and penalty is None:
         penalty = USUAL_PENALTY
     cells, fold = _cells(problem, rows)
-    model, forecast, _, monitor, converged, exact = fit_checked(
-        cells,
-        fold,
-        request,
-        penalty,
-        False,
-        lambda found: problem.score(problem.fold, found, scale),
-    )
-    return _of_factors(problem, scale, model, forecast, monitor, converged, exact)
+    score = partial(problem.score, problem.fold, scale=scale)
+    return _of_factors(problem, scale, fit_checked(cells, fold, request, penalty, False, score))
 
 
 def _cells(problem: Problem, rows: Observed) -> tuple[Cells, np.ndarray]:
@@ -110,28 +94,19 @@ def _cells(problem: Problem, rows: Observed) -> tuple[Cells, np.ndarray]:
     return cells, places.searchsorted(problem.fold[0] * width + problem.fold[1])
 
 
-def _of_factors(
-    problem: Problem,
-    scale: ColumnScale,
-    model: FactorModel,
-    forecast: Forecast,
-    monitor: Monitor,
-    converged: bool,
-    exact: bool,
-) -> Fit:
-    method = "als" if problem.request.method == "als" else "bayes"
-    alone, joint = FactorRows(model), FactorRows(model, fitted=True)
-    found = problem.fold, forecast, problem.score(problem.fold, forecast, scale)
+def _of_factors(problem: Problem, scale: ColumnScale, found: Checked) -> Fit:
     return Fit(
-        method,
-        scale,
-        alone,
-        joint,
-        *found,
-        monitor,
-        converged,
-        model.noise,
-        model.rank,
-        exact,
-        problem.fold_imitates,
+        method="als" if problem.request.method == "als" else "bayes",
+        scale=scale,
+        model=FactorRows(found.model),
+        joint=FactorRows(found.model, fitted=True),
+        places=problem.fold,
+        forecast=found.forecast,
+        validation=found.validation,
+        monitor=found.monitor,
+        converged=found.converged,
+        noise=found.model.noise,
+        rank=found.model.rank,
+        exact=found.exact,
+        imitates=problem.fold_imitates,
     )

@@ -52,12 +52,12 @@ def fit_checked(
         return Checked(model, forecast, validation, monitor, converged, exact)
 
     fit = fit_at(request.rank)
-    if request.rank or fit.model.rank <= _OFFSETS or not fit.validation.harms:
-        return fit
     # Rows with no noise at all can draw the fit into chasing the noise of the others.
-    best, loser = sorted([fit, fit_at(_OFFSETS)], key=lambda each: each.validation.rmse)
-    loser.monitor.finish(converged=True)
-    return best
+    for rank in range(0 if request.rank else _OFFSETS, 0, -1):
+        if fit.model.rank > rank and fit.validation.harms:
+            fit, loser = sorted([fit, fit_at(rank)], key=lambda each: each.validation.rmse)
+            loser.monitor.finish(converged=True)
+    return fit
 
 
 def _is_exact(model: FactorModel, found: Validation, cells: AnyCells, fold: np.ndarray) -> bool:

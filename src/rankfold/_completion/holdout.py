@@ -13,15 +13,13 @@ from functools import cached_property
 
 import numpy as np
 
+from rankfold._completion.validation import FEWEST_CELLS, MOST_HELD_OUT
 from rankfold._models.quiz import Quiz
 from rankfold._stats.sampling import sample
 
-FEWEST_CELLS = 20
 _FOLDS = 5
 # Cells to judge a model on. With 400 a column, its coverage is known to a point and a half.
 _QUIZ_CELLS, _CELLS_A_COLUMN = 12_000, 400
-# A fit that must do without its held-out cells gives up a tenth of them, and at most this many.
-_MOST_HIDDEN = 5000
 # The correlation from which two columns' gaps are said to come together.
 _LINKED = 0.15
 _SHEETS, _FEWEST_LAID = 600, 5
@@ -66,7 +64,7 @@ class HoldOut:
         counts, laid = scored.sum(axis=0), np.zeros(scored.shape, bool)
         if counts.sum() < FEWEST_CELLS:
             return self._spread(laid), self._spread(laid)
-        most, demand = min(counts.sum() // 10, _MOST_HIDDEN), self._demand.sum(axis=0)
+        most, demand = min(counts.sum() // 10, MOST_HELD_OUT), self._demand.sum(axis=0)
         chances = np.minimum(most * demand / demand.sum() / np.maximum(counts, 1), 0.2)
         size = round(chances @ counts)
         # Single cells stay in the majority, for only they can show that a fit is exact.

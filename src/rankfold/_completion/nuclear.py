@@ -10,7 +10,7 @@ from rankfold._columns.encoding import Encoding
 from rankfold._columns.scaling import ColumnScale
 from rankfold._completion.accuracy import Assessment, Trial
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.validation import draw_folds
+from rankfold._completion.validation import draw_fold
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._models.cells import Cells, Forecast
@@ -33,7 +33,7 @@ def solve_nuclear(
 def assess_nuclear(table: np.ndarray, encoding: Encoding, usual: ColumnScale) -> Assessment:
     """Solve again without some of the cells, and predict those."""
     cells = Cells.of(table)
-    hidden, rest = cells.take(draw_folds(len(cells), np.random.default_rng(0))[0]), table.copy()
+    hidden, rest = cells.take(draw_fold(len(cells), np.random.default_rng(0))), table.copy()
     rest[hidden.rows, hidden.columns] = math.nan
     model, own, _ = solve_nuclear(rest, Labels(), Limits())
     # The largest cell sets a solve's unit, and it may be among those held out.

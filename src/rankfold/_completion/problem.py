@@ -107,4 +107,4 @@ class Problem:
         deviations = deviation_of(forecast) * (scale.scale / standard.scale)[columns]
         # The mean of the column's other cells.
         baseline = -actual / np.maximum(self.counts[columns] - 1, 1)
-        return Validation(actual, predicted, baseline, deviations, np.ones(len(actual)), True)
+        return Validation(actual, predicted, baseline, deviations)

@@ -8,9 +8,8 @@ import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import pick
-from rankfold._stats.sampling import sample
+from rankfold._stats import sampling
 
-SAMPLE_CELLS = 2**22
 _ROWS_A_COLUMN = 10
 # A column that would show fewer cells than this in the sample brings its own rows.
 _CELLS_A_COLUMN = 500
@@ -26,10 +25,10 @@ def draw_rows(
 ) -> np.ndarray:
     """Sorted rows to learn from: about `size`, by default as many as are quickly held."""
     m, n = table.shape
-    size = size or max(SAMPLE_CELLS // n, _ROWS_A_COLUMN * n)
+    size = size or max(sampling.SAMPLE_CELLS // n, _ROWS_A_COLUMN * n)
     if m <= size + size // 4:
         return np.arange(m)
-    learnt = sample(m, size, rng)
+    learnt = sampling.sample(m, size, rng)
     shares = _CELLS_A_COLUMN / np.maximum(counts, 1)
     shares[(shares <= size / m) | (counts == 0)] = 0
     if shares.any():

@@ -13,22 +13,17 @@ from rankfold._columns.scaling import ColumnScale
 from rankfold._core.wording import number
 from rankfold._models.cells import AnyCells, Cells, Forecast
 
-_FEWEST_CELLS = 20
-_MOST_HELD_OUT = 5000
-# With this many scores, the coverage of a 90% interval is known to about one point.
-_ENOUGH_HELD_OUT = 900
-_MOST_FOLDS = 5
+FEWEST_CELLS = 20
+# A fit that must do without its held-out cells gives up a tenth of them, and at most this many.
+MOST_HELD_OUT = 5000
 # Fewer scores than this may widen a model's own intervals, but not narrow them.
 _TOO_FEW_TO_NARROW = 30
 
 
-def draw_folds(count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """Disjoint sets of positions among `count` cells, each a tenth of them or fewer."""
-    if count < _FEWEST_CELLS:
-        return [np.empty(0, np.intp)]
-    size = min(count // 10, _MOST_HELD_OUT)
-    folds = min(math.ceil(_ENOUGH_HELD_OUT / size), _MOST_FOLDS)
-    return list(np.sort(rng.choice(count, (folds, size), replace=False), axis=1))
+def draw_fold(count: int, rng: np.random.Generator) -> np.ndarray:
+    """The sorted positions of those to hold out, among `count` cells."""
+    size = min(count // 10, MOST_HELD_OUT) if count >= FEWEST_CELLS else 0
+    return np.sort(rng.choice(count, size, replace=False))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +34,6 @@ class Validation:
     ----------
     rmse, mae, baseline_rmse, baseline_mae
         The root mean square and the mean absolute difference, of the model and of column means.
-        Where `standardized`, they count in each column's standard deviations.
     actual, predicted, baseline, deviations
         For each cell, in the data's units: its value, both predictions, and the model's own
         standard deviation.
@@ -49,28 +43,18 @@ class Validation:
     predicted: np.ndarray
     baseline: np.ndarray
     deviations: np.ndarray
-    spreads: np.ndarray
-    standardized: bool
+
+    # A table's errors count in its columns' deviations, and are an `Accuracy`.
+    standardized = False
 
     @classmethod
     def of(
-        cls,
-        held_out: Cells,
-        forecast: Forecast,
-        units: ColumnScale,
-        baseline: np.ndarray,
-        spreads: np.ndarray | None = None,
+        cls, held_out: Cells, forecast: Forecast, units: ColumnScale, baseline: np.ndarray
     ) -> Validation:
-        """Score a forecast that is in `units`, dividing errors by their columns' `spreads`."""
-        columns = held_out.columns
-        return cls(
-            held_out.values.astype(np.float64),
-            units.to_data(forecast.mean, columns),
-            baseline,
-            deviation_of(forecast) * units.scale[columns],
-            np.ones(len(columns)) if spreads is None else spreads[columns],
-            spreads is not None,
-        )
+        """Score a forecast that is in `units`."""
+        actual, columns = held_out.values.astype(np.float64), held_out.columns
+        deviations = deviation_of(forecast) * units.scale[columns]
+        return cls(actual, units.to_data(forecast.mean, columns), baseline, deviations)
 
     @property
     def cells(self) -> int:
@@ -78,11 +62,11 @@ class Validation:
 
     @property
     def errors(self) -> np.ndarray:
-        return np.abs(self.predicted - self.actual) / self.spreads
+        return np.abs(self.predicted - self.actual)
 
     @property
     def baseline_errors(self) -> np.ndarray:
-        return np.abs(self.baseline - self.actual) / self.spreads
+        return np.abs(self.baseline - self.actual)
 
     @property
     def rmse(self) -> float:
@@ -107,9 +91,8 @@ class Validation:
 
     @property
     def harms(self) -> bool:
-        """Whether column means beat the model by more than chance would, and not on a few cells."""
-        lost = self.cells > 0 and clearly_lower(self.baseline_errors, self.errors)
-        return lost and not self.leaves_under(0.5)
+        """Whether column means beat the model, and not only on a few cells."""
+        return self.cells > 0 and self.rmse > self.baseline_rmse and not self.leaves_under(0.5)
 
     def leaves_under(self, share: float) -> bool:
         """Whether the typical error is under this share of that of column means."""
@@ -131,11 +114,10 @@ class Validation:
         return {name: getattr(self, name) for name in names}
 
     def __repr__(self) -> str:
-        unit = " standard deviations" if self.standardized else ""
         verdict = "" if self.helps else " That is not clearly better."
         return (
             f"Predictions of {self.cells:,} hidden ratings were typically off by "
-            f"{number(self.rmse)}{unit} (RMSE), against {number(self.baseline_rmse)} for each "
+            f"{number(self.rmse)} (RMSE), against {number(self.baseline_rmse)} for each "
             f"item's average.{verdict}"
         )
 

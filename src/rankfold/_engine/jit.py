@@ -116,7 +116,8 @@ inner: Any = numba.njit(**_BARE)
 # Each copy is optimised anew, so this is only for a short loop that is called many times a row.
 inlined: Any = numba.njit(forceinline=True, **_BARE)
 # For a part that allocates nothing, itself or below. It is spared two atomic counts for each array.
-borrowing: Any = numba.njit(_nrt=False, **_BARE)
+_UNCOUNTED: dict[str, Any] = {"_nrt": False, **_BARE}
+borrowing: Any = numba.njit(**_UNCOUNTED)
 
 
 class _CompileNotice(event.Listener):

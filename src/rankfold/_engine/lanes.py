@@ -57,7 +57,7 @@ def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
     def signature(*operands: Any) -> Any:
         return _LANES(*[_LANES] * arity) if _LANES in operands else None
 
-    typers = {1: lambda a: signature(a), 2: lambda a, b: signature(a, b)}
+    typers: Any = {1: lambda a: signature(a), 2: lambda a, b: signature(a, b)}
     type_callable(function)(lambda context: typers[arity])
     lower_builtin(function, *[_Lanes] * arity)(lambda _, builder, __, args: emit(builder, *args))
 
@@ -98,8 +98,7 @@ def _view(context: Any, builder: Any, kind: Any, owner: Any, data: Any, shape: l
     return view._getvalue()
 
 
-@intrinsic
-def _laid_over(context: Any, memory: Any, shape: Any) -> Any:
+def _lay_over(context: Any, memory: Any, shape: Any) -> Any:
     """Lanes must start at a multiple of their size, so `memory` needs room for one more."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -112,6 +111,9 @@ def _laid_over(context: Any, memory: Any, shape: Any) -> Any:
 
     whole = types.UniTuple(types.intp, len(shape))
     return types.Array(_LANES, len(shape), "C")(memory, whole), generate
+
+
+_laid_over: Any = intrinsic(_lay_over)
 
 
 def _empty(shape: tuple[int, ...]) -> Any:

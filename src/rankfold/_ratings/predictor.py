@@ -15,7 +15,7 @@ from rankfold._completion.units import shared_scale
 from rankfold._completion.validation import (
     Validation,
     deviation_of,
-    draw_folds,
+    draw_fold,
     gaussian_multiplier,
     means_without,
 )
@@ -76,7 +76,7 @@ class Predictor:
 def fit_predictor(cells: AnyCells, request: Request) -> tuple[Predictor, Convergence]:
     law, width = shared_scale(cells), cells.shape[1]
     mean, deviation = float(law.center[0]), float(law.scale[0])
-    fold = draw_folds(len(cells), request.rng)[0]
+    fold = draw_fold(len(cells), request.rng)
     hidden, penalty = cells.take(fold), request.penalty
     if request.method == "als" and penalty is None:
         penalty = USUAL_PENALTY * deviation

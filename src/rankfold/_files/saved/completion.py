@@ -145,6 +145,7 @@ def _read_calibration(saved: Reader) -> Calibration:
 def _read_accuracy(saved: Reader, schema: Schema) -> Accuracy:
     columns = saved.array("columns", f"n {len(BY_COLUMN)}", 0, allow="nan inf")
     saved.require(np.isfinite(columns[:, :2]).all(), "columns", "lack their counts")
+    figures: Any = {key: saved.number(key, 0, allow="nan inf") for key in FIGURES}
     return Accuracy(
         schema=schema,
         cells=saved.count("cells", 1),
@@ -153,5 +154,5 @@ def _read_accuracy(saved: Reader, schema: Schema) -> Accuracy:
         standardized=saved.flag("standardized"),
         columns=columns,
         curves=saved.array("curves", f"2 {len(CURVE)}", 0, allow="inf"),
-        **{key: saved.number(key, 0, allow="nan inf") for key in FIGURES},
+        **figures,
     )

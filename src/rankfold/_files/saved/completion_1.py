@@ -70,15 +70,17 @@ def _models(model: dict[str, Any], m: int, n: int) -> dict[str, Any]:
 
 def _assessment(old: dict[str, Any] | None, gaps: np.ndarray, factors: bool) -> dict[str, Any]:
     """One symmetric scale served all the columns, whose own errors were not kept."""
-    found = old and Validation(**{key: part for key, part in old.items() if key != "class"})
-    if not found or not found.cells:
+    if not old or not len(old["actual"]):
         return {"calibration": vars(Calibration.uniform(len(gaps)))}
+    keys = "actual", "predicted", "baseline", "deviations"
+    found = Validation(*(old[key] / old["spreads"] for key in keys))
     ends = [found.multiplier(level) for level in LEVELS]
     multipliers = np.concatenate([-np.flip(ends), [0], ends])
     columns = np.full((len(gaps), len(BY_COLUMN)), math.nan)
     columns[:, 0], columns[:, 1] = gaps, 0
     curves = np.quantile([found.errors, found.baseline_errors], CURVE, axis=1).T
     figures = dict.fromkeys(FIGURES, math.nan) | found.to_dict()
+    figures["standardized"] = old["standardized"]
     figures["overconfident"] = factors and found.leaves_under(0.5)
     return {
         "calibration": vars(Calibration.uniform(len(gaps), multipliers)),

@@ -150,7 +150,7 @@ def _read_predictor(saved: Reader, has_rows: bool) -> Predictor:
         actual, predicted, baseline = (part.array(key, "h") for key in _HELD_OUT[:3])
         part.require(len(actual), "actual", "is empty")
         deviations = part.array("deviations", "h", POSITIVE)
-        held_out = Validation(actual, predicted, baseline, deviations, np.ones(len(actual)), False)
+        held_out = Validation(actual, predicted, baseline, deviations)
     elif not has_rows and saved.has("errors"):
         held_out = _read_figures(saved.part("errors"), Errors)
     model = saved.part("model")
