@@ -111,11 +111,11 @@ def test_an_interrupted_run_resumes_where_it_stopped(tmp_path):
 
 
 def test_the_phase_diagram_of_robust_pca_has_an_edge_that_falls_with_rank():
-    sweep = {"rank": [2, 8], "corrupted": [0.02, 0.2, 0.5]}
+    sweep = {"rank": [2, 8], "corrupted": [0.02, 0.2, 0.5, 0.9]}
     result = rf.stress_test(task="separate", rows=60, columns=60, sweep=sweep, trials=1, jobs=1)
     convex = result.results.query("method == 'exact'")
     assert (result.boundary()["pca"] >= result.boundary()["exact"]).all()
-    assert convex["recovered"].tolist() == [True, True, False, True, False, False]
+    assert convex["recovered"].tolist() == [True, True, False, False, True, False, False, False]
     assert result.boundary()["exact"].tolist() == pytest.approx([0.35, 0.11])
     keys = result.plot()["phase"].axes[0].get_legend().get_texts()
     assert [key.get_text() for key in keys] == ["exact", "pca"]

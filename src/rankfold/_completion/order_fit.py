@@ -54,7 +54,8 @@ def with_order(fit: TableCompletion, order: Order, request: Request) -> TableCom
         monitor.finish(converged=True)
         return fit
     unordered = view.unordered(outcome.best if outcome else 0)
-    model = TemporalModel.fit(view.rows, layout, unordered, monitor, outcome and outcome.model)
+    earlier = outcome.model if outcome else None
+    model = TemporalModel.fit(view.rows, layout, unordered, monitor, earlier)
     assess = partial(_assess, _trial(fit, X, view, outcome), bool(outcome and outcome.in_runs))
     run = request.finish(monitor, not monitor.limit_reached)
     return SeriesCompletion.of(fit, view.restore(model), assess, run)

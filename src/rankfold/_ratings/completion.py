@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,14 +28,12 @@ from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
 from rankfold._ratings.choice.model import Strength
 from rankfold._ratings.events import Events
-from rankfold._ratings.ids import check_kind, positions_of
+from rankfold._ratings.ids import check_items, positions_of
 from rankfold._ratings.predictor import Predictor, fit_predictor
 from rankfold._ratings.ranker import Ranker, fit_ranker
 from rankfold._ratings.validation import RatingsValidation
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-
     import pandas as pd
 
 _UNTESTED = "No user has two choices, so the lists could not be tested."
@@ -59,7 +58,7 @@ class RatingsCompletion(Completion):
     timed
         Whether each user's cells are in order of time.
     limits
-        They hold for the second model too. They are not saved.
+        The second model gets them afresh. They are not saved.
     sampled
         On a cluster, the positions of the users in `sample`.
     """
@@ -180,15 +179,10 @@ class RatingsCompletion(Completion):
         among, exclude
             The only items that may be listed, and items that may not.
         """
-        n, offered = min(check_count("n", n), self.shape[1]), None
+        n = min(check_count("n", n), self.shape[1])
         user, liked, among, exclude = map(to_numpy, (user, liked, among, exclude))
         check_choice("by", by, ("choice", "rating"))
-        if among is not None or exclude is not None:
-            offered = np.full(self.shape[1], among is None)
-            if among is not None:
-                offered[serving.item_positions(self, among, "among")] = True
-            if exclude is not None:
-                offered[serving.item_positions(self, exclude, None)] = False
+        offered = serving.offered_items(self, among, exclude)
         scores = self._by_choice if by == "choice" else serving.ByRating(self)
         return serving.recommend(scores, user, liked, n, offered)
 
@@ -200,7 +194,11 @@ class RatingsCompletion(Completion):
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):
             names = rows.labels.columns if hasattr(rows, "labels") else getattr(rows, "keys", None)
-            self._check_items(() if names is None else names() if callable(names) else names)
+            check_items(
+                self._items,
+                self.labels.columns,
+                () if names is None else names() if callable(names) else names,
+            )
             cells, wrap = read_new_users(rows, self)
         else:
             new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
@@ -250,7 +248,13 @@ class RatingsCompletion(Completion):
         if self.values_are == "events":
             raise InputError("A log has no ratings to predict. Use recommend, similar or factors.")
         cells = self.cells if self.sampled is None else self.data
-        request = Request.of("auto", self.settings.get("rank"), None, self._own_limits(), self.seed)
+        request = Request.of(
+            "auto",
+            self.settings.get("rank"),
+            None,
+            replace(self.limits, started=perf_counter()),
+            self.seed,
+        )
         with own_threads():
             return fit_predictor(cells, request)[0]
 
@@ -259,7 +263,12 @@ class RatingsCompletion(Completion):
         if self.first_ranker:
             return self.first_ranker
         given = self._events.sample, self.strength, self.timed, self._predictor
-        return fit_ranker(*given, None, self._own_limits(), np.random.default_rng(self.seed))[0]
+        return fit_ranker(
+            *given,
+            None,
+            replace(self.limits, started=perf_counter()),
+            np.random.default_rng(self.seed),
+        )[0]
 
     @property
     def _ranker_so_far(self) -> Ranker | None:
@@ -272,14 +281,6 @@ class RatingsCompletion(Completion):
     @cached_property
     def _events(self) -> Events:
         return Events(self.data, self.sampled)
-
-    def _own_limits(self) -> Limits:
-        """A model that is fitted on first use has as long as the first one had."""
-        return Limits(self.limits.max_iter, self.limits.time_limit, self.limits.progress)
-
-    def _check_items(self, items: Iterable[Any]) -> None:
-        if unknown := [item for item in items if item not in self._items.positions]:
-            check_kind(unknown, self.labels.columns, 1)
 
     def _look_up(self, names: Any, axis: int) -> np.ndarray:
         """The positions of ids; -1 for one that the ratings do not hold."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._completion.by_item import Items
 from rankfold._core.errors import InputError
 
 _KINDS = {"text": str, "numbers": Number, "dates": date | np.datetime64}
@@ -55,6 +56,11 @@ def check_kind(unknown: Iterable[Any], ids: Any, axis: int) -> None:
                 f"The model's {noun} ids are {kind}, such as {example!r}, but it was given the "
                 f"{noun} {name!r} ({type(name).__name__}). Convert the ids to that kind."
             )
+
+
+def check_items(known: Items, ids: Any, items: Iterable[Any]) -> None:
+    if unknown := [item for item in items if item not in known.positions]:
+        check_kind(unknown, ids, 1)
 
 
 def holds_ratings(given: Any, users: Any, bounds: tuple[float, float] | None) -> bool:

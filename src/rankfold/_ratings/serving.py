@@ -12,7 +12,7 @@ import numpy as np
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.ids import check_kind, holds_ratings, is_several
+from rankfold._ratings.ids import check_items, check_kind, holds_ratings, is_several
 from rankfold._ratings.ranker import item_tastes
 from rankfold._ratings.ratings import Ratings
 from rankfold._ratings.top import top_items
@@ -151,7 +151,7 @@ def recommend(scores: ByRating, user: Any, liked: Any, n: int, offered: np.ndarr
             scores, user if isinstance(user, Ratings) else _as_ratings(user), n, offered
         )
     elif holds_ratings(user, fit.labels.rows, fit._predictor.bounds if rated else None):
-        fit._check_items(key for key, _ in user.items())
+        check_items(fit._items, fit.labels.columns, (key for key, _ in user.items()))
         users = _one_new(*fit._items.read(user))
     elif user is None or is_several(user, fit.labels.rows):
         return _for_known(scores, user, n, offered)
@@ -166,12 +166,24 @@ def similar(scores: ByChoice, item: Any, n: int) -> dict[Any, float]:
     if is_several(item, fit.labels.columns):
         raise InputError("similar takes one item. For several, use recommend(liked=items).")
     if item not in fit._items.positions:
-        fit._check_items([item])
+        check_kind([item], fit.labels.columns, 1)
         raise InputError(f"The model has never seen the item {item!r}.")
     own = np.array([fit._items.positions[item]], np.int32)
     likeness, one = scores.likeness(own[0])[:, np.newaxis], np.ones((1, 1), np.float32)
     items, cosines = top_items(one, likeness, _one_new(own, one[0]).events, n)
     return _by_id(fit, items[0], cosines[0])
+
+
+def offered_items(fit: RatingsCompletion, among: Any, exclude: Any) -> np.ndarray | None:
+    """A mask of the items that may be listed, unless all may."""
+    if among is None and exclude is None:
+        return None
+    offered = np.full(fit.shape[1], among is None)
+    if among is not None:
+        offered[item_positions(fit, among, "among")] = True
+    if exclude is not None:
+        offered[item_positions(fit, exclude, None)] = False
+    return offered
 
 
 def item_positions(fit: RatingsCompletion, items: Any, setting: str | None) -> np.ndarray:
