@@ -86,6 +86,15 @@ def test_a_yes_names_a_group_and_is_no_fault(rng, method, share, effect):
     assert list(fit.distances_to(new) > fit.cutoff) == [False, False, True, True]
 
 
+def test_a_group_is_not_flagged_because_a_total_includes_its_indicator(rng):
+    X, yes, bad = rng.normal(size=(600, 4)), rng.random(600) < 0.3, rng.random(600) < 0.1
+    X[:, 3] = X[:, 0] + 3 * yes
+    X[bad] += [2, 0, 0, -2]
+    fit = rf.robust_covariance(np.column_stack([X, yes]))
+    assert (fit.outliers | fit.bad_cells.any(axis=1))[bad].all()
+    assert fit.outliers[yes & ~bad].mean() < 0.05
+
+
 def test_indicators_that_add_up_are_a_real_plane(rng):
     groups = np.eye(3)[rng.choice(3, 500, p=[0.8, 0.15, 0.05])]
     with pytest.warns(rf.DataWarning, match="dependent: 3, 4, 5"):

@@ -46,7 +46,7 @@ def before_search(shapes: Shapes, resolution: float) -> str:
 def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate, margin: float = 1.0) -> str:
     """What its own distances show. Bad rows stand apart; tails run on past the cutoff."""
     squares, p = fit.distances**2, max(fit.judge.ellipsoid.dimension, 1)
-    flagged = np.flatnonzero(fit.distances > fit.cutoff)
+    flagged, reading = np.flatnonzero(fit.distances > fit.cutoff), fit.judge.reading
     if fit.ellipsoid.ridge:
         # The cutoff of wide data comes from the distances, so it tells nothing of their tails.
         normal = special.chdtri(p, 0.5) / special.chdtri(p, 0.9)
@@ -56,10 +56,13 @@ def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate, margin: float = 1
         far = int(np.count_nonzero(squares > beyond * fit.cutoff**2))
         heavy = len(flagged) - far > margin * _allowed(len(Z) - far)
         # Ties bunch rows together too, so only plain columns can show this.
-        heavy |= not fit.judge.reading and _is_uneven(np.delete(squares, flagged), p)
+        heavy |= not reading and _is_uneven(np.delete(squares, flagged), p)
     skewed_amounts = (shapes.skewed & shapes.amounts).any()
     if heavy or (skewed_amounts and len(flagged) > margin * _allowed(len(Z))):
         return "some columns are skewed" if shapes.skewed.any() else "the rows have heavy tails"
+    # Bad rows shift a group's mean a little, which is far where the other columns fix it exactly.
+    if reading and reading.loses_a_group(Z, flagged):
+        return "a whole group of rows lies off the core"
     most = margin * _MOST_SPOILT * len(Z)
     if len(flagged) > most and _scattered(Z[flagged], fit) > most:
         return "bad cells are scattered over many rows"

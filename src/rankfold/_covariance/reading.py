@@ -20,7 +20,9 @@ from rankfold._covariance.shapes import Shapes
 from rankfold._stats.quantiles import median_and_deviation
 
 # Groups' means are fitted only with this many rows for each.
-_ROWS_A_GROUP = 5
+_ROWS_A_GROUP, _EFFECT_ROUNDS = 5, 3
+# A group is lost once this share of it is flagged.
+_LOST = 0.75
 _TRIM = 0.04
 
 
@@ -71,13 +73,7 @@ class Reading:
         levels = np.array([shapes.mode[groups], shapes.other[groups]])
         effects = np.zeros((len(groups), len(judged)))
         reading = cls(judged, bend, scale, blur, groups, levels, 1 - shapes.share[groups], effects)
-        for _ in range(3 if len(groups) else 0):
-            # A first fit of the groups' means, which wild rows cannot move far.
-            Y = reading.apply(Z)
-            middle, spread = median_and_deviation(Y)
-            errors = np.nan_to_num((Y - middle) / np.maximum(spread, 1e-6))
-            reading = reading.refitted(Z, 1 / (1 + np.mean(errors**2, axis=1) / 4))
-        return reading
+        return reading._with_effects(Z) if 0 < _ROWS_A_GROUP * len(groups) <= len(Z) else reading
 
     def apply(self, Z: np.ndarray) -> np.ndarray:
         return self.scale.to_model(self.bend.apply(Z.take(self.judged, 1))) - self._offsets(Z)
@@ -91,20 +87,29 @@ class Reading:
         places = self._places(Z)
         return np.sum((2 * (places - places.clip(0, 1))) ** 2, axis=1)
 
-    def refitted(self, Z: np.ndarray, weights: np.ndarray) -> Reading:
-        """Fit the groups' means by least squares. One weight a row keeps any linear relation."""
-        if not 0 < _ROWS_A_GROUP * len(self.groups) <= len(Z):
-            return self
-        Y = self.apply(Z) + self._offsets(Z)
-        D = np.column_stack([np.ones(len(Z)), self._places(Z) - self.shares])
-        weighted, gaps = D.T * weights, np.isnan(Y)
-        gram, products = weighted @ D, weighted @ np.where(gaps, 0, Y)
-        # Indicators that add up to one leave the system singular.
-        gram += 1e-10 * gram.trace() * np.eye(len(gram))
-        effects = np.linalg.solve(gram, products)
-        for j in np.flatnonzero(gaps.any(axis=0)):
-            lost = weighted[:, gaps[:, j]] @ D[gaps[:, j]]
-            effects[:, j] = np.linalg.solve(gram - lost, products[:, j])
+    def loses_a_group(self, Z: np.ndarray, flagged: np.ndarray) -> bool:
+        """Whether nearly all the rows at some level are among the `flagged` ones."""
+        members = Z[:, np.newaxis, self.groups] == self.levels
+        sizes, lost = members.sum(axis=0), members[flagged].sum(axis=0)
+        return bool(np.any((sizes >= _ROWS_A_GROUP) & (lost > _LOST * sizes)))
+
+    def _with_effects(self, Z: np.ndarray) -> Reading:
+        """Fit the groups' means, weighing wild rows down. One weight a row keeps any relation."""
+        Y, places = self.apply(Z), self._places(Z)
+        D = np.column_stack([np.ones(len(Z)), places - self.shares])
+        gaps, effects = np.isnan(Y), np.zeros((D.shape[1], Y.shape[1]))
+        for _ in range(_EFFECT_ROUNDS):
+            errors = Y - (places.clip(0, 1) - self.shares) @ effects[1:]
+            middle, spread = median_and_deviation(errors)
+            errors = np.nan_to_num((errors - middle) / np.maximum(spread, 1e-6))
+            weighted = D.T / (1 + np.mean(errors**2, axis=1) / 4)
+            gram, products = weighted @ D, weighted @ np.where(gaps, 0, Y)
+            # Indicators that add up to one leave the system singular.
+            gram += 1e-10 * gram.trace() * np.eye(len(gram))
+            effects = np.linalg.solve(gram, products)
+            for j in np.flatnonzero(gaps.any(axis=0)):
+                lost = weighted[:, gaps[:, j]] @ D[gaps[:, j]]
+                effects[:, j] = np.linalg.solve(gram - lost, products[:, j])
         return replace(self, effects=effects[1:])
 
     def _places(self, Z: np.ndarray) -> np.ndarray:

@@ -45,12 +45,8 @@ def estimate_mcd(
         ellipsoid = _ellipsoid(fit, resolution, basis)
         judge = Judge(ellipsoid)
     else:
-        for last in (False, True) if len(reading.groups) else (True,):
-            Y = np.column_stack([lifted[:, 0], reading.apply(Z)])
-            found, _, fit, masked = _fit(Y, len(reading.judged), h, resolution, reading.blur, find)
-            if last or not found.converged:
-                break
-            reading = reading.refitted(Z, fit.kept.members.astype(float))
+        Y = np.column_stack([lifted[:, 0], reading.apply(Z)])
+        found, _, fit, masked = _fit(Y, len(reading.judged), h, resolution, reading.blur, find)
         covariance = fit.factor * fit.kept.covariance + np.diag(reading.blur)
         judge = Judge(Ellipsoid.of(fit.kept.mean, covariance, resolution), reading)
         support, kept = (

@@ -80,15 +80,13 @@ def search(
         return Found(np.ones(h, bool))
     leaders, central = _tournament(Z, h, ridge, rng)
     finalists = [_Descent(Z, h, ridge, moments) for moments in leaders]
-    steps = monitor.steps()
-    while True:
-        # Even with no time left, one round is needed to name the rows.
-        next(steps, None)
+    for _ in monitor.steps():
         run(lambda index: finalists[index].advance(), len(finalists))
         best = min(finalists, key=lambda finalist: finalist.log_det)
         monitor.record(best.movement)
-        if monitor.limit_reached or all(finalist.movement == 0 for finalist in finalists):
-            return Found(best.support, best.movement == 0, tuple(central))
+        if all(finalist.movement == 0 for finalist in finalists):
+            break
+    return Found(best.support, best.movement == 0, tuple(central))
 
 
 def race(Z: np.ndarray, base: np.ndarray, h: int, starts: np.ndarray, steps: int) -> Ends:

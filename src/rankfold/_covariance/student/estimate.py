@@ -38,15 +38,8 @@ def estimate_student(
             shapes = shapes.within(pilot[~cluster])
     reading = Reading.of(Z, shapes, bent=True)
     lumpy = reading and reading.bend.bent.mean() > _FEW and not clustered
-
-    def fitted() -> Fitted:
-        rows = Rows(reading.apply(Z), resolution, reading.blur) if reading else Rows(Z, resolution)
-        return fit_student(rows, rng, monitor, _LUMPY if lumpy else 1 - LEVEL)
-
-    fit = fitted()
-    if reading and len(reading.groups) and not monitor.limit_reached:
-        reading = reading.refitted(_without_bad_cells(Z, reading, fit), fit.support.astype(float))
-        fit = fitted()
+    rows = Rows(reading.apply(Z), resolution, reading.blur) if reading else Rows(Z, resolution)
+    fit = fit_student(rows, rng, monitor, _LUMPY if lumpy else 1 - LEVEL)
     smooth = ~(shapes.discrete | shapes.skewed | shapes.massed & shapes.floored)
     read = smooth[reading.judged] if reading else smooth
     judged = data_covariance(fit.rows, fit.scatter, fit.weigh, fit.support, read)
@@ -86,7 +79,9 @@ def _as_they_came(
     Z: np.ndarray, reading: Reading, fit: Fitted, smooth: np.ndarray, monitor: Monitor
 ) -> tuple[Scatter, bool]:
     """The covariance of all the columns on their own scales, with the weights that the fit gave."""
-    rows = Rows(_without_bad_cells(Z, reading, fit), fit.rows.resolution)
+    aside = np.zeros(Z.shape, bool)
+    aside[:, reading.judged] = ~fit.rows.seen
+    rows = Rows(Z, fit.rows.resolution).without(aside)
     # A row that shows only its groups was never judged, and counts as a typical one.
     unjudged = np.isnan(Z[:, reading.judged]).all(axis=1) & (rows.counts > 0)
     support = fit.support | unjudged
@@ -101,9 +96,3 @@ def _as_they_came(
 
     scatter, converged = rows.converge(rows.start(np.ones(Z.shape[1]), weigh), weigh, monitor)
     return data_covariance(rows, scatter, weigh, support, smooth), converged
-
-
-def _without_bad_cells(Z: np.ndarray, reading: Reading, fit: Fitted) -> np.ndarray:
-    Z = Z.copy()
-    Z[:, reading.judged] = np.where(fit.rows.seen, Z[:, reading.judged], np.nan)
-    return Z
