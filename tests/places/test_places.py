@@ -287,3 +287,11 @@ def test_bad_sparse_chunks_are_refused(client):
     X[250, 7] = np.nan
     with pytest.raises(rf.InputError, match="row 250, column 7 is missing"):
         rf.svd(sparse_chunks(X), 2)
+
+
+def test_a_gram_matrix_that_stays_in_place_serves_the_rank_and_the_fit(place):
+    X = (rf.lab.low_rank_matrix((900, 190), 3, factors="normal", noise=0.3) + 0.5).astype("f4")
+    s = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False)
+    for rank in None, 3:
+        fit = rf.svd(place.put(X), rank, center=True)
+        assert_allclose(place.small(fit.s), s[:3], rtol=1e-6)

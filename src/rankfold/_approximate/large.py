@@ -97,7 +97,7 @@ def _choose(search: Search, X: Any, kind: type[np.floating], request: Request) -
     A = search.A
     # A sketch would mix the known cells with the filled ones.
     if isinstance(A, Dense) and (A.shape[1] <= WIDEST or request.known is not None):
-        gram = A.gram if search.through_gram and A.scale == 1 else None
+        gram = (lambda: fetch(A.gram())) if search.through_gram and A.scale == 1 else None
         return choose_rank(X, center=request.center, known=request.known, leading=True, gram=gram)
     from rankfold._approximate.ranks.sketch import choose_by_sketch
 
