@@ -194,11 +194,8 @@ class RatingsCompletion(Completion):
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):
             names = rows.labels.columns if hasattr(rows, "labels") else getattr(rows, "keys", None)
-            check_items(
-                self._items,
-                self.labels.columns,
-                () if names is None else names() if callable(names) else names,
-            )
+            names = names() if callable(names) else names
+            check_items(self._items, self.labels.columns, () if names is None else names)
             cells, wrap = read_new_users(rows, self)
         else:
             new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
@@ -248,13 +245,8 @@ class RatingsCompletion(Completion):
         if self.values_are == "events":
             raise InputError("A log has no ratings to predict. Use recommend, similar or factors.")
         cells = self.cells if self.sampled is None else self.data
-        request = Request.of(
-            "auto",
-            self.settings.get("rank"),
-            None,
-            replace(self.limits, started=perf_counter()),
-            self.seed,
-        )
+        limits = replace(self.limits, started=perf_counter())
+        request = Request.of("auto", self.settings.get("rank"), None, limits, self.seed)
         with own_threads():
             return fit_predictor(cells, request)[0]
 
@@ -263,12 +255,8 @@ class RatingsCompletion(Completion):
         if self.first_ranker:
             return self.first_ranker
         given = self._events.sample, self.strength, self.timed, self._predictor
-        return fit_ranker(
-            *given,
-            None,
-            replace(self.limits, started=perf_counter()),
-            np.random.default_rng(self.seed),
-        )[0]
+        limits = replace(self.limits, started=perf_counter())
+        return fit_ranker(*given, None, limits, np.random.default_rng(self.seed))[0]
 
     @property
     def _ranker_so_far(self) -> Ranker | None:
