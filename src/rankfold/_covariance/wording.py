@@ -29,11 +29,11 @@ def findings(fit: RobustCovariance) -> list[str]:
     found = [
         f"Found {count(flagged, 'unusual row')} among {n:,} ({percent(flagged / n)}), far from the "
         "bulk of the data.",
-        f"By chance alone, about {percent(1 - LEVEL)} of ordinary rows would be flagged.",
     ]
     if flagged:
         farthest = np.argsort(-fit.row_distances, kind="stable")[:flagged]
         found.append(f"Those rows are, most unusual first: {_names(fit, farthest, 0)}.")
+    found.append(f"By chance alone, about {percent(1 - LEVEL)} of ordinary rows would be flagged.")
     if flagged > n / 3 and fit.method == "mcd":
         found.append(
             "So many flags may mean frequent jumps (heavy tails), skew or several groups, and not "
