@@ -19,14 +19,14 @@ from rankfold._report import charts, low_rank, matrices, parts
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
 from rankfold._report.photos import photo
 from rankfold._report.pixels import SIDE, shrink_note
-from rankfold._report.series import curves, dated_labels, runs_across
+from rankfold._report.series import curves, dated_labels
 from rankfold._report.text import as_text, label_text
 
 KIND = "Filled gaps"
 
 _CELL_COLOURS = {"known": charts.PALE, "filled": charts.BLUE, "a guess": charts.ORANGE}
 _MAY_GUESS = (*LOW_RANK, "temporal")
-_COLUMNS, _FILLS, _THINNEST = 25, 20, 8
+_COLUMNS, _FILLS = 25, 20
 
 
 def subject(result: TableCompletion) -> str:
@@ -217,25 +217,6 @@ def _solver(result: TableCompletion) -> Iterator[Picture]:
     yield from charts.convergence_picture(result.convergence, note)
 
 
-def _thinnest(result: TableCompletion) -> Iterator[Table]:
-    if result.method == "image" or runs_across(result):
-        return
-    fit = result.sample
-    labels = dated_labels(fit)
-    gaps = np.count_nonzero(np.isnan(fit.table.values), axis=1)
-    rows = np.argsort(-gaps, kind="stable")[: min(_THINNEST, np.count_nonzero(gaps))]
-    yield Table(
-        "Rows with the most gaps",
-        "Their fills have the least to go by.",
-        (parts.row_heading(labels), "Known cells", "Gaps"),
-        [
-            (label_text(name), fit.shape[1] - missing, missing)
-            for name, missing in zip(labels.names(rows, 0), gaps[rows], strict=True)
-        ],
-        Whole(np.count_nonzero(gaps), "rows with gaps", "gaps.csv", "gap_table()"),
-    )
-
-
 def claims(result: TableCompletion) -> Claims:
     if result.method == "image":
         return {UNSHOWN: ["That a filled pixel is what was there. Fine detail in a hole is lost."]}
@@ -275,4 +256,4 @@ def claims(result: TableCompletion) -> Claims:
 
 
 ANSWER = _photos, curves, _by_column, _fills
-DETAILS = _gaps, _test, _before_and_after, _spectrum, _solver, _thinnest
+DETAILS = _gaps, _test, _before_and_after, _spectrum, _solver
