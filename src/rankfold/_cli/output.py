@@ -167,6 +167,7 @@ def with_flags(sentence: str) -> str:
     >>> with_flags('Pass scale="sd", or raise max_iter.')
     'Pass --scale sd, or raise --max-iter.'
     """
+    sentence = sentence.replace("ordered=False", "--no-ordered")
     sentence = re.sub(r'\b(scale|center|method|noise)="(\w+)"', r"--\1 \2", sentence)
     return re.sub(r"(?<=raise )(max|time)_(iter|limit)\b", r"--\1-\2", sentence)
 

@@ -10,7 +10,17 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._core.elsewhere import each_block, fetch
 from rankfold._core.wording import count, number, percent
 from rankfold._report import charts, matrices
-from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.parts import (
+    OBSERVED,
+    TOP,
+    UNSHOWN,
+    Amount,
+    Claims,
+    Picture,
+    Table,
+    Whole,
+    row_note,
+)
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
 from rankfold._report.text import label_text
@@ -80,7 +90,8 @@ def _scores_picture(fit: LowRank) -> Iterator[Picture]:
             charts.name_point(axes, name, point, scores[:, 0])
     some = f" {len(sample):,} of the {rows:,} rows are drawn, and the extremes."
     caption = "Each dot is a row. Rows that lie close are alike in the two strongest patterns."
-    yield charts.picture("scores", axes, caption + some * (len(sample) < rows))
+    named = f" The outermost are named.{row_note(fit.labels)}"
+    yield charts.picture("scores", axes, caption + (some if len(sample) < rows else named))
 
 
 def _extremes(points: np.ndarray) -> np.ndarray:
