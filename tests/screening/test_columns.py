@@ -80,6 +80,15 @@ def test_a_few_unrelated_columns_are_not_given_to_the_factors(rng):
     assert average_precision_score(bad.ravel(), scores.abs().to_numpy().ravel()) > 0.9
 
 
+def test_a_level_that_lies_far_out_keeps_its_rows_but_not_its_errors(rng):
+    X = pd.DataFrame(plant((400, 5), 1, 0, noise=0.3).X).assign(
+        land=np.repeat([*"abcdefghijklmnopqrst"], 20)
+    )
+    X.loc[X.land == "c", 2] += 8
+    X.loc[45, 2] -= 8
+    assert np.argwhere(fit(X).outliers).tolist() == [[45, 2]]
+
+
 def test_the_lowest_level_of_a_scale_may_be_zero():
     # The logarithm of an index that starts at 1.
     assert not fit(real("plm", "Hedonic")).outliers.rad.any()

@@ -25,8 +25,10 @@ _LEARNING_CUT = 2.5
 # EM ends when a step narrows a quarter of the columns by under this share. Errors fall in all the
 # columns, but a group of rows that differs, and is sound, would be cut out of only some.
 _SETTLED, _MOST_STEPS = 0.1, 16
-# A level's effect is shrunk as if this many more of its rows had shown none.
-_PRIOR_ROWS = 2.0
+# The variance of a level's effect, beforehand, as a share of its column's.
+_EFFECT_VARIANCE = 0.5
+# Each of these first steps lets an effect reach one cut further.
+_APPROACHES = 3
 # The effect of a level with fewer rows is too loosely known to tell that a row is not of it.
 _TELLING_ROWS = 10
 # No one bad number can make another level this much likelier, in logarithms.
@@ -75,16 +77,21 @@ class StudentModel:
         known = np.count_nonzero(X == X, axis=0)
         found = [_levels(Z, column) for column in categories.tolist()]
         D = np.column_stack([np.ones(m), *(_indicators(each, Z) for each in found)])
-        ridge = np.diag(_PRIOR_ROWS * (np.arange(D.shape[1]) > 0))
         # One row's worth of independent noise keeps a copy from condemning every small difference.
-        own = 1 / np.maximum(known, 1) + floor**2 / 3
-        filled, weights = np.nan_to_num(X).clip(-2.5, 2.5), np.ones((m, 1))
-        doubt = np.diag(m * (1.05 - known / m))
+        own = np.diag(1 / np.maximum(known, 1) + floor**2 / 3)
+        doubt, weights, variances = np.diag(m * (1.05 - known / m)), np.ones((m, 1)), np.ones(n)
+        filled = np.nan_to_num(X).clip(-_LEARNING_CUT, _LEARNING_CUT)
+        # A level whose rows all lie far out must reach them before any cell is judged.
+        for _ in range(_APPROACHES * bool(found)):
+            shift = D @ _effects_of(D, weights, filled, variances)
+            variances = np.square(filled - shift).mean(axis=0) + own.diagonal()
+            filled = shift + np.nan_to_num(X - shift).clip(-_LEARNING_CUT, _LEARNING_CUT)
         cut, before = _LEARNING_CUT, np.inf
         for step in itertools.count():
-            B = np.linalg.solve(D.T @ (weights * D) + ridge, D.T @ (weights * filled))
+            B = _effects_of(D, weights, filled, variances)
             errors = filled - (shift := D @ B)
-            precision = np.linalg.inv((errors.T @ (weights * errors) + doubt) / m + np.diag(own))
+            S = (errors.T @ (weights * errors) + doubt) / m + own
+            precision, variances = np.linalg.inv(S), S.diagonal()
             if cut == _CUT:
                 break
             widths = -np.log(precision.diagonal()) / 2
@@ -170,6 +177,15 @@ class StudentModel:
             for whole, part in zip(test[:-1], self._test(X[rows] - shift[rows]), strict=False):
                 whole[rows] = part
         return scores
+
+
+def _effects_of(
+    D: np.ndarray, weights: np.ndarray, X: np.ndarray, variances: np.ndarray
+) -> np.ndarray:
+    """Regress each column on D. The less it varies within levels, the less they are shrunk."""
+    values, axes = np.linalg.eigh(D.T @ (weights * D))
+    ridged = values[:, np.newaxis] + variances / _EFFECT_VARIANCE
+    return axes @ (axes.T @ (D.T @ (weights * X)) / ridged)
 
 
 def _levels(Z: np.ndarray, column: int) -> Category:
