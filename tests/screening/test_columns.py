@@ -85,7 +85,7 @@ def test_a_level_that_lies_far_out_keeps_its_rows_but_not_its_errors(rng):
         land=np.repeat([*"abcdefghijklmnopqrst"], 20)
     )
     X.loc[X.land == "c", 2] += 8
-    X.loc[45, 2] -= 8
+    X.loc[45, 2] += 5
     assert np.argwhere(fit(X).outliers).tolist() == [[45, 2]]
 
 

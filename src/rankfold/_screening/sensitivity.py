@@ -23,6 +23,9 @@ from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, pursue
 from rankfold._screening.findings import Findings
 
+# The findings have settled at this gap, and one more digit would double the iterations.
+_GAP = 1e-3
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -64,8 +67,9 @@ class Sensitivity:
         if program.lam == math.inf:
             raise InputError("lam is infinite, so it cannot be halved or doubled.")
         trials, survives, events = [], findings.outliers(), _events(findings)
-        # A rough answer is compared with others as rough.
-        tol = certificate.tol if certificate.tol > DEFAULT_GAP else None
+        # An exact split shows as one only with all its digits.
+        exact = pca.choice is None and certificate.tol <= DEFAULT_GAP
+        tol = None if exact else max(certificate.tol, _GAP)
         for lam in (program.lam / 2, program.lam * 2):
             changed = replace(program, lam=lam)
             other = pursue(changed, start=certificate, tol=tol, limits=limits)

@@ -31,7 +31,7 @@ _EFFECT_VARIANCE = 0.5
 _APPROACHES = 3
 # The effect of a level with fewer rows is too loosely known to tell that a row is not of it.
 _TELLING_ROWS = 10
-# No one bad number can make another level this much likelier, in logarithms.
+# A level is refuted by this much, in logarithms. One number can do so only by a dozen deviations.
 _EVIDENCE = 7.0
 
 
