@@ -243,3 +243,11 @@ def test_like_units_are_left_alone(rng, shape, rank):
 def test_a_column_of_like_size_but_far_wider_spread_is_evened_out():
     X = np.random.default_rng(0).normal(size=(200, 6)) * [30, 1, 1, 1, 1, 1] + 100
     assert rf.robust_pca(X).preprocessing.scale_rule == "mad"
+
+
+def test_errors_near_the_threshold_do_not_pass_for_a_heavy_tail(rng):
+    X, bad = rng.normal(size=(1000, 40)), rng.random((1000, 40)) < 0.02
+    result = fit(X + 4 * bad * rng.choice([-1, 1], X.shape))
+    # Benjamini and Hochberg's rule, told the true law, would flag about half.
+    assert result.outliers[bad].mean() > 0.2
+    assert bad[result.outliers].mean() > 0.95

@@ -86,7 +86,7 @@ class StudentModel:
             shift = D @ _effects_of(D, weights, filled, variances)
             variances = np.square(filled - shift).mean(axis=0) + own.diagonal()
             filled = shift + np.nan_to_num(X - shift).clip(-_LEARNING_CUT, _LEARNING_CUT)
-        cut, before = _LEARNING_CUT, np.inf
+        cut, before = _LEARNING_CUT, np.full(n, np.inf)
         for step in itertools.count():
             B = _effects_of(D, weights, filled, variances)
             errors = filled - (shift := D @ B)

@@ -10,8 +10,11 @@ from rankfold._engine.blocks import sum_blocks
 from rankfold._stats.quantiles import column_quantiles
 
 _STEP, _BINS = 1 / 16, 1024
-# The null is fitted to the scores under four deviations, where few are outliers.
-_FITTED_BINS = 64
+# The null is fitted to the scores under four deviations, and checked on those under three.
+_FITTED_BINS, _CHECKED_BINS = 64, 48
+# A law is refuted if it is this much less likely than another, in logarithms.
+_REFUTED = 3.0
+_WIDTHS = np.linspace(0.8, 1.3, 21)
 _BEYOND_DOUBT = 8.0
 # Tails heavier than the last of these cannot be told from a sparse part, which is what they are.
 _TAILS = np.array([np.inf, 60, 30, 20, 14, 10])
@@ -95,16 +98,23 @@ def _histogram(scores: np.ndarray) -> np.ndarray:
 
 def _fit_null(counts: np.ndarray) -> tuple[float, float]:
     """The likeliest t distribution, beside a flat share of outliers. It is never below N(0, 1)."""
-    bulk = counts[:_FITTED_BINS]
     # Outliers are taken to be no denser within the bulk than they are seen to be well beyond it.
-    beyond = counts[2 * _FITTED_BINS : 3 * _FITTED_BINS].sum()
-    shares = np.linspace(0, beyond / max(bulk.sum() + beyond, 1), 5)
-    middles, widths = _STEP * (np.arange(len(bulk)) + 0.5), np.linspace(0.8, 1.3, 21)
-    freedom = np.minimum(_TAILS, 1e6)[:, np.newaxis, np.newaxis]
-    density = (1 + (middles / widths[:, np.newaxis]) ** 2 / freedom) ** (-(freedom + 1) / 2)
-    density /= density.sum(axis=-1, keepdims=True)
-    fits = np.max([np.log((1 - p) * density + p / len(bulk)) @ bulk for p in shares], axis=0)
+    fits = _likelihoods(counts[:_FITTED_BINS], counts[2 * _FITTED_BINS : 3 * _FITTED_BINS].sum())
+    # Errors that lie just beyond it pass for a heavy tail, but for one that the inner scores lack.
+    near = counts[_CHECKED_BINS : 2 * _CHECKED_BINS].sum()
+    inner = _likelihoods(counts[:_CHECKED_BINS], near).max(axis=1)
+    fits[inner < np.maximum.accumulate(inner) - _REFUTED] = -np.inf
     # The Gaussian stands unless the scores clearly refute it.
-    fits[0] += 3
+    fits[0] += _REFUTED
     tail, width = np.unravel_index(fits.argmax(), fits.shape)
-    return float(_TAILS[tail]), max(float(widths[width]), 1.0)
+    return float(_TAILS[tail]), max(float(_WIDTHS[width]), 1.0)
+
+
+def _likelihoods(bulk: np.ndarray, outliers: int) -> np.ndarray:
+    """The log-likelihood of each of the tails and widths, with up to so many flat outliers."""
+    shares = np.linspace(0, outliers / max(bulk.sum() + outliers, 1), 5)
+    middles = _STEP * (np.arange(len(bulk)) + 0.5)
+    freedom = np.minimum(_TAILS, 1e6)[:, np.newaxis, np.newaxis]
+    density = (1 + (middles / _WIDTHS[:, np.newaxis]) ** 2 / freedom) ** (-(freedom + 1) / 2)
+    density /= density.sum(axis=-1, keepdims=True)
+    return np.max([np.log((1 - p) * density + p / len(bulk)) @ bulk for p in shares], axis=0)
