@@ -28,6 +28,8 @@ _PROBES = 64
 # Rounding L to float32 is harmless while the limit is above this share of a typical cell.
 _COARSE = 2e-3
 _FIRST_WIDTH = 16
+# A step makes many small calls for each block, so its blocks are twice the usual size.
+_BLOCK_CELLS = 2**18
 # A Gaussian's median size.
 _MEDIAN = 0.6745
 
@@ -59,6 +61,7 @@ class Alternation:
         self._probes = fetch(M, self._rows)[:, self._columns].astype(np.float64) / unit
         self.T: Any = allocate(M, 0)
         self.spectrum = Spectrum(np.empty((0, 0)), np.empty(0), np.empty((0, n)), 0.0)
+        self._block_rows = max(min(_BLOCK_CELLS // n, m // 2), 64)
         self.searching = True
         self.s, self.stride, self.moved = np.empty(0), 1.0, 0.0
 
@@ -122,7 +125,7 @@ class Alternation:
         operands = self._operands(limit, reach), V.astype(np.float64 if fine else np.float32)
         blocks = [self.M, self.T if rank else None, T]
         sums, inner, mixed, cross, pull, along, rows = sum_blocks(
-            _step, blocks, *operands, Vt @ V, gain, writes=[T], min_rows=64
+            _step, blocks, *operands, Vt @ V, gain, writes=[T], min_rows=self._block_rows
         )
         m, n = self.M.shape
         # A first step cuts off the cells of the largest rows, which then lag.
@@ -140,7 +143,7 @@ class Alternation:
         """A soft step's C, scaled so that the limit is `factor`."""
         operands = self._operands(limit, math.inf)
         out = allocate(self.M, dtype=operands[1].dtype)
-        return map_blocks(_pulls, [self.M, self.T], operands, factor, out=out, min_rows=64)
+        return map_blocks(_pulls, [self.M, self.T], operands, factor, out=out, min_rows=self._block_rows)
 
     def _operands(self, limit: float, reach: float) -> tuple[Any, ...]:
         kind = np.float32 if limit > _COARSE * self.typical else np.float64

@@ -14,13 +14,15 @@ from itertools import islice
 import numpy as np
 
 from rankfold._core.convergence import Monitor
+from rankfold._core.elsewhere import fetch
 from rankfold._pursuit.alternation import Alternation
 from rankfold._pursuit.assembly import assemble, left_vectors
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.dual import prove
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.projections import MOST_RANK, Settled, project
-from rankfold._pursuit.start import Levels
+from rankfold._stats.quantiles import row_middles
+from rankfold._stats.sampling import sample
 
 # On fewer columns or cells, the general solver is as quick.
 _NARROWEST, _FEWEST_CELLS = 64, 2**14
@@ -41,8 +43,10 @@ def first_fit(
     if monitor.max_iter < 2 * (_HARD_STEPS + _SOFT_STEPS):
         return None
     # Beside a large offset, all the rest would pass for rounding.
-    levels = Levels.of(program, np.random.default_rng(0))
-    if np.abs(levels.columns).max() > _SWAMPED * levels.spread:
+    rows = fetch(M, sample(len(M), 15)) / np.float64(program.unit)
+    levels = row_middles(rows.T)
+    spreads = row_middles(np.abs(rows - levels).T)
+    if np.abs(levels).max() > _SWAMPED * spreads.mean():
         return None
     fit = Alternation(M, program.unit / math.sqrt(M.size))
     found = project(

@@ -40,14 +40,15 @@ def bound_beside(Y: np.ndarray, squares: float, V: np.ndarray, H: np.ndarray) ->
     G <= t. Only the first needs float64. Float32 shows the second, with the worst case of its
     rounding allowed for (Higham, Accuracy and Stability of Numerical Algorithms, 3.5 and 10.3).
     """
+    from scipy.linalg.blas import ssyr2k
+
     n, rank = V.shape
     A = V.T @ H
     B, K = H - V @ A, H - V @ A / 2
     bound = float(np.linalg.eigvalsh(A + B.T @ B / _COUPLING)[-1])
     gram, heights = sum_blocks(_gram, [Y], np.float32, min_rows=max(512, n // 2))
-    rest = np.hstack([K, V], dtype=np.float32) @ np.hstack([V, K], dtype=np.float32).T
-    rest -= gram
-    del gram
+    # This is -C, with zeros along V.
+    rest = ssyr2k(1.0, K, V, beta=-1.0, c=gram.T, lower=True, overwrite_c=True).T
     rounding = (max(heights) + len(heights) + 4) * squares + 2 * bound
     rounding += (2 * rank + 4) * 2 * np.linalg.norm(K) * np.sqrt(rank)
     R = _factor(rest, bound - _COUPLING - _FACTORING - _ROUNDOFF * rounding)

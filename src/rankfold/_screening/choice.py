@@ -151,7 +151,9 @@ def at_most(count: int, size: int) -> Any:
 def _suffices(found: Factors, X: Any) -> bool:
     """Whether the columns are symmetric, and the factors leave noise that no two of them share."""
     (m, n), fitted, noise = X.shape, found.fitted, found.model.noise
-    rows, columns = sample(m, max(2**15 // n, 3 * min(n, _NARROW), 128)), at_most(n, 2048)
+    # Noise that was found to be even has been tried in every column.
+    columns = at_most(n, 2048 if np.ptp(noise.columns) else 2 * _NARROW)
+    rows = sample(m, max(2**15 // n, 3 * min(n, _NARROW), 128))
     cells, scores = (fetch(part, rows)[:, columns] for part in (X, fitted.scores))
     cells, signal = (
         found.shapes.take(columns).encode(cells),

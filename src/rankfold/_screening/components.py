@@ -31,12 +31,12 @@ def components(
     else:
         center, A, B, choice = _of_cleaned(found, columns, units)
 
-    @np.errstate(invalid="ignore")
     def norm(X: Any, signs: Any, A: Any) -> list[float]:
         errors = A @ B
         errors += center
         errors -= X[:, columns]
-        errors *= signs[:, columns] == 0
+        with np.errstate(invalid="ignore"):
+            errors *= signs[:, columns] == 0
         return norm_and_count(errors)[0]
 
     residual = math.hypot(*sum_blocks(norm, [found.X, found.signs, A], min_rows=16))

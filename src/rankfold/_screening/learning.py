@@ -60,14 +60,14 @@ def _possible_values(
     n, kinds = sampled.shape[1], request.modelled_kinds
     glance = at_most(len(sampled), 64)
     cells = np.where(np.abs(scores[glance]) > 5, np.nan, sampled[glance])
-    free = (cells < 0).any(axis=0) & (cells > 0).any(axis=0) & (cells % 1 > 0).any(axis=0)
+    free = (cells < 0).any(axis=0) & (cells > 0).any(axis=0) & (cells > np.floor(cells)).any(axis=0)
     if free.all() and not (any(request.kinds) or shapes.hides or shapes.floor.any()):
         return Schema.plain(request.names, n), np.zeros(n, bool)
     rows = at_most(len(sampled), max(SAMPLE_CELLS // 4 // n, 64))
     cells = sampled[rows]
     wrong = (np.abs(scores[rows]) > 5) & (kinds != "category") | (cells < shapes.least)
     cells = np.where(wrong, np.nan, cells)
-    whole = ~(cells % 1 > 0).any(axis=0) & ((cells == cells).sum(axis=0) >= FEWEST)
+    whole = ~(cells > np.floor(cells)).any(axis=0) & ((cells == cells).sum(axis=0) >= FEWEST)
     schema = Schema.of(cells, request.names, request.kinds, request.texts)
     # Where no cell is 0, a replacement stops at the least one.
     least = np.nan_to_num(np.fmin.reduce(cells, axis=0))

@@ -12,6 +12,7 @@ from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_number
 from rankfold._engine.blocks import is_mapped, map_blocks
+from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import pursue
@@ -75,10 +76,11 @@ def robust_pca(
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
     matrix, table, request = read_input(X, kinds, ordered, rate)
     free = lam is None and isinstance(noise, str)
-    preprocessing = Preprocessing.of(matrix, center, scale, free=free)
-    program = Program.of(preprocessing.apply(matrix.values), lam, noise)
     limits = Limits(max_iter, time_limit, progress)
-    certificate = pursue(program, matrix.labels, tol=tol, limits=limits)
+    with own_threads():
+        preprocessing = Preprocessing.of(matrix, center, scale, free=free)
+        program = Program.of(preprocessing.apply(matrix.values), lam, noise)
+        certificate = pursue(program, matrix.labels, tol=tol, limits=limits)
     if lam is not None:
         _warn_if_trivial(certificate)
     if preprocessing.changes_data:

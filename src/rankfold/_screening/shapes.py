@@ -201,7 +201,7 @@ def _least(rest: np.ndarray, mass: np.ndarray, floor: np.ndarray, cells: np.ndar
     piled = (mass == 0) | ((high - middle > 2 * (middle - end)) & (middle > 2 * end))
     positive = np.where(negative > 0, below < -2 * (low - end), piled)
     # A few zeros, where no other value comes near, stand for "unknown". A level is a step away.
-    whole = ~(rest % 1 > 0).any(axis=0)
+    whole = ~(rest > np.floor(rest)).any(axis=0)
     coded = (zero > 0) & (first > np.maximum(low - first, 3 * whole)) & (mass != 0)
     coded &= first >= 2 * floor
     few = (negative + zero * coded < TRIM * cells) & (3 * negative < above)

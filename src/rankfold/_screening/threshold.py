@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.jit import kernel
 from rankfold._stats.quantiles import column_quantiles
 
 _STEP, _BINS = 1 / 16, 1024
@@ -92,8 +93,16 @@ def habit_widths(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
 
 
 def _histogram(scores: np.ndarray) -> np.ndarray:
-    bins = np.minimum(np.abs(scores) / _STEP, _BINS)
-    return np.bincount(np.fmin(bins, _BINS + 1).astype(np.intp).ravel(), minlength=_BINS + 2)[:-1]
+    counts = np.zeros(_BINS + 1, np.int64)
+    _count_sizes(scores.ravel(), counts)
+    return counts
+
+
+@kernel
+def _count_sizes(scores: np.ndarray, counts: np.ndarray) -> None:
+    for score in scores:
+        if score == score:
+            counts[int(min(abs(score) / _STEP, _BINS))] += 1
 
 
 def _fit_null(counts: np.ndarray) -> tuple[float, float]:

@@ -44,11 +44,14 @@ def median_and_deviation(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def row_middles(X: Any, empty: float = 0.0) -> Any:
-    """Each row's middle cell, the greater of two, in X's own precision and on its own device."""
+    """Each row's middle cell, the nearer 0 of two, in X's own precision and on its own device."""
     seen = X == X
     ordered, counts = np.sort(np.where(seen, X, np.inf), axis=1), seen.sum(axis=1)
-    middle = np.take_along_axis(ordered, (counts // 2)[:, np.newaxis], axis=1)[:, 0]
-    return np.where(counts > 0, middle, empty)
+    low, high = (
+        np.take_along_axis(ordered, (place // 2)[:, np.newaxis], axis=1)[:, 0]
+        for place in (np.maximum(counts - 1, 0), counts)
+    )
+    return np.where(counts > 0, np.where(abs(low) < abs(high), low, high), empty)
 
 
 def _quantiles(rows: np.ndarray, share: Any, lower: bool = False) -> np.ndarray:
