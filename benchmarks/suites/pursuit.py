@@ -71,11 +71,19 @@ def other_kinds():
 
 
 def at_equal_gap(name, M, peer_seconds, peer_L):
-    """Exact pursuit, certified to the gap at which pyrpca stopped."""
-    bound = rf.robust_pca(M, noise=0, tol=1e-5).certificate.lower_bound
-    reached = _gap(M, peer_L, bound)
+    """Exact pursuit, certified to the gap at which pyrpca stopped.
+
+    An offset makes the plain gap tiny for any split, so both sides' gaps count `unrest` too.
+    """
+    best = rf.robust_pca(M, noise=0, tol=1e-6, max_iter=2000).certificate
+
+    def gap(L):
+        unrest = rf.certify(M, L, dual=best.dual).unrest if best.unrest else 0
+        return max(_gap(M, L, best.lower_bound), unrest)
+
+    reached = gap(peer_L)
     seconds, fit = timed(lambda: rf.robust_pca(M, noise=0, tol=reached))
-    ours, theirs = (_excess(M, L, bound) for L in (fit.low_rank, peer_L))
+    ours, theirs = f"gap {gap(fit.low_rank):.1e}", f"gap {reached:.1e}"
     return Row(f"{name}, exact, to the peer's gap", seconds, ours, "pyrpca", peer_seconds, theirs)
 
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
@@ -20,6 +19,8 @@ def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
         return values, Labels(None, X.index, "pandas")
     if isinstance(X, pd.DataFrame):
         return _floats(X), Labels(X.index, X.columns, "pandas")
+    import narwhals as nw
+
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise InputError("This data frame is lazy. Collect or compute it first.")

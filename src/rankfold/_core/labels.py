@@ -9,6 +9,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import export
 from rankfold._core.errors import InputError
+from rankfold._core.wording import label
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,7 @@ class Labels:
 
     def cell(self, row: int, column: int) -> str:
         """Name a cell in a message."""
-        return f"row {self.names([row], 0)[0]}, column {self.names([column], 1)[0]}"
+        return f"row {label(self.names([row], 0)[0])}, column {label(self.names([column], 1)[0])}"
 
     def positions(self, names: Any, axis: int, length: int) -> np.ndarray:
         """Look up labels, or check positions, along an axis that is `length` long."""

@@ -51,6 +51,11 @@ def sum_blocks(
     large as a block, and `effort` where a cell costs so much that smaller blocks are worth a
     thread.
     """
+    # Small problems come here at every step, and cutting them up would cost as much as the step.
+    few = _BLOCK_CELLS // (2 * effort)
+    if all(m is None or (type(m) is np.ndarray and m.size < few) for m in matrices):
+        with own_threads():
+            return step(*matrices, *operands)
     for matrix in matrices:
         if isinstance(matrix, Elsewhere):
             return matrix.sum_blocks(step, matrices, operands, writes, min_rows)

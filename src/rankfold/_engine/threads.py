@@ -6,9 +6,9 @@ Two pools on the same cores fight, so all parallel work goes through `run`.
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import lru_cache
 
 from threadpoolctl import ThreadpoolController
@@ -31,6 +31,21 @@ class _Shared:
         self.workers = 1
         self.limits = ExitStack()
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="rankfold")
+
+    def __enter__(self) -> int:
+        with self.lock:
+            if self.holders == 0:
+                libraries = _libraries("scipy.linalg" in sys.modules)
+                self.workers = _allowed(libraries)
+                self.limits.enter_context(libraries.limit(limits=1, user_api="blas"))
+            self.holders += 1
+        return self.workers
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if self.holders == 0:
+                self.limits.close()
 
 
 _shared = _Shared()
@@ -69,26 +84,12 @@ def _allowed(libraries: ThreadpoolController) -> int:
     return min(limits)
 
 
-@contextmanager
-def own_threads() -> Iterator[int]:
+def own_threads() -> AbstractContextManager[int]:
     """Hold BLAS to one thread, and yield the number that the user allowed it, which we then use.
 
     Wrap a whole solve in this: BLAS threads that wake between our passes spin against them.
     """
-    shared = _shared
-    with shared.lock:
-        if shared.holders == 0:
-            libraries = _libraries("scipy.linalg" in sys.modules)
-            shared.workers = _allowed(libraries)
-            shared.limits.enter_context(libraries.limit(limits=1, user_api="blas"))
-        shared.holders += 1
-    try:
-        yield shared.workers
-    finally:
-        with shared.lock:
-            shared.holders -= 1
-            if shared.holders == 0:
-                shared.limits.close()
+    return _shared
 
 
 def _start(work: Callable[[], None]) -> list[Future[None]]:

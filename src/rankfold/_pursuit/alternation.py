@@ -143,7 +143,9 @@ class Alternation:
         """A soft step's C, scaled so that the limit is `factor`."""
         operands = self._operands(limit, math.inf)
         out = allocate(self.M, dtype=operands[1].dtype)
-        return map_blocks(_pulls, [self.M, self.T], operands, factor, out=out, min_rows=self._block_rows)
+        return map_blocks(
+            _pulls, [self.M, self.T], operands, factor, out=out, min_rows=self._block_rows
+        )
 
     def _operands(self, limit: float, reach: float) -> tuple[Any, ...]:
         kind = np.float32 if limit > _COARSE * self.typical else np.float64

@@ -20,6 +20,8 @@ _GRAM_RANGE = {4: 1e2, 8: 1e4}
 # Below this width the Gram sketch costs too little to be worth replacing.
 _NARROW = 48
 
+_NOTHING = np.zeros(0)
+
 # Matrices to multiply by in turn.
 Chain = tuple[np.ndarray, ...]
 
@@ -70,6 +72,8 @@ class Sketch:
 
     def measure(self, W: np.ndarray, T: Any) -> tuple[np.ndarray, ...]:
         """One block's summand. Its rows of T are filled in, where T is kept."""
+        if not (self.keeps_T or self.dominant):
+            return _NOTHING, _NOTHING, keep((W.T @ W).astype(np.float64, copy=False))
         T, rest = W @ self.V if T is None else np.matmul(W, self.V, out=T), W
         if self.dominant:
             rest = T[:, : self.dominant] @ self.V[:, : self.dominant].T
@@ -108,8 +112,11 @@ def choose_sketch(
     sigma: np.ndarray, Vt: np.ndarray, threshold: float, dtype: Any, rng: np.random.Generator
 ) -> Sketch:
     """The cheapest sketch that will resolve a matrix like the one with these leading pairs."""
-    n, rank = Vt.shape[1], int(np.count_nonzero(sigma > threshold))
-    dominant = int(np.count_nonzero(sigma > _GRAM_RANGE[np.dtype(dtype).itemsize] * threshold))
+    n, top = Vt.shape[1], sigma[0] if len(sigma) else 0.0
+    resolved = _GRAM_RANGE[np.dtype(dtype).itemsize] * threshold
+    if n <= _NARROW and top <= resolved:
+        return Sketch(Vt[:0].T.astype(dtype), 0, keeps_T=False)
+    rank, dominant = (int(np.count_nonzero(sigma > bar)) for bar in (threshold, resolved))
     # NumPy multiplies by a single column without BLAS.
     dominant = min(2, len(sigma)) if dominant == 1 else dominant
     # Values just under the threshold slow a power step down, unless it carries them too.
@@ -118,7 +125,7 @@ def choose_sketch(
     if rank == len(sigma):
         # The rank may be far higher. n/16 costs less than the certificate's Gram matrix.
         width = max(2 * rank, 16, n // 16)
-    if (n <= _NARROW or width > n / 2) and sigma.max(initial=0) < _GRAM_RANGE[8] * threshold:
+    if (n <= _NARROW or width > n / 2) and top < _GRAM_RANGE[8] * threshold:
         return Sketch(Vt[:dominant].T.astype(dtype, order="C"), dominant, keeps_T=False)
     V = directions(Vt, min(width, n), rng)
     return Sketch(V.astype(dtype, order="C"), dominant, keeps_T=True)

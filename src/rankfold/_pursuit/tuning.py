@@ -68,7 +68,8 @@ class Tuner:
 
     def read(self, sums: Sums, s: np.ndarray) -> Reading:
         """Price the step just taken, whose L had the singular values s."""
-        nuclear_norm, rank = float(s.sum()), len(s)
+        values = s.tolist()
+        nuclear_norm, rank = sum(values), len(values)
         loss, misfit = self._loss_and_misfit(sums)
         upper = max(nuclear_norm + loss, 1e-300)
         residual = math.sqrt(sums.residual / sums.dual) if sums.dual else 1.0
@@ -76,7 +77,7 @@ class Tuner:
         # The drift changes sign now and then, when the residual is the better guide.
         floor = 0.01 * residual * min(self.bulk, upper)
         # A large offset swells the top value and its drift, though it costs L nothing.
-        pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + float(s[1:].sum()))))
+        pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + sum(values[1:]))))
         # With noise, or with no S, the misfit falls faster than the drift suggests.
         weight = 0.3 if self.theta < 1 else 1 if self.program.lam <= 1 else 2
         balance = min(weight * pull / misfit, 30) if misfit else 30
@@ -119,12 +120,13 @@ class Tuner:
         """
         if self.program.noise == 0:
             return
-        below = spectrum.tail + np.append(np.cumsum(spectrum.sigma[::-1] ** 2)[::-1], 0)
+        below = np.full(len(spectrum.sigma) + 1, spectrum.tail)
+        below[-2::-1] += (spectrum.sigma[::-1] ** 2).cumsum()
         ranks, tau = np.arange(len(below)), self.last_tau
         if not self.radius:
             # ||P|| <= nu τ
-            room = self.program.nu**2 - ranks
-            threshold = math.sqrt((below[room > 0] / room[room > 0]).min())
+            most = math.ceil(self.program.nu**2)
+            threshold = math.sqrt((below[:most] / (self.program.nu**2 - ranks[:most])).min())
             self.theta = tau / max(threshold, tau)
             return
         # ||N|| = δ. N grows with t, so the values at which it is already too large are the rank.
