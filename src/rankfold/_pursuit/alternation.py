@@ -154,7 +154,7 @@ class Alternation:
     def _directions(self) -> np.ndarray:
         """L's right vectors, and some more in which another component would show."""
         Vt, rank, n = self.spectrum.Vt, len(self.s), self.M.shape[1]
-        width = (rank + 11) // 8 * 8
+        width = (rank + 11) // 8 * 8 if rank else len(Vt)
         if self._grows and rank > len(Vt) - 4:
             width = max(2 * rank + min(2 * rank, 32), _FIRST_WIDTH)
         width = min(width, n) if self.searching else rank

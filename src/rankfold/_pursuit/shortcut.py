@@ -48,18 +48,28 @@ def first_fit(
     spreads = row_middles(np.abs(rows - levels).T)
     if np.abs(levels).max() > _SWAMPED * spreads.mean():
         return None
-    fit = Alternation(M, program.unit / math.sqrt(M.size))
-    found = project(
-        fit, program.observed, islice(monitor.steps(), _HARD_STEPS), min(hoped, 1e-5) / 10
-    )
-    if found is None:
+    unit, accuracy = program.unit / math.sqrt(M.size), min(hoped, 1e-5) / 10
+    fit = Alternation(M, unit)
+    # Most real data leaves uneven noise, which a few of a tall matrix's rows show as well as all.
+    if len(M) > 8 * (count := max(4 * M.shape[1], 1024)):
+        rows = fetch(M, sample(len(M), count))
+        trial = Alternation(rows, unit)
+        if not _promising(
+            program, project(trial, int(np.sum(rows == rows)), range(_HARD_STEPS), 1e-6)
+        ):
+            return None
+        fit.spectrum = trial.spectrum
+    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), accuracy)
+    if found is None or not _promising(program, found):
         return None
-    full = program.at_full_price()
     if found.exact:
-        return full, fit, found
+        return program.at_full_price(), fit, found
     taken = program.lam**2 * program.observed * (1 - found.share) + len(fit.s) / found.share
-    suits = program.noise == "auto" and found.even and taken < _CROWDED * program.nu**2
-    return (program, fit, found) if suits else None
+    return (program, fit, found) if taken < _CROWDED * program.nu**2 else None
+
+
+def _promising(program: Program, found: Settled | None) -> bool:
+    return found is not None and (found.exact or (found.even and program.noise == "auto"))
 
 
 def finish(

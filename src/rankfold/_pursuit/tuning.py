@@ -78,10 +78,10 @@ class Tuner:
         floor = 0.01 * residual * min(self.bulk, upper)
         # A large offset swells the top value and its drift, though it costs L nothing.
         pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + sum(values[1:]))))
-        # With noise, or with no S, the misfit falls faster than the drift suggests.
-        weight = 0.3 if self.theta < 1 else 1 if self.program.lam <= 1 else 2
-        balance = min(weight * pull / misfit, 30) if misfit else 30
         exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
+        # What the pull counts for beside the misfit, in each form.
+        weight = 0.15 if self.theta < 1 else 2 if self.program.lam > 1 else 1 if exact else 0.5
+        balance = min(weight * pull / misfit, 30) if misfit else 30
         scale = yardstick(self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0)
         # An objective that is not swamped is some twentieth of that scale.
         rough = max(
