@@ -11,7 +11,13 @@ from rankfold._pursuit import solver
 @pytest.mark.parametrize("noise", [0, 0.1])
 @pytest.mark.parametrize(
     ("shape", "values", "missing"),
-    [((200, 180), [1, 1, 1], 0), ((120, 400), [6, 3, 1, 1], 0), ((300, 150), [1, 1], 0.1)],
+    [
+        ((200, 180), [1, 1, 1], 0),
+        ((120, 400), [6, 3, 1, 1], 0),
+        ((300, 150), [1, 1], 0.1),
+        ((260, 240), [2, 1], 0),
+        ((8400, 64), [1], 0),
+    ],
 )
 def test_the_short_cut_solves_the_same_program(shape, values, missing, noise, monkeypatch):
     rng = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import pytest
 
 import rankfold as rf
 from rankfold._screening import refit
+from rankfold._screening.preprocessing import unlike_units
 
 
 def planted(shape, rank, share, size, noise, seed=0):
@@ -60,6 +61,20 @@ def test_errors_that_are_many_and_large_do_not_hide_the_signal(offset, noise, er
     fit = rf.robust_pca(X + offset)
     assert distance(fit.low_rank - offset, L) > 0.1
     assert distance(fit.pca.to_dense() - offset, L) < error
+
+
+@pytest.mark.parametrize("share", [0.3, 0.4, 0.5])
+def test_many_huge_errors_do_not_pass_for_unlike_units(share):
+    X, _, _ = planted((200, 200), 5, share, (0, 180), 0)
+    assert not unlike_units(X)
+
+
+def test_a_convex_answer_that_fits_well_is_not_replaced(monkeypatch):
+    monkeypatch.setattr(refit, "even_refit", lambda *_: None)
+    X, L, _ = planted((3000, 60), 2, 0.12, (5, 15), 0.1)
+    fit = rf.robust_pca(X)
+    assert fit.pca.rank == 2
+    assert distance(fit.pca.to_dense(), L) < 0.02
 
 
 def test_noisy_data_is_never_called_exact():

@@ -90,8 +90,8 @@ def finish(
         fit.stride = min(fit.stride / math.erf(limit / found.noise / math.sqrt(2)), 2.0)
     # An exact fit's digits are its own. Its dual point gains one or two a step.
     wanted, answer = hoped if found.exact else required, None
-    for last, doubt in _descend(program, fit, limit, found.exact, monitor):
-        if doubt > wanted / 2 and not monitor.limit_reached:
+    for last, doubt, slow in _descend(program, fit, limit, found.exact, monitor):
+        if doubt > (required if slow else wanted / 2) and not monitor.limit_reached:
             continue
         answer, slack = None, min(12 * doubt, required)
         bound = prove(program, fit.pulls(last, program.lam), slack, required, Vt=fit.Vt)
@@ -118,8 +118,11 @@ def _limit(program: Program, found: Settled, rank: int) -> float:
 
 def _descend(
     program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor
-) -> Iterator[tuple[float, float]]:
-    """Soft steps, and Newton's for a limit that is not `held`. Yield it, and the likely gap."""
+) -> Iterator[tuple[float, float, bool]]:
+    """Soft steps, and Newton's for a limit that is not `held`.
+
+    Yield it, the likely gap, and whether they have become too slow to go on.
+    """
     lam, slope = program.lam, (program.nu / program.lam) ** 2
     doubts: list[float] = []
     fit.s = fit.s[fit.s > fit.stride * limit / lam] - fit.stride * limit / lam
@@ -144,9 +147,10 @@ def _descend(
         top = np.linalg.eigvalsh(2 * pull - 1.5 * (along + along.T))[-1]
         doubts.append(float(max(top, length, 0) + max(-length, 0) + abs(along.trace()) / rank / 2))
         monitor.record(doubts[-1])
-        if len(doubts) > 5 and doubts[-1] > doubts[-4] / 3:
-            return
         # That was the fit before this step, which has gained about as much as the last did.
         gain = min(max(doubts[-1] / doubts[-2], 0.1), 1) if len(doubts) > 1 else 1.0
+        slow = len(doubts) == _SOFT_STEPS or (len(doubts) > 5 and doubts[-1] > doubts[-4] / 3)
         if len(fit.s):
-            yield limit, gain * doubts[-1] if len(fit.s) == rank else 1.0
+            yield limit, gain * doubts[-1] if len(fit.s) == rank else 1.0, slow
+        if slow:
+            return

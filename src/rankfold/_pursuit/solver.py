@@ -78,6 +78,8 @@ def solve(
             if quick and (quick.optimal or monitor.limit_reached):
                 monitor.record(quick.gap)
                 return quick
+            # An exact fit may be the answer, and lack only its dual point.
+            start = quick if first[2].exact else None
             del first, quick
         # A run prices its split by estimates, and the split may turn out a little dearer.
         for margin in (1, 4, 16, 64):

@@ -29,14 +29,19 @@ _PROBING_STEPS, _MOST_HALTS = 16, 8
 _CROWDED = 7.0
 
 
-def trimmed_start(M: Any, X: np.ndarray) -> tuple[Any, np.ndarray, RankChoice] | None:
-    """The factors of M without its large cells, if many dwarf the rest. X is a sample of M."""
+def trimmed_start(
+    M: Any, X: np.ndarray, misfit: float
+) -> tuple[Any, np.ndarray, RankChoice] | None:
+    """The factors of M without its large cells, if many dwarf the rest.
+
+    X is a sample of M. None too if `misfit`, the convex answer's usual error, is small beside it.
+    """
     if M.shape[1] < NARROWEST:
         return None
     few = X[sample(len(X), 256)]
     medians = np.nan_to_num(column_quantiles(few, 0.5))
     low, high = np.nanquantile(np.abs(few - medians), [0.25, 0.85])
-    if not 0 < _CROWDED * low < high:
+    if not 0 < low < min(high / _CROWDED, misfit / 2):
         return None
     # Medians that are no offset would add a component of their own.
     medians *= np.abs(medians).max() > _WIDTH * low

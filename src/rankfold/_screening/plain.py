@@ -24,7 +24,7 @@ from rankfold._screening.trimmed_regression import CUT
 from rankfold._stats.sampling import sample
 
 # A row with fewer cells for each component may side with its outliers.
-_CELLS_A_COMPONENT = 12
+_CELLS_A_COMPONENT = 6
 # The variance of a Gaussian within `CUT` deviations, and that of its square.
 _KEPT_VARIANCE, _KEPT_FOURTH = 0.9886, 1.87
 
@@ -43,7 +43,7 @@ def even_refit(M: Any, A: Any, B: np.ndarray, floor: np.ndarray) -> tuple[Refit,
     floor = np.maximum(least, resolution(few))
     if flat.any() or level * fit.unit < 10 * floor.max():
         return None
-    for _ in range(4):
+    for _ in range(8):
         seen, sigma = fit.step(CUT * level, 1.0), fit.spectrum.sigma
         fit.s = sigma[:rank]
         level *= CUT * math.sqrt(seen.squares / max(seen.cells - freedom, 1) / _KEPT_VARIANCE)

@@ -69,21 +69,31 @@ class Preprocessing(ColumnScale):
 
 
 def unlike_units(X: Any) -> bool:
-    """Whether the sizes of the columns' numbers differ more than loadings on a factor would.
+    """Whether the columns differ, in size or in spread, more than loadings on a factor would.
 
-    Among Gaussian loadings the largest is up to five times the median, a quarter are under half
-    of it, and the least of n is about 1 / n of it.
+    Where many cells are wrong, like columns differ widely at one quantile. So another must agree.
     """
     cells = fetch(X, sample(len(X), int(np.clip(2**15 // X.shape[1], 32, 128))))
     # Zeros say nothing of a unit, and a repeated row says it once.
     cells = np.array([*{row.tobytes(): row for row in cells}.values()])
-    sizes = column_quantiles(np.where(cells != 0, np.abs(cells), np.nan), 0.6, lower=True)
-    if len(cells) < 8 or not len(sizes := np.sort(sizes[sizes > 0])):
+    if len(cells) < 8:
         return False
-    n, middle = len(sizes), sizes[(len(sizes) - 1) // 2]
-    if sizes[-1] > 8 * middle or min(20 * sizes[n // 4], 100 * n * sizes[0]) < middle:
+    sizes = np.where(cells != 0, np.abs(cells), np.nan)
+    low, middle, high = column_quantiles(sizes, [0.3, 0.6, 0.9], lower=True)
+    if _unlike(middle) and (_unlike(low) or _unlike(high)):
         return True
-    return len(cells) >= 32 and bool(len(dominant(median_and_deviation(cells)[1])[0]))
+    spreads = column_quantiles(np.abs(cells - column_quantiles(cells, 0.5)), [0.5, 0.8])
+    return len(cells) >= 32 and all(len(dominant(each)[0]) for each in spreads)
+
+
+def _unlike(sizes: np.ndarray) -> bool:
+    """Among Gaussian loadings the largest is up to five times the median, a quarter are under half
+    of it, and the least of n is about 1 / n of it.
+    """
+    if not (n := len(sizes := np.sort(sizes[sizes > 0]))):
+        return False
+    middle = sizes[(n - 1) // 2]
+    return bool(sizes[-1] > 8 * middle or min(20 * sizes[n // 4], 100 * n * sizes[0]) < middle)
 
 
 def dominant(deviations: np.ndarray) -> tuple[np.ndarray, float]:

@@ -77,7 +77,8 @@ def refit(
     noise, tame, choice = read(L, 2 / 3)
     # Tied values could be met exactly by a fit that is nothing like the signal.
     if not noise.flat.any() and (floor <= least).all():
-        for left, right, guess in filter(None, [trimmed_start(M, X), (A, B, choice)]):
+        trimmed = trimmed_start(M, X, float(np.median(noise.columns)))
+        for left, right, guess in filter(None, [trimmed, (A, B, choice)]):
             for found in descents(M, left, right, guess.rank):
                 L, rank = _sample(M, *found)[1], len(found[1])
                 if (rounding := _exact_to(X - L, least, rank, 0.25)) is not None:
