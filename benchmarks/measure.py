@@ -24,8 +24,8 @@ class Row:
     def cells(self):
         gain = float((self.peer_seconds or 0) / self.seconds)
         ratio = f"{gain:.{(gain < 10) + (gain < 1)}f}×" if gain else ""
-        ours = [self.problem, _time(self.seconds), self.accuracy]
-        return [*ours, self.peer, _time(self.peer_seconds), self.peer_accuracy, ratio]
+        ours = [self.problem, as_text(self.seconds), self.accuracy]
+        return [*ours, self.peer, as_text(self.peer_seconds), self.peer_accuracy, ratio]
 
 
 def markdown(rows):
@@ -63,7 +63,7 @@ def timed_python(*arguments, budget=2.0):
     return timed(lambda: subprocess.run(command, check=True, capture_output=True), budget)[0]
 
 
-def _time(seconds):
+def as_text(seconds):
     if seconds is None:
         return ""
     if seconds < 1e-3:
