@@ -251,3 +251,11 @@ def test_errors_near_the_threshold_do_not_pass_for_a_heavy_tail(rng):
     # Benjamini and Hochberg's rule, told the true law, would flag about half.
     assert result.outliers[bad].mean() > 0.2
     assert bad[result.outliers].mean() > 0.95
+
+
+@pytest.mark.parametrize("rows", [45, 60])
+def test_the_tails_of_a_short_skewed_table_are_not_errors(rows):
+    rng = np.random.default_rng(rows)
+    X = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 10)) / 2 + rng.normal(0, 0.3, (rows, 10))
+    X[:, 1::2] = 100 * np.exp(X[:, 1::2])
+    assert rf.robust_pca(X).outliers.sum() <= 3

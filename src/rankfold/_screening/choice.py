@@ -29,6 +29,8 @@ _NARROW, _ROWS_A_COLUMN = 100, 2.5
 _AMPLE_ROWS = 10
 # A model is first tried on this many columns of a table that has far more.
 _TRIED_COLUMNS = 512
+# In fewer rows, a long tail can pass for a few errors in a symmetric column.
+_SHOWS_SKEW = 128
 # The least gain, in log-likelihood a cell, for which the factors are given up.
 _GAIN = 0.01
 
@@ -71,7 +73,7 @@ class Comparison:
         linear = Chosen(
             found.shapes, found.model, found.fitted, not massed, found.choice, plain, exact
         )
-        if plain:
+        if plain and (exact or not shaped or m >= _SHOWS_SKEW):
             return linear
         A, scores, scales = (fetch(part, self.rows) for part in found.fitted[:3])
         on_rows = found.fitted._replace(A=A, scores=scores, scales=scales)
@@ -104,16 +106,21 @@ class Comparison:
     def _better_than(self, linear: Chosen) -> Chosen | None:
         """A model of the straightened columns, if it explains the rows better than the factors."""
         (m, n), muted, sound = self.cells.shape, linear.shapes.muted, self._sound(linear)
+        # Factors that seemed to suffice yield only to bends that gain much.
+        gain = 10 * _GAIN if linear.plain else _GAIN
         if linear.shapes.read <= min(_NARROW, m / _ROWS_A_COLUMN) and not muted.all():
             read = _affordable(self.cells, muted)
-            table = self._regression(linear.shapes.straightened(sound, read), muted)
+            shapes = linear.shapes.straightened(sound, read)
+            if linear.plain and not shapes.bend.bent.any():
+                return None
+            table = self._regression(shapes, muted)
             gains = _likelihoods(self.cells, table) - _likelihoods(self.cells, linear)
             # Factors can meet a column and its copy exactly, by taking their noise for signal.
             assert isinstance(linear.model, ComponentModel)
             noise = linear.model.noise.columns / linear.model.spreads
             gains[:, noise < 0.01 * np.quantile(noise[~muted], 0.75)] = 1
             # Only the regression can judge categories, which is worth a little.
-            least = -10 * _GAIN if table.shapes.read > linear.shapes.read else _GAIN
+            least = -10 * _GAIN if table.shapes.read > linear.shapes.read else gain
             return self._for_all_rows(table) if _mean(gains) >= least else None
 
         shapes = linear.shapes.straightened(sound, np.zeros(n, bool))
@@ -123,7 +130,7 @@ class Comparison:
         cells = np.ascontiguousarray(self.cells[:, columns])
         tried = Chosen(*fit_factors(cells, shapes.take(columns), None)[:3])
         gains = _likelihoods(cells, tried) - _likelihoods(self.cells, linear, columns)
-        if min(_mean(gains) - _GAIN, _mean(gains[:, tried.shapes.bend.bent])) <= 0:
+        if min(_mean(gains) - gain, _mean(gains[:, tried.shapes.bend.bent])) <= 0:
             return None
         whole = cells.shape == self.X.shape and in_memory(self.X)
         return tried if whole else Chosen(*fit_factors(self.X, shapes, None)[:3])
