@@ -299,3 +299,28 @@ class TestCertify:
         frame = pd.DataFrame(self.M, columns=list("abc"))
         with pytest.raises(rf.InputError, match="another order"):
             rf.certify(frame, frame[list("cba")])
+
+
+@pytest.mark.parametrize("shape", [(60, 12), (200, 30), (200, 100)])
+def test_a_default_run_on_a_small_noisy_matrix_passes_a_default_audit(shape):
+    rng = np.random.default_rng(0)
+    M = rng.normal(size=(shape[0], 2)) @ rng.normal(size=(2, shape[1])) + rng.normal(0, 0.1, shape)
+    M += 10 * (rng.random(shape) < 0.05)
+    fit = rf.robust_pca(M)
+    assert rf.certify(M, fit.low_rank, fit.sparse, noise="auto").optimal
+
+
+def test_the_stated_nu_is_the_one_that_was_solved_for_after_scaling():
+    rng = np.random.default_rng(0)
+    M = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 100)) + 20 * (rng.random((300, 100)) < 0.05)
+    proof = rf.robust_pca(M, scale="mad").certificate
+    assert proof.nu == pytest.approx(50**0.5)
+    assert np.linalg.norm(proof.dual) <= proof.nu
+
+
+def test_time_may_run_out_in_the_first_steps_of_the_short_cut():
+    rng = np.random.default_rng(0)
+    M = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 230)) + rng.normal(0, 0.1, (300, 230))
+    with pytest.warns(rf.ConvergenceWarning):
+        proof = rf.robust_pca(M, time_limit=1e-6).certificate
+    assert proof.lower_bound <= rf.robust_pca(M).certificate.objective

@@ -259,3 +259,9 @@ def test_the_tails_of_a_short_skewed_table_are_not_errors(rows):
     X = rng.normal(size=(rows, 3)) @ rng.normal(size=(3, 10)) / 2 + rng.normal(0, 0.3, (rows, 10))
     X[:, 1::2] = 100 * np.exp(X[:, 1::2])
     assert rf.robust_pca(X).outliers.sum() <= 3
+
+
+def test_the_larger_of_sparse_counts_are_not_errors():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.02 * rng.gamma(2, size=(1500, 3)) @ rng.gamma(2, size=(3, 64)))
+    assert rf.robust_pca(counts).outliers.mean() < 2e-4

@@ -194,8 +194,8 @@ class LowRank(Result):
             sentences.append(self.choice.reason)
         if self.filled_cells:
             sentences.append(
-                f"Missing cells ({self.filled_cells:,}) were filled first. The fills carry no "
-                "noise, so the error of the whole table would be higher."
+                f"Missing cells ({self.filled_cells:,}) were filled first. Fills are smoother "
+                "than real values, so these figures are a little too good."
             )
         return sentences
 

@@ -94,8 +94,10 @@ class Accuracy:
         if (self.schema.kinds != "category").any():
             found.append(self._numbers())
         if not math.isnan(self.category_error):
+            better = self.category_error < self.baseline_category_error
             found.append(
-                f"{percent(self.category_error)} of the categories were wrong, against "
+                f"{percent(self.category_error)} of the categories were wrong, "
+                f"{'against' if better else 'which is no better than the'} "
                 f"{percent(self.baseline_category_error)} for always taking the commonest"
             )
         verdict = "" if self.helps else " Overall that is not clearly better than such guesses."

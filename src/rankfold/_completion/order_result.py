@@ -114,10 +114,10 @@ class SeriesCompletion(TableCompletion):
         headline, accuracy, *rest = super().describe()
         lines = ("rows", "columns")[self.axis]
         found = [
-            f"Neighbouring {lines} are alike, so a fill draws on later {lines} as well as earlier "
+            f"The order of the {lines} helped, so a fill draws on later {lines} as well as earlier "
             "ones, and a backtest must not use it as if it had been known at the time. New rows "
-            "have no neighbours, so this test does not speak for them. If the order should not "
-            "count, pass ordered=False."
+            "have no neighbours, so this test does not speak for them. If the order is an accident "
+            "of how the table was kept, pass ordered=False."
         ]
         if ahead := int(np.argmin(self.gaps[self.dates[::-1]].all(axis=1))):
             found.append(f"Empty {lines} at the end were forecast: {ahead:,}.")

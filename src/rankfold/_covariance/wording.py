@@ -32,8 +32,11 @@ def findings(fit: RobustCovariance) -> list[str]:
     ]
     if flagged:
         farthest = np.argsort(-fit.row_distances, kind="stable")[:flagged]
-        found.append(f"Those rows are, most unusual first: {_names(fit, farthest, 0)}.")
-    found.append(f"By chance alone, about {percent(1 - LEVEL)} of ordinary rows would be flagged.")
+        which = "That is row" if flagged == 1 else "Most unusual first, they are rows"
+        found.append(f"{which} {_names(fit, farthest, 0)}.")
+    chance = f"Chance alone would flag up to about {percent(1 - LEVEL)} of ordinary rows"
+    few = 0 < flagged <= (1 - LEVEL) * n
+    found.append(f"{chance}{', so this many is no sign of a problem' * few}.")
     if flagged > n / 3 and fit.method == "mcd":
         found.append(
             "So many flags may mean frequent jumps (heavy tails), skew or several groups, and not "
@@ -68,8 +71,8 @@ def _method(fit: RobustCovariance) -> str:
             "The covariance was learnt from the rows that agree with a tight core (the minimum "
             f"covariance determinant, or MCD).{masked * fit.support_is_masked}"
         )
-    because = f", because {fit.reason}" if fit.reason else ""
-    return f"The covariance allows for large jumps as part of normal life (Student's law){because}."
+    because = f". That was chosen because {fit.reason}" if fit.reason else ""
+    return f"The covariance was fitted with Student's law, which allows for extremes{because}."
 
 
 def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:
@@ -102,7 +105,7 @@ def _columns(fit: RobustCovariance) -> list[str]:
         "Two-valued columns split the rows into groups, and neither value counts as far": (
             reading.groups
         ),
-        "In columns with ties, a step from the common value is not counted as far": (
+        "In these columns many values tie, so one next to the commonest is not unusual": (
             reading.judged[blurred]
         ),
         "Skewed columns were judged on a logarithmic scale": (

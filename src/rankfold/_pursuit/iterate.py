@@ -36,7 +36,7 @@ class Iterate:
         self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
         self.may_raise_nu = may_raise_nu and program.at_full_price() is not program
         self.T: Any = None
-        self._least, self._stalls = math.inf, 0
+        self.rounded, self._least, self._stalls = False, math.inf, 0
         self.spectrum: Spectrum
         if start is None:
             sigma, Vt = self.levels.directions(len(self.M))

@@ -26,7 +26,7 @@ from rankfold._stats.sampling import sample
 
 # On fewer columns or cells, the general solver is as quick.
 _NARROWEST, _FEWEST_CELLS = 64, 2**14
-_HARD_STEPS, _SOFT_STEPS = 40, 24
+_FEWEST_STEPS, _HARD_STEPS, _SOFT_STEPS = 12, 40, 24
 # The most that L and S may take of a capped nu², and leave the noise its room.
 _CROWDED = 0.85
 _SWAMPED = 100.0
@@ -40,7 +40,7 @@ def first_fit(
     if M.shape[1] < _NARROWEST or M.size < _FEWEST_CELLS or program.radius or program.lam > 1:
         return None
     # A run that is cut short has more to show for a few steps of the general solver.
-    if monitor.max_iter < 2 * (_HARD_STEPS + _SOFT_STEPS):
+    if (most := min(_HARD_STEPS, monitor.max_iter // 2)) < _FEWEST_STEPS:
         return None
     # Beside a large offset, all the rest would pass for rounding.
     rows = fetch(M, sample(len(M), 15)) / np.float64(program.unit)
@@ -59,7 +59,7 @@ def first_fit(
         ):
             return None
         fit.spectrum = trial.spectrum
-    found = project(fit, program.observed, islice(monitor.steps(), _HARD_STEPS), accuracy)
+    found = project(fit, program.observed, islice(monitor.steps(), most), accuracy)
     if found is None or not _promising(program, found):
         return None
     if found.exact:

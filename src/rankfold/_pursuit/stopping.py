@@ -2,12 +2,14 @@
 
 from rankfold._pursuit.tuning import Reading
 
+# Beside noise, digits serve only to pass `certify` at its default of 1e-6.
+_ENOUGH = 5e-7
+
 
 class StoppingRule:
     """Asks for a bound once the estimated gap is down to `required`.
 
     While digits still come cheaply, as they do where recovery is exact, it waits for `hoped`.
-    Beside noise they would show nothing.
     """
 
     def __init__(self, required: float, hoped: float, cells: int) -> None:
@@ -22,7 +24,8 @@ class StoppingRule:
         self._estimates.append(reading.gap)
         if len(self._estimates) < self._not_before:
             return False
-        target = self.hoped if self._digits_are_cheap(reading) else self.required
+        hoped = min(max(self.hoped, _ENOUGH * reading.noisy), self.required)
+        target = hoped if self._digits_are_cheap(reading) else self.required
         return self._doubt * self._latest() <= target
 
     def accepts(self, gap: float) -> bool:
@@ -39,9 +42,8 @@ class StoppingRule:
         return (self._estimates[-1] + max(self._estimates[-3:]) / 2) / 1.5
 
     def _digits_are_cheap(self, reading: Reading) -> bool:
-        if reading.noisy:
-            return False
         patience = max(self._patience, 50) if reading.exact else self._patience
+        patience = min(patience, 15) if reading.noisy else patience
         span = int(min(patience, len(self._estimates) / 2))
         before = max(self._estimates[-span - 3 : -span], default=1.0)
         return max(self._estimates[-3:]) < before * 10 ** (-span / patience)

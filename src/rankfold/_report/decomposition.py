@@ -186,7 +186,7 @@ def claims(result: Decomposition) -> Claims:
         )
     if audit.heavy_tailed and audit.outliers:
         observed.append(
-            "This data often jumps by itself, so more flags may be false than is usual."
+            "This data has rare true values of its own, so more flags may be false than is usual."
         )
     if audit.clustering:
         observed.append("The flagged cells come in groups, which hints at a common cause.")

@@ -45,7 +45,7 @@ class RowSplit(NamedTuple):
 class Decomposition(LabelledFindings, Result):
     """X = low_rank + sparse + residual, and what follows from that.
 
-    Those three are the convex answer. On noisy data it is shrunk, its rank is too high and
+    Those three are the convex answer. On noisy data it is shrunk, its rank may be too high and
     `sparse` holds many ordinary cells, so read `pca`, `outliers` and `cleaned` instead.
     Each is computed on first use, in the input's units and with its labels. The convex answer and
     `pca` cover the columns of numbers, and the other findings the whole table.

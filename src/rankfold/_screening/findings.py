@@ -73,7 +73,7 @@ class Findings:
                 None if chosen.exact else model.rank,
                 series.freedom if series else np.inf,
             )
-            threshold = find_threshold(scores, request.rate, rank, lightest)
+            threshold = find_threshold(scores, request.rate, rank, lightest, smooth.mean() >= 0.5)
             threshold = threshold if screen.widths is None and not series else threshold.capped()
             screen = replace(screen, threshold=threshold, series=series)
             return replace(

@@ -141,9 +141,9 @@ class LabelledFindings:
     def _bar(self) -> str:
         """What a flag means, and how far its stated rate can be believed."""
         screen = self._findings.screen
-        rate = f"The bar is set so that about {percent(screen.threshold.rate)} of flags are"
-        rare = "Few sound cells reach the bar, but in data like this many flags may be such rare,"
-        how = f"{rare} true values" if screen.heavy_tailed else f"{rate} false alarms"
+        how = f"About {percent(screen.threshold.rate)} of flags are expected to be false alarms"
+        if screen.heavy_tailed:
+            how = "In data like this a rare true value can be that far out too, so check each flag"
         return f"A cell is flagged if it is far from what the rest of its row suggests. {how}."
 
     def _notes(self) -> list[str]:

@@ -61,8 +61,8 @@ def robust_pca(
     false_discovery_rate
         The share of `outliers` that may be expected to be mere noise.
     tol
-        The relative duality gap at which to stop. None means 1e-4, and without noise on towards
-        1e-8 while digits come cheaply.
+        The relative duality gap at which to stop. None means 1e-4, and on towards 1e-8 while
+        digits come cheaply.
     max_iter, time_limit, progress
         Limits on the run, in iterations and seconds, and whether to draw a bar.
 
@@ -84,7 +84,7 @@ def robust_pca(
     if lam is not None:
         _warn_if_trivial(certificate)
     if preprocessing.changes_data:
-        certificate = replace(certificate, program=_with_input(program, matrix.values))
+        certificate = replace(certificate, program=_with_input(certificate.program, matrix.values))
     return Decomposition(certificate, preprocessing, request, table, certificate.convergence)
 
 

@@ -48,16 +48,18 @@ class Threshold:
         return replace(self, score=min(self.score, cap))
 
 
-def find_threshold(scores: np.ndarray, rate: float, rank: int | None, lightest: float) -> Threshold:
+def find_threshold(
+    scores: np.ndarray, rate: float, rank: int | None, lightest: float, smooth: bool
+) -> Threshold:
     """Fit the null to the bulk of the scores, and apply Benjamini and Hochberg's rule.
 
     `rank` is that of the fit from which the noise was measured; None if there is no noise.
-    The tails have at most `lightest` degrees of freedom.
+    The tails have at most `lightest` degrees of freedom. Noise is `smooth` unless it has steps.
     """
     from scipy.special import stdtr
 
     counts = sum_blocks(_histogram, [scores])
-    tails, width = _fit_null(counts)
+    tails, width = _fit_null(counts, smooth)
     if rank is not None:
         # In a small matrix the noise levels are themselves uncertain, which widens the tails.
         freedom = (counts.sum() - rank * (sum(scores.shape) - rank)) // 5
@@ -105,14 +107,16 @@ def _count_sizes(scores: np.ndarray, counts: np.ndarray) -> None:
             counts[int(min(abs(score) / _STEP, _BINS))] += 1
 
 
-def _fit_null(counts: np.ndarray) -> tuple[float, float]:
+def _fit_null(counts: np.ndarray, smooth: bool) -> tuple[float, float]:
     """The likeliest t distribution, beside a flat share of outliers. It is never below N(0, 1)."""
     # Outliers are taken to be no denser within the bulk than they are seen to be well beyond it.
     fits = _likelihoods(counts[:_FITTED_BINS], counts[2 * _FITTED_BINS : 3 * _FITTED_BINS].sum())
     # Errors that lie just beyond it pass for a heavy tail, but for one that the inner scores lack.
-    near = counts[_CHECKED_BINS : 2 * _CHECKED_BINS].sum()
-    inner = _likelihoods(counts[:_CHECKED_BINS], near).max(axis=1)
-    fits[inner < np.maximum.accumulate(inner) - _REFUTED] = -np.inf
+    # Those of counts lie on a few steps, and say nothing of the tail.
+    if smooth:
+        near = counts[_CHECKED_BINS : 2 * _CHECKED_BINS].sum()
+        inner = _likelihoods(counts[:_CHECKED_BINS], near).max(axis=1)
+        fits[inner < np.maximum.accumulate(inner) - _REFUTED] = -np.inf
     # The Gaussian stands unless the scores clearly refute it.
     fits[0] += _REFUTED
     tail, width = np.unravel_index(fits.argmax(), fits.shape)

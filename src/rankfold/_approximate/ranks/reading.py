@@ -59,10 +59,10 @@ class Reading:
         note = "The leading components miss some of the signal"
         if holders.size:
             rank += int(holders[-1]) + 1
-            note = f"It takes {rank} components to hold the signal, which has {choice.rank}"
+            note = f"The real patterns are spread over the first {rank} components"
         reason = (
             f"{note}, because noisy columns or rows make components of their own. If the units "
-            f'are unlike, pass scale="sd". {choice.reason}'
+            'are unlike, pass scale="sd".'
         )
         return replace(choice, rank=rank, reason=reason)
 
