@@ -35,7 +35,7 @@ def findings(fit: RobustCovariance) -> list[str]:
         which = "That is row" if flagged == 1 else "Most unusual first, they are rows"
         found.append(f"{which} {_names(fit, farthest, 0)}.")
     chance = f"Chance alone would flag up to about {percent(1 - LEVEL)} of ordinary rows"
-    few = 0 < flagged <= (1 - LEVEL) * n
+    few = 0 < int(flagged) <= (1 - LEVEL) * n
     found.append(f"{chance}{', so this many is no sign of a problem' * few}.")
     if flagged > n / 3 and fit.method == "mcd":
         found.append(

@@ -129,7 +129,7 @@ class _CompileNotice(event.Listener):
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("rankfold."):
             self.said = True
             logging.getLogger("rankfold").warning(
-                "rankfold: compiling for first use, which takes a few seconds."
+                "rankfold: compiling for first use, which may take 20 seconds."
             )
 
     def on_end(self, ended: Any) -> None:
