@@ -38,12 +38,14 @@ def markdown(rows):
 
 
 def timed(call, budget=2.0, once=False):
-    """Return the best seconds and the answer. Short calls repeat for `budget`, which warms them.
+    """Return the best seconds and the answer. After a first call, calls repeat for `budget`.
 
-    A call gets a second run unless it is so long that warming up cannot matter, or `once`.
+    There is no second if the first is so long that warming up cannot matter, or `once`.
     """
     times = []
-    while not times or sum(times) < budget or (len(times) < 2 and times[0] < 15 and not once):
+    while not times or (
+        not once and times[0] < 15 and (len(times) < 2 or sum(times[1:]) < budget)
+    ):
         started = perf_counter()
         answer = call()
         times.append(perf_counter() - started)
