@@ -43,9 +43,7 @@ def timed(call, budget=2.0, once=False):
     There is no second if the first is so long that warming up cannot matter, or `once`.
     """
     times = []
-    while not times or (
-        not once and times[0] < 15 and (len(times) < 2 or sum(times[1:]) < budget)
-    ):
+    while not times or (not once and times[0] < 15 and (len(times) < 2 or sum(times[1:]) < budget)):
         started = perf_counter()
         answer = call()
         times.append(perf_counter() - started)

@@ -19,8 +19,8 @@ def default_experiment():
     """The whole command in a new process, as a user meets it, once its kernels are compiled."""
     rf.stress_test(sweep={"uniformity": [1, 100]}, trials=1, jobs=1)
     with tempfile.TemporaryDirectory() as out:
-        seconds = timed_python("-m", "rankfold", "stress", "--out", out)
-        result = rf.load(Path(out, "model.npz"))
+        seconds = timed_python("-m", "rankfold", "stress", "--save-result", "--out", out)
+        result = rf.load(Path(out, "result.npz"))
     _save(result.plot()["error"], "uniformity.png")
     auto, nuclear = (result.results.query(f"method == {name!r}") for name in ("auto", "nuclear"))
     medians = nuclear.groupby("uniformity")["mse"].median()
