@@ -163,10 +163,12 @@ class Alternation:
 
 def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:
     """L's left factor, and C with its sums."""
-    A = None if T is None else T @ left
-    C = np.empty_like(M, Vt.dtype, order="C") if A is None else A.astype(Vt.dtype, copy=False) @ Vt
-    if A is None:
+    if T is None:
+        A, C = None, np.empty_like(M, Vt.dtype, order="C")
         C[...] = 0.0
+    else:
+        A = T @ left
+        C = A.astype(Vt.dtype, copy=False) @ Vt
     return A, C, keep_near(C, _contiguous(M), scalars)
 
 

@@ -91,7 +91,7 @@ class Certificate(Result):
     def unique(self) -> bool | None:
         if not self.optimal:
             return None
-        return is_unique(self.program, self.split, self.bound.point(), self.residual_norm, self.gap)
+        return is_unique(self.program, self.split, self.bound, self.residual_norm, self.gap)
 
     def describe(self) -> list[str]:
         gap, tol = (f"{number(100 * share, 2)}%" for share in (self.gap, self.tol))

@@ -13,11 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rankfold._core.elsewhere import fetch
+from rankfold._pursuit.dual import Bound
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.split import Split
 from rankfold._stats.conjugate_gradients import conjugate_gradients
@@ -27,7 +27,9 @@ _MOST_CELLS, _BUDGET = 10**7, 2e10
 _PRECISION, _MARGIN = 1e-6, 1e-5
 
 
-def is_unique(program: Program, split: Split, Y: Any, residual: float, gap: float) -> bool | None:
+def is_unique(
+    program: Program, split: Split, bound: Bound, residual: float, gap: float
+) -> bool | None:
     """Decide, at a bounded cost, whether an optimal split is the program's only answer."""
     if program.norm <= program.radius:
         # L = S = 0 is feasible, and nothing else costs nothing.
@@ -39,7 +41,7 @@ def is_unique(program: Program, split: Split, Y: Any, residual: float, gap: floa
     if program.radius or not exact or program.M.size > _MOST_CELLS:
         return None
     U, Vt = map(fetch, program.tall_factors(split.U, split.Vt))
-    M, S, Y = (fetch(program.tall(part)) for part in (program.M, split.S, Y))
+    M, S, Y = (fetch(program.tall(part)) for part in (program.M, split.S, bound.point()))
     s, S = split.s / program.norm, np.divide(S, program.norm, dtype=float)
     # What is dropped as rounding must, in all, be within the precision.
     real = s > precision / max(len(s), 1) ** 0.5

@@ -17,6 +17,7 @@ from rankfold._screening.component_model import ComponentModel
 from rankfold._screening.events import Events
 from rankfold._screening.factors import Start
 from rankfold._screening.learning import learn, learning_rows
+from rankfold._screening.levels import original_rows
 from rankfold._screening.request import Request
 from rankfold._screening.screen import Fitted, Screen, condition
 from rankfold._screening.series import Series
@@ -167,9 +168,7 @@ def _distinct_rows(X: Any) -> np.ndarray | None:
     sampled = fetch(X, rows)
     if any(len(np.unique(cells)) > 0.9 * len(cells) for cells in sampled.T[:3]):
         return None
-    whole_rows = np.ascontiguousarray(sampled).view(f"V{sampled[0].nbytes}")
-    places = np.unique(whole_rows, return_index=True)[1]
-    if not FEWEST <= len(places) <= 0.9 * len(sampled):
+    found = original_rows(sampled)
+    if not FEWEST <= len(found) <= 0.9 * len(sampled):
         return None
-    found = np.sort(places)
     return found if rows is None else rows[found]

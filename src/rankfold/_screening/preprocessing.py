@@ -14,6 +14,7 @@ from rankfold._core.matrix import Matrix, check_new_rows
 from rankfold._core.settings import check_choice
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import map_tiles
+from rankfold._screening.levels import original_rows
 from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 from rankfold._stats.sampling import sample, sample_rows
 
@@ -75,7 +76,7 @@ def unlike_units(X: Any) -> bool:
     """
     cells = fetch(X, sample(len(X), int(np.clip(2**15 // X.shape[1], 32, 128))))
     # Zeros say nothing of a unit, and a repeated row says it once.
-    cells = np.array([*{row.tobytes(): row for row in cells}.values()])
+    cells = cells[original_rows(cells)]
     if len(cells) < 8:
         return False
     sizes = np.where(cells != 0, np.abs(cells), np.nan)
