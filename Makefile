@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-torch test-gpu lint bench pictures
+.PHONY: demo test test-torch test-gpu lint bench scoreboard pictures
 
 demo: .venv/has-all
 	$(BIN)/rankfold demo
@@ -29,6 +29,10 @@ lint: .venv/has-test .venv/has-lint
 # The peers live apart, so that their version limits never shape the tests.
 bench: .venv-bench/has-peers
 	.venv-bench/bin/python -m benchmarks $(ONLY)
+
+# The defaults on 247 real tables, beside the recorded scores. It takes a few minutes.
+scoreboard: .venv/has-test .venv/has-data
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.scoreboard $(ARGS)
 
 # Redraw the guides' pictures with the guides' own code.
 pictures: .venv/has-test .venv/has-data

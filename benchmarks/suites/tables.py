@@ -65,18 +65,6 @@ def standard():
     yield from _compare("NCI60", _from_r("ISLR", "NCI60"))
 
 
-def narrow():
-    yield from _compare("iris", datasets.load_iris().data)
-    yield from _compare("earthquakes", _from_r("datasets", "quakes"))
-    yield from _compare("stock indices", _from_r("datasets", "EuStockMarkets"))
-
-
-def collinear():
-    yield from _compare("crabs", _from_r("MASS", "crabs"))
-    yield from _compare("Longley", _from_r("datasets", "longley"))
-    yield from _compare("meat spectra", _from_r("modeldata", "meats"))
-
-
 def tall():
     """Ten times the rows should take at most ten times as long."""
     rng = np.random.default_rng(0)
