@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
-from rankfold._video.streamed import streamed_svd
+from rankfold._svd import streamed_svd
 
 
 def table(rows=300, noise=0.5, seed=0):

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, load_wine
 
 import rankfold as rf
 from rankfold._approximate.rank_choice import choose_rank
-from rankfold._approximate.ranks.top import read_top
+from rankfold._approximate.top_spectrum import read_top
 
 NOISES = ["white", "uneven", "correlated", "poisson"]
 
@@ -83,7 +83,7 @@ def test_the_cut_is_kept_for_a_scree_plot():
 
 @pytest.fixture
 def narrow_sketch(monkeypatch):
-    for module in ("large", "ranks.sketch"):
+    for module in ("svd", "rank_choice"):
         monkeypatch.setattr(f"rankfold._approximate.{module}.WIDEST", 100)
 
 

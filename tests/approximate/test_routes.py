@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import rankfold as rf
-from rankfold._approximate import large, stages
+from rankfold._approximate import stages
 from rankfold._approximate import svd as door
 
 ROUTES = ["lapack", "gram", "gram32", "krylov", "sparse", "operator"]
@@ -20,7 +20,7 @@ def svd(request, monkeypatch):
     """`rf.svd` of a dense array, sent down one route whatever its size."""
     route = request.param
     monkeypatch.setattr(door, "_SMALL", np.inf if route == "lapack" else 0)
-    monkeypatch.setattr(large, "_gram_is_cheaper", lambda *_: route.startswith("gram"))
+    monkeypatch.setattr(door, "_gram_is_cheaper", lambda *_: route.startswith("gram"))
     monkeypatch.setattr(stages, "_SINGLE_WORK", 0 if route == "gram32" else np.inf)
     convert = {"sparse": sparse.csr_array, "operator": aslinearoperator}.get(route, lambda X: X)
     return lambda X, *rank, **settings: rf.svd(convert(X), *rank, **settings)

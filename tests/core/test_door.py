@@ -10,8 +10,7 @@ import pytest
 import rankfold as rf
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import check_matrix, check_new_rows
-from rankfold._core.memory import free_memory
-from rankfold._core.settings import check_count, check_memory, check_number
+from rankfold._core.settings import check_count, check_memory, check_number, free_memory
 
 
 @pytest.mark.parametrize(

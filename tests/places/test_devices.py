@@ -9,19 +9,19 @@ from back_ends import DEVICES, on, table
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
-from rankfold._approximate import halves
-from rankfold._approximate.ranks import sketch
+from rankfold._approximate import half_precision, rank_choice
 from rankfold._core.elsewhere import fetch
 from rankfold._engine import device, fusion, libraries
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.places import admit
-from rankfold._pursuit import dual, primal, sweep
-from rankfold._pursuit.iterate import Iterate
+from rankfold._pursuit import dual, primal
+from rankfold._pursuit.douglas_rachford import Iterate
 from rankfold._pursuit.program import Program
+from rankfold._pursuit.step import Step, _advance, _read_box, advance, read_box
 
 FORMULAS = {
-    "advance": (sweep._advance, sweep.advance, sweep.Step(0.5, 1.1, 0.7, 0.9, 0.2, 1.3)),
-    "read_box": (sweep._read_box, sweep.read_box, sweep.Step(0.5, 1.0, 0.7, 1.0, np.inf, 1.0)),
+    "advance": (_advance, advance, Step(0.5, 1.1, 0.7, 0.9, 0.2, 1.3)),
+    "read_box": (_read_box, read_box, Step(0.5, 1.0, 0.7, 1.0, np.inf, 1.0)),
     "census": (primal._census, primal.census, (2.0, 1.5)),
     "shrink": (primal._shrink, primal.shrink, (2.0, 0.3, 0.1)),
     "into_box": (dual._into_box, dual.into_box, (0.5, 1 / 3)),
@@ -181,10 +181,10 @@ def test_pytorch_s_precision_settings_change_nothing_and_are_kept(place, how):
 
 @on(*DEVICES)
 def test_rows_are_grouped_where_they_are(place):
-    X, (groups, signs) = table(), sketch._draw(300, 70, np.random.default_rng(0))
+    X, (groups, signs) = table(), rank_choice._draw(300, 70, np.random.default_rng(0))
     expected = np.zeros((71, 20))
     np.add.at(expected, groups, signs[:, np.newaxis] * X)
-    found = sum_blocks(sketch._group_rows, [admit(place.put(X)).values, groups, signs], 71)
+    found = sum_blocks(rank_choice._group_rows, [admit(place.put(X)).values, groups, signs], 71)
     assert_allclose(found, expected, atol=1e-12)
 
 
@@ -257,10 +257,12 @@ SPECTRA = {
 @pytest.mark.parametrize("spectrum", SPECTRA)
 @on("torch", "cuda", "cupy")
 def test_a_float16_copy_gives_the_true_values_or_gives_way(place, spectrum, form, monkeypatch):
-    monkeypatch.setattr(halves, "on_gpu", lambda X: hasattr(X, "library"))
-    monkeypatch.setattr(halves, "_LEAST_CELLS", 0)
-    used, search = [], halves.search
-    monkeypatch.setattr(halves, "search", lambda *given: used.append(search(*given)) or used[0])
+    monkeypatch.setattr(half_precision, "on_gpu", lambda X: hasattr(X, "library"))
+    monkeypatch.setattr(half_precision, "_LEAST_CELLS", 0)
+    used, search = [], half_precision.search
+    monkeypatch.setattr(
+        half_precision, "search", lambda *given: used.append(search(*given)) or used[0]
+    )
     (s, suits), rng, wide = SPECTRA[spectrum], np.random.default_rng(0), form.startswith("wide")
     U, V = (np.linalg.qr(rng.normal(size=(side, len(s)))).Q for side in (501, len(s)))
     X = 1e3 * (U * s) @ V.T

@@ -15,11 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import rankfold as rf
-from rankfold._approximate.ranks.top import read_top
-from rankfold._approximate.thin import thin_qr
+from rankfold._approximate.top_spectrum import read_top
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import is_mapped, sum_blocks
+from rankfold._engine.linalg import thin_qr
 from rankfold._engine.places import admit
 
 SVD_CASES = {
@@ -235,7 +235,7 @@ def test_a_wide_array_is_split_as_in_memory(client):
 
 
 def test_a_large_wide_array_is_split_but_not_fetched_for_its_findings(client, monkeypatch):
-    monkeypatch.setattr("rankfold._core.foreign._SMALL_DASK", 1000)
+    monkeypatch.setattr("rankfold._core.elsewhere._SMALL_DASK", 1000)
     fit = rf.robust_pca(chunked(table((20, 60))), max_iter=200, tol=0.01)
     assert "best split" in str(fit)
     with pytest.raises(rf.InputError, match="Screening a wide matrix needs every row"):
@@ -262,7 +262,7 @@ def test_sparse_chunks_are_as_their_dense_array(request, monkeypatch, cluster, s
     if cluster:
         request.getfixturevalue("client")
     else:
-        monkeypatch.setattr("rankfold._engine.sparse_input.current_client", lambda: None)
+        monkeypatch.setattr("rankfold._engine.places.current_client", lambda: None)
     X = np.maximum(table(shape, noise=1), 0).round().astype(int)
     fit, expected = rf.svd(sparse_chunks(X), **settings), rf.svd(X, **settings)
     assert isinstance(fit.U, da.Array) == cluster

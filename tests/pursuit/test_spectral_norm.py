@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rankfold._pursuit.spectral_norm import bound_beside, bound_by_gram
+from rankfold._pursuit.dual import bound_beside, bound_by_gram
 
 
 def planted(seed, rest, tilt):

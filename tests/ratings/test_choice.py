@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 import rankfold as rf
 from rankfold._core.limits import Limits
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.choice.fit import new_monitor
-from rankfold._ratings.choice.spectrum import Graph
-from rankfold._ratings.choice.trial import Trial
+from rankfold._ratings.choice import Graph
+from rankfold._ratings.holdout import Trial
+from rankfold._ratings.ranker import new_monitor
 
 
 def clicks(users=600, items=300, each=25, rank=4, strength=1.0, seed=0):

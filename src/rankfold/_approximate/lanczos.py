@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rankfold._approximate.thin import combine, project_off, thin_svd
 from rankfold._core.convergence import Monitor
 from rankfold._core.settings import check_memory
+from rankfold._engine.linalg import combine, project_off, thin_svd
 
 Product = Callable[[np.ndarray], np.ndarray]
 

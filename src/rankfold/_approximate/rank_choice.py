@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.ranks.reading import RankChoice, Reading
-from rankfold._approximate.ranks.top import read_top
-from rankfold._approximate.ranks.whole import Rules, read_whole
-from rankfold._approximate.thin import sum_tall
+from rankfold._approximate.operators import PROBES, Operator
+from rankfold._approximate.threshold import RankChoice, Reading
+from rankfold._approximate.top_spectrum import read_top
+from rankfold._approximate.whole_spectrum import WIDEST, Rules, read_whole
 from rankfold._core.elsewhere import each_block, fetch
 from rankfold._core.matrix import largest_cell
-from rankfold._engine.blocks import allocate
-from rankfold._engine.linalg import binary_scale, sum_of_squares
+from rankfold._engine.blocks import allocate, sum_blocks
+from rankfold._engine.linalg import binary_scale, sum_of_squares, sum_tall
+from rankfold._engine.places import in_memory
 from rankfold._stats.sampling import sample_rows
 
 __all__ = ["RankChoice", "choose_rank", "rank_for_error"]
@@ -28,6 +29,14 @@ _CLEAR = 2.0
 _FILL_PRECISION = 1e-5
 # The rank of a table with gaps nearly always repeats by the second reading.
 _MOST_READINGS = 5
+
+_SKETCH_CELLS = 2**23
+
+# Random cells hold no block with three in each row and column until there are 1.67 for each row
+# or column: the threshold of a random graph's 3-core. Below that, such a block is structure.
+_BLOCK, _MOST_CELLS = 3, 1.5
+# Random cells are all peeled away in far fewer rounds.
+_ROUNDS = 50
 
 
 def choose_rank(
@@ -178,3 +187,78 @@ def rank_for_error(s: np.ndarray, beyond: float, error: float) -> RankChoice:
     return RankChoice(
         rank, reason, s, float(s[max(rank - 1, 0) : rank + 1].mean()) if rank else 0.0
     )
+
+
+def choose_by_sketch(A: Operator, kind: type[np.floating], rng: np.random.Generator) -> RankChoice:
+    """Add up rows, and columns, in random groups with random signs, and choose from the sums.
+
+    That keeps strong components and their number, and raises the noise under weak ones.
+    """
+    if not A.total:
+        return choose_rank(np.zeros((1, 1)))
+    (m, n), height = A.shape, min(_SKETCH_CELLS // min(A.shape[1], WIDEST), A.shape[0])
+    right = _grouping(*_draw(n, WIDEST, rng), min(n, WIDEST))
+    left, parts = _draw(m, height, rng), []
+    for first in range(0, right.shape[0], PROBES):
+        product = A.times(right[first : first + PROBES].toarray().T)
+        parts.append(sum_blocks(_group_rows, [product, *left], height, min_rows=16 * height))
+    sketch = np.hstack(parts)
+    # Columns that were added up here say nothing of sums in A.
+    choice = choose_rank(sketch.astype(kind, copy=False), leading=True, derived=n <= WIDEST)
+    if not choice.equalised:
+        spectrum, threshold = choice.spectrum * A.scale, choice.threshold * A.scale
+        choice = replace(choice, spectrum=spectrum, threshold=threshold)
+    if sketch.shape == A.shape:
+        return choice
+    caveat = "That was judged on a {:,} × {:,} random sketch, which can hide weak components."
+    return replace(choice, reason=f"{choice.reason} {caveat.format(*sketch.shape)}")
+
+
+def _draw(length: int, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return rng.permutation(length) % most, rng.choice([-1.0, 1.0], length)
+
+
+def _grouping(groups: np.ndarray, signs: np.ndarray, count: int) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array((signs, (groups, np.arange(len(groups)))), (count, len(groups)))
+
+
+def _group_rows(block: Any, groups: Any, signs: Any, count: int) -> np.ndarray:
+    grouping = _grouping(fetch(groups), fetch(signs), count)
+    if isinstance(block, np.ndarray):
+        return grouping @ block
+    # A device has no sparse product in the standard, so it gathers each group, padded with zeros.
+    firsts, ends = grouping.indptr[:-1, np.newaxis], grouping.indptr[1:, np.newaxis]
+    members = firsts + np.arange((ends - firsts).max())
+    inside, members = members < ends, np.minimum(members, len(block) - 1)
+    rows = block[grouping.indices[members].ravel().astype(np.int64)].reshape(*members.shape, -1)
+    return (rows * (grouping.data[members] * inside)[..., np.newaxis]).sum(axis=1)
+
+
+def unless_scattered(choice: RankChoice, X: Any) -> RankChoice:
+    """Rank 0 in place of a count of components above the noise, if X is such a matrix."""
+    if not (choice.equalised and choice.rank and _is_scattered(X)):
+        return choice
+    reason = (
+        "No component can be told from chance, because the rows and columns hold only a cell or "
+        "two each. To compress the matrix anyway, give a rank or an error."
+    )
+    return replace(choice, rank=0, reason=reason, threshold=float(choice.spectrum[0]))
+
+
+def _is_scattered(X: Any) -> bool:
+    if not (in_memory(X) and hasattr(X, "nonzero")):
+        return False
+    most = _MOST_CELLS * sum(X.shape)
+    # A few rows of an ordinary matrix are enough to show that it is none.
+    parts = X[: int(2 * most / X.shape[1]) + 1], X
+    if any((part != 0).sum() > most for part in parts):
+        return False
+    rows, columns = X.nonzero()
+    if len(rows) > _MOST_CELLS * (len(np.unique(rows)) + len(np.unique(columns))):
+        return False
+    for _ in range(_ROUNDS):
+        kept = np.minimum(np.bincount(rows)[rows], np.bincount(columns)[columns]) >= _BLOCK
+        rows, columns = rows[kept], columns[kept]
+    return not len(rows)

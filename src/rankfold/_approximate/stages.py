@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankfold._approximate import halves
-from rankfold._approximate.dense import Dense
+from rankfold._approximate import half_precision
 from rankfold._approximate.lanczos import lanczos
-from rankfold._approximate.operator import Operator, Stored
-from rankfold._approximate.thin import combine, thin_svd
+from rankfold._approximate.operators import Dense, Operator, Stored
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
+from rankfold._engine.linalg import combine, thin_svd
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A float32 stage resolves squared values down to this share of the largest.
@@ -49,15 +48,15 @@ class Search:
     monitor: Monitor
     rng: np.random.Generator
     through_gram: bool = False
-    by_halves: bool = False
+    in_half_precision: bool = False
 
     def run(self) -> tuple[Triplets, bool]:
         """Return the triplets, and whether they reached the monitor's tolerance."""
         m, n = self.A.shape
         found = Triplets(np.empty((m, 0)), np.empty(0), np.empty((n, 0)), self.A.total)
         single, converged = self._may_start_single(), True
-        if self.by_halves and self.A.total:
-            found, converged = self._by_halves(found)
+        if self.in_half_precision and self.A.total:
+            found, converged = self._in_half_precision(found)
         while converged and not self._enough(found):
             values, vectors, converged = self._stage(found, single)
             if not (vectors.size or single):
@@ -69,11 +68,11 @@ class Search:
             found = self._extend(found, self.rng.standard_normal((n, self.rank - len(found.s))))
         return self._from_the_left(found) if self.A.transposed else found, converged
 
-    def _by_halves(self, nothing: Triplets) -> tuple[Triplets, bool]:
+    def _in_half_precision(self, nothing: Triplets) -> tuple[Triplets, bool]:
         A = self.A
         assert isinstance(A, Dense)
         assert self.rank
-        if (rough := halves.search(A, self.rank, self.monitor, self.rng)) is None:
+        if (rough := half_precision.search(A, self.rank, self.monitor, self.rng)) is None:
             return nothing, True
         U, s, V, converged = rough
         if s @ s > (1 - 1e-3) * A.total:

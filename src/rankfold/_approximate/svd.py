@@ -1,26 +1,87 @@
-"""The truncated singular value decomposition of a dense matrix: the choice of route."""
+"""The truncated singular value decomposition, and the choice of its route.
+
+    minimise ‖X − U diag(s) Vt‖ at a given rank (Eckart and Young)
+
+A small dense matrix goes to LAPACK. Any other becomes an operator, whose triplets `stages.py` finds
+from its Gram matrix or by block Lanczos.
+"""
 
 from __future__ import annotations
 
 import math
 from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from rankfold._approximate import half_precision
 from rankfold._approximate.low_rank import LowRank
-from rankfold._approximate.rank_choice import choose_rank, rank_for_error
-from rankfold._approximate.ranks.scattered import unless_scattered
-from rankfold._approximate.request import Request
-from rankfold._core.convergence import Convergence
+from rankfold._approximate.operators import Dense, MatrixFree, Operator, SparseChunks
+from rankfold._approximate.rank_choice import (
+    RankChoice,
+    choose_by_sketch,
+    choose_rank,
+    rank_for_error,
+    unless_scattered,
+)
+from rankfold._approximate.stages import Search
+from rankfold._approximate.whole_spectrum import EXACT, WIDEST
+from rankfold._core.convergence import Convergence, Monitor
+from rankfold._core.elsewhere import fetch
+from rankfold._core.errors import InputError
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
-from rankfold._engine.linalg import fix_signs
-from rankfold._engine.places import admit, in_memory
+from rankfold._core.settings import check_count, check_memory, check_number, check_rng
+from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._engine.linalg import binary_scale, fix_signs, peak_signs
+from rankfold._engine.places import admit, in_memory, sum_whole
 from rankfold._engine.threads import own_threads
 
 # LAPACK takes a few milliseconds for this many multiplications, and nothing is quicker to start.
 _SMALL = 2**22
+
+# Steps cost little each and a flat spectrum needs many, so the default limit is only a backstop.
+_MAX_ITER = 2000
+
+
+@dataclass
+class Request:
+    rank: int | None
+    error: float | None = None
+    center: bool = False
+    tol: float = 1e-6
+    rng: Any = 0
+    limits: Limits = field(default_factory=Limits)
+    # Which cells of a filled table were observed.
+    known: np.ndarray | None = None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuse a bad setting, whether or not the route for this shape would use it."""
+        if self.rank is not None and self.error is not None:
+            raise InputError("Give either rank or error, not both.")
+        if not isinstance(self.center, int | np.bool_ | None):
+            raise InputError(f"center must be True or False, not {self.center!r}.")
+        self.center = bool(self.center)
+        if self.rank is not None:
+            self.rank = check_count("rank", self.rank, 1, min(shape))
+        if self.error is not None:
+            self.error = check_number("error", self.error, 0, 1)
+        # Making a generator takes as long as a small SVD.
+        if not (isinstance(self.rng, int) and self.rng >= 0):
+            check_rng(self.rng)
+        self.tol = check_number("tol", self.tol, 0, 1)
+
+    def record(self) -> dict[str, Any]:
+        """The settings that shape the answer, as plain data. A generator has no such form."""
+        seed = self.rng if isinstance(self.rng, int) else None
+        return {
+            "rank": self.rank,
+            "error": self.error,
+            "center": self.center,
+            "tol": self.tol,
+            "rng": seed,
+        }
 
 
 def truncated_svd(X: Any, rank: int | None = None, **settings: Any) -> LowRank:
@@ -39,8 +100,6 @@ def of_matrix(matrix: Matrix, request: Request) -> LowRank | None:
     request.check(X.shape)
     if in_memory(X) and X.size * min(X.shape) <= _SMALL:
         return _by_lapack(matrix, request)
-    from rankfold._approximate.large import of_dense
-
     return of_dense(matrix, request)
 
 
@@ -91,3 +150,118 @@ def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     s, V = np.sqrt(np.maximum(squares, 0.0))[::-1], V[:, : -rank - 1 : -1].copy()
     U = tall.dot(V / s[:rank])
     return (V, s, U.T) if len(A) < A.shape[1] else (U, s, V.T)
+
+
+def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
+    """None if a cell is not finite."""
+    X = matrix.values
+    monitor, rng = _begin(X.shape, request, in_memory(X))
+    # A GPU solves an eigenproblem of this size in the time of a few Lanczos steps.
+    narrow = half_precision.on_gpu(X) and min(X.shape) <= 2048
+    through_gram = narrow or _gram_is_cheaper(X.shape, request.rank)
+    in_half_precision = half_precision.suits(X, request.rank, request.tol)
+    repeated = not (through_gram or in_half_precision)
+    with own_threads():
+        A = Dense(X, request.center, repeated)
+        # Reading the cells for faults is a pass that an ordinary sum of squares makes needless.
+        # Lanczos squares that sum again, and must stay within float32's range.
+        if not (1e-12 < A.total + A.offset < 1e24 and A.total < 1e18):
+            if matrix.has_gaps or matrix.magnitude == np.inf:
+                return None
+            scale = binary_scale(matrix.magnitude)
+            A = Dense(_divided(X, scale), request.center, repeated)
+            A.scale = scale
+    search = Search(
+        A, request.rank, request.error or 0, monitor, rng, through_gram, in_half_precision
+    )
+    return replace(_solve(search, X, X.dtype.type, request), labels=matrix.labels)
+
+
+def of_operator(
+    X: Any, kind: type[np.floating], request: Request, units: np.ndarray | None
+) -> LowRank:
+    """For a sparse matrix, in memory or on a cluster, or a LinearOperator, divided by `units`."""
+    monitor, rng = _begin(X.shape, request, in_memory(X))
+    A: Operator
+    with own_threads():
+        if not in_memory(X):
+            A = SparseChunks(X, request.center, 1.0 if units is None else units)
+        elif hasattr(X, "tocsr"):
+            from rankfold._approximate.sparse import Sparse
+
+            A = Sparse(X, request.center, units)
+        else:
+            A = MatrixFree(X, request.center, units, request.error is not None, rng)
+    return _solve(Search(A, request.rank, request.error or 0, monitor, rng), X, kind, request)
+
+
+def _divided(X: Any, scale: float) -> Any:
+    return map_blocks(np.divide, [X], scale, out=allocate(X, dtype=X.dtype))
+
+
+def _begin(
+    shape: tuple[int, ...], request: Request, holds_rows: bool = True
+) -> tuple[Monitor, np.random.Generator]:
+    size = (24 * sum(shape) if holds_rows else 8 * shape[1]) * (request.rank or 1)
+    check_memory(size, f"An SVD of a {shape[0]:,} × {shape[1]:,} matrix", "Ask for a lower rank.")
+    monitor = request.limits.monitor("svd", "error in the singular values", request.tol, _MAX_ITER)
+    return monitor, np.random.default_rng(request.rng)
+
+
+def _gram_is_cheaper(shape: tuple[int, ...], rank: int | None) -> bool:
+    """Compare multiplications. An eigenproblem of size n costs about as much as 40 n³ of them."""
+    m, n = max(shape), min(shape)
+    basis = 3 * (rank or 64) + 120
+    return m * n * n + 40 * n**3 < 8 * m * n * basis + 100 * basis**3
+
+
+def _choose(search: Search, X: Any, kind: type[np.floating], request: Request) -> RankChoice:
+    A = search.A
+    # A sketch would mix the known cells with the filled ones.
+    if isinstance(A, Dense) and (A.shape[1] <= WIDEST or request.known is not None):
+        gram = (lambda: fetch(A.gram())) if search.through_gram and A.scale == 1 else None
+        return choose_rank(X, center=request.center, known=request.known, leading=True, gram=gram)
+    with own_threads():
+        return choose_by_sketch(A, kind, search.rng)
+
+
+def _solve(search: Search, X: Any, kind: type[np.floating], request: Request) -> LowRank:
+    A, choice = search.A, None
+    if request.rank is None and request.error is None:
+        choice = unless_scattered(_choose(search, X, kind, request), X)
+        search = replace(search, rank=choice.rank)
+        if choice.rank and not choice.equalised and A.shape[1] > WIDEST and request.known is None:
+            # A sketch can merge components, so an exact rank is counted on A itself.
+            search = replace(search, rank=None, error=100 * float(np.finfo(kind).eps))
+    with own_threads():
+        found, converged = search.run()
+    rank, goal = search.rank, search.error
+    left, s, right = found.U, found.s, found.V
+    beyond = math.sqrt(found.remainder)
+    if goal:
+        choice = rank_for_error(s * A.scale, beyond * A.scale, goal)
+        rank = choice.rank
+        if converged and request.error is None:
+            choice = replace(choice, reason=EXACT.format(rank))
+    error = math.hypot(beyond, *s[rank:]) / (math.hypot(beyond, *s) or 1.0)
+    left, right = (right, left) if A.transposed else (left, right)
+    Vt = np.ascontiguousarray(fetch(right).T[:rank], kind)
+    signs = peak_signs(Vt).astype(kind)
+    Vt *= signs[:, np.newaxis]
+    U = _signed_columns(left, signs, A.rows)
+    s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
+    run = search.monitor.finish(converged)
+    fit = LowRank(U, s, Vt, center, error, convergence=run, choice=choice)
+    return replace(fit, error_is_estimate=found.estimated, settings=request.record())
+
+
+def _signed_columns(U: Any, signs: np.ndarray, rows: Any) -> Any:
+    """U's first columns times their signs, in the precision of those and in the place of `rows`."""
+
+    def store(block: Any, out: Any) -> None:
+        np.multiply(block[:, : len(signs)], signs, out=out)
+
+    fits = U.shape[1] == len(signs) and U.dtype == signs.dtype and in_memory(U) == in_memory(rows)
+    out = U if fits else allocate(rows, len(signs), signs.dtype)
+    sum_whole(store, [U, out], writes=[out])
+    return out

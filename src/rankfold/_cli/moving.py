@@ -20,7 +20,7 @@ from rankfold._engine.threads import own_threads
 from rankfold._files.media.clips import Clip, Stills
 from rankfold._files.media.images import describe_shape, is_image, to_levels
 from rankfold._stats import sampling
-from rankfold._video.streamed import BATCH, streamed_svd
+from rankfold._svd import BATCH, streamed_svd
 
 if TYPE_CHECKING:
     from rankfold._core.result import Result
@@ -34,7 +34,7 @@ def separate(args: Namespace, out: Output) -> Result:
     """Split sampled cells of sampled frames, then carry that background to every frame."""
     from rankfold._report.photos import photo
     from rankfold._screening.robust_pca import robust_pca
-    from rankfold._video.background import Background
+    from rankfold._video import Background
 
     clip, _ = _open(args, out)
     if clip.count < 3:

@@ -11,8 +11,7 @@ from typing import Any
 from rankfold._cli.options import OVERHEAD
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError, missing_extra
-from rankfold._core.memory import free_memory
-from rankfold._core.settings import check_number
+from rankfold._core.settings import check_number, free_memory
 from rankfold._files import mapped
 from rankfold._files.source import reading
 

@@ -12,8 +12,8 @@ import numpy as np
 from rankfold._columns.scaling import ColumnScale
 from rankfold._columns.schema import Schema
 from rankfold._columns.table import Table
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 
 # In deviations of a column.

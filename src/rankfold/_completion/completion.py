@@ -14,8 +14,8 @@ from rankfold._completion import description
 from rankfold._completion.by_item import Items
 from rankfold._completion.validation import Validation
 from rankfold._core.convergence import Convergence
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory, check_number

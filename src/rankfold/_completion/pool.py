@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.settings import check_number
 
 

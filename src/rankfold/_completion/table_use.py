@@ -14,8 +14,7 @@ from rankfold._completion.calibration import Calibration
 from rankfold._completion.draws import draw_gaps
 from rankfold._completion.predictive import Predictive
 from rankfold._completion.table_pattern import row_batches
-from rankfold._core.elsewhere import fetch
-from rankfold._core.foreign import to_numpy
+from rankfold._core.elsewhere import fetch, to_numpy
 from rankfold._core.settings import check_memory
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.places import in_memory

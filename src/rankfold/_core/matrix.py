@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import Elsewhere, each_block, fetch
+from rankfold._core.elsewhere import Elsewhere, each_block, fetch, to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.settings import check_memory
 

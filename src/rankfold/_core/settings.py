@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rankfold._core.errors import InputError
+
+# By controller, for both versions of Linux's control groups: the folder, the files of the limit
+# and of the use, and the name of the cached part of that use, which is given up on demand.
+_LAYOUTS = {
+    "": ("", "memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
@@ -53,10 +62,31 @@ def check_memory(size: float, job: str, way_out: str) -> None:
     # Small jobs should not pay for asking.
     if size < 2**28:
         return
-    from rankfold._core.memory import free_memory
-
     free = free_memory()
     if size > free:
         raise InputError(
             f"{job} needs about {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. {way_out}"
         )
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """In bytes. A container or a batch job is killed at its own limit, whatever the machine has."""
+    import psutil
+
+    return min([psutil.virtual_memory().available, *_room_in_groups(root)])
+
+
+def _room_in_groups(root: Path) -> Iterator[int]:
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if controller not in _LAYOUTS:
+            continue
+        mount, limit, use, cached = _LAYOUTS[controller]
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / mount / part for part in (own, *own.parents)):
+            # A group with no limit says "max", or has no such file.
+            with suppress(OSError, ValueError, KeyError):
+                room = int((folder / limit).read_text()) - int((folder / use).read_text())
+                figures = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield max(room + int(figures[cached]), 0)

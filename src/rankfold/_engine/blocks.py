@@ -5,19 +5,21 @@ same step serves wherever the blocks live. Blocks depend on the shape alone and 
 added in block order, so the answer does not depend on the number of threads.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
-from rankfold._engine.spans import spans
 from rankfold._engine.threads import own_threads, run
 
 # A few blocks of this many cells stay in a core's cache between the operations of a step.
@@ -152,3 +154,21 @@ def add_summands(total: Any, summand: Any) -> Any:
         return tuple(map(add_summands, total, summand))
     total += summand
     return total
+
+
+def spans(work: int | np.ndarray, count: int) -> list[slice]:
+    """Cut items into at most `count` runs of nearly equal work, none of them empty.
+
+    `work` is the number of like items, or the rising total of the work before each item and after
+    the last, as a CSR matrix's `indptr` is once each row has some.
+
+    >>> spans(5, 2)
+    [slice(0, 2, None), slice(2, 5, None)]
+    >>> spans(np.array([0, 6, 8, 10, 12]), 2)
+    [slice(0, 1, None), slice(1, 4, None)]
+    """
+    if isinstance(work, np.ndarray):
+        cuts = work.searchsorted(np.linspace(work[0], work[-1], count + 1)).tolist()
+    else:
+        cuts = [work * index // count for index in range(count + 1)]
+    return [slice(first, stop) for first, stop in pairwise(cuts) if stop > first]

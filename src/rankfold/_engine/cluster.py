@@ -1,35 +1,49 @@
-"""Matrices whose row chunks live on the workers of a Dask cluster.
+"""Matrices whose row chunks live on the workers of a Dask cluster, and the jobs that run there.
 
-A task copies a chunk before a step writes to it, and the handle here then points to the new chunk.
-So whatever a lost worker held can be computed again, from the last checkpoint.
+Every job is pure: a task copies a chunk before a step writes to it, and the handle here then points
+to the new chunk. So whatever a lost worker held can be computed again, from the last checkpoint.
 
 A transpose is a view. Its chunks are cut from the matrix's columns when a step first needs them.
 """
 
 from __future__ import annotations
 
+import os
+import shutil
+import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from operator import getitem, itemgetter
+from pathlib import Path
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask import delayed
-from distributed import Client, Future
+from distributed import Client, Future, wait
 
 from rankfold._core.elsewhere import Elsewhere, each_block
+from rankfold._core.errors import warn
 from rankfold._core.settings import check_memory
-from rankfold._engine.blocks import copy_blocks, map_blocks, sum_blocks
-from rankfold._engine.checkpoint import try_checkpoint
-from rankfold._engine.spans import spans
-from rankfold._engine.tasks import add_futures, sending, share_out, start_each
+from rankfold._engine.blocks import add_summands, copy_blocks, map_blocks, spans, sum_blocks
+from rankfold._engine.threads import own_threads
 
 # A lost chunk costs at most this many steps to compute again.
 _LINEAGE = 32
+
+Job = Callable[..., Any]
+# Summands are added on the workers in groups of this many.
+_FAN_IN = 16
+# True while jobs are being pickled.
+sending = ContextVar("sending", default=False)
+
+_SETTING = "rankfold.checkpoint-directory"
 
 
 @dataclass(frozen=True)
@@ -274,3 +288,83 @@ def _held(chunk: np.ndarray) -> tuple[np.ndarray]:
 
 def _take(slot: int, rows: np.ndarray, held: tuple[np.ndarray, ...]) -> np.ndarray:
     return held[slot][rows]
+
+
+def start_each(client: Client, jobs: Job | Iterable[Job], *parts: list[Future]) -> list[Future]:
+    """Start job i, or the one job, on part i of each list."""
+    each = [jobs] * len(parts[0]) if callable(jobs) else list(jobs)
+    # Operands travel inside the tasks on purpose: scattered data could not be recovered.
+    token = sending.set(True)
+    try:
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            return client.map(_run, each, *parts, pure=False)
+    finally:
+        sending.reset(token)
+
+
+def add_futures(client: Client, summands: list[Future]) -> Any:
+    """Add summands in order, mostly on the workers, and fetch the total."""
+    while len(summands) > _FAN_IN:
+        groups = [summands[i : i + _FAN_IN] for i in range(0, len(summands), _FAN_IN)]
+        summands = [client.submit(_total, group, pure=False) for group in groups]
+    return _total(client.gather(summands))
+
+
+def share_out(positions: np.ndarray, firsts: np.ndarray) -> list[np.ndarray]:
+    """Sorted positions in the whole, as positions in the parts that lie between `firsts`."""
+    shares = np.split(positions, positions.searchsorted(firsts[1:-1]))
+    return [share - first for share, first in zip(shares, firsts, strict=False)]
+
+
+def _run(job: Job, *parts: Any) -> Any:
+    with own_threads():
+        return job(*parts)
+
+
+def _total(summands: list[Any]) -> Any:
+    # Adding works in place, and a task must leave its inputs as they are.
+    return reduce(add_summands, summands[1:], deepcopy(summands[0]))
+
+
+class Checkpoint:
+    """A folder of chunks, which is removed when nothing depends on it any longer.
+
+    `futures` hold the same chunks as `tasks` (all but the last item of each) and depend on nothing.
+    """
+
+    def __init__(self, client: Client, tasks: list[Future]) -> None:
+        # A temporary folder is on a local disk, which is enough where the workers are local too.
+        parent = dask.config.get(_SETTING, None) or dask.config.get("temporary-directory", None)
+        folder = Path(tempfile.mkdtemp(prefix="rankfold-", dir=parent))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        allowed = client.run(os.access, folder, os.W_OK)
+        if not all(allowed.values()):
+            raise OSError(f"some workers cannot write to {folder.parent}")
+        paths = [str(folder / f"{index}.npz") for index in range(len(tasks))]
+        client.gather(start_each(client, (partial(_write, path) for path in paths), tasks))
+        # A worker that joins later may not see the folder.
+        nearby: dict[str, Any] = {"workers": list(allowed), "allow_other_workers": True}
+        self.futures = client.map(_read, paths, pure=False, **nearby)
+        wait(self.futures)
+
+
+def try_checkpoint(client: Client, tasks: list[Future]) -> Checkpoint | None:
+    """None where there is nowhere to write one. The answer does not depend on it."""
+    try:
+        return Checkpoint(client, tasks)
+    except OSError as error:
+        warn(
+            f"A checkpoint was skipped: {error.strerror or error}. The answer is the same, but the "
+            "task graph grows, and what a lost worker held is computed again from the start. To "
+            f"avoid that, set Dask's {_SETTING} to a folder that all machines share."
+        )
+        return None
+
+
+def _write(path: str, task: tuple[Any, ...]) -> None:
+    np.savez(path, *task[:-1])
+
+
+def _read(path: str) -> tuple[np.ndarray, ...]:
+    with np.load(path) as arrays:
+        return tuple(arrays[name] for name in arrays.files)

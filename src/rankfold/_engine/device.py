@@ -14,12 +14,10 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.elsewhere import Elsewhere, detached, to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import detached, to_numpy
-from rankfold._engine.blocks import add_summands, sum_blocks
+from rankfold._engine.blocks import add_summands, spans, sum_blocks
 from rankfold._engine.libraries import Library
-from rankfold._engine.spans import spans
 
 # A block's cells: what any device has room for, and what 32-bit positions can count.
 _FEW_CELLS, _MOST_CELLS = 2**22, 2**30

@@ -1,14 +1,15 @@
 """The type of the input picks the place where it is worked on: memory, disk, a GPU or a cluster."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import Elsewhere, export
+from rankfold._core.elsewhere import Elsewhere, export, is_foreign
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import is_foreign
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, as_matrix, check_new_rows, check_shape, float_type
 from rankfold._engine.blocks import copy_blocks, is_mapped, on_disk, sum_blocks
@@ -121,3 +122,51 @@ def _on_device(X: Any) -> Any:
     from rankfold._engine.device import OnDevice
 
     return OnDevice.admit(X)
+
+
+def admit_sparse(X: Any) -> Any:
+    """A SciPy matrix, or a Dask array of such chunks, as float64 CSR. Absent cells are zeros.
+
+    A cluster keeps it in chunks of whole rows. Without one, they are joined here.
+    """
+    if not has_sparse_chunks(X):
+        return _as_csr(X)
+    from dask import compute, delayed
+    from scipy.sparse import vstack
+
+    X = with_known_shape(X)
+    rows = zip(X.to_delayed(), np.cumsum((0, *X.chunks[0])), X.chunks[0], strict=False)
+    parts = [delayed(_join)(list(row), first) for row, first, size in rows if size]
+    if (client := current_client()) is None:
+        return vstack([part for (part,) in compute(*parts)], format="csr")
+    from rankfold._engine.cluster import OnCluster
+
+    return OnCluster.holding(client, X, parts)
+
+
+def _as_csr(X: Any, first: int = 0) -> Any:
+    """Return X as float64 CSR with each cell once. It may share X's memory: never write to it.
+
+    `first` is the number that a message gives to its first row.
+    """
+    from scipy.sparse import csr_array
+
+    matrix = csr_array(X, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    if not np.isfinite(matrix.data).all():
+        cell = np.isfinite(matrix.data).argmin()
+        row = first + np.searchsorted(matrix.indptr, cell, side="right") - 1
+        raise InputError(
+            f"The cell at row {row}, column {matrix.indices[cell]} is "
+            f"{'missing' if np.isnan(matrix.data[cell]) else 'infinite'}. A sparse matrix needs "
+            "finite values here; if its absent cells are unknown, use rankfold.complete."
+        )
+    return matrix
+
+
+def _join(chunks: list[Any], first: int) -> tuple[Any]:
+    from scipy.sparse import csr_array, hstack
+
+    return (_as_csr(hstack([csr_array(chunk.tocsr()) for chunk in chunks]), first),)

@@ -13,8 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_rng
 from rankfold._stats.sampling import sample

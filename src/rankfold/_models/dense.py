@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfold._approximate.fold_in import fit_scores
+from rankfold._approximate.low_rank import fit_scores
 from rankfold._models.cells import Forecast
 from rankfold._models.gaussian.truncation import truncated
 from rankfold._models.protocols import Observed

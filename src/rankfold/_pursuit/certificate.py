@@ -12,8 +12,8 @@ from rankfold._core.labels import Labels
 from rankfold._core.result import Result
 from rankfold._core.wording import number
 from rankfold._pursuit.dual import Bound
+from rankfold._pursuit.primal import Split
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.split import Split
 from rankfold._pursuit.uniqueness import is_unique
 
 

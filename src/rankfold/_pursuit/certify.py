@@ -15,13 +15,12 @@ from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.linalg import binary_scale, fix_signs
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
+from rankfold._pursuit.douglas_rachford import Levels
 from rankfold._pursuit.dual import Bound, prove
-from rankfold._pursuit.primal import price, separate, tally
+from rankfold._pursuit.primal import Split, price, separate, tally
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, settle_nu, solve
-from rankfold._pursuit.split import Split
-from rankfold._pursuit.start import Levels
-from rankfold._pursuit.tuning import yardstick
+from rankfold._pursuit.step import yardstick
 
 _EPSILON = float(np.finfo(np.float64).eps)
 

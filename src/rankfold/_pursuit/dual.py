@@ -1,16 +1,31 @@
-"""The bound that a dual point proves, once it is cut to the box and scaled into the ball."""
+"""The lower bound that a dual point proves, once it is cut to the box and scaled into the ball.
+
+    bound = (<Y, M> − δ ||Y||_F) / max(1, ||Y||₂, ||Y||_F / nu)
+
+That needs an upper bound on ||Y||₂², and an iteration could give only lower ones. G = Y'Y has no
+eigenvalue above t just when t I − G has a Cholesky factor, which costs a tenth of the eigenvalues.
+"""
+
+from __future__ import annotations
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.elsewhere import Elsewhere, keep
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._engine.tiles import map_tiles
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectral_norm import CHEAP_WIDTH, bound_beside, bound_by_gram
+
+# Up to this many columns, the eigenvalues cost next to nothing.
+CHEAP_WIDTH = 200
+# What is set aside, of the room between G's leading eigenvalues and the rest: for the coupling of
+# the two, and for rounding in the factor.
+_COUPLING, _FACTORING = 0.02, 0.03
+# Float32's unit roundoff, and a little more for the terms of second order.
+_ROUNDOFF = 1.01 * 2.0**-24
 
 
 class Bound(NamedTuple):
@@ -65,3 +80,56 @@ def _into_box(scalars: tuple[float, float], Y: Any, M: Any) -> tuple[Any, tuple[
 
 
 into_box = cellwise(_into_box)
+
+
+def bound_by_gram(Y: Any, slacks: tuple[float, ...]) -> float:
+    """In float64. The bound may be over 1 by half of a slack."""
+    gram = sum_blocks(_gram, [Y], np.float64, min_rows=512)[0]
+    for slack in sorted(set(slacks)) if len(gram) > CHEAP_WIDTH else ():
+        bound = 1 + slack / 2
+        if not isinstance(gram, np.ndarray):
+            if gram.spectrum_is_below(bound):
+                return bound
+        elif _factor(-gram, bound) is not None:
+            return bound
+    return float(np.linalg.eigvalsh(gram)[-1])
+
+
+def bound_beside(Y: np.ndarray, squares: float, V: np.ndarray, H: np.ndarray) -> float | None:
+    """In half the time, if Y is clearly shorter off the orthonormal V. H = G V, in float64.
+
+    In the basis of V and the rest, G = [[A, B'], [B, C]]. If A + B'B / c <= t and C <= t - c, then
+    G <= t. Only the first needs float64. Float32 shows the second, with the worst case of its
+    rounding allowed for (Higham, Accuracy and Stability of Numerical Algorithms, 3.5 and 10.3).
+    """
+    from scipy.linalg.blas import ssyr2k
+
+    n, rank = V.shape
+    A = V.T @ H
+    B, K = H - V @ A, H - V @ A / 2
+    bound = float(np.linalg.eigvalsh(A + B.T @ B / _COUPLING)[-1])
+    gram, heights = sum_blocks(_gram, [Y], np.float32, min_rows=max(512, n // 2))
+    # This is -C, with zeros along V.
+    rest = ssyr2k(1.0, K, V, beta=-1.0, c=gram.T, lower=True, overwrite_c=True).T
+    rounding = (max(heights) + len(heights) + 4) * squares + 2 * bound
+    rounding += (2 * rank + 4) * 2 * np.linalg.norm(K) * np.sqrt(rank)
+    R = _factor(rest, bound - _COUPLING - _FACTORING - _ROUNDOFF * rounding)
+    if R is None:
+        return None
+    R, ones = np.abs(R, out=R), np.ones(n, np.float32)
+    error = _ROUNDOFF * (n + 1) * 1.1 * (R @ ones).max() * (ones @ R).max()
+    return bound if error <= _FACTORING else None
+
+
+def _gram(Y: Any, kind: Any) -> tuple[Any, list[int]]:
+    Y = Y.astype(kind, copy=False)
+    return keep(Y.T @ Y), [len(Y)]
+
+
+def _factor(matrix: np.ndarray, shift: float) -> np.ndarray | None:
+    """The Cholesky factor of matrix + shift I, if it has one, in the matrix's own memory."""
+    from scipy.linalg.lapack import get_lapack_funcs
+
+    matrix.flat[:: len(matrix) + 1] += shift
+    R, failed = get_lapack_funcs("potrf", [matrix])(matrix.T, lower=True, overwrite_a=True)
+    return None if failed else R

@@ -1,13 +1,40 @@
-"""Primal points: the best S for a given L, and what a split costs."""
+"""Primal points: a split into L and S, the best S for a given L, and what the split costs.
+
+Given L, the best residual is clip(M − L, ±t) for one threshold t, and S is the rest: soft
+thresholding.
+"""
+
+from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._engine.blocks import sum_blocks
+from rankfold._core.elsewhere import fetch
+from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
+from rankfold._engine.linalg import peak_signs
 from rankfold._pursuit.program import Program
+from rankfold._pursuit.sketch import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """L = U diag(s) Vt, a singular value decomposition in float64, and S, 0 where M is missing."""
+
+    U: Any
+    s: np.ndarray
+    Vt: Any
+    S: Any
+
+    def low_rank(self) -> Any:
+        """L, in the data's precision."""
+        if len(self.U) < self.Vt.shape[1]:
+            return Split(self.Vt.T, self.s, self.U.T, self.S.T).low_rank().T
+        right = self.s[:, np.newaxis] * self.Vt
+        return map_blocks(np.matmul, [self.U], right, out=allocate(self.S, dtype=self.S.dtype))
 
 
 class Cost(NamedTuple):
@@ -94,3 +121,39 @@ def _shrink(scalars: tuple[float, float, float], R: Any) -> tuple[Any, tuple[Any
 
 census = cellwise(_census, writes=False)
 shrink = cellwise(_shrink)
+
+
+def left_vectors(source: Any, spectrum: Spectrum, rank: int) -> tuple[Any, np.ndarray]:
+    """The first left vectors, and their Gram matrix."""
+    U = allocate(source, rank)
+    return U, sum_blocks(_left_vectors, [source, U], spectrum.left[:, :rank].copy(), writes=[U])
+
+
+def assemble(
+    program: Program, U: Any, gram: np.ndarray, s: np.ndarray, Vt: Any, soft: float, dust: float
+) -> tuple[Split, Cost]:
+    """The split with the tall L = U diag(s) Vt. `soft` and `dust` are as for `separate`."""
+    M = program.tall(program.M)
+    # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
+    right = fetch(Vt[: len(s)]).astype(np.float64)
+    R, T = (np.linalg.cholesky(product).T for product in (gram, right @ right.T))
+    turn, s, back = np.linalg.svd((R * (s / program.unit)) @ T.T)
+    s, Vt = s * program.unit, np.linalg.solve(T, back.T).T @ right
+    signs = peak_signs(Vt)
+    Vt, turn = signs[:, np.newaxis] * Vt, np.linalg.solve(R, turn * signs)
+
+    S = allocate(M, dtype=M.dtype)
+    sum_blocks(_misfit, [M, U, S], turn, s[:, np.newaxis] * Vt, writes=[U, S])
+    sums = separate(program, S, soft, dust)
+    U, Vt = program.tall_factors(U, Vt)
+    return Split(U, s, Vt, program.tall(S)), price(program, float(s.sum()), sums)
+
+
+def _left_vectors(source: Any, U: Any, left: np.ndarray) -> np.ndarray:
+    np.matmul(source.astype(np.float64, copy=False), left, out=U)
+    return U.T @ U
+
+
+def _misfit(M: Any, U: Any, R: Any, turn: np.ndarray, right: np.ndarray) -> None:
+    U[...] = U @ turn
+    np.subtract(M, U @ right, out=R, casting="same_kind")

@@ -15,12 +15,11 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
-from rankfold._pursuit.alternation import Alternation
-from rankfold._pursuit.assembly import assemble, left_vectors
+from rankfold._pursuit.alternation import MOST_RANK, Alternation, Settled, project
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.dual import prove
+from rankfold._pursuit.primal import assemble, left_vectors
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.projections import MOST_RANK, Settled, project
 from rankfold._stats.quantiles import row_middles
 from rankfold._stats.sampling import sample
 

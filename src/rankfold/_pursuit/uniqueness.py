@@ -18,8 +18,8 @@ import numpy as np
 
 from rankfold._core.elsewhere import fetch
 from rankfold._pursuit.dual import Bound
+from rankfold._pursuit.primal import Split
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.split import Split
 from rankfold._stats.conjugate_gradients import conjugate_gradients
 
 # The most cells looked at, and the multiplications that one search may spend.

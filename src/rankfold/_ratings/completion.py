@@ -15,8 +15,8 @@ from rankfold._completion.by_item import is_by_item, read_new_users
 from rankfold._completion.completion import Completion
 from rankfold._completion.request import Request
 from rankfold._completion.table_pattern import ThinRows
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
-from rankfold._core.foreign import to_numpy
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
 from rankfold._core.result import Absent
@@ -26,11 +26,11 @@ from rankfold._models.cells import Cells
 from rankfold._models.factor.determined import Undetermined
 from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
-from rankfold._ratings.choice.model import Strength
+from rankfold._ratings.choice import Strength
 from rankfold._ratings.events import Events
-from rankfold._ratings.ids import check_items, positions_of
 from rankfold._ratings.predictor import Predictor, fit_predictor
 from rankfold._ratings.ranker import Ranker, fit_ranker
+from rankfold._ratings.serving import check_items, positions_of
 from rankfold._ratings.validation import RatingsValidation
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from rankfold._core.labels import Labels
 from rankfold._engine.places import current_client
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import AnyCells, Cells
-from rankfold._ratings.choice.model import Strength
+from rankfold._ratings.choice import Strength
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.predictor import fit_predictor
 from rankfold._ratings.ranker import fit_ranker

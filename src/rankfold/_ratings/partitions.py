@@ -20,7 +20,7 @@ from distributed import Client, Future
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
-from rankfold._engine.tasks import Job, add_futures, share_out, start_each
+from rankfold._engine.cluster import Job, add_futures, share_out, start_each
 from rankfold._models.cells import Cells, Scaling
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
 from rankfold._models.factor.sparse_rows import SparseRows, runs

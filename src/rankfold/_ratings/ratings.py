@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError, warn
-from rankfold._core.foreign import to_numpy
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_memory

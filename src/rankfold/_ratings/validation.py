@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from rankfold._ratings.choice.trial import ListQuality
+from rankfold._ratings.holdout import ListQuality
 
 if TYPE_CHECKING:
     from rankfold._ratings.completion import RatingsCompletion

@@ -11,8 +11,8 @@ from matplotlib.colors import LogNorm
 from rankfold._completion.accuracy import CURVE
 from rankfold._completion.validation import Validation
 from rankfold._core.wording import count, number
-from rankfold._ratings.choice.trial import ListQuality
 from rankfold._ratings.completion import RatingsCompletion
+from rankfold._ratings.holdout import ListQuality
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.parts import OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
 from rankfold._report.text import label_text

@@ -13,8 +13,7 @@ import numpy as np
 from rankfold._approximate.rank_choice import RankChoice
 from rankfold._approximate.svd import truncated_svd
 from rankfold._engine.blocks import allocate, map_blocks
-from rankfold._pursuit.alternation import Alternation
-from rankfold._pursuit.projections import MOST_RANK
+from rankfold._pursuit.alternation import MOST_RANK, Alternation
 from rankfold._screening.first_model import signal_rank
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.sampling import sample

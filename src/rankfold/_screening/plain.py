@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._approximate.rank_choice import RankChoice
-from rankfold._approximate.ranks.reading import clear_of_noise
+from rankfold._approximate.threshold import clear_of_noise
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.jit import kernel

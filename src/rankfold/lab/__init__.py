@@ -8,18 +8,19 @@
 600
 """
 
-from rankfold.lab.masks import (
+from rankfold.lab.generators import (
     block_mask,
+    corruption,
     date_mask,
     gaussian_mask,
     late_start_mask,
+    low_rank_matrix,
     mimic_mask,
     outage_mask,
     power_law_mask,
     uniform_mask,
     value_mask,
 )
-from rankfold.lab.matrices import corruption, low_rank_matrix
 
 __all__ = [
     "block_mask",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
 from os import PathLike
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -17,12 +19,9 @@ from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_matrix
 from rankfold._core.settings import check_count, check_memory
-from rankfold.lab.checkpoint import Checkpoint
-from rankfold.lab.experiments import Experiment, plan
-from rankfold.lab.methods import Method, resolve_methods
-from rankfold.lab.problems import Settings, make_problem
-from rankfold.lab.scoring import run_trial
+from rankfold.lab.problems import Experiment, Settings, make_problem, plan
 from rankfold.lab.stress_result import StressResult, describe_setting
+from rankfold.lab.trial import Method, resolve_methods, run_trial
 
 # A problem, a solver's workspace and the errors: about twenty float64 matrices.
 _BYTES_A_CELL = 160
@@ -155,3 +154,32 @@ def _examples(experiment: Experiment, table: np.ndarray | None, rng: int) -> dic
         values = ((name, getattr(point, name)) for name in experiment.sweep)
         sketches[", ".join(describe_setting(*value) for value in values)] = cells[steps].copy()
     return sketches
+
+
+class Checkpoint:
+    """The records of finished trials by number, also kept in `folder` if there is one.
+
+    The log is named after the experiment's `fingerprint`, so another experiment never reads it.
+    """
+
+    def __init__(self, folder: str | PathLike[str] | None, fingerprint: str) -> None:
+        self.finished: dict[int, Any] = {}
+        self._log = None if folder is None else Path(folder, f".trials-{fingerprint}.jsonl")
+        if self._log and self._log.exists():
+            with self._log.open("r+b") as log:
+                # An interruption can tear the last line.
+                lines = [line for line in log if line.endswith(b"\n")]
+                log.truncate(sum(map(len, lines)))
+            self.finished = dict(map(json.loads, lines))
+
+    def add(self, number: int, records: Any) -> None:
+        self.finished[number] = records
+        if self._log:
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            with self._log.open("ab") as log:
+                log.write(json.dumps([number, records]).encode() + b"\n")
+
+    def discard(self) -> None:
+        """Delete the log. Were it kept, a solver edited since would be given its old scores."""
+        if self._log:
+            self._log.unlink(missing_ok=True)

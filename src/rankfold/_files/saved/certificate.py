@@ -11,8 +11,8 @@ from rankfold._files.saved.common import read_common, upgrade_common, write_comm
 from rankfold._files.saved.reader import POSITIVE, Reader
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.dual import Bound
+from rankfold._pursuit.primal import Split
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.split import Split
 
 _PROGRAM = ("lam", "noise", "observed", "norm", "nu")
 _FIGURES = ("l1_norm", "residual_norm", "objective", "upper_bound", "lower_bound", "tol")

@@ -8,7 +8,7 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import RankChoice
-from rankfold._approximate.thin import column_means
+from rankfold._engine.linalg import column_means
 from rankfold._files.saved.common import read_common, read_settings, upgrade_common, write_common
 from rankfold._files.saved.reader import Reader
 

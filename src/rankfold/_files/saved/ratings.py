@@ -14,9 +14,9 @@ from rankfold._files.saved import factor_model
 from rankfold._files.saved.common import read_common, read_settings, upgrade_common, write_common
 from rankfold._files.saved.reader import POSITIVE, Reader
 from rankfold._models.cells import Cells
-from rankfold._ratings.choice.model import ChoiceModel, Recipe, Strength
-from rankfold._ratings.choice.trial import ListQuality
+from rankfold._ratings.choice import ChoiceModel, Recipe, Strength
 from rankfold._ratings.completion import RatingsCompletion
+from rankfold._ratings.holdout import ListQuality
 from rankfold._ratings.predictor import Errors, Predictor
 from rankfold._ratings.ranker import Ranker
 

@@ -9,8 +9,8 @@ from typing import Protocol
 
 import numpy as np
 
+from rankfold._engine.blocks import spans
 from rankfold._engine.jit import kernel
-from rankfold._engine.spans import spans
 from rankfold._engine.threads import run
 from rankfold._models.factor.ridge import Solved, solve_span
 

@@ -1,6 +1,11 @@
 """The rank from a whole spectrum: exact where it is, else what stands clear of the noise.
 
-Row and column noise levels are evened out by the Dyson equaliser (Landa and Kluger).
+Noise of variance x_i y_j in cell (i, j) is first evened out by the Dyson equaliser (Landa and
+Kluger), which estimates x and y from the ridge leverages of the rows and of the columns.
+
+Columns that copy or add up others lower the rank of a table, and it is as noisy as ever, so they
+are left out. What tells them from a table of low rank is the way that one column follows from the
+others: from a few of them, or in equal parts, and not from all in parts of every size.
 """
 
 from __future__ import annotations
@@ -13,12 +18,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._approximate.ranks.cut import MOST_SIGNAL, at_least_shared, cliff, cut_spectrum
-from rankfold._approximate.ranks.derived import MOST_COPIES, underived
-from rankfold._approximate.ranks.reading import RankChoice, Reading
-from rankfold._approximate.thin import sum_tall, thin_qr
+from rankfold._approximate.threshold import (
+    MOST_SIGNAL,
+    RankChoice,
+    Reading,
+    at_least_shared,
+    cliff,
+    cut_spectrum,
+)
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks
+from rankfold._engine.linalg import sum_tall, thin_qr
 from rankfold._engine.places import in_memory
 
 EXACT = "The matrix has rank {} exactly: its other singular values are rounding."
@@ -28,6 +38,9 @@ WIDEST = 1500
 _FEWEST_VALUES = 5
 # A copy that was rounded agrees with its source a hundred times better than noise would.
 _ROUNDED = 0.01
+
+# With more copies than this of the average column, the copying is what the table is made of.
+MOST_COPIES = 5
 
 
 class Rules(NamedTuple):
@@ -163,3 +176,22 @@ def _row_weights(rows: Any, Vt: np.ndarray, damping: np.ndarray) -> Any:
 def _weights(leverage: Any) -> Any:
     """A ridge leverage h means a noise variance in proportion to h / (1 − h)."""
     return np.sqrt(np.maximum(1 - leverage, 1e-15) / np.maximum(leverage, 1e-30))
+
+
+def underived(basis: np.ndarray, weights: np.ndarray, slack: float) -> np.ndarray | None:
+    """The positions of the columns from which the rest are derived; None if they are not.
+
+    `basis` has orthonormal rows that span those of a table, whose columns have been multiplied by
+    `weights` to even out their noise. A part below `slack` times the largest counts as none.
+    """
+    from scipy.linalg import qr, solve_triangular
+
+    rank, width = basis.shape
+    # A total is noisier than its parts, so in these units pivoting leaves it for last.
+    R, order = qr(basis, mode="r", pivoting=True)
+    parts = np.abs(solve_triangular(R[:, :rank], R[:, rank:]))
+    used = parts > slack * parts.max(axis=0)
+    sizes = parts * weights[order[:rank], np.newaxis]
+    least, most = sizes.min(0, where=used, initial=np.inf), sizes.max(0, where=used, initial=0)
+    plain = (2 * used.sum(axis=0) <= rank) | (least >= (1 - slack) * most)
+    return np.sort(order[:rank]) if rank + plain.sum() > MOST_SIGNAL * width else None

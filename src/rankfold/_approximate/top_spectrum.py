@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.ranks.cut import NEARLY_WHITE
-from rankfold._approximate.ranks.reading import RankChoice, Reading, clear_of_noise
+from rankfold._approximate.threshold import NEARLY_WHITE, RankChoice, Reading, clear_of_noise
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 
 _BLOCK = 16

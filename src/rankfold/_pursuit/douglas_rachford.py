@@ -1,29 +1,91 @@
-"""The solver's state: W in row blocks, and the passes that advance it and read answers off it."""
+"""Douglas-Rachford splitting: its start, its state W, and the answers that are read off W.
+
+`step.py` has the recurrence. A cell's fit moves by about one spread a step, so an offset must be
+known in advance: the start is robust row and column levels, from medians of a small sample.
+"""
+
+from __future__ import annotations
 
 import math
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, copy_blocks, map_blocks, sum_blocks
-from rankfold._pursuit.assembly import assemble, left_vectors
-from rankfold._pursuit.cap import ROUGH, keeps_cap
+from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.certificate import Certificate
-from rankfold._pursuit.primal import Cost
+from rankfold._pursuit.primal import Cost, Split, assemble, left_vectors
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectrum import Chain, Sketch, Spectrum, choose_sketch, multiply
-from rankfold._pursuit.split import Split
-from rankfold._pursuit.start import Levels
-from rankfold._pursuit.sweep import Step, Sums, advance, read_box, sweep_block
-from rankfold._pursuit.tuning import Reading, Tuner
+from rankfold._pursuit.sketch import Chain, Sketch, Spectrum, choose_sketch, multiply
+from rankfold._pursuit.step import Reading, Step, Sums, Tuner, advance, read_box, sweep_block
+from rankfold._stats.quantiles import row_middles
+from rankfold._stats.sampling import sample
+
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 63, 15
 
 # Below this many cells the calls cost more than the arithmetic, and float32 gains nothing.
 _SMALL = 2**14
 # Steps without a smaller residual, near the answer, after which float32 is taken to be the cause.
 _STALL = 20
 _MOST_SOARING = 12
+
+# The gap at which to judge. No tolerance changes it, so none changes nu.
+ROUGH = 1e-2
+# The most that L and S may take of nu².
+_CROWDED = 0.6
+# Gaussian noise, cut at the box, has a mean size of 0.8 deviations or more, and no skew.
+_EVEN, _SKEW = 0.77, 0.3
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The solver's unit, and in that unit each column's median and the typical deviation."""
+
+    unit: float
+    columns: np.ndarray
+    spread: float
+    probes: np.ndarray
+    live_columns: np.ndarray | None  # those with an observed cell, where there are gaps
+
+    @classmethod
+    def of(cls, program: Program, rng: np.random.Generator) -> Levels:
+        M = program.tall(program.M)
+        rows = fetch(M, sample(len(M), _SAMPLE_ROWS, rng)).astype(np.float64) / program.unit
+        columns = row_middles(rows.T, row_middles(rows.reshape(1, -1), 0.0)[0])
+        deviations = rows - columns
+        deviations = np.abs(deviations - row_middles(deviations, 0.0)[:, np.newaxis])
+        # Ties, as in counts or a still background, say nothing about the size of the other cells.
+        deviations[deviations <= 1e-14 * np.abs(rows)] = np.nan
+        typical = row_middles(deviations.T, 0.0)
+        # The mean, since the columns in the largest units make up most of the objective.
+        spread = min(typical.mean(), 1e4 * np.median(typical[typical > 0])) if typical.any() else 1
+        spread = max(spread, 1e-30)
+        unit = binary_scale(spread)
+        probes = sample(M.shape[1], _SAMPLE_COLUMNS, rng)
+        live = None
+        if program.observed < M.size:
+            live = sum_blocks(lambda block: (block == block).sum(axis=0), [M]) > 0
+        return cls(unit * program.unit, columns / unit, float(spread / unit), probes, live)
+
+    def fit(self, M: Any) -> Any:
+        """A block of the first guess at L: each column's level plus each row's."""
+        rows = row_middles(
+            M[:, self.probes] / np.float64(self.unit) - self.columns[self.probes], 0.0
+        )
+        L = self.columns + rows[:, np.newaxis]
+        if self.live_columns is None:
+            return L
+        # An empty row or column ends at 0, which may be far from any level.
+        return np.where(((M == M).sum(axis=1) > 0)[:, np.newaxis] & self.live_columns, L, 0.0)
+
+    def directions(self, m: int) -> tuple[np.ndarray, np.ndarray]:
+        """About the singular values and right vectors of that guess."""
+        rows = np.stack([self.columns, np.full_like(self.columns, self.spread)]) * np.sqrt(m)
+        _, sigma, Vt = np.linalg.svd(rows, full_matrices=False)
+        return sigma, Vt
 
 
 class Iterate:
@@ -192,3 +254,30 @@ def _into_dual(M: Any, W: Any, source: Any, chain: Chain, step: Step, factor: fl
     C = multiply(source, chain)
     read_box(C, M, W, step)
     np.multiply(C, factor, out=W)
+
+
+def keeps_cap(program: Program, rank: int, blocks: list[Any], chain: Chain, step: Step) -> bool:
+    """`blocks` are the tall M, the state W, and the source that `chain` takes to L."""
+    totals, powers = sum_blocks(_powers, blocks, chain, step)
+    free = Sums(*totals.tolist()).free
+    # Each cell of S takes lam². Each component, and one to spare, takes 1, spread over the free
+    # cells beyond those that its degrees of freedom use up.
+    (m, n), rank = program.M.shape, rank + 1
+    freedom = rank * (m + n - rank)
+    if free <= freedom:
+        return False
+    taken = min(program.lam, 1) ** 2 * (program.observed - free)
+    taken += rank * (m * n - freedom) / (free - freedom)
+    size, mean, square, cube = (float(power) / free for power in powers)
+    third, variance = cube - 3 * mean * square + 2 * mean**3, max(square - mean**2, 0)
+    noisy = size > _EVEN * math.sqrt(square) and abs(third) < _SKEW * variance**1.5
+    return noisy and taken < _CROWDED * program.nu**2
+
+
+def _powers(M: Any, W: Any, source: Any, chain: Chain, step: Step) -> tuple[Any, tuple[Any, ...]]:
+    """A step's sums, and those of the size and the powers of the dual's cells inside the box."""
+    C = multiply(source, chain)
+    totals = read_box(C, M, W, step)
+    C *= abs(C) < (1 - 1e-6) * step.box
+    squares = C * C
+    return totals, tuple(part.sum(dtype=np.float64) for part in (abs(C), C, squares, squares * C))

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.dense import Dense
-from rankfold._approximate.thin import thin_svd
+from rankfold._approximate.operators import Dense
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import thin_svd
 
 # The copy has this norm, and a block's columns the next, so that no product overflows.
 _NORM, _LENGTH = 2.0**6, 2.0**3

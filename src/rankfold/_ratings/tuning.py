@@ -13,9 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rankfold._engine.jit import kernel
-from rankfold._ratings.choice.family import LIKINGS, POPULARITIES, RIDGES, Family, Setting
-from rankfold._ratings.choice.model import ChoiceModel
-from rankfold._ratings.choice.trial import Trial, standard_errors
+from rankfold._ratings.choice import LIKINGS, POPULARITIES, RIDGES, ChoiceModel, Family, Setting
+from rankfold._ratings.holdout import Trial, standard_errors
 from rankfold._ratings.top import top_items
 
 _SHORTLIST, _MOST_ROUNDS = 64, 4

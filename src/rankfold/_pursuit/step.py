@@ -1,18 +1,92 @@
-"""The step size and its kin, steered by the two halves of the duality gap.
+"""One step of relaxed Douglas-Rachford splitting, and the choice of its step size τ.
 
-A small threshold τ makes L fit the data; a large one lets L travel and makes the dual feasible.
-Each step reports what either fault would cost in the gap, and τ moves to keep them equal. The
+The state is the one matrix W = L + N + τY, where N is the noise. A step is
+
+    L = W, with its singular values shrunk by τ/θ
+    P = θ (W − L)                     τ times a point of the spectral ball
+    C = clip(M − L − N + P, ±lam τ)   τ times a point of the dual's box, with N = (1 − θ)(W − L)
+    W = W + relaxation (C − P)
+
+so W rests where the two points agree. The pass that takes it also sketches the next step's L.
+
+A small τ makes L fit the data; a large one lets L travel and makes the dual feasible. Each step
+reports what either fault would cost in the duality gap, and τ moves to keep them equal. The
 constants come from a search over unlike matrices, where the iteration count was flat around them.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rankfold._engine.cells import cellwise, clip, formula, where
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.spectrum import Spectrum
-from rankfold._pursuit.sweep import Step, Sums
+from rankfold._pursuit.sketch import Chain, Sketch, Spectrum, multiply
+
+
+class Step(NamedTuple):
+    """The scalars of one step."""
+
+    scale: float  # takes M to the solver's units
+    stretch: float  # this step's τ over the last one's
+    box: float  # lam τ
+    theta: float  # the share of W - L that is not noise
+    soft: float  # the misfit beyond which a cell goes to S
+    relaxation: float
+
+
+class Sums(NamedTuple):
+    """What a step adds up over the cells, with M - L split into S and the noise N."""
+
+    l1: float  # |S|
+    slack: float  # how far C is from the box's edge, where S is not 0
+    noise: float  # N²
+    overlap: float  # C N
+    dual: float  # C²
+    free: float  # observed cells inside the box
+    residual: float  # (C - P)²
+    drift: float  # (C - P) L
+
+
+def sweep_block(
+    M: Any, W: Any, source: Any, T: Any, chain: Chain, step: Step, sketch: Sketch
+) -> tuple[np.ndarray, tuple[Any, ...]]:
+    """Advance W in place, and sketch the result."""
+    return advance(W, M, multiply(source, chain), step), sketch.measure(W, T)
+
+
+@formula
+def _reflect(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, ...]:
+    """One cell's P and C, its noise as the spectrum sees it, and the terms of the `Sums`."""
+    rest = W - L
+    P, shift = step.stretch * step.theta * rest, (1 - step.theta) * rest
+    seen = M == M
+    misfit = where(seen, M * step.scale - L, 0.0)
+    Z = where(seen, misfit - shift + P, 0.0)
+    C, N = clip(Z, step.box), clip(misfit, step.soft)
+    S, move = misfit - N, C - P
+    # Summed apart from |S|, since the difference of two sums would drown under one huge spike.
+    slack = S * (where(S > 0, step.box, -step.box) - C)
+    free = where(seen & (C == Z), 1.0, 0.0)
+    return P, C, shift, (abs(S), slack, N * N, C * N, C * C, free, move * move, move * (L + shift))
+
+
+def _advance(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, tuple[Any, ...]]:
+    P, C, shift, terms = _reflect(step, W, M, L)
+    return L + (shift + P + step.relaxation * (C - P)), terms
+
+
+def _read_box(step: Step, L: Any, M: Any, W: Any) -> tuple[Any, tuple[Any, ...]]:
+    _, C, _, terms = _reflect(step, W, M, L)
+    return C, terms
+
+
+advance = cellwise(_advance)
+# Takes no step, and overwrites L with C.
+read_box = cellwise(_read_box)
 
 
 @dataclass(frozen=True)

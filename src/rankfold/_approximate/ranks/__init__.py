@@ -1,1 +1,0 @@
-"""The parts of the rank chooser, whose entry is `rank_choice.py`."""

@@ -1,0 +1,313 @@
+"""What users choose, by spectral collaborative filtering: a filter on the spectrum of the events.
+
+Let X hold the strength of each event, with column sums d, and V the leading right singular vectors
+of X once its rows and columns are divided by powers of their sums, which for the columns is p.
+A user's history x scores
+
+    x diag(d^-p) V diag(gains) Vᵀ diag(d^c).
+
+That is linear in x, so the model holds no user: a known one and a new one are served alike.
+
+V comes from subspace iteration. `svd` would prove each of hundreds of vectors, most of them in a
+flat part of the spectrum where any basis filters as well as another. Only their span is needed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rankfold._core.convergence import Monitor
+from rankfold._core.settings import check_memory
+from rankfold._engine.linalg import combine, inner
+from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.holdout import Trial
+
+# A step that adds less than this share to the energy in the basis is the last.
+TOLERANCE = 0.03
+# Directions with less than this share of the largest one's energy are lost in single precision.
+_ROUNDING = 2e-6
+# Each user and item is given this share of the average one's events on top of its own.
+_PADDING = 0.1
+
+_BANDS = 16
+RIDGES = 2.0 ** np.arange(1, -11, -1)
+POPULARITIES = np.arange(1, 15) / 10
+LIKINGS = np.append(0, 2.0 ** np.arange(-3, 8))
+
+
+@dataclass(frozen=True)
+class Strength:
+    """How much an event says for its item.
+
+    A rating says the logistic function of its standard score, and is liked if above the `center`.
+    With no `scale` the values are counts, which say 1 + log(count), and are all liked.
+    """
+
+    center: float = 0.0
+    scale: float | None = None
+    # The value of an item that a new user is only said to have liked.
+    of_a_like: float = 1.0
+
+    @classmethod
+    def of_ratings(cls, mean: float, deviation: float, extremes: tuple[float, float]) -> Strength:
+        low, high = extremes
+        center = mean if low < high else low - deviation
+        return cls(center, deviation, min(mean + deviation, high))
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        if self.scale is None:
+            return (np.log(np.maximum(values, 1), dtype=np.float32) + 1) * (values > 0)
+        scores = ((values - self.center) / self.scale).astype(np.float32, copy=False)
+        return 1 / (1 + np.exp(-np.clip(scores, -30, 30)))
+
+    def liked(self, values: np.ndarray) -> np.ndarray:
+        return values > self.center
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a user's own events are weighed: by their strength to the power `contrast`, and, where
+    they are timed, by half once `memory` later ones have come.
+    """
+
+    contrast: float = 1.0
+    memory: float = math.inf
+
+    def weights(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+        weights = strengths.values**self.contrast
+        if timed and self.memory < math.inf:
+            ends = np.repeat(strengths.starts[1:], strengths.lengths())
+            weights *= self.memory / (self.memory + ends - np.arange(1, len(ends) + 1))
+        return weights
+
+
+@dataclass(frozen=True, eq=False)
+class ChoiceModel:
+    """The fitted parameters, in single precision.
+
+    Attributes
+    ----------
+    vectors, inputs, gains
+        diag(d^c) V; d^(-p-c), which turns those into what an event adds to a user; the filter.
+    prior
+        What an average event adds. Every user starts from one, so an empty history has a score.
+    liking
+        With ratings: what one standard deviation of predicted rating adds to a score.
+    """
+
+    vectors: np.ndarray
+    inputs: np.ndarray
+    gains: np.ndarray
+    prior: np.ndarray
+    recipe: Recipe
+    liking: float = 0.0
+
+    @property
+    def rank(self) -> int:
+        return len(self.gains)
+
+    def summed(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+        """Each history in the model's basis. One that is `timed` has its latest event last."""
+        weights = self.recipe.weights(strengths, timed) * self.inputs[strengths.indices]
+        return replace(strengths, values=weights).times(self.vectors) + self.prior
+
+    def users(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+        """Vectors of unit length, whose products with `vectors` are the scores."""
+        users = self.summed(strengths, timed) * self.gains
+        return users / np.sqrt(np.vecdot(users, users) + 1e-30)[:, np.newaxis]
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """Falling squared singular values, with their vectors on the items and on the shorter side."""
+
+    values: np.ndarray
+    vectors: np.ndarray
+    short: np.ndarray
+
+
+class Graph:
+    """The strengths of events, with each user's and item's divided by `powers` of their sums."""
+
+    def __init__(self, strengths: SparseRows, width: int, powers: tuple[float, float]) -> None:
+        from scipy.sparse import csr_array
+
+        from rankfold._approximate.sparse import Sparse
+
+        starts = strengths.starts.astype(np.int32 if len(strengths.values) < 2**31 else np.int64)
+        X = csr_array((strengths.values, strengths.indices, starts), (len(strengths), width))
+        sums = np.ones(len(strengths), np.float32) @ X
+        self.powers, self.degrees, self.shares = powers, _padded(sums), sums / (sums.sum() + 1e-30)
+        self.inputs = self.degrees ** -powers[1]
+        by_user = _padded(X @ np.ones(width, np.float32)) ** -powers[0]
+        X.data = X.data * np.repeat(by_user, strengths.lengths())
+        X.data *= self.inputs[X.indices]
+        self._matrix = Sparse(X, center=False, units=None)
+
+    def spectrum(
+        self, rank: int, start: np.ndarray | None, monitor: Monitor, rng: np.random.Generator
+    ) -> Spectrum:
+        """`start` holds vectors on the shorter side. Random ones make up their number."""
+        A, (long, short) = self._matrix, self._matrix.shape
+        rank = min(rank, short)
+        job = f"Fitting {rank:,} factors of what users choose"
+        check_memory(rank * (16.0 * short + 12.0 * long * A.transposed), job, "Give a lower rank.")
+        Y = rng.standard_normal((short, rank), np.float32)
+        if start is not None:
+            Y[:, : start.shape[1]] = start[:, :rank]
+        energy = 0.0
+        while True:
+            Q = _orthonormal(Y)
+            Y = A.quick_normal(Q)
+            quotients = np.einsum("ij,ij->j", Q, Y)
+            # The first component is popularity, which is found at once and would drown the rest.
+            before, energy = energy, float(quotients.sum() - quotients.max() * (rank > 1))
+            if not next(monitor.steps(), 0):
+                break
+            monitor.record(gain := 1 - before / energy if energy > 0 else 0)
+            if gain < TOLERANCE or rank == short:
+                break
+            # A shift by half the least value halves what lies under it, and so hastens its decay.
+            Q *= quotients.min() / 2
+            Y -= Q
+        # Nyström's approximation, Y (QᵀY)⁻¹ Yᵀ, is half a step ahead of Rayleigh and Ritz's.
+        # A faint shift keeps it stable where the matrix has fewer directions than the basis.
+        Y += 5 * _ROUNDING * quotients.max() * Q
+        B = combine(Y, _whitener(inner(Q, Y)), out=Y)
+        values, turn = np.linalg.eigh(inner(B, B))
+        count = max(np.count_nonzero(values > 10 * _ROUNDING * values[-1]), 1)
+        values, turn = np.maximum(values[::-1][:count], 1e-30), turn[:, ::-1][:, :count]
+        vectors = basis = combine(B, turn / np.sqrt(values))
+        if A.transposed:
+            # The kernel takes a panel in the precision of the matrix.
+            vectors = A.times((basis / np.sqrt(values)).astype(np.float32)).astype(np.float32)
+        return Spectrum(values, vectors, basis)
+
+
+def _padded(sums: np.ndarray) -> np.ndarray:
+    """Unpadded, each island of a few users and items would make a leading component of its own."""
+    return sums + np.float32(_PADDING * sums.sum() / max(np.count_nonzero(sums), 1) + 1e-20)
+
+
+def _orthonormal(Y: np.ndarray) -> np.ndarray:
+    return combine(Y, _whitener(inner(Y, Y)), out=Y)
+
+
+def _whitener(gram: np.ndarray) -> np.ndarray:
+    """W with Wᵀ gram W = I, but for directions that hold only rounding, which it shrinks."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), _ROUNDING**2 * gram.max() + 1e-30), dtype=float)
+    unit = (gram + gram.T) / (2 * np.outer(lengths, lengths))
+    unit[np.diag_indices_from(unit)] = 1 + _ROUNDING * np.abs(unit).sum(axis=0).max()
+    try:
+        return np.linalg.inv(np.linalg.cholesky(unit)).T / lengths[:, np.newaxis]
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(unit)
+        return (
+            vectors
+            / np.sqrt(np.maximum(values, -10 * values[0] + _ROUNDING))
+            / lengths[:, np.newaxis]
+        )
+
+
+class Setting(NamedTuple):
+    """Places on four ladders.
+
+    The first `bands` are kept. A band whose squared singular values lie e above those left out has
+    the gain e / (e + `ridge`). An item's score grows as its events to the power `popularity`, and
+    with its predicted rating by `liking`.
+    """
+
+    bands: int = _BANDS
+    ridge: int = 4
+    popularity: int = 6
+    liking: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The models that one spectrum gives. Band b runs from `edges[b]` to `edges[b + 1]`."""
+
+    graph: Graph
+    spectrum: Spectrum
+    recipe: Recipe = Recipe()
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Even steps in the logarithms of the value and of its place, so that a gap is an edge."""
+        values = self.spectrum.values
+        if len(values) <= _BANDS:
+            return np.arange(len(values) + 1)
+        # The first value is often far from the rest.
+        falls = np.log(values[1] / values[1:])
+        places = np.log(np.arange(1, len(values)) + 3.0)
+        way = falls / (falls[-1] + 1e-9) + (places - places[0]) / (places[-1] - places[0])
+        inside = 1 + way.searchsorted(np.linspace(0, way[-1], _BANDS)[:-1])
+        return np.unique([0, *inside, len(values)])
+
+    @cached_property
+    def gap(self) -> int:
+        """The number of bands above the widest gap in the spectrum, or 0 if it falls smoothly."""
+        values, inside = self.spectrum.values, self.edges[2:-1]
+        # Under a power law with exponent a, each of these is about a, which is seldom over 1.
+        falls = inside * np.log(values[inside - 1] / values[inside])
+        return 2 + int(falls.argmax()) if (falls > 2).any() else 0
+
+    def gains(self, setting: Setting) -> np.ndarray:
+        """One for each band."""
+        values, edges = np.append(self.spectrum.values, 0), self.edges
+        means = np.add.reduceat(values[:-1], edges[:-1]) / np.diff(edges)
+        excess = np.maximum(means - values[self.rank(setting)], 1e-6 * values[0])
+        gains = excess / (excess + RIDGES[setting.ridge] * values[0])
+        return (gains / gains[0] * (np.arange(len(gains)) < setting.bands)).astype(np.float32)
+
+    def rank(self, setting: Setting) -> int:
+        return int(self.edges[min(setting.bands, len(self.edges) - 1)])
+
+    def boost(self, setting: Setting) -> np.ndarray:
+        """d^c, scaled so that the vector of a typical event's item has entries of about 1."""
+        return self._boosts(setting.popularity)
+
+    @cached_property
+    def _boosts(self) -> Callable[[int], np.ndarray]:
+        return cache(partial(_boost, self.graph, self._energies))
+
+    def filter(self, setting: Setting) -> np.ndarray:
+        """The gain of each component that is kept."""
+        return np.repeat(self.gains(setting), np.diff(self.edges))[: self.rank(setting)]
+
+    def model(self, setting: Setting, gains: np.ndarray | None = None) -> ChoiceModel:
+        graph, boost = self.graph, self.boost(setting)
+        gains = self.filter(setting) if gains is None else gains
+        vectors = self.spectrum.vectors[:, : len(gains)] * boost[:, np.newaxis]
+        inputs = graph.inputs / boost
+        rank, liking = vectors.shape[1], float(LIKINGS[setting.liking])
+        return ChoiceModel(vectors, inputs, gains[:rank], self._prior[:rank], self.recipe, liking)
+
+    def summed(self, trial: Trial) -> np.ndarray:
+        """The histories of the users on trial, in the whole basis."""
+        inputs, V = self.graph.inputs, self.spectrum.vectors
+        plain = ChoiceModel(V, inputs, V[0], self._prior, self.recipe)
+        return plain.summed(trial.history, trial.timed)
+
+    @cached_property
+    def _prior(self) -> np.ndarray:
+        graph = self.graph
+        return (graph.inputs * graph.shares) @ self.spectrum.vectors
+
+    @cached_property
+    def _energies(self) -> np.ndarray:
+        V = self.spectrum.vectors
+        return np.vecdot(V, V) / V.shape[1] * self.graph.shares
+
+
+def _boost(graph: Graph, energies: np.ndarray, popularity: int) -> np.ndarray:
+    # The first singular vector already grows as d^(1 - p).
+    exponent = float(POPULARITIES[popularity]) - (1 - graph.powers[1])
+    boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
+    return boost / np.sqrt(energies @ boost**2 + 1e-30)

@@ -1,1 +1,0 @@
-"""Clips that are too long to hold: their background, and their SVD."""
