@@ -12,7 +12,7 @@ import numpy as np
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import rank_for_error
 from rankfold._approximate.scaling import column_units
-from rankfold._approximate.svd import Request, of_matrix, of_operator
+from rankfold._approximate.svd import SvdOptions, of_matrix, of_operator
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
@@ -76,10 +76,10 @@ def svd(
     >>> rf.svd(X).rank, rf.svd(X, error=0.2).rank
     (2, 1)
     """
-    request = Request(rank, error, center, tol, rng, Limits(max_iter, time_limit, progress))
+    options = SvdOptions(rank, error, center, tol, rng, Limits(max_iter, time_limit, progress))
     # Asking the type keeps a data frame with a column of either name out.
     operator = hasattr(type(X), "tocsr") or hasattr(type(X), "rmatmat") or has_sparse_chunks(X)
-    fit, units = _of_operator(X, scale, request) if operator else _of_dense(X, scale, request)
+    fit, units = _of_operator(X, scale, options) if operator else _of_dense(X, scale, options)
     if units is None:
         return fit
     units, rule = units.astype(fit.origin.dtype), scale if isinstance(scale, str) else "given"
@@ -87,53 +87,53 @@ def svd(
     return replace(fit, origin=fit.origin * units, units=units, settings=settings)
 
 
-def _of_operator(X: Any, scale: Any, request: Request) -> tuple[LowRank, np.ndarray | None]:
+def _of_operator(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.ndarray | None]:
     if len(X.shape) != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
         raise InputError(f"X must be a matrix of real numbers, not {X.dtype} of shape {X.shape}.")
     X, kind = with_known_shape(X), float_type(X.dtype)
-    request.check(X.shape)
+    options.check(X.shape)
     if not hasattr(X, "rmatmat"):
         X = admit_sparse(X)
     elif isinstance(scale, str):
         raise InputError("A LinearOperator has no cells to measure: give scale as numbers.")
     units = None if scale is None else column_units(X, scale, Labels(), sparse=True)
-    return of_operator(X, kind, request, units), units
+    return of_operator(X, kind, options, units), units
 
 
-def _of_dense(X: Any, scale: Any, request: Request) -> tuple[LowRank, np.ndarray | None]:
+def _of_dense(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.ndarray | None]:
     matrix, units = admit(X), None
     local = in_memory(matrix.values)
     if scale is not None:
-        request.check(matrix.values.shape)
+        options.check(matrix.values.shape)
         units = column_units(matrix.check_cells(gaps=local).values, scale, matrix.labels)
 
-    def solve(X: Any, request: Request) -> LowRank | None:
+    def solve(X: Any, options: SvdOptions) -> LowRank | None:
         if units is not None:
             X = map_blocks(np.divide, [X], units.astype(X.dtype), out=allocate(X, dtype=X.dtype))
-        return of_matrix(Matrix(X, matrix.labels), request)
+        return of_matrix(Matrix(X, matrix.labels), options)
 
-    if fit := solve(matrix.values, request):
+    if fit := solve(matrix.values, options):
         return fit, units
     if not matrix.check_cells(gaps=local).has_gaps:
         raise InputError("X / scale is too large for floating point. Give a larger scale.")
     known = ~np.isnan(matrix.values)
-    completion = _completed(matrix, known, request)
-    fit = solve(completion.filled, replace(request, known=known))
+    completion = _completed(matrix, known, options)
+    fit = solve(completion.filled, replace(options, known=known))
     assert fit
     run = fit.convergence if completion.convergence.converged else completion.convergence
     return replace(fit, convergence=run, filled_cells=int(np.sum(~known))), units
 
 
-def _completed(matrix: Matrix, known: np.ndarray, request: Request) -> Any:
+def _completed(matrix: Matrix, known: np.ndarray, options: SvdOptions) -> Any:
     from rankfold._complete import complete
 
     if (empty := np.flatnonzero(~known.any(axis=0))).size:
         raise InputError(f"Column {matrix.labels.names(empty[:1], 1)[0]!r} has no value. Drop it.")
-    limits = request.limits
+    limits = options.limits
     return complete(
         matrix.values,
         ordered=False,
-        rng=request.rng,
+        rng=options.rng,
         time_limit=limits.time_limit,
         progress=limits.progress,
     )

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, load_wine
 
 import rankfold as rf
 from rankfold._approximate.rank_choice import choose_rank
-from rankfold._approximate.top_spectrum import read_top
+from rankfold._approximate.top_spectrum import estimate_from_top
 
 NOISES = ["white", "uneven", "correlated", "poisson"]
 
@@ -207,7 +207,7 @@ def test_complete_reads_its_rank_through_the_gaps():
 @pytest.mark.parametrize("kind", ["white", "uneven", "poisson"])
 @pytest.mark.parametrize("rank", [0, 5, 30])
 def test_the_top_of_the_spectrum_is_enough(kind, rank):
-    assert read_top(noisy(kind, (500, 400), rank, 0).astype(float)).choice.rank == rank
+    assert estimate_from_top(noisy(kind, (500, 400), rank, 0).astype(float)).choice.rank == rank
 
 
 def test_the_top_keeps_the_components_that_lower_the_error():
@@ -217,12 +217,12 @@ def test_the_top_keeps_the_components_that_lower_the_error():
     X = signal + rng.normal(size=signal.shape)
     U, s, Vt = np.linalg.svd(X, full_matrices=False)
     errors = [np.linalg.norm(U[:, :k] * s[:k] @ Vt[:k] - signal) for k in range(10)]
-    assert read_top(X).choice.rank == np.argmin(errors) == 5
+    assert estimate_from_top(X).choice.rank == np.argmin(errors) == 5
 
 
 def test_the_top_gives_way_where_it_would_be_wrong():
     X = noisy("white", (400, 300), 5, 0)
     exact = X[:, :5] @ X[:5]
     for Y in noisy("correlated", X.shape, 5, 0), X[:, [*range(300), *[0] * 8]], exact:
-        assert read_top(Y) is None
+        assert estimate_from_top(Y) is None
         assert choose_rank(Y).rank == 5

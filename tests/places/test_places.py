@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import rankfold as rf
-from rankfold._approximate.top_spectrum import read_top
+from rankfold._approximate.top_spectrum import estimate_from_top
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import is_mapped, sum_blocks
@@ -208,7 +208,10 @@ def test_a_block_knows_its_rows(place):
 
 def test_the_top_of_a_spectrum_is_read_in_place(place):
     X = table((400, 300))
-    ours, expected = read_top(admit(place.put(X)).values).choice, read_top(X).choice
+    ours, expected = (
+        estimate_from_top(admit(place.put(X)).values).choice,
+        estimate_from_top(X).choice,
+    )
     assert ours.rank == 3
     assert_allclose(ours.spectrum, expected.spectrum, rtol=1e-6)
 

@@ -1,4 +1,4 @@
-"""Hard and soft steps against the general solver, and the bound against LAPACK."""
+"""Projections and proximal steps against the general solver, and the bound against LAPACK."""
 
 import numpy as np
 import pytest

@@ -11,7 +11,7 @@ import rankfold as rf
 from rankfold._core.limits import Limits
 from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.choice import Graph
-from rankfold._ratings.holdout import Trial
+from rankfold._ratings.holdout import HeldOutEvents
 from rankfold._ratings.ranker import new_monitor
 
 
@@ -66,7 +66,7 @@ def test_lists_beat_ease_at_its_best_and_say_how_good_they_are(shape):
     for ridge in 30, 100, 300:
         P = np.linalg.inv(seen.T @ seen + ridge * np.eye(shape[1]))
         assert ours > ndcg(-seen @ P / P.diagonal(), seen, wanted)
-    # The trial hides another fifth, and the test's events are misses to it.
+    # The fit hides another fifth, and the test's events are misses to it.
     found, popular = fit.validation, ndcg(np.tile(seen.sum(0), (shape[0], 1)), seen, wanted)
     assert 0.65 * ours < found.ndcg < ours
     assert 0.6 * popular < found.baseline_ndcg < 1.1 * popular
@@ -93,7 +93,7 @@ def test_a_trial_scores_lists_as_scikit_learn_does():
     users, items, logits = clicks(200, 100)
     events = rows_of(as_matrix(users, items, logits.shape))
     liked = np.random.default_rng(1).random(len(users)) < 0.5
-    trial = Trial.draw(events, liked, 100, False, np.random.default_rng(0))
+    trial = HeldOutEvents.draw(events, liked, 100, False, np.random.default_rng(0))
     assert (np.bincount(events.keys(), ~trial.shown) == 5).all()
     X = as_matrix(
         events.keys()[~trial.shown & liked], events.indices[~trial.shown & liked], (200, 100)

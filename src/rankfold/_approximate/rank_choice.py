@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from rankfold._approximate.operators import PROBES, Operator
-from rankfold._approximate.threshold import RankChoice, Reading
-from rankfold._approximate.top_spectrum import read_top
-from rankfold._approximate.whole_spectrum import WIDEST, Rules, read_whole
+from rankfold._approximate.threshold import RankChoice, RankEstimate
+from rankfold._approximate.top_spectrum import estimate_from_top
+from rankfold._approximate.whole_spectrum import WIDEST, Rules, estimate_from_whole
 from rankfold._core.elsewhere import each_block, fetch
 from rankfold._core.matrix import largest_cell
 from rankfold._engine.blocks import allocate, sum_blocks
@@ -22,13 +22,13 @@ from rankfold._stats.sampling import sample_rows
 
 __all__ = ["RankChoice", "choose_rank", "rank_for_error"]
 
-# A component this many times the largest that a model's noise would give is beyond doubt.
+# A component this many times the largest that a model's noise would give is certain.
 _CLEAR = 2.0
 # Predictions end at a solver's tolerance. Noise of this share of each column's deviation covers
 # their errors, which would otherwise pass for components in a table that has no noise of its own.
 _FILL_PRECISION = 1e-5
-# The rank of a table with gaps nearly always repeats by the second reading.
-_MOST_READINGS = 5
+# The rank of a table with gaps nearly always repeats by the second estimate.
+_MOST_ROUNDS = 5
 
 _SKETCH_CELLS = 2**23
 
@@ -82,19 +82,19 @@ def choose_rank(
     # Centring a few rows spreads each one's noise over the others.
     rules = Rules(rounding, derived, shared=leading and not constraints[1])
 
-    def read(Y: Any) -> Reading:
-        top = read_top(Y)
-        # Only a whole spectrum shows how far down the plain components the signal lies.
-        if top and not (leading and top.among_plain() is not top.choice):
+    def read(Y: Any) -> RankEstimate:
+        top = estimate_from_top(Y)
+        # Only a whole spectrum shows how far down the unweighted components the signal lies.
+        if top and not (leading and top.for_unweighted() is not top.choice):
             return top
-        return read_whole(Y, rules, constraints, gram if scale == 1 else None)
+        return estimate_from_whole(Y, rules, constraints, gram if scale == 1 else None)
 
-    reading = read(Y)
-    if noise is not None and (choice := _above_model(reading.values, noise / scale, Y.shape)):
+    estimate = read(Y)
+    if noise is not None and (choice := _above_model(estimate.values, noise / scale, Y.shape)):
         return _in_units(choice, scale)
     if known is not None:
-        reading = _through_gaps(Y, known.T if wide else known, reading, read)
-    choice = _in_units(reading.among_plain() if leading else reading.choice, scale)
+        estimate = _through_gaps(Y, known.T if wide else known, estimate, read)
+    choice = _in_units(estimate.for_unweighted() if leading else estimate.choice, scale)
     return choice if noise is None else replace(choice, rank=min(choice.rank, Y.shape[1] // 2))
 
 
@@ -154,8 +154,11 @@ def _informative(X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _through_gaps(
-    Y: np.ndarray, known: np.ndarray, reading: Reading, read: Callable[[np.ndarray], Reading]
-) -> Reading:
+    Y: np.ndarray,
+    known: np.ndarray,
+    estimate: RankEstimate,
+    read: Callable[[np.ndarray], RankEstimate],
+) -> RankEstimate:
     """Predictions confirm every component of the model that made them, so they are not read.
 
     The counted components stand in for them. To those is added what the known cells have left,
@@ -164,16 +167,16 @@ def _through_gaps(
     chance = np.outer(known.mean(axis=1), known.mean(axis=0) / known.mean())
     gain = known / np.minimum(chance, 1)
     # More components than half of a row's known cells would leave too little of them to read.
-    ranks = [min(reading.choice.rank, int(known.sum() / len(Y)) // 2)]
-    while reading.choice.equalised and len(ranks) <= _MOST_READINGS:
-        directions = reading.vectors()[:, : ranks[-1]] * reading.weights[:, np.newaxis]
-        scores = np.linalg.qr(Y[:, reading.columns] @ directions).Q
+    ranks = [min(estimate.choice.rank, int(known.sum() / len(Y)) // 2)]
+    while estimate.choice.equalised and len(ranks) <= _MOST_ROUNDS:
+        directions = estimate.vectors()[:, : ranks[-1]] * estimate.weights[:, np.newaxis]
+        scores = np.linalg.qr(Y[:, estimate.columns] @ directions).Q
         signal = scores @ (scores.T @ Y)
-        reading = read(signal + gain * (Y - signal))
-        if reading.choice.rank in ranks:
+        estimate = read(signal + gain * (Y - signal))
+        if estimate.choice.rank in ranks:
             break
-        ranks.append(reading.choice.rank)
-    return reading
+        ranks.append(estimate.choice.rank)
+    return estimate
 
 
 def rank_for_error(s: np.ndarray, beyond: float, error: float) -> RankChoice:

@@ -39,7 +39,7 @@ class Triplets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Search:
+class StagedSearch:
     """The search for `rank` triplets of A, or for enough of them to leave a relative `error`."""
 
     A: Operator

@@ -25,7 +25,7 @@ from rankfold._approximate.rank_choice import (
     rank_for_error,
     unless_scattered,
 )
-from rankfold._approximate.stages import Search
+from rankfold._approximate.stages import StagedSearch
 from rankfold._approximate.whole_spectrum import EXACT, WIDEST
 from rankfold._core.convergence import Convergence, Monitor
 from rankfold._core.elsewhere import fetch
@@ -46,7 +46,7 @@ _MAX_ITER = 2000
 
 
 @dataclass
-class Request:
+class SvdOptions:
     rank: int | None
     error: float | None = None
     center: bool = False
@@ -87,53 +87,53 @@ class Request:
 def truncated_svd(X: Any, rank: int | None = None, **settings: Any) -> LowRank:
     """`rankfold.svd` as a step of another solver: it takes no gaps, and draws no bar."""
     matrix = admit(X)
-    result = of_matrix(matrix, Request(rank, limits=Limits(progress=False), **settings))
+    result = of_matrix(matrix, SvdOptions(rank, limits=Limits(progress=False), **settings))
     if result is None:
         matrix.check_cells(gaps=False)
     assert result
     return result
 
 
-def of_matrix(matrix: Matrix, request: Request) -> LowRank | None:
+def of_matrix(matrix: Matrix, options: SvdOptions) -> LowRank | None:
     """None if a cell is not finite."""
     X = matrix.values
-    request.check(X.shape)
+    options.check(X.shape)
     if in_memory(X) and X.size * min(X.shape) <= _SMALL:
-        return _by_lapack(matrix, request)
-    return of_dense(matrix, request)
+        return _by_lapack(matrix, options)
+    return of_dense(matrix, options)
 
 
-def _by_lapack(matrix: Matrix, request: Request) -> LowRank | None:
+def _by_lapack(matrix: Matrix, options: SvdOptions) -> LowRank | None:
     """The whole SVD, cut short. None if a cell is not finite."""
-    X, rank = matrix.values, request.rank
+    X, rank = matrix.values, options.rank
     # A finite sum of squares clears every cell in a third of the time that looking takes.
     if not (math.isfinite(np.vdot(X, X)) or np.isfinite(X).all()):
         return None
     A, mean = X, np.zeros(X.shape[1], X.dtype)
-    if request.center:
+    if options.center:
         # Taking the first row off first makes a constant column vanish exactly.
         A = np.subtract(X, X[0], dtype=np.float64)
         shift = np.ones(len(A)).dot(A) / len(A)
         A -= shift
         mean += X[0] + shift
     choice = None
-    if rank is None and request.error is None:
-        choice = choose_rank(X, center=request.center, known=request.known, leading=True)
+    if rank is None and options.error is None:
+        choice = choose_rank(X, center=options.center, known=options.known, leading=True)
         choice = unless_scattered(choice, X)
         rank = choice.rank
     # At this size BLAS's threads cost more than they save, but so does stopping them for a speck.
     with own_threads() if A.size > 4000 else nullcontext():
         leading = _leading(A, rank) if rank and A.size > 200 else None
         U, s, Vt = leading or np.linalg.svd(A, full_matrices=False)
-    if request.error:
-        choice = rank_for_error(s, 0.0, request.error)
+    if options.error:
+        choice = rank_for_error(s, 0.0, options.error)
         rank = choice.rank
     values = s.tolist()
     error = math.hypot(*values[rank:]) / (math.hypot(*values) or 1.0)
     U, s, Vt = U[:, :rank].astype(X.dtype), s[:rank].astype(X.dtype), Vt[:rank].astype(X.dtype)
     fix_signs(U, Vt)
-    run = Convergence(seconds=request.limits.seconds)
-    return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice, settings=request.record())
+    run = Convergence(seconds=options.limits.seconds)
+    return LowRank(U, s, Vt, mean, error, matrix.labels, run, choice, settings=options.record())
 
 
 def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
@@ -152,47 +152,47 @@ def _leading(A: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return (V, s, U.T) if len(A) < A.shape[1] else (U, s, V.T)
 
 
-def of_dense(matrix: Matrix, request: Request) -> LowRank | None:
+def of_dense(matrix: Matrix, options: SvdOptions) -> LowRank | None:
     """None if a cell is not finite."""
     X = matrix.values
-    monitor, rng = _begin(X.shape, request, in_memory(X))
+    monitor, rng = _begin(X.shape, options, in_memory(X))
     # A GPU solves an eigenproblem of this size in the time of a few Lanczos steps.
     narrow = half_precision.on_gpu(X) and min(X.shape) <= 2048
-    through_gram = narrow or _gram_is_cheaper(X.shape, request.rank)
-    in_half_precision = half_precision.suits(X, request.rank, request.tol)
+    through_gram = narrow or _gram_is_cheaper(X.shape, options.rank)
+    in_half_precision = half_precision.suits(X, options.rank, options.tol)
     repeated = not (through_gram or in_half_precision)
     with own_threads():
-        A = Dense(X, request.center, repeated)
+        A = Dense(X, options.center, repeated)
         # Reading the cells for faults is a pass that an ordinary sum of squares makes needless.
         # Lanczos squares that sum again, and must stay within float32's range.
         if not (1e-12 < A.total + A.offset < 1e24 and A.total < 1e18):
             if matrix.has_gaps or matrix.magnitude == np.inf:
                 return None
             scale = binary_scale(matrix.magnitude)
-            A = Dense(_divided(X, scale), request.center, repeated)
+            A = Dense(_divided(X, scale), options.center, repeated)
             A.scale = scale
-    search = Search(
-        A, request.rank, request.error or 0, monitor, rng, through_gram, in_half_precision
+    search = StagedSearch(
+        A, options.rank, options.error or 0, monitor, rng, through_gram, in_half_precision
     )
-    return replace(_solve(search, X, X.dtype.type, request), labels=matrix.labels)
+    return replace(_solve(search, X, X.dtype.type, options), labels=matrix.labels)
 
 
 def of_operator(
-    X: Any, kind: type[np.floating], request: Request, units: np.ndarray | None
+    X: Any, kind: type[np.floating], options: SvdOptions, units: np.ndarray | None
 ) -> LowRank:
     """For a sparse matrix, in memory or on a cluster, or a LinearOperator, divided by `units`."""
-    monitor, rng = _begin(X.shape, request, in_memory(X))
+    monitor, rng = _begin(X.shape, options, in_memory(X))
     A: Operator
     with own_threads():
         if not in_memory(X):
-            A = SparseChunks(X, request.center, 1.0 if units is None else units)
+            A = SparseChunks(X, options.center, 1.0 if units is None else units)
         elif hasattr(X, "tocsr"):
             from rankfold._approximate.sparse import Sparse
 
-            A = Sparse(X, request.center, units)
+            A = Sparse(X, options.center, units)
         else:
-            A = MatrixFree(X, request.center, units, request.error is not None, rng)
-    return _solve(Search(A, request.rank, request.error or 0, monitor, rng), X, kind, request)
+            A = MatrixFree(X, options.center, units, options.error is not None, rng)
+    return _solve(StagedSearch(A, options.rank, options.error or 0, monitor, rng), X, kind, options)
 
 
 def _divided(X: Any, scale: float) -> Any:
@@ -200,12 +200,12 @@ def _divided(X: Any, scale: float) -> Any:
 
 
 def _begin(
-    shape: tuple[int, ...], request: Request, holds_rows: bool = True
+    shape: tuple[int, ...], options: SvdOptions, holds_rows: bool = True
 ) -> tuple[Monitor, np.random.Generator]:
-    size = (24 * sum(shape) if holds_rows else 8 * shape[1]) * (request.rank or 1)
+    size = (24 * sum(shape) if holds_rows else 8 * shape[1]) * (options.rank or 1)
     check_memory(size, f"An SVD of a {shape[0]:,} × {shape[1]:,} matrix", "Ask for a lower rank.")
-    monitor = request.limits.monitor("svd", "error in the singular values", request.tol, _MAX_ITER)
-    return monitor, np.random.default_rng(request.rng)
+    monitor = options.limits.monitor("svd", "error in the singular values", options.tol, _MAX_ITER)
+    return monitor, np.random.default_rng(options.rng)
 
 
 def _gram_is_cheaper(shape: tuple[int, ...], rank: int | None) -> bool:
@@ -215,22 +215,24 @@ def _gram_is_cheaper(shape: tuple[int, ...], rank: int | None) -> bool:
     return m * n * n + 40 * n**3 < 8 * m * n * basis + 100 * basis**3
 
 
-def _choose(search: Search, X: Any, kind: type[np.floating], request: Request) -> RankChoice:
+def _choose(
+    search: StagedSearch, X: Any, kind: type[np.floating], options: SvdOptions
+) -> RankChoice:
     A = search.A
     # A sketch would mix the known cells with the filled ones.
-    if isinstance(A, Dense) and (A.shape[1] <= WIDEST or request.known is not None):
+    if isinstance(A, Dense) and (A.shape[1] <= WIDEST or options.known is not None):
         gram = (lambda: fetch(A.gram())) if search.through_gram and A.scale == 1 else None
-        return choose_rank(X, center=request.center, known=request.known, leading=True, gram=gram)
+        return choose_rank(X, center=options.center, known=options.known, leading=True, gram=gram)
     with own_threads():
         return choose_by_sketch(A, kind, search.rng)
 
 
-def _solve(search: Search, X: Any, kind: type[np.floating], request: Request) -> LowRank:
+def _solve(search: StagedSearch, X: Any, kind: type[np.floating], options: SvdOptions) -> LowRank:
     A, choice = search.A, None
-    if request.rank is None and request.error is None:
-        choice = unless_scattered(_choose(search, X, kind, request), X)
+    if options.rank is None and options.error is None:
+        choice = unless_scattered(_choose(search, X, kind, options), X)
         search = replace(search, rank=choice.rank)
-        if choice.rank and not choice.equalised and A.shape[1] > WIDEST and request.known is None:
+        if choice.rank and not choice.equalised and A.shape[1] > WIDEST and options.known is None:
             # A sketch can merge components, so an exact rank is counted on A itself.
             search = replace(search, rank=None, error=100 * float(np.finfo(kind).eps))
     with own_threads():
@@ -241,7 +243,7 @@ def _solve(search: Search, X: Any, kind: type[np.floating], request: Request) ->
     if goal:
         choice = rank_for_error(s * A.scale, beyond * A.scale, goal)
         rank = choice.rank
-        if converged and request.error is None:
+        if converged and options.error is None:
             choice = replace(choice, reason=EXACT.format(rank))
     error = math.hypot(beyond, *s[rank:]) / (math.hypot(beyond, *s) or 1.0)
     left, right = (right, left) if A.transposed else (left, right)
@@ -252,7 +254,7 @@ def _solve(search: Search, X: Any, kind: type[np.floating], request: Request) ->
     s, center = (s[:rank] * A.scale).astype(kind), (A.center * A.scale).astype(kind)
     run = search.monitor.finish(converged)
     fit = LowRank(U, s, Vt, center, error, convergence=run, choice=choice)
-    return replace(fit, error_is_estimate=found.estimated, settings=request.record())
+    return replace(fit, error_is_estimate=found.estimated, settings=options.record())
 
 
 def _signed_columns(U: Any, signs: np.ndarray, rows: Any) -> Any:

@@ -29,7 +29,7 @@ class RankChoice:
     """A rank, the reason for it, and the falling `spectrum` that it was read from.
 
     `threshold` is where that spectrum was cut. `equalised` says that it is the spectrum after
-    the noise was evened out, in units of a typical value, and not that of the matrix itself.
+    the noise was equalised, in units of a typical value, and not that of the matrix itself.
     """
 
     rank: int
@@ -40,11 +40,11 @@ class RankChoice:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class RankEstimate:
     """A choice made on some `columns` of a tall matrix, each times its entry in `weights`.
 
-    `vectors()` are the leading right singular vectors of that evened matrix, as columns, and
-    `plain()` those of the matrix without weights. Both cost time, and an exact rank has neither.
+    `vectors()` are the leading right singular vectors of that equalised matrix, as columns, and
+    `unweighted()` those of the matrix without weights. Both cost time, and an exact rank has neither.
     `values` are the singular values without weights, where all of them were found.
     """
 
@@ -52,27 +52,27 @@ class Reading:
     values: np.ndarray | None
     weights: np.ndarray
     vectors: Callable[[], np.ndarray]
-    plain: Callable[[], np.ndarray]
+    unweighted: Callable[[], np.ndarray]
     columns: np.ndarray | slice = field(default_factory=lambda: slice(None))
 
-    def among_plain(self) -> RankChoice:
-        """The choice, raised until the plain components hold the counted ones.
+    def for_unweighted(self) -> RankChoice:
+        """The choice, raised until the unweighted components hold the counted ones.
 
-        Noisy columns or rows make plain components of their own, which may come first. It is
+        Noisy columns or rows make unweighted components of their own, which may come first. It is
         enough to hold nine tenths of a component, or all of it that stands clear.
         """
         choice, weights = self.choice, self.weights[:, np.newaxis]
         if not (choice.equalised and (rank := choice.rank)):
             return choice
-        counted, plain = self.vectors()[:, :rank], self.plain()
-        shares = (plain.T @ (counted / weights)) * (plain.T @ (counted * weights))
+        counted, unweighted = self.vectors()[:, :rank], self.unweighted()
+        shares = (unweighted.T @ (counted / weights)) * (unweighted.T @ (counted * weights))
         # One column alone is no evidence of signal.
         shared = np.square(counted).max(axis=0) < 0.9
         allowed = np.maximum(choice.threshold / choice.spectrum[:rank], 0.1)
         short = (np.abs(1 - shares.cumsum(axis=0)) > allowed)[rank - 1 : -1, shared].any(axis=1)
         if not (more := int(np.logical_and.accumulate(short).sum())):
             return choice
-        # Signal that is spread thinly over many plain components is not worth them all.
+        # Signal that is spread thinly over many unweighted components is not worth them all.
         holders = np.flatnonzero(shares[rank : rank + more, shared].sum(axis=1) > 0.25)
         note = "The leading components miss some of the signal"
         if holders.size:
@@ -93,8 +93,8 @@ def clear_of_noise(rank: int) -> str:
 
 
 def cut_spectrum(spectrum: np.ndarray, rows: int) -> RankChoice:
-    """`spectrum` is that of a tall matrix whose noise was evened out."""
-    if rank := cliff(spectrum, rows):
+    """`spectrum` is that of a tall matrix whose noise was equalised."""
+    if rank := steep_drop(spectrum, rows):
         reason = f"After {rank} of them the components drop steeply, and the rest are noise."
         cut = math.sqrt(spectrum[rank - 1] * spectrum[rank])
         return RankChoice(rank, reason, spectrum, cut, equalised=True)
@@ -133,7 +133,7 @@ def at_least_shared(choice: RankChoice, gram: np.ndarray, rows: int) -> RankChoi
     return replace(choice, rank=rank, reason=reason, threshold=cut)
 
 
-def cliff(spectrum: np.ndarray, rows: int) -> int:
+def steep_drop(spectrum: np.ndarray, rows: int) -> int:
     """The rank at a steep drop in the lower half, which ScreeNOT must take for noise; else 0."""
     size = len(spectrum)
     ranks = np.arange((size + 1) // 2, min(size - 2, int(MOST_SIGNAL * size)) + 1)

@@ -1,6 +1,6 @@
 """The rank of a large matrix from the top of its spectrum, in a dozen thin products.
 
-In turn, the noise of rows and columns is evened out by what the components found so far leave,
+In turn, the noise of rows and columns is equalised by what the components found so far leave,
 and a short Krylov search looks for more. Once the rest is white, its whole spectrum is known
 without being computed (Marchenko and Pastur), and so is ScreeNOT's cut (Gavish and Donoho).
 """
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.threshold import NEARLY_WHITE, RankChoice, Reading, clear_of_noise
+from rankfold._approximate.threshold import NEARLY_WHITE, RankChoice, RankEstimate, clear_of_noise
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 
 _BLOCK = 16
@@ -25,42 +25,44 @@ _SETTLED, _MOST_PASSES = 0.1, 5
 _NARROWEST = 256
 
 
-def read_top(Y: Any) -> Reading | None:
+def estimate_from_top(Y: Any) -> RankEstimate | None:
     """None where the tall Y needs its whole spectrum, or that would be as quick."""
     m, n = Y.shape
     # Half the cost of a whole spectrum, counted in vectors multiplied by YᵀY.
     budget = n * (1 + 5 * n / m) / 2
     if n < _NARROWEST or budget < 3 * _STEPS * _BLOCK:
         return None
-    evened, width, thorough = _Evened(Y), _BLOCK, False
+    equalised, width, thorough = _Equalised(Y), _BLOCK, False
     V, squares = np.empty((n, 0)), np.empty(0)
     while 4 * (found := V.shape[1]) < n:
         steps = _STEPS if thorough else _STEPS // 2
         if (budget := budget - width * steps - 3 * found) < 0:
             break
         for _ in range(_MOST_PASSES if thorough else 1):
-            V, squares, moved = evened.settle(V, squares)
+            V, squares, moved = equalised.settle(V, squares)
             if moved < _SETTLED:
                 break
-        values, vectors, spread = evened.search(V, width, steps)
-        if not (cut := evened.cut(values, spread if thorough else 0.0)):
+        values, vectors, spread = equalised.search(V, width, steps)
+        if not (cut := equalised.cut(values, spread if thorough else 0.0)):
             break
         rank, threshold, level = cut
         V, squares = vectors[:, :rank], values[:rank]
         if thorough and rank <= found:
             # Copies of a column leave no noise in each other, so their weights never settle.
-            if moved >= _SETTLED or spread > evened.aspect(rank) + NEARLY_WHITE:
+            if moved >= _SETTLED or spread > equalised.aspect(rank) + NEARLY_WHITE:
                 break
             spectrum = np.sqrt(values[: rank + _BLOCK // 2] / level)
             choice = RankChoice(rank, clear_of_noise(rank), spectrum, threshold**0.5, True)
-            return Reading(choice, None, evened.columns, V.view, partial(evened.plain, V))
+            return RankEstimate(
+                choice, None, equalised.columns, V.view, partial(equalised.unweighted, V)
+            )
         # A block sees only as many components of one size as it is wide.
         thorough = rank - found < width
         width = _BLOCK if thorough else 2 * width
     return None
 
 
-class _Evened:
+class _Equalised:
     """Z = diag(√rows) Y diag(columns), never formed. `total` is ‖Z‖²."""
 
     def __init__(self, Y: Any) -> None:
@@ -124,7 +126,7 @@ class _Evened:
         rank = int(ranks[np.append(True, values > (cuts * levels)[1:])].max())
         return rank, cuts[rank], levels[rank]
 
-    def plain(self, V: np.ndarray) -> np.ndarray:
+    def unweighted(self, V: np.ndarray) -> np.ndarray:
         """The leading right singular vectors of Y, from the components V of Z."""
         V = np.linalg.qr(V / self.columns[:, np.newaxis]).Q
         start = self.rng.standard_normal((len(V), _BLOCK))

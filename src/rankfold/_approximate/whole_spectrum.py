@@ -21,10 +21,10 @@ import numpy as np
 from rankfold._approximate.threshold import (
     MOST_SIGNAL,
     RankChoice,
-    Reading,
+    RankEstimate,
     at_least_shared,
-    cliff,
     cut_spectrum,
+    steep_drop,
 )
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks
@@ -53,42 +53,44 @@ class Rules(NamedTuple):
     shared: bool
 
 
-def read_whole(
+def estimate_from_whole(
     Y: Any,
     rules: Rules,
     constraints: tuple[int, int] = (0, 0),
     gram: Callable[[], np.ndarray] | None = None,
-) -> Reading:
+) -> RankEstimate:
     """Y is tall, and `gram` gives YᵀY. Centring has tied its rows, or its columns, by one of the
     `constraints`.
     """
     # Rows and columns of zeros say nothing, so the sides are counted without them.
     rows, live = sum_tall(_count_live, [Y])
     if not rows:
-        return _plain(RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0))
+        return _without_vectors(RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0))
     short, long = sorted([int(rows), int(live.sum())])
     most = int(min(rows - constraints[0], live.sum() - constraints[1]))
     s, Vt = _right_svd(Y, gram() if gram else sum_tall(lambda b: b.T @ b, [Y]), most)
     s, floor = s[:short], 2 * rules.rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     if exact >= max(_FEWEST_VALUES, most / (1 + MOST_COPIES)):
-        evened = _Evened(Y, s[:exact], Vt[:exact], live)
-        if rules.derived and (reading := _without_derived(evened, most, long, rules)):
-            return reading
-        choice = cut_spectrum(evened.spectrum[:exact], long)
+        equalised = _DysonEqualiser(Y, s[:exact], Vt[:exact], live)
+        if rules.derived and (estimate := _without_derived(equalised, most, long, rules)):
+            return estimate
+        choice = cut_spectrum(equalised.spectrum[:exact], long)
         if exact >= most or (choice.rank and exact > MOST_SIGNAL * most):
             if rules.shared:
-                choice = at_least_shared(choice, evened.gram[np.ix_(live, live)], long)
-            return Reading(choice, s, evened.weights, evened.vectors, lambda: Vt[:exact].T)
+                choice = at_least_shared(choice, equalised.gram[np.ix_(live, live)], long)
+            return RankEstimate(
+                choice, s, equalised.weights, equalised.vectors, lambda: Vt[:exact].T
+            )
     reason = EXACT.format(exact)
     if exact >= most:
         reason = "The matrix is too small to tell signal from noise, so every component is kept."
-    return _plain(RankChoice(exact, reason, s, floor))
+    return _without_vectors(RankChoice(exact, reason, s, floor))
 
 
-def _plain(choice: RankChoice) -> Reading:
+def _without_vectors(choice: RankChoice) -> RankEstimate:
     none = partial(np.empty, (0, 0), True)
-    return Reading(choice, choice.spectrum, np.empty(0), none, none)
+    return RankEstimate(choice, choice.spectrum, np.empty(0), none, none)
 
 
 def _count_live(block: Any) -> tuple[Any, Any]:
@@ -104,7 +106,7 @@ def _right_svd(Y: Any, gram: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     return np.linalg.svd(np.linalg.qr(Y, mode="r") if in_memory(Y) else thin_qr(Y)[1])[1:]
 
 
-class _Evened:
+class _DysonEqualiser:
     """Y with its rows and its `live` columns scaled to a common noise level, as a Gram matrix."""
 
     def __init__(self, Y: Any, s: np.ndarray, Vt: np.ndarray, live: np.ndarray) -> None:
@@ -130,38 +132,42 @@ class _Evened:
         return underived(np.linalg.qr(scores * weights[:, np.newaxis]).Q.T, weights, slack)
 
 
-def _without_derived(evened: _Evened, most: int, long: int, rules: Rules) -> Reading | None:
-    """The reading without copies and sums, if those are why the spectrum ends in a steep drop."""
-    Y, spectrum = evened.Y, evened.spectrum[:most]
+def _without_derived(
+    equalised: _DysonEqualiser, most: int, long: int, rules: Rules
+) -> RankEstimate | None:
+    """The estimate without copies and sums, if those are why the spectrum ends in a steep drop."""
+    Y, spectrum = equalised.Y, equalised.spectrum[:most]
     first, steps = math.ceil(most / (1 + MOST_COPIES)), spectrum[1:] / spectrum[:-1]
-    steep = first + np.flatnonzero(steps[first - 1 : evened.rank] < _ROUNDED)
-    rank = int(steep[-1]) if steep.size else cliff(spectrum[: evened.rank], long)
+    steep = first + np.flatnonzero(steps[first - 1 : equalised.rank] < _ROUNDED)
+    rank = int(steep[-1]) if steep.size else steep_drop(spectrum[: equalised.rank], long)
     if rank < _FEWEST_VALUES:
         return None
     slack, rest = min(math.sqrt(steps[rank - 1]), 0.05), None
-    if (columns := evened.underived_columns(rank, slack)) is not None:
+    if (columns := equalised.underived_columns(rank, slack)) is not None:
         rest = map_blocks(lambda block: block[:, columns], [Y], out=allocate(Y, rank))
     elif len(Y) <= (1 + MOST_COPIES) * rank:
-        rows = evened.underived_rows(rank, slack)
+        rows = equalised.underived_rows(rank, slack)
         rest = None if rows is None else fetch(Y, rows).T
-    if rest is None or not (reading := read_whole(rest, rules)).choice.equalised:
+    if rest is None or not (estimate := estimate_from_whole(rest, rules)).choice.equalised:
         return None
     # Blocks of equal cells are copies too. Where most are, it takes plain signal to infer noise.
-    if 2 * rank <= most and reading.choice.spectrum[0] < 2 * reading.choice.threshold:
+    if 2 * rank <= most and estimate.choice.spectrum[0] < 2 * estimate.choice.threshold:
         return None
     note = f"Columns or rows that copy or add up others were left out, which left {rank}."
-    choice = replace(reading.choice, reason=f"{reading.choice.reason} {note}")
+    choice = replace(estimate.choice, reason=f"{estimate.choice.reason} {note}")
     if columns is not None:
-        return replace(reading, choice=choice, values=None, columns=columns[reading.columns])
-    return _turned(replace(reading, choice=choice), rest)
+        return replace(estimate, choice=choice, values=None, columns=columns[estimate.columns])
+    return _turned(replace(estimate, choice=choice), rest)
 
 
-def _turned(reading: Reading, rest: np.ndarray) -> Reading:
+def _turned(estimate: RankEstimate, rest: np.ndarray) -> RankEstimate:
     """The same components as vectors of the other side, which gets no weights."""
-    rest, weights = rest[:, reading.columns], reading.weights[:, np.newaxis]
-    counted = np.linalg.qr(rest @ (reading.vectors()[:, : reading.choice.rank] * weights)).Q
-    plain = np.linalg.qr(rest @ reading.plain()).Q
-    return Reading(reading.choice, None, np.ones(len(rest)), lambda: counted, lambda: plain)
+    rest, weights = rest[:, estimate.columns], estimate.weights[:, np.newaxis]
+    counted = np.linalg.qr(rest @ (estimate.vectors()[:, : estimate.choice.rank] * weights)).Q
+    unweighted = np.linalg.qr(rest @ estimate.unweighted()).Q
+    return RankEstimate(
+        estimate.choice, None, np.ones(len(rest)), lambda: counted, lambda: unweighted
+    )
 
 
 def _weighted_gram(rows: Any, Vt: np.ndarray, damping: np.ndarray) -> Any:

@@ -1,10 +1,11 @@
-"""A low-rank fit that moves towards the cells within a limit of it, one pass a step.
+"""Alternating projections and proximal gradient steps on a factored L, one pass a step.
 
-With R = M - L, a step adds C to L and keeps the leading singular triplets of the sum. C is R, cut
-off at the limit. In a hard step it is 0 where R is out of reach, at a few times the limit.
+With C = clip(M - L, ±limit), a step replaces L by the leading singular triplets of L + stride C.
 
-    hard   alternating projections: unbiased and quick, but not convex, so it proves nothing
-    soft   the values are shrunk too: a proximal gradient step on the program, whose dual is C
+    projection   C is 0 where M - L is out of reach, at a few times the limit, and the values are
+                 kept whole. Unbiased and quick, but not convex, so it proves nothing.
+    proximal     The values are shrunk by stride limit / lam. This solves the convex program, and
+                 lam C / limit tends to its dual point.
 
 Only C is multiplied, and L is added in its factors, so float32 serves at any accuracy.
 """
@@ -50,7 +51,7 @@ _LIKE = 0.25
 MOST_RANK = 0.25
 
 
-class Pass(NamedTuple):
+class StepSums(NamedTuple):
     """What a step saw of the fit that it started from.
 
     `cells` were within the limit, with `squares` in all, as multiples of its square. `pull` is
@@ -131,7 +132,7 @@ class Alternation:
         """
         return self.moved * (0.6 + 1.5 * self.moved / limit)
 
-    def step(self, limit: float, reach: float, *, fine: bool = False) -> Pass:
+    def step(self, limit: float, reach: float, *, fine: bool = False) -> StepSums:
         """Find the triplets of L + stride C. The caller then sets `s` from `spectrum.sigma`.
 
         `reach` is in limits, and `fine` multiplies C in float64.
@@ -153,10 +154,10 @@ class Alternation:
         self.T, self.spectrum = T, Sketch(V, 0, True).spectrum((inner, cross, np.zeros(())))
         # Where cells are left out, the others must pull that much harder.
         self.stride = min(self.M.size / max(sums[0], 1), 1.6)
-        return Pass(float(sums[0]), float(sums[1]), pull, along / self.s[:, np.newaxis])
+        return StepSums(float(sums[0]), float(sums[1]), pull, along / self.s[:, np.newaxis])
 
     def pulls(self, limit: float, factor: float) -> Any:
-        """A soft step's C, scaled so that the limit is `factor`."""
+        """A proximal step's C, scaled so that the limit is `factor`."""
         operands = self._operands(limit, math.inf)
         out = allocate(self.M, dtype=operands[1].dtype)
         return map_blocks(
@@ -226,7 +227,7 @@ def _keep_near(scalars: tuple[float, float, float], L: Any, M: Any) -> tuple[Any
 keep_near = cellwise(_keep_near)
 
 
-class Settled(NamedTuple):
+class Residual(NamedTuple):
     """The deviation of the cells that were kept, their share, and the limit that kept them.
 
     `even` says that those cells are about Gaussian, and `exact` that they are rounding.
@@ -241,9 +242,10 @@ class Settled(NamedTuple):
 
 def project(
     fit: Alternation, observed: int, steps: Iterable[int], accuracy: float
-) -> Settled | None:
-    """Find the rank too. None if it grows too high or without end, or if the steps run out.
+) -> Residual | None:
+    """Projections under a falling limit, until only noise or rounding is left.
 
+    They find the rank too. None if it grows too high or without end, or if the steps run out.
     An exact fit is taken to `accuracy`, as a share of a typical cell.
     """
     (m, n), limit, noises = fit.M.shape, math.inf, [math.inf] * _PATIENCE
@@ -272,7 +274,7 @@ def project(
         fit.searching = not (clear == rank and noise < min(before / 2, 0.02 * fit.typical))
         if clear == rank and (halted or noise <= floor * fit.typical):
             even = 0.75 * spread < noise < 1.15 * spread
-            return Settled(
+            return Residual(
                 noise,
                 share,
                 limit,

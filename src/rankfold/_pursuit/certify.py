@@ -20,7 +20,7 @@ from rankfold._pursuit.dual import Bound, prove
 from rankfold._pursuit.primal import Split, price, separate, tally
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import DEFAULT_GAP, new_monitor, settle_nu, solve
-from rankfold._pursuit.step import yardstick
+from rankfold._pursuit.step import reference_objective
 
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -147,14 +147,14 @@ def _assess(
     bound = prove(program, program.tall(Y), tol) if Y.any() else Bound(0.0, Y)
     found = Certificate(program, split, bound, *price(program, float(s.sum()), sums), tol)
     # No bound can vouch for a split whose objective is swamped, so it must meet a rival.
-    return replace(found, unrest=float(found.upper_bound > _yardstick(program, program.radius)))
+    return replace(found, unrest=float(found.upper_bound > _reference(program, program.radius)))
 
 
-def _yardstick(program: Program, noise: float) -> float:
+def _reference(program: Program, noise: float) -> float:
     if not program.norm:
         return math.inf
     levels = Levels.of(program, np.random.default_rng(0))
-    return yardstick(program, levels.spread * levels.unit, noise)
+    return reference_objective(program, levels.spread * levels.unit, noise)
 
 
 def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool]:
@@ -171,7 +171,7 @@ def _search(candidate: Certificate, monitor: Monitor) -> tuple[Certificate, bool
         rival = solve(program, monitor, required, tol / 10, start, settled=True)
         if rival.lower_bound > candidate.lower_bound:
             candidate = replace(candidate, bound=rival.bound)
-        scale = min(upper, _yardstick(program, rival.residual_norm))
+        scale = min(upper, _reference(program, rival.residual_norm))
         # Rounding in the two objectives could hide this much.
         excess = max(upper - rival.upper_bound, _EPSILON * upper) / scale
         unrest = min(excess + rival.unrest, 1.0) if scale < upper else 0.0

@@ -20,7 +20,7 @@ from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.primal import Cost, Split, assemble, left_vectors
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.sketch import Chain, Sketch, Spectrum, choose_sketch, multiply
-from rankfold._pursuit.step import Reading, Step, Sums, Tuner, advance, read_box, sweep_block
+from rankfold._pursuit.step import Progress, Step, StepSize, Sums, advance, read_box, sweep_block
 from rankfold._stats.quantiles import row_middles
 from rankfold._stats.sampling import sample
 
@@ -30,7 +30,7 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 63, 15
 _SMALL = 2**14
 # Steps without a smaller residual, near the answer, after which float32 is taken to be the cause.
 _STALL = 20
-_MOST_SOARING = 12
+_MOST_DUAL_STEPS = 12
 
 # The gap at which to judge. No tolerance changes it, so none changes nu.
 ROUGH = 1e-2
@@ -95,7 +95,7 @@ class Iterate:
         self.program, self.M = program, program.tall(program.M)
         self.rng = np.random.default_rng(0)
         self.levels = Levels.of(program, self.rng)
-        self.tuner = Tuner(program, self.levels.unit, self.levels.spread, start is not None)
+        self.step_size = StepSize(program, self.levels.unit, self.levels.spread, start is not None)
         self.may_raise_nu = may_raise_nu and program.at_full_price() is not program
         self.T: Any = None
         self.rounded, self._least, self._stalls = False, math.inf, 0
@@ -104,8 +104,8 @@ class Iterate:
             sigma, Vt = self.levels.directions(len(self.M))
         else:
             U, Vt = program.tall_factors(start.split.U, start.split.Vt)
-            sigma = start.split.s / self.levels.unit + self.tuner.tau
-        tau = self.tuner.tau
+            sigma = start.split.s / self.levels.unit + self.step_size.tau
+        tau = self.step_size.tau
         coarse = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * tau
         self.W = allocate(self.M, dtype=np.float32 if coarse else np.float64)
         if start is None:
@@ -119,101 +119,105 @@ class Iterate:
         # These directions are a guess, so none of them may count as the end of the rank.
         self._use(choose_sketch(np.maximum(sigma, 2 * tau), Vt, tau, self.W.dtype, self.rng))
         self._sketch_afresh()
-        self.tuner.share_noise(self.spectrum)
+        self.step_size.share_noise(self.spectrum)
 
-    def advance(self) -> Reading:
+    def advance(self) -> Progress:
         """Take one step, and return what it showed of the state that it started from."""
-        last, (reading, sums) = self.spectrum, self._sweep()
-        self.tuner.adapt(reading)
-        if self.may_raise_nu and reading.rough < ROUGH:
+        last, (progress, sums) = self.spectrum, self._sweep()
+        self.step_size.adapt(progress)
+        if self.may_raise_nu and progress.rough < ROUGH:
             self._judge_cap()
-            reading = replace(reading, gap=ROUGH)
+            progress = replace(progress, gap=ROUGH)
         # What rounding W alone would leave of the residual.
         size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
         eps = float(np.finfo(self.W.dtype).eps)
-        self.rounded = reading.residual < 12 * eps * size or reading.gap < 5 * eps
-        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(reading)):
+        self.rounded = progress.residual < 12 * eps * size or progress.gap < 5 * eps
+        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(progress)):
             self.refine()
-        return reading
+        return progress
 
-    def _sweep(self) -> tuple[Reading, Sums]:
-        last, source, tuner = self.spectrum, self._source, self.tuner
-        self._use(choose_sketch(last.sigma, last.Vt, tuner.threshold, self.W.dtype, self.rng))
-        chain = last.multipliers(tuner.threshold, self.W.dtype)
+    def _sweep(self) -> tuple[Progress, Sums]:
+        last, source, step_size = self.spectrum, self._source, self.step_size
+        self._use(choose_sketch(last.sigma, last.Vt, step_size.threshold, self.W.dtype, self.rng))
+        chain = last.multipliers(step_size.threshold, self.W.dtype)
         totals, sketched = sum_blocks(
             sweep_block,
             [self.M, self.W, source, self.T],
             chain,
-            tuner.step(),
+            step_size.step(),
             self.sketch,
             writes=[self.W, self.T],
             min_rows=256,
         )
         self.spectrum = self.sketch.spectrum(sketched)
         sums = Sums(*totals.tolist())
-        reading = tuner.read(sums, last.shrunk(tuner.threshold))
-        tuner.last_tau = tuner.tau
-        tuner.share_noise(self.spectrum)
-        return reading, sums
+        progress = step_size.read(sums, last.shrunk(step_size.threshold))
+        step_size.last_tau = step_size.tau
+        step_size.share_noise(self.spectrum)
+        return progress, sums
 
     def _judge_cap(self) -> None:
-        tuner, last, self.may_raise_nu = self.tuner, self.spectrum, False
-        rank = len(last.shrunk(tuner.threshold))
-        chain = last.multipliers(tuner.threshold, self.W.dtype)
-        if not keeps_cap(self.program, rank, [self.M, self.W, self._source], chain, tuner.step()):
-            self.program = tuner.program = self.program.at_full_price()
-            tuner.share_noise(last)
+        step_size, last, self.may_raise_nu = self.step_size, self.spectrum, False
+        rank = len(last.shrunk(step_size.threshold))
+        chain = last.multipliers(step_size.threshold, self.W.dtype)
+        if not keeps_cap(
+            self.program, rank, [self.M, self.W, self._source], chain, step_size.step()
+        ):
+            self.program = step_size.program = self.program.at_full_price()
+            step_size.share_noise(last)
 
-    def _outgrows_float32(self, reading: Reading) -> bool:
+    def _outgrows_float32(self, progress: Progress) -> bool:
         """Whether rounding in the sketch holds the residual up."""
-        self._stalls = 0 if reading.residual < 0.95 * self._least else self._stalls + 1
-        self._least = self._least if self._stalls else reading.residual
+        self._stalls = 0 if progress.residual < 0.95 * self._least else self._stalls + 1
+        self._least = self._least if self._stalls else progress.residual
         # A Gram matrix squares the ratio of its largest value to those at the threshold.
-        ratio = self.spectrum.sigma[self.sketch.dominant :].max(initial=0) / self.tuner.threshold
+        ratio = (
+            self.spectrum.sigma[self.sketch.dominant :].max(initial=0) / self.step_size.threshold
+        )
         floor = 0.0 if self.sketch.keeps_T else 0.15 * float(np.finfo(np.float32).eps) * ratio**2
-        return reading.residual < (1e-3 if self._stalls > _STALL else floor)
+        return progress.residual < (1e-3 if self._stalls > _STALL else floor)
 
     def refine(self) -> None:
         """Go on in float64."""
         if self.W.dtype != np.float64:
             last, self.rounded = self.spectrum, False
             self.W = copy_blocks(self.W, np.float64)
-            self._use(choose_sketch(last.sigma, last.Vt, self.tuner.threshold, "f8", self.rng))
+            self._use(choose_sketch(last.sigma, last.Vt, self.step_size.threshold, "f8", self.rng))
             self._sketch_afresh()
 
     def dual(self, gap: float) -> tuple[Any, float]:
         """A tall dual point that is about `gap` from feasible, and the present objective.
 
-        While τ suits L, the dual point lags it by a digit or two. A soaring τ makes that point
-        feasible in a few steps, but spoils L, so those are taken on a copy.
+        While τ suits L, the dual point lags it by a digit or two. Tripling τ at each step
+        makes that point feasible in a few, but spoils L, so those are taken on a copy.
         """
         fork = copy(self)
-        fork.tuner = tuner = copy(self.tuner)
+        fork.step_size = step_size = copy(self.step_size)
         fork.W = copy_blocks(self.W, self.W.dtype)
         fork.T = None if self.T is None else copy_blocks(self.T, self.T.dtype)
-        readings = []
-        for _ in range(_MOST_SOARING):
-            tuner.soar()
-            readings.append(fork._sweep()[0])
-            if readings[-1].residual < gap / 2:
+        history = []
+        for _ in range(_MOST_DUAL_STEPS):
+            step_size.increase()
+            history.append(fork._sweep()[0])
+            if history[-1].residual < gap / 2:
                 break
-        chain = fork.spectrum.multipliers(tuner.threshold, fork.W.dtype)
-        operands = chain, tuner.step(), 1 / tuner.tau
+        chain = fork.spectrum.multipliers(step_size.threshold, fork.W.dtype)
+        operands = chain, step_size.step(), 1 / step_size.tau
         sum_blocks(_into_dual, [fork.M, fork.W, fork._source], *operands, writes=[fork.W])
-        return fork.W, readings[0].upper * self.levels.unit
+        return fork.W, history[0].upper * self.levels.unit
 
     def into_split(self, tol: float) -> tuple[Split, Cost]:
         """The split, and its cost. W is given up to make room for S."""
         program, last, unit = self.program, self.spectrum, self.levels.unit
-        s = last.shrunk(self.tuner.threshold)
+        s = last.shrunk(self.step_size.threshold)
         # What is left of a part that is on its way to exactly 0.
         typical = program.norm / math.sqrt(self.M.size)
-        dust = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
-        rank = int(np.count_nonzero(s * unit > dust))
+        negligible = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
+        rank = int(np.count_nonzero(s * unit > negligible))
         U, gram = left_vectors(self._source, last, rank)
         del self.W, self.T
-        soft, dust = self.tuner.soft * unit, 0.0 if program.radius else dust
-        return assemble(program, U, gram, s[:rank] * unit, last.Vt, soft, dust)
+        soft, negligible = self.step_size.soft * unit, 0.0 if program.radius else negligible
+        return assemble(program, U, gram, s[:rank] * unit, last.Vt, soft, negligible)
 
     @property
     def _source(self) -> np.ndarray:
@@ -263,11 +267,11 @@ def keeps_cap(program: Program, rank: int, blocks: list[Any], chain: Chain, step
     # Each cell of S takes lam². Each component, and one to spare, takes 1, spread over the free
     # cells beyond those that its degrees of freedom use up.
     (m, n), rank = program.M.shape, rank + 1
-    freedom = rank * (m + n - rank)
-    if free <= freedom:
+    df = rank * (m + n - rank)
+    if free <= df:
         return False
     taken = min(program.lam, 1) ** 2 * (program.observed - free)
-    taken += rank * (m * n - freedom) / (free - freedom)
+    taken += rank * (m * n - df) / (free - df)
     size, mean, square, cube = (float(power) / free for power in powers)
     third, variance = cube - 3 * mean * square + 2 * mean**3, max(square - mean**2, 0)
     noisy = size > _EVEN * math.sqrt(square) and abs(third) < _SKEW * variance**1.5

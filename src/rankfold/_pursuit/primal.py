@@ -46,13 +46,13 @@ class Cost(NamedTuple):
     upper_bound: float
 
 
-def separate(program: Program, R: Any, guess: float = 0.0, dust: float = 0.0) -> np.ndarray:
+def separate(program: Program, R: Any, guess: float = 0.0, negligible: float = 0.0) -> np.ndarray:
     """Turn the tall R = M - L into the best S, in place, and return the sums that `price` needs.
 
-    `guess` is near the noise threshold. Cells of R up to `dust` are left out of S.
+    `guess` is near the noise threshold. Cells of R up to `negligible` are left out of S.
     """
     soft = _noise_threshold(program, R, guess / program.unit)
-    return sum_blocks(shrink, [R], (program.unit, soft, dust / program.unit), writes=[R])
+    return sum_blocks(shrink, [R], (program.unit, soft, negligible / program.unit), writes=[R])
 
 
 def tally(R: np.ndarray, S: np.ndarray, unit: float) -> np.ndarray:
@@ -113,9 +113,9 @@ def _census(scalars: tuple[float, float], R: Any) -> tuple[Any, tuple[Any, Any]]
 
 
 def _shrink(scalars: tuple[float, float, float], R: Any) -> tuple[Any, tuple[Any, Any, Any]]:
-    unit, soft, dust = scalars
+    unit, soft, negligible = scalars
     R = where(R == R, R / unit, 0.0)
-    rest = where(abs(R) > dust, clip(R, soft), R)
+    rest = where(abs(R) > negligible, clip(R, soft), R)
     return (R - rest) * unit, (abs(R - rest), abs(rest), rest * rest)
 
 
@@ -130,9 +130,15 @@ def left_vectors(source: Any, spectrum: Spectrum, rank: int) -> tuple[Any, np.nd
 
 
 def assemble(
-    program: Program, U: Any, gram: np.ndarray, s: np.ndarray, Vt: Any, soft: float, dust: float
+    program: Program,
+    U: Any,
+    gram: np.ndarray,
+    s: np.ndarray,
+    Vt: Any,
+    soft: float,
+    negligible: float,
 ) -> tuple[Split, Cost]:
-    """The split with the tall L = U diag(s) Vt. `soft` and `dust` are as for `separate`."""
+    """The split with the tall L = U diag(s) Vt. `soft` and `negligible` are as for `separate`."""
     M = program.tall(program.M)
     # The sketch's vectors are only nearly orthonormal, and the nuclear norm must be exact.
     right = fetch(Vt[: len(s)]).astype(np.float64)
@@ -144,7 +150,7 @@ def assemble(
 
     S = allocate(M, dtype=M.dtype)
     sum_blocks(_misfit, [M, U, S], turn, s[:, np.newaxis] * Vt, writes=[U, S])
-    sums = separate(program, S, soft, dust)
+    sums = separate(program, S, soft, negligible)
     U, Vt = program.tall_factors(U, Vt)
     return Split(U, s, Vt, program.tall(S)), price(program, float(s.sum()), sums)
 

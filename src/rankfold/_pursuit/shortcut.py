@@ -1,8 +1,11 @@
 """The program's answer in a few passes, where the rank is low and the rest is noise or nothing.
 
-Hard steps find the rank and the noise. With noise, the program is smooth in L but for its nuclear
-norm, and soft steps solve it. Without, the hard fit is the answer, and soft steps under a tiny
-limit find its dual point. Either way the bound is proved as any other is.
+Alternating projections find the rank and the noise. With noise, the best S for each L leaves
+
+    minimise ||L||_* + (lam / t) Huber_t(M - L),   where ||clip(M - L, ±t)||_F = t nu / lam,
+
+which proximal gradient steps solve. Without, the projections' fit is the answer, and proximal steps
+at a tiny t find its dual point. Either way the bound is proved as any other is.
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
-from rankfold._pursuit.alternation import MOST_RANK, Alternation, Settled, project
+from rankfold._pursuit.alternation import MOST_RANK, Alternation, Residual, project
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.dual import prove
 from rankfold._pursuit.primal import assemble, left_vectors
@@ -25,21 +28,21 @@ from rankfold._stats.sampling import sample
 
 # On fewer columns or cells, the general solver is as quick.
 _NARROWEST, _FEWEST_CELLS = 64, 2**14
-_FEWEST_STEPS, _HARD_STEPS, _SOFT_STEPS = 12, 40, 24
+_FEWEST_STEPS, _PROJECTION_STEPS, _PROXIMAL_STEPS = 12, 40, 24
 # The most that L and S may take of a capped nu², and leave the noise its room.
 _CROWDED = 0.85
 _SWAMPED = 100.0
 
 
-def first_fit(
+def fit_by_projections(
     program: Program, monitor: Monitor, hoped: float
-) -> tuple[Program, Alternation, Settled] | None:
-    """The hard fit, and the program with the nu that suits it. None where it shows nothing."""
+) -> tuple[Program, Alternation, Residual] | None:
+    """The fit, and the program with the nu that suits it. None where the fit shows nothing."""
     M = program.tall(program.M)
     if M.shape[1] < _NARROWEST or M.size < _FEWEST_CELLS or program.radius or program.lam > 1:
         return None
     # A run that is cut short has more to show for a few steps of the general solver.
-    if (most := min(_HARD_STEPS, monitor.max_iter // 2)) < _FEWEST_STEPS:
+    if (most := min(_PROJECTION_STEPS, monitor.max_iter // 2)) < _FEWEST_STEPS:
         return None
     # Beside a large offset, all the rest would pass for rounding.
     rows = fetch(M, sample(len(M), 15)) / np.float64(program.unit)
@@ -54,50 +57,55 @@ def first_fit(
         rows = fetch(M, sample(len(M), count))
         trial = Alternation(rows, unit)
         if not _promising(
-            program, project(trial, int(np.sum(rows == rows)), range(_HARD_STEPS), 1e-6)
+            program, project(trial, int(np.sum(rows == rows)), range(_PROJECTION_STEPS), 1e-6)
         ):
             return None
         fit.spectrum = trial.spectrum
-    found = project(fit, program.observed, islice(monitor.steps(), most), accuracy)
-    if found is None or not _promising(program, found):
+    residual = project(fit, program.observed, islice(monitor.steps(), most), accuracy)
+    if residual is None or not _promising(program, residual):
         return None
-    if found.exact:
-        return program.at_full_price(), fit, found
-    taken = program.lam**2 * program.observed * (1 - found.share) + len(fit.s) / found.share
-    return (program, fit, found) if taken < _CROWDED * program.nu**2 else None
+    if residual.exact:
+        return program.at_full_price(), fit, residual
+    taken = program.lam**2 * program.observed * (1 - residual.share) + len(fit.s) / residual.share
+    return (program, fit, residual) if taken < _CROWDED * program.nu**2 else None
 
 
-def _promising(program: Program, found: Settled | None) -> bool:
-    return found is not None and (found.exact or (found.even and program.noise == "auto"))
+def _promising(program: Program, residual: Residual | None) -> bool:
+    return residual is not None and (residual.exact or (residual.even and program.noise == "auto"))
 
 
 def finish(
     program: Program,
     fit: Alternation,
-    found: Settled,
+    residual: Residual,
     monitor: Monitor,
     required: float,
     hoped: float,
 ) -> Certificate | None:
-    """A split and its bound, which may fall short. None if the soft steps lead nowhere."""
-    hard, fit.searching = (fit.T, fit.spectrum, fit.s) if found.exact else None, not found.exact
-    if found.exact:
+    """A split and its bound, which may fall short. None if the proximal steps lead nowhere."""
+    projected, fit.searching = (
+        (fit.T, fit.spectrum, fit.s) if residual.exact else None,
+        not residual.exact,
+    )
+    if residual.exact:
         # What the limit costs the bound is of second order, and a smaller one magnifies rounding.
-        limit = max(300 * found.noise, 1e-5 * fit.typical)
+        limit = max(300 * residual.noise, 1e-5 * fit.typical)
     else:
-        limit = _limit(program, found, len(fit.s))
-        fit.stride = min(fit.stride / math.erf(limit / found.noise / math.sqrt(2)), 2.0)
+        limit = _limit(program, residual, len(fit.s))
+        fit.stride = min(fit.stride / math.erf(limit / residual.noise / math.sqrt(2)), 2.0)
     # An exact fit's digits are its own. Its dual point gains one or two a step.
-    wanted, answer = hoped if found.exact else required, None
-    for last, doubt, slow in _descend(program, fit, limit, found.exact, monitor):
-        if doubt > (required if slow else wanted / 2) and not monitor.limit_reached:
+    wanted, answer = hoped if residual.exact else required, None
+    for last, likely_gap, slow in _proximal_steps(program, fit, limit, residual.exact, monitor):
+        if likely_gap > (required if slow else wanted / 2) and not monitor.limit_reached:
             continue
-        answer, slack = None, min(12 * doubt, required)
+        answer, slack = None, min(12 * likely_gap, required)
         bound = prove(program, fit.pulls(last, program.lam), slack, required, Vt=fit.Vt)
-        T, spectrum, s = hard or (fit.T, fit.spectrum, fit.s)
+        T, spectrum, s = projected or (fit.T, fit.spectrum, fit.s)
         U, gram = left_vectors(T, spectrum, len(s))
-        soft, dust = (0.0, 10 * found.limit * fit.unit) if hard else (last * fit.unit, 0.0)
-        split, cost = assemble(program, U, gram, s * fit.unit, spectrum.Vt, soft, dust)
+        soft, negligible = (
+            (0.0, 10 * residual.limit * fit.unit) if projected else (last * fit.unit, 0.0)
+        )
+        split, cost = assemble(program, U, gram, s * fit.unit, spectrum.Vt, soft, negligible)
         answer = Certificate(program, split, bound, *cost, required)
         # A near miss is the estimate's fault, and a far one the fit's.
         if answer.optimal or answer.gap > 5 * required or wanted < required:
@@ -106,30 +114,32 @@ def finish(
     return answer
 
 
-def _limit(program: Program, found: Settled, rank: int) -> float:
+def _limit(program: Program, residual: Residual, rank: int) -> float:
     """The t at which Gaussian noise and the outliers, cut at ±t, have the norm t nu / lam."""
     t = np.geomspace(0.05, 20, 200)
     tail = np.array([math.erfc(each / math.sqrt(2)) for each in t])
     squares = (1 - tail - t * np.exp(-(t**2) / 2) * math.sqrt(2 / math.pi)) / t**2 + tail
-    room = (program.nu**2 - rank / found.share) / program.lam**2 / program.observed
-    return found.noise * float(np.interp(-room, -(found.share * squares + 1 - found.share), t))
+    room = (program.nu**2 - rank / residual.share) / program.lam**2 / program.observed
+    return residual.noise * float(
+        np.interp(-room, -(residual.share * squares + 1 - residual.share), t)
+    )
 
 
-def _descend(
+def _proximal_steps(
     program: Program, fit: Alternation, limit: float, held: bool, monitor: Monitor
 ) -> Iterator[tuple[float, float, bool]]:
-    """Soft steps, and Newton's for a limit that is not `held`.
+    """Proximal steps, and Newton's for a limit that is not `held`.
 
     Yield it, the likely gap, and whether they have become too slow to go on.
     """
     lam, slope = program.lam, (program.nu / program.lam) ** 2
-    doubts: list[float] = []
+    gaps: list[float] = []
     fit.s = fit.s[fit.s > fit.stride * limit / lam] - fit.stride * limit / lam
-    for _ in islice(monitor.steps(), _SOFT_STEPS):
+    for _ in islice(monitor.steps(), _PROXIMAL_STEPS):
         if not 0 < (rank := len(fit.s)) <= MOST_RANK * fit.M.shape[1]:
             return
         stride, length = fit.stride, 0.0
-        seen = fit.step(limit, math.inf, fine=min(doubts, default=1) < 3e-6)
+        seen = fit.step(limit, math.inf, fine=min(gaps, default=1) < 3e-6)
         fit.s = fit.spectrum.shrunk(stride * limit / lam)
         if not held:
             outside = program.observed - seen.cells
@@ -144,12 +154,12 @@ def _descend(
         # At the answer, lam C is U Vᵀ along L's vectors. What it has beside them counts squared.
         along, pull = lam * seen.along - np.eye(rank), lam**2 * seen.pull - np.eye(rank)
         top = np.linalg.eigvalsh(2 * pull - 1.5 * (along + along.T))[-1]
-        doubts.append(float(max(top, length, 0) + max(-length, 0) + abs(along.trace()) / rank / 2))
-        monitor.record(doubts[-1])
+        gaps.append(float(max(top, length, 0) + max(-length, 0) + abs(along.trace()) / rank / 2))
+        monitor.record(gaps[-1])
         # That was the fit before this step, which has gained about as much as the last did.
-        gain = min(max(doubts[-1] / doubts[-2], 0.1), 1) if len(doubts) > 1 else 1.0
-        slow = len(doubts) == _SOFT_STEPS or (len(doubts) > 5 and doubts[-1] > doubts[-4] / 3)
+        gain = min(max(gaps[-1] / gaps[-2], 0.1), 1) if len(gaps) > 1 else 1.0
+        slow = len(gaps) == _PROXIMAL_STEPS or (len(gaps) > 5 and gaps[-1] > gaps[-4] / 3)
         if len(fit.s):
-            yield limit, gain * doubts[-1] if len(fit.s) == rank else 1.0, slow
+            yield limit, gain * gaps[-1] if len(fit.s) == rank else 1.0, slow
         if slow:
             return

@@ -17,8 +17,8 @@ from rankfold._pursuit.douglas_rachford import Iterate
 from rankfold._pursuit.dual import Bound, prove
 from rankfold._pursuit.primal import Cost, Split
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.shortcut import finish, first_fit
-from rankfold._pursuit.step import Reading
+from rankfold._pursuit.shortcut import finish, fit_by_projections
+from rankfold._pursuit.step import Progress
 
 DEFAULT_GAP, _HOPED_GAP = 1e-4, 1e-8
 _MAX_ITER = 10_000
@@ -47,7 +47,7 @@ def settle_nu(program: Program, monitor: Monitor) -> Program:
     """The program that `pursue` would end on: the first steps decide whether nu keeps its cap."""
     if program.at_full_price() is program or not program.norm:
         return program
-    if first := first_fit(program, monitor, DEFAULT_GAP):
+    if first := fit_by_projections(program, monitor, DEFAULT_GAP):
         return first[0]
     state = Iterate(program, None, may_raise_nu=True)
     for _ in monitor.steps():
@@ -76,7 +76,7 @@ def solve(
     with own_threads():
         if program.norm <= program.radius:
             return _nothing_to_split(program, required)
-        if start is None and not settled and (first := first_fit(program, monitor, hoped)):
+        if start is None and not settled and (first := fit_by_projections(program, monitor, hoped)):
             program, settled = first[0], True
             quick = finish(*first, monitor, required, hoped)
             if quick and (quick.optimal or monitor.limit_reached):
@@ -98,19 +98,19 @@ def solve(
 
 
 def _run(state: Iterate, monitor: Monitor, required: float, hoped: float) -> Certificate:
-    stop, reading = StoppingRule(required, hoped, state.M.size), None
+    stop, progress = StoppingRule(required, hoped, state.M.size), None
     for _ in monitor.steps():
-        reading = state.advance()
-        monitor.record(reading.gap)
-        if state.rounded or (stop.worth_checking(reading) and not state.may_raise_nu):
-            bound, gap = _bound(state, reading.gap, stop)
+        progress = state.advance()
+        monitor.record(progress.gap)
+        if state.rounded or (stop.worth_checking(progress) and not state.may_raise_nu):
+            bound, gap = _bound(state, progress.gap, stop)
             if state.rounded or stop.accepts(gap):
                 break
             del bound
     else:
-        bound, _ = _bound(state, reading.gap if reading else 1.0, stop)
+        bound, _ = _bound(state, progress.gap if progress else 1.0, stop)
     split, cost = state.into_split(required)
-    unrest = 1.0 if reading is None else reading.unrest
+    unrest = 1.0 if progress is None else progress.unrest
     return Certificate(state.program, split, bound, *cost, required, unrest)
 
 
@@ -145,23 +145,23 @@ class StoppingRule:
         # The iterations that one more digit is worth: many, where they cost next to nothing.
         self._patience = 5 + 1e6 / (cells + 1e4)
         self._estimates: list[float] = []
-        self._doubt = 1.15
+        self._correction = 1.15
         self._not_before = 0
 
-    def worth_checking(self, reading: Reading) -> bool:
-        self._estimates.append(reading.gap)
+    def worth_checking(self, progress: Progress) -> bool:
+        self._estimates.append(progress.gap)
         if len(self._estimates) < self._not_before:
             return False
-        hoped = min(max(self.hoped, _ENOUGH * reading.noisy), self.required)
-        target = hoped if self._digits_are_cheap(reading) else self.required
-        return self._doubt * self._latest() <= target
+        hoped = min(max(self.hoped, _ENOUGH * progress.noisy), self.required)
+        target = hoped if self._digits_are_cheap(progress) else self.required
+        return self._correction * self._latest() <= target
 
     def accepts(self, gap: float) -> bool:
         """Whether a proved gap ends the run. If not, trust the estimate less, and wait a while."""
         if gap <= 0.98 * self.required:
             return True
         count, estimate = len(self._estimates), self._latest()
-        self._doubt = min(gap / estimate, 6 * self._doubt) if estimate else 1.0
+        self._correction = min(gap / estimate, 6 * self._correction) if estimate else 1.0
         self._not_before = count + max(4, count // 8)
         return False
 
@@ -169,9 +169,9 @@ class StoppingRule:
         """The estimate swings through low values, so one alone is not believed."""
         return (self._estimates[-1] + max(self._estimates[-3:]) / 2) / 1.5
 
-    def _digits_are_cheap(self, reading: Reading) -> bool:
-        patience = max(self._patience, 50) if reading.exact else self._patience
-        patience = min(patience, 15) if reading.noisy else patience
+    def _digits_are_cheap(self, progress: Progress) -> bool:
+        patience = max(self._patience, 50) if progress.exact else self._patience
+        patience = min(patience, 15) if progress.noisy else patience
         span = int(min(patience, len(self._estimates) / 2))
         before = max(self._estimates[-span - 3 : -span], default=1.0)
         return max(self._estimates[-3:]) < before * 10 ** (-span / patience)

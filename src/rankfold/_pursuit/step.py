@@ -90,7 +90,7 @@ read_box = cellwise(_read_box)
 
 
 @dataclass(frozen=True)
-class Reading:
+class Progress:
     """What one step shows. Its gaps are estimates, which prove nothing."""
 
     upper: float  # the objective, in the solver's units
@@ -103,14 +103,14 @@ class Reading:
     noisy: bool  # whether the residual is too large a part of the objective to vanish
 
 
-def yardstick(program: Program, spread: float, noise: float = 0.0) -> float:
+def reference_objective(program: Program, spread: float, noise: float = 0.0) -> float:
     """A hundred times the objective of pure noise with this spread, which no offset or huge cell
     can inflate. A residual of norm `noise` that is large enough to hold such cells sets it itself.
     """
     return 100 * math.sqrt(min(program.M.shape)) * max(spread * math.sqrt(program.observed), noise)
 
 
-class Tuner:
+class StepSize:
     """Holds τ, θ and the relaxation from one step to the next."""
 
     def __init__(self, program: Program, unit: float, spread: float, warm: bool) -> None:
@@ -140,7 +140,7 @@ class Tuner:
         stretch, box = self.tau / self.last_tau, self.program.box * self.tau
         return Step(1 / self.unit, stretch, box, self.theta, self.soft, self.relaxation)
 
-    def read(self, sums: Sums, s: np.ndarray) -> Reading:
+    def read(self, sums: Sums, s: np.ndarray) -> Progress:
         """Price the step just taken, whose L had the singular values s."""
         values = s.tolist()
         nuclear_norm, rank = sum(values), len(values)
@@ -156,32 +156,34 @@ class Tuner:
         # What the pull counts for beside the misfit, in each form.
         weight = 0.15 if self.theta < 1 else 2 if self.program.lam > 1 else 1 if exact else 0.5
         balance = min(weight * pull / misfit, 30) if misfit else 30
-        scale = yardstick(self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0)
+        scale = reference_objective(
+            self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0
+        )
         # An objective that is not swamped is some twentieth of that scale.
         rough = max(
             (misfit + drift + floor) / upper + 0.01 * residual, 20 * (misfit + pull) / scale
         )
-        # A soaring τ takes away most of the pull.
+        # Increasing τ for the dual point takes away most of the pull.
         gap, unrest = (misfit + 0.35 * floor + 0.06 * pull) / upper, (misfit + pull) / scale
         unrest *= upper > scale
         noise_cost = math.sqrt(sums.noise * sums.dual) / self.tau
         noisy = self.theta < 1 and noise_cost > 30 * (misfit + pull)
-        return Reading(upper, max(gap, unrest), unrest, rough, balance, residual, exact, noisy)
+        return Progress(upper, max(gap, unrest), unrest, rough, balance, residual, exact, noisy)
 
-    def adapt(self, reading: Reading) -> None:
+    def adapt(self, progress: Progress) -> None:
         """Set the next step's scalars."""
-        self._residuals.append(reading.residual)
-        self._balance = (self._balance + reading.balance) / 2
-        spiral = self._spiral() if reading.exact else 0.0
+        self._residuals.append(progress.residual)
+        self._balance = (self._balance + progress.balance) / 2
+        spiral = self._spiral() if progress.exact else 0.0
         self.relaxation = 1.8 - 0.55 * spiral
         # The changes fade, so that the convergence of a fixed step takes over. Near an exact
         # answer, a change would only trade the primal's error for the dual's.
-        pace = 0.12 / (1 + len(self._residuals) / 200) * (1 - spiral * (reading.residual < 0.015))
+        pace = 0.12 / (1 + len(self._residuals) / 200) * (1 - spiral * (progress.residual < 0.015))
         self.tau *= max(self._balance**pace, 0.7)
         # N moves by about τ a step, so τ must keep up with the part of the threshold that is noise.
         self.tau = max(self.tau, min((self.threshold - self.last_tau) / 2, 3 * self.last_tau))
 
-    def soar(self) -> None:
+    def increase(self) -> None:
         """Set the next step to care far more for the dual point than the last did."""
         self.tau, self.relaxation = 3 * self.last_tau, 1.5
 
@@ -225,8 +227,8 @@ class Tuner:
         if self.program.lam <= 1:
             # To first order, what moving the residual to its bound will change in S.
             over = noise - self.radius
-            doubt = dual * over**2 / max(noise, self.radius, 1e-300)
-            return loss + dual * over, misfit + doubt
+            second_order = dual * over**2 / max(noise, self.radius, 1e-300)
+            return loss + dual * over, misfit + second_order
         repair = math.sqrt(self.n) * max(noise - self.radius, 0)
         return repair, misfit + repair + dual * max(self.radius - noise, 0)
 

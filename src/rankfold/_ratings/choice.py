@@ -26,7 +26,7 @@ from rankfold._core.convergence import Monitor
 from rankfold._core.settings import check_memory
 from rankfold._engine.linalg import combine, inner
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.holdout import Trial
+from rankfold._ratings.holdout import HeldOutEvents
 
 # A step that adds less than this share to the energy in the basis is the last.
 TOLERANCE = 0.03
@@ -124,7 +124,7 @@ class ChoiceModel:
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class Eigenpairs:
     """Falling squared singular values, with their vectors on the items and on the shorter side."""
 
     values: np.ndarray
@@ -152,7 +152,7 @@ class Graph:
 
     def spectrum(
         self, rank: int, start: np.ndarray | None, monitor: Monitor, rng: np.random.Generator
-    ) -> Spectrum:
+    ) -> Eigenpairs:
         """`start` holds vectors on the shorter side. Random ones make up their number."""
         A, (long, short) = self._matrix, self._matrix.shape
         rank = min(rank, short)
@@ -187,7 +187,7 @@ class Graph:
         if A.transposed:
             # The kernel takes a panel in the precision of the matrix.
             vectors = A.times((basis / np.sqrt(values)).astype(np.float32)).astype(np.float32)
-        return Spectrum(values, vectors, basis)
+        return Eigenpairs(values, vectors, basis)
 
 
 def _padded(sums: np.ndarray) -> np.ndarray:
@@ -234,7 +234,7 @@ class Family:
     """The models that one spectrum gives. Band b runs from `edges[b]` to `edges[b + 1]`."""
 
     graph: Graph
-    spectrum: Spectrum
+    spectrum: Eigenpairs
     recipe: Recipe = Recipe()
 
     @cached_property
@@ -289,11 +289,11 @@ class Family:
         rank, liking = vectors.shape[1], float(LIKINGS[setting.liking])
         return ChoiceModel(vectors, inputs, gains[:rank], self._prior[:rank], self.recipe, liking)
 
-    def summed(self, trial: Trial) -> np.ndarray:
-        """The histories of the users on trial, in the whole basis."""
+    def summed(self, held_out: HeldOutEvents) -> np.ndarray:
+        """The histories of the held-out users, in the whole basis."""
         inputs, V = self.graph.inputs, self.spectrum.vectors
         plain = ChoiceModel(V, inputs, V[0], self._prior, self.recipe)
-        return plain.summed(trial.history, trial.timed)
+        return plain.summed(held_out.history, held_out.timed)
 
     @cached_property
     def _prior(self) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +14,25 @@ from rankfold._stats.sampling import sample
 
 LENGTH = 10
 DISCOUNTS = 1 / np.log2(np.arange(LENGTH) + 2)
-# Every item is scored for every user on trial, so a large catalogue gets fewer of them.
+# Every item is scored for every held-out user, so a large catalogue gets fewer of them.
 _FEWEST_USERS, _MOST_USERS, _SCORES = 1000, 4000, 2**27
 
 
+class RatingFactors(NamedTuple):
+    """Factors of the held-out users and of the items, whose product is a standardised rating."""
+
+    users: np.ndarray
+    items: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
-class Trial:
+class HeldOutEvents:
     """A sample of users, each with a fifth of their events hidden.
 
     `shown` marks the events that a fit may see. `history` holds the users' strengths among those,
     and `wanted` their hidden events that were liked, of which each user has one or more.
-    `likes` counts each item's events that are shown and liked.
+    `likes` counts each item's events that are shown and liked. Where the events are ratings,
+    `rated` is a model of those that are shown.
     """
 
     shown: np.ndarray
@@ -33,11 +41,12 @@ class Trial:
     wanted: SparseRows
     likes: np.ndarray
     timed: bool
+    rated: RatingFactors | None = None
 
     @classmethod
     def draw(
         cls, events: SparseRows, liked: np.ndarray, width: int, timed: bool, rng: Any
-    ) -> Trial:
+    ) -> HeldOutEvents:
         """Hide each user's last events if they are `timed`, and otherwise random ones."""
         users = np.flatnonzero(events.lengths() > 1)
         most = min(max(_SCORES // width, _FEWEST_USERS), _MOST_USERS)
@@ -108,13 +117,13 @@ class ListQuality:
     helps: bool
 
     @classmethod
-    def of(cls, trial: Trial, lists: np.ndarray) -> ListQuality:
-        own, baseline = trial.score(lists), trial.score(trial.most_popular())
-        users = len(trial.users)
+    def of(cls, held_out: HeldOutEvents, lists: np.ndarray) -> ListQuality:
+        own, baseline = held_out.score(lists), held_out.score(held_out.most_popular())
+        users = len(held_out.users)
         figures = *own.mean(axis=1), *baseline.mean(axis=1), own[0].std() / math.sqrt(users)
         ndcg, recall, baseline_ndcg, baseline_recall, error = map(float, figures)
         helps = standard_errors(own[0] - baseline[0]) > 2
-        counts = users, len(trial.wanted.values), trial.timed
+        counts = users, len(held_out.wanted.values), held_out.timed
         return cls(*counts, ndcg, recall, baseline_ndcg, baseline_recall, error, helps)
 
     def __repr__(self) -> str:

@@ -17,9 +17,9 @@ from rankfold._models.factor import fit as factors
 from rankfold._models.factor.model import FactorModel
 from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.choice import TOLERANCE, ChoiceModel, Family, Graph, Setting, Strength
-from rankfold._ratings.holdout import LENGTH, ListQuality, Trial
+from rankfold._ratings.holdout import LENGTH, HeldOutEvents, ListQuality, RatingFactors
 from rankfold._ratings.predictor import Predictor
-from rankfold._ratings.tuning import Shortlists, Tastes, Tuned, lists_of
+from rankfold._ratings.tuning import Shortlists, Tuned, lists_of
 
 # A rough model of the ratings is enough to tell how much they should count.
 _ROUGH_RANK, _ROUGH_SWEEPS = 12, 6
@@ -57,12 +57,14 @@ def fit_ranker(
 ) -> tuple[Ranker, Convergence]:
     """`cells` are sorted by user. With a `predictor` of their values, its predictions count too."""
     events = SparseRows.group(cells.rows, cells.columns, strength.of(cells.values), cells.shape[0])
-    monitor, tastes = new_monitor(limits), None
+    monitor = new_monitor(limits)
     with own_threads():
-        trial = Trial.draw(events, strength.liked(cells.values), cells.shape[1], timed, rng)
-        if predictor and predictor.model.rank and len(trial.users):
+        held_out = HeldOutEvents.draw(
+            events, strength.liked(cells.values), cells.shape[1], timed, rng
+        )
+        if predictor and predictor.model.rank and len(held_out.users):
             # The predictor has seen the hidden ratings, so it would earn too much trust from them.
-            shown, sweeps = cells.take(trial.shown), min(_ROUGH_SWEEPS, monitor.max_iter)
+            shown, sweeps = cells.take(held_out.shown), min(_ROUGH_SWEEPS, monitor.max_iter)
             rough, *_ = factors.fit_factors(
                 replace(shown, values=predictor.bounded(shown.values)),
                 np.empty(0, np.intp),
@@ -70,15 +72,16 @@ def fit_ranker(
                 rng,
                 rank=min(predictor.model.rank, _ROUGH_RANK, *cells.shape),
             )
-            users = rough.rows.mean[trial.users].astype(np.float32)
-            tastes = Tastes(users, item_tastes(rough, predictor.deviation))
+            users = rough.rows.mean[held_out.users].astype(np.float32)
+            items = item_factors(rough, predictor.deviation)
+            held_out = replace(held_out, rated=RatingFactors(users, items))
             del shown, rough
-        model, quality = fit_choice(events, trial, tastes, rank, monitor, rng)
+        model, quality = fit_choice(events, held_out, rank, monitor, rng)
     run = monitor.finish(converged=not monitor.limit_reached)
     return Ranker(model, quality), replace(run, seconds=limits.seconds)
 
 
-def item_tastes(model: FactorModel, deviation: float) -> np.ndarray:
+def item_factors(model: FactorModel, deviation: float) -> np.ndarray:
     """Times a user's factors: each item's rating less the average item's, in deviations."""
     V = model.columns.mean[:-1]
     return ((V - V.mean(axis=0)) * (model.scale / deviation)).astype(np.float32)
@@ -91,16 +94,15 @@ def new_monitor(limits: Limits) -> Monitor:
 
 def fit_choice(
     strengths: SparseRows,
-    trial: Trial,
-    tastes: Tastes | None,
+    held_out: HeldOutEvents,
     rank: int | None,
     monitor: Monitor,
     rng: np.random.Generator,
 ) -> tuple[ChoiceModel, ListQuality | None]:
-    """Tune without the trial's hidden events, score on them, and finish with all."""
-    width = trial.width
+    """Tune without the hidden events, score on them, and finish with all."""
+    width = held_out.width
     first, most = rank or _FIRST_RANK, rank or min(_LARGEST_RANK, _MOST_NUMBERS // width)
-    if not len(trial.users):
+    if not len(held_out.users):
         graph = Graph(strengths, width, _POWERS[0])
         return Family(graph, graph.spectrum(first, None, monitor, rng)).model(Setting()), None
 
@@ -109,15 +111,15 @@ def fit_choice(
         start = earlier.family.spectrum.short if earlier else None
         family = Family(graph, graph.spectrum(rank, start, monitor, rng))
         if earlier is None:
-            return Tuned.of(family, Setting(liking=int(tastes is not None)), trial, tastes)
+            return Tuned.of(family, Setting(liking=int(held_out.rated is not None)), held_out)
         family = replace(family, recipe=earlier.family.recipe)
-        return Tuned.of(family, earlier.setting._replace(bands=Setting().bands), trial, tastes)
+        return Tuned.of(family, earlier.setting._replace(bands=Setting().bands), held_out)
 
     def work(rank: int) -> float:
         return rank * (len(strengths.values) + rank * min(len(strengths), width) / 8)
 
-    shown = strengths.where(trial.shown)
-    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), trial, tastes)
+    shown = strengths.where(held_out.shown)
+    best = _with_best_recipe(tuned(Graph(shown, width, _POWERS[0]), first, None), held_out)
     rival = best if monitor.limit_reached else tuned(Graph(shown, width, _POWERS[1]), first, best)
     best = rival if rival.lead_over(best) > 1 else best
     del shown
@@ -135,9 +137,9 @@ def fit_choice(
             break
 
     del rival
-    quality = _cross_checked(best, trial, tastes)
+    quality = _cross_checked(best, held_out)
     family, setting = best.family, best.setting
-    if trial.shown.mean() > 1 - _NEGLIGIBLE:
+    if held_out.shown.mean() > 1 - _NEGLIGIBLE:
         return family.model(setting), quality
     gains, start = family.filter(setting), family.spectrum.short
     powers, recipe = family.graph.powers, family.recipe
@@ -148,25 +150,25 @@ def fit_choice(
     return Family(graph, spectrum, recipe).model(setting, gains), quality
 
 
-def _with_best_recipe(best: Tuned, trial: Trial, tastes: Tastes | None) -> Tuned:
+def _with_best_recipe(best: Tuned, held_out: HeldOutEvents) -> Tuned:
     """Try other weights for a user's own events: by their age, and by their strength."""
-    trials = [{"memory": memory} for memory in _MEMORIES * trial.timed]
-    trials += [{"contrast": power} for power in _CONTRASTS * bool(np.ptp(trial.history.values))]
+    trials = [{"memory": memory} for memory in _MEMORIES * held_out.timed]
+    trials += [{"contrast": power} for power in _CONTRASTS * bool(np.ptp(held_out.history.values))]
     for change in trials:
         family = replace(best.family, recipe=replace(best.family.recipe, **change))
         # Contrast only reorders the best items.
         lists = best.shortlists.lists if "contrast" in change else None
-        rival = Tuned(Shortlists(family, best.setting, trial, tastes, lists), best.setting)
+        rival = Tuned(Shortlists(family, best.setting, held_out, lists), best.setting)
         best = rival if rival.lead_over(best) > 1 else best
     return best
 
 
-def _cross_checked(best: Tuned, trial: Trial, tastes: Tastes | None) -> ListQuality:
+def _cross_checked(best: Tuned, held_out: HeldOutEvents) -> ListQuality:
     """Each half of the users is served with the filter that the other half would choose."""
-    family, everybody = best.family, np.arange(len(trial.users))
+    family, everybody = best.family, np.arange(len(held_out.users))
     lists = np.empty((len(everybody), LENGTH), np.int32)
     halves = slice(0, len(everybody) // 2), slice(len(everybody) // 2, None)
     for own, other in halves, halves[::-1]:
-        setting = best.shortlists.search(Setting(liking=int(tastes is not None)), other)
-        lists[own] = lists_of(family.model(setting), trial, tastes, LENGTH, everybody[own])
-    return ListQuality.of(trial, lists)
+        setting = best.shortlists.search(Setting(liking=int(held_out.rated is not None)), other)
+        lists[own] = lists_of(family.model(setting), held_out, LENGTH, everybody[own])
+    return ListQuality.of(held_out, lists)

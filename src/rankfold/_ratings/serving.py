@@ -15,7 +15,7 @@ from rankfold._completion.by_item import Items
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.ranker import item_tastes
+from rankfold._ratings.ranker import item_factors
 from rankfold._ratings.ratings import Ratings
 from rankfold._ratings.top import top_items
 
@@ -73,8 +73,8 @@ class ByChoice(ByRating):
         model = self.fit._ranker.model
         if not model.liking:
             return model.vectors
-        tastes = item_tastes(self.fit.model, self.fit._predictor.deviation)
-        return np.hstack([model.vectors, np.float32(model.liking) * tastes])
+        rated = item_factors(self.fit.model, self.fit._predictor.deviation)
+        return np.hstack([model.vectors, np.float32(model.liking) * rated])
 
     def vectors(self, users: Users) -> np.ndarray:
         model, events = self.fit._ranker.model, users.events

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import cycle
-from typing import NamedTuple
 
 import numpy as np
 
 from rankfold._engine.jit import kernel
 from rankfold._ratings.choice import LIKINGS, POPULARITIES, RIDGES, ChoiceModel, Family, Setting
-from rankfold._ratings.holdout import Trial, standard_errors
+from rankfold._ratings.holdout import HeldOutEvents, standard_errors
 from rankfold._ratings.top import top_items
 
 _SHORTLIST, _MOST_ROUNDS = 64, 4
@@ -29,22 +28,18 @@ _SLIGHT_RIDGE = 8
 _DIRECTIONS = ((0, 0, 1, 0), (0, 1, 2, 0), (0, 0, 0, 1), (1, 0, 0, 0), (0, 1, 0, 0))
 
 
-class Tastes(NamedTuple):
-    """Factors of the users on trial and of the items, whose product is a standardised rating."""
-
-    users: np.ndarray
-    items: np.ndarray
-
-
 def lists_of(
-    model: ChoiceModel, trial: Trial, tastes: Tastes | None, n: int, some: np.ndarray | None = None
+    model: ChoiceModel,
+    held_out: HeldOutEvents,
+    n: int,
+    some: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The top `n` of the users on trial, or of `some` of them."""
-    history = trial.history if some is None else trial.history.take(some)
-    users, items = model.users(history, trial.timed), model.vectors
-    if tastes and model.liking:
-        own = tastes.users if some is None else tastes.users[some]
-        users, items = np.hstack([users, model.liking * own]), np.hstack([items, tastes.items])
+    """The top `n` of the held-out users, or of `some` of them."""
+    history = held_out.history if some is None else held_out.history.take(some)
+    users, items = model.users(history, held_out.timed), model.vectors
+    if (rated := held_out.rated) and model.liking:
+        own = rated.users if some is None else rated.users[some]
+        users, items = np.hstack([users, model.liking * own]), np.hstack([items, rated.items])
     return top_items(users, items, history, n)[0]
 
 
@@ -55,25 +50,24 @@ class Shortlists:
         self,
         family: Family,
         setting: Setting,
-        trial: Trial,
-        tastes: Tastes | None,
+        held_out: HeldOutEvents,
         lists: np.ndarray | None = None,
     ):
-        self.family, self._tastes = family, tastes
+        self.family, self._rated = family, held_out.rated
         if lists is None:
-            lists = lists_of(family.model(setting), trial, tastes, _SHORTLIST)
-        self._hits, self._ideal, self.lists = trial.hits(lists), trial.ideal(), lists
+            lists = lists_of(family.model(setting), held_out, _SHORTLIST)
+        self._hits, self._ideal, self.lists = held_out.hits(lists), held_out.ideal(), lists
         V, edges = family.spectrum.vectors, family.edges
-        users = family.summed(trial)
+        users = family.summed(held_out)
         self._energies = np.add.reduceat(users**2, edges[:-1], axis=1)
         # The last band holds the predicted rating.
         self._parts = np.zeros((len(users), len(edges), _SHORTLIST), np.float32)
         _by_band(users, V, lists, edges, self._parts)
-        if tastes:
-            whole = np.array([0, tastes.users.shape[1]])
-            rated = np.zeros((len(users), 1, _SHORTLIST), np.float32)
-            _by_band(*tastes, lists, whole, rated)
-            self._parts[:, -1:] = rated
+        if rated := held_out.rated:
+            whole = np.array([0, rated.users.shape[1]])
+            ratings = np.zeros((len(users), 1, _SHORTLIST), np.float32)
+            _by_band(*rated, lists, whole, ratings)
+            self._parts[:, -1:] = ratings
         self._worths: dict[Setting, np.ndarray] = {}
 
     def worth(self, setting: Setting) -> np.ndarray:
@@ -104,7 +98,7 @@ class Shortlists:
             top,
             len(RIDGES) - 1,
             len(POPULARITIES) - 1,
-            (len(LIKINGS) - 1) * bool(self._tastes),
+            (len(LIKINGS) - 1) * bool(self._rated),
         )
         best, still = best._replace(bands=min(best.bands, top)), 0
         for direction in cycle(_DIRECTIONS):
@@ -130,15 +124,15 @@ class Tuned:
     setting: Setting
 
     @classmethod
-    def of(cls, family: Family, setting: Setting, trial: Trial, tastes: Tastes | None) -> Tuned:
+    def of(cls, family: Family, setting: Setting, held_out: HeldOutEvents) -> Tuned:
         """Shortlist afresh after a long move, which may have left the best items off the lists."""
-        shortlists = Shortlists(family, setting, trial, tastes)
+        shortlists = Shortlists(family, setting, held_out)
         for _ in range(_MOST_ROUNDS):
             before, setting = setting, shortlists.search(setting)
             near = np.abs(np.subtract(setting, before))[1:].max() <= 2
             if near and 2 * family.rank(setting) > family.rank(before):
                 break
-            shortlists = Shortlists(family, setting, trial, tastes)
+            shortlists = Shortlists(family, setting, held_out)
         return cls(shortlists, setting)
 
     @property
