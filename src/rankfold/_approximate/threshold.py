@@ -44,8 +44,8 @@ class RankEstimate:
     """A choice made on some `columns` of a tall matrix, each times its entry in `weights`.
 
     `vectors()` are the leading right singular vectors of that equalised matrix, as columns, and
-    `unweighted()` those of the matrix without weights. Both cost time, and an exact rank has neither.
-    `values` are the singular values without weights, where all of them were found.
+    `unweighted()` those of the matrix itself. Both cost time, and an exact rank has neither.
+    `values` are the unweighted singular values, where all of them were found.
     """
 
     choice: RankChoice

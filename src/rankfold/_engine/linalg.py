@@ -97,6 +97,24 @@ def shifted(A: Any, row: np.ndarray) -> Any:
     return A - row if in_memory(A) else map_blocks(np.subtract, [A], row, out=allocate(A))
 
 
+def whitener(gram: np.ndarray, rounding: float) -> np.ndarray:
+    """W such that A W is orthonormal, from AᵀA: shifted Cholesky QR.
+
+    `rounding` is the Gram matrix's relative error. Directions that hold only that are shrunk.
+    """
+    floor = rounding**2 * float(gram.max()) or 1.0
+    lengths = np.sqrt(np.maximum(gram.diagonal(), floor, dtype=float))
+    cosines = (gram + gram.T) / (2 * np.outer(lengths, lengths))
+    np.fill_diagonal(cosines, 1 + rounding * np.abs(cosines).sum(axis=0).max())
+    try:
+        inverse_root = np.linalg.inv(np.linalg.cholesky(cosines)).T
+    except np.linalg.LinAlgError:
+        # The most negative eigenvalue shows how large the rounding really is.
+        values, vectors = np.linalg.eigh(cosines)
+        inverse_root = vectors / np.sqrt(np.maximum(values, 10 * abs(values[0]) + rounding))
+    return inverse_root / lengths[:, np.newaxis]
+
+
 def thin_svd(A: np.ndarray, condition: float = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The SVD of A, which it may overwrite.
 

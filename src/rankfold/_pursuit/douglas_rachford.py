@@ -19,7 +19,7 @@ from rankfold._engine.linalg import binary_scale
 from rankfold._pursuit.certificate import Certificate
 from rankfold._pursuit.primal import Cost, Split, assemble, left_vectors
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.sketch import Chain, Sketch, Spectrum, choose_sketch, multiply
+from rankfold._pursuit.sketch import Multipliers, Sketch, Spectrum, choose_sketch, multiply
 from rankfold._pursuit.step import Progress, Step, StepSize, Sums, advance, read_box, sweep_block
 from rankfold._stats.quantiles import row_middles
 from rankfold._stats.sampling import sample
@@ -132,18 +132,18 @@ class Iterate:
         size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
         eps = float(np.finfo(self.W.dtype).eps)
         self.rounded = progress.residual < 12 * eps * size or progress.gap < 5 * eps
-        if self.rounded or (self.W.dtype == np.float32 and self._outgrows_float32(progress)):
+        if self.rounded or self._has_stalled(progress.residual):
             self.refine()
         return progress
 
     def _sweep(self) -> tuple[Progress, Sums]:
         last, source, step_size = self.spectrum, self._source, self.step_size
         self._use(choose_sketch(last.sigma, last.Vt, step_size.threshold, self.W.dtype, self.rng))
-        chain = last.multipliers(step_size.threshold, self.W.dtype)
+        multipliers = last.multipliers(step_size.threshold, self.W.dtype)
         totals, sketched = sum_blocks(
             sweep_block,
             [self.M, self.W, source, self.T],
-            chain,
+            multipliers,
             step_size.step(),
             self.sketch,
             writes=[self.W, self.T],
@@ -159,26 +159,23 @@ class Iterate:
     def _judge_cap(self) -> None:
         step_size, last, self.may_raise_nu = self.step_size, self.spectrum, False
         rank = len(last.shrunk(step_size.threshold))
-        chain = last.multipliers(step_size.threshold, self.W.dtype)
+        multipliers = last.multipliers(step_size.threshold, self.W.dtype)
         if not keeps_cap(
-            self.program, rank, [self.M, self.W, self._source], chain, step_size.step()
+            self.program, rank, [self.M, self.W, self._source], multipliers, step_size.step()
         ):
             self.program = step_size.program = self.program.at_full_price()
             step_size.share_noise(last)
 
-    def _outgrows_float32(self, progress: Progress) -> bool:
-        """Whether rounding in the sketch holds the residual up."""
-        self._stalls = 0 if progress.residual < 0.95 * self._least else self._stalls + 1
-        self._least = self._least if self._stalls else progress.residual
-        # A Gram matrix squares the ratio of its largest value to those at the threshold.
-        ratio = (
-            self.spectrum.sigma[self.sketch.dominant :].max(initial=0) / self.step_size.threshold
-        )
-        floor = 0.0 if self.sketch.keeps_T else 0.15 * float(np.finfo(np.float32).eps) * ratio**2
-        return progress.residual < (1e-3 if self._stalls > _STALL else floor)
+    def _has_stalled(self, residual: float) -> bool:
+        """Whether the residual has stopped falling, near the answer."""
+        if residual < 0.95 * self._least:
+            self._least, self._stalls = residual, 0
+        else:
+            self._stalls += 1
+        return self._stalls > _STALL and residual < 1e-3
 
     def refine(self) -> None:
-        """Go on in float64."""
+        """Go on in float64, if W is not in it yet."""
         if self.W.dtype != np.float64:
             last, self.rounded = self.spectrum, False
             self.W = copy_blocks(self.W, np.float64)
@@ -201,8 +198,8 @@ class Iterate:
             history.append(fork._sweep()[0])
             if history[-1].residual < gap / 2:
                 break
-        chain = fork.spectrum.multipliers(step_size.threshold, fork.W.dtype)
-        operands = chain, step_size.step(), 1 / step_size.tau
+        multipliers = fork.spectrum.multipliers(step_size.threshold, fork.W.dtype)
+        operands = multipliers, step_size.step(), 1 / step_size.tau
         sum_blocks(_into_dual, [fork.M, fork.W, fork._source], *operands, writes=[fork.W])
         return fork.W, history[0].upper * self.levels.unit
 
@@ -254,15 +251,19 @@ def _warm_start(
     return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + np.float64(tau) * Y
 
 
-def _into_dual(M: Any, W: Any, source: Any, chain: Chain, step: Step, factor: float) -> None:
-    C = multiply(source, chain)
+def _into_dual(
+    M: Any, W: Any, source: Any, multipliers: Multipliers, step: Step, factor: float
+) -> None:
+    C = multiply(source, multipliers)
     read_box(C, M, W, step)
     np.multiply(C, factor, out=W)
 
 
-def keeps_cap(program: Program, rank: int, blocks: list[Any], chain: Chain, step: Step) -> bool:
-    """`blocks` are the tall M, the state W, and the source that `chain` takes to L."""
-    totals, powers = sum_blocks(_powers, blocks, chain, step)
+def keeps_cap(
+    program: Program, rank: int, blocks: list[Any], multipliers: Multipliers, step: Step
+) -> bool:
+    """`blocks` are the tall M, the state W, and the source that `multipliers` takes to L."""
+    totals, powers = sum_blocks(_powers, blocks, multipliers, step)
     free = Sums(*totals.tolist()).free
     # Each cell of S takes lam². Each component, and one to spare, takes 1, spread over the free
     # cells beyond those that its degrees of freedom use up.
@@ -278,9 +279,11 @@ def keeps_cap(program: Program, rank: int, blocks: list[Any], chain: Chain, step
     return noisy and taken < _CROWDED * program.nu**2
 
 
-def _powers(M: Any, W: Any, source: Any, chain: Chain, step: Step) -> tuple[Any, tuple[Any, ...]]:
+def _powers(
+    M: Any, W: Any, source: Any, multipliers: Multipliers, step: Step
+) -> tuple[Any, tuple[Any, ...]]:
     """A step's sums, and those of the size and the powers of the dual's cells inside the box."""
-    C = multiply(source, chain)
+    C = multiply(source, multipliers)
     totals = read_box(C, M, W, step)
     C *= abs(C) < (1 - 1e-6) * step.box
     squares = C * C

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.elsewhere import keep
-from rankfold._engine.linalg import sum_of_squares
+from rankfold._engine.linalg import sum_of_squares, whitener
 
 # A Gram matrix resolves singular values down to the largest over this ratio, by item size.
 _GRAM_RANGE = {4: 1e2, 8: 1e4}
@@ -22,8 +22,8 @@ _NARROW = 48
 
 _NOTHING = np.zeros(0)
 
-# Matrices to multiply by in turn.
-Chain = tuple[np.ndarray, ...]
+# The thresholded matrix is `source @ first @ second`.
+Multipliers = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,16 @@ class Spectrum:
         """The singular values that remain after thresholding."""
         return self.sigma[self.sigma > threshold] - threshold
 
-    def multipliers(self, threshold: float, dtype: Any) -> Chain:
-        """The cheapest chain of matrices that takes the source to the thresholded matrix."""
+    def multipliers(self, threshold: float, dtype: Any) -> Multipliers:
+        """What takes the source to the matrix with its singular values shrunk by `threshold`."""
         s = self.shrunk(threshold)
-        width, rank, n = len(self.left), len(s), self.Vt.shape[1]
-        first, second = self.left[:, :rank] * s, self.Vt[:rank]
-        first = first.astype(second.dtype, copy=False)
-        chain = (first, second) if rank * (width + n) < 0.8 * width * n else (first @ second,)
-        return tuple(matrix.astype(dtype, order="C", copy=False) for matrix in chain)
+        first, second = self.left[:, : len(s)] * s, self.Vt[: len(s)]
+        return first.astype(dtype, order="C"), second.astype(dtype, order="C")
 
 
-def multiply(block: Any, chain: Chain) -> Any:
-    for matrix in chain:
-        block = block @ matrix
-    return block
+def multiply(source: Any, multipliers: Multipliers) -> Any:
+    first, second = multipliers
+    return source @ first @ second
 
 
 @dataclass(frozen=True)
@@ -92,19 +88,17 @@ class Sketch:
             sigma, V = _roots(squares)
             return Spectrum(V / np.where(sigma > 0, sigma, 1), sigma, V.T, 0.0)
         # With Q = T E orthonormal, the triplets are those of Q Q'W = Q B.
-        E = _whitener(inner, np.finfo(self.V.dtype).eps)
-        # B's rows are nearly orthogonal, so W's own precision serves, unless some dominate.
-        kind = np.float64 if self.dominant else self.V.dtype
-        B = E.T.astype(kind) @ cross.astype(kind, copy=False)
+        E = whitener(inner, float(np.finfo(self.V.dtype).eps))
+        B = E.T @ cross
         if self.dominant:
             squares = squares - float(sum_of_squares(B))
             B = B + E.T @ inner[:, : self.dominant] @ taken
-        sigma, rotation = _roots((B @ B.T).astype(np.float64))
+        sigma, rotation = _roots(B @ B.T)
         tail = max(float(squares - (0 if self.dominant else sigma @ sigma)), 0.0)
         if sigma[0] < _GRAM_RANGE[8] * sigma[-1]:
-            Vt = (rotation / sigma).T.astype(kind) @ B
+            Vt = (rotation / sigma).T @ B
         else:
-            rotation, sigma, Vt = np.linalg.svd(B.astype(np.float64), full_matrices=False)
+            rotation, sigma, Vt = np.linalg.svd(B, full_matrices=False)
         return Spectrum(E @ rotation, sigma, Vt, tail)
 
 
@@ -123,8 +117,8 @@ def choose_sketch(
     near = int(np.count_nonzero(sigma > 0.85 * threshold))
     width = near + max(8, near // 6)
     if rank == len(sigma):
-        # The rank may be far higher. n/16 costs less than the certificate's Gram matrix.
-        width = max(2 * rank, 16, n // 16)
+        # The rank may be far higher.
+        width = max(2 * rank, 16)
     if (n <= _NARROW or width > n / 2) and top < _GRAM_RANGE[8] * threshold:
         return Sketch(Vt[:dominant].T.astype(dtype, order="C"), dominant, keeps_T=False)
     V = directions(Vt, min(width, n), rng)
@@ -144,18 +138,3 @@ def _roots(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The singular values, largest first, and right vectors of a matrix with this Gram matrix."""
     values, vectors = np.linalg.eigh(gram)
     return np.sqrt(np.maximum(values[::-1], 0)), vectors[:, ::-1].copy()
-
-
-def _whitener(gram: np.ndarray, eps: float) -> np.ndarray:
-    """E such that T E is orthonormal, but for directions that rounding has lost."""
-    lengths = np.sqrt(np.diagonal(gram))
-    lengths = np.where(lengths > 0, lengths, 1)
-    cosines = gram / lengths / lengths[:, np.newaxis]
-    if (off := np.linalg.norm(cosines - np.eye(len(gram)))) ** 2 < eps:
-        # The inverse square root, to first order.
-        return (1.5 * np.eye(len(gram)) - 0.5 * cosines) / lengths[:, np.newaxis]
-    if off < 0.9:
-        return np.linalg.inv(np.linalg.cholesky(cosines)).T / lengths[:, np.newaxis]
-    values, vectors = np.linalg.eigh(cosines)
-    floor = 10 * eps * max(values[-1], 1)
-    return vectors / np.sqrt(np.maximum(values, floor)) / lengths[:, np.newaxis]

@@ -25,6 +25,8 @@ _MAX_ITER = 10_000
 
 # Beside noise, digits serve only to pass `certify` at its default of 1e-6.
 _ENOUGH = 5e-7
+# A proved gap is usually within this factor of the estimated one.
+_MARGIN = 1.15
 
 
 def pursue(
@@ -145,7 +147,6 @@ class StoppingRule:
         # The iterations that one more digit is worth: many, where they cost next to nothing.
         self._patience = 5 + 1e6 / (cells + 1e4)
         self._estimates: list[float] = []
-        self._correction = 1.15
         self._not_before = 0
 
     def worth_checking(self, progress: Progress) -> bool:
@@ -154,14 +155,13 @@ class StoppingRule:
             return False
         hoped = min(max(self.hoped, _ENOUGH * progress.noisy), self.required)
         target = hoped if self._digits_are_cheap(progress) else self.required
-        return self._correction * self._latest() <= target
+        return _MARGIN * self._latest() <= target
 
     def accepts(self, gap: float) -> bool:
-        """Whether a proved gap ends the run. If not, trust the estimate less, and wait a while."""
+        """Whether a proved gap ends the run. If not, the next proof waits a while."""
         if gap <= 0.98 * self.required:
             return True
-        count, estimate = len(self._estimates), self._latest()
-        self._correction = min(gap / estimate, 6 * self._correction) if estimate else 1.0
+        count = len(self._estimates)
         self._not_before = count + max(4, count // 8)
         return False
 

@@ -24,7 +24,7 @@ import numpy as np
 
 from rankfold._engine.cells import cellwise, clip, formula, where
 from rankfold._pursuit.program import Program
-from rankfold._pursuit.sketch import Chain, Sketch, Spectrum, multiply
+from rankfold._pursuit.sketch import Multipliers, Sketch, Spectrum, multiply
 
 
 class Step(NamedTuple):
@@ -52,10 +52,10 @@ class Sums(NamedTuple):
 
 
 def sweep_block(
-    M: Any, W: Any, source: Any, T: Any, chain: Chain, step: Step, sketch: Sketch
+    M: Any, W: Any, source: Any, T: Any, multipliers: Multipliers, step: Step, sketch: Sketch
 ) -> tuple[np.ndarray, tuple[Any, ...]]:
     """Advance W in place, and sketch the result."""
-    return advance(W, M, multiply(source, chain), step), sketch.measure(W, T)
+    return advance(W, M, multiply(source, multipliers), step), sketch.measure(W, T)
 
 
 @formula
@@ -176,9 +176,8 @@ class StepSize:
         self._balance = (self._balance + progress.balance) / 2
         spiral = self._spiral() if progress.exact else 0.0
         self.relaxation = 1.8 - 0.55 * spiral
-        # The changes fade, so that the convergence of a fixed step takes over. Near an exact
-        # answer, a change would only trade the primal's error for the dual's.
-        pace = 0.12 / (1 + len(self._residuals) / 200) * (1 - spiral * (progress.residual < 0.015))
+        # The changes fade, so that the convergence of a fixed step takes over.
+        pace = 0.12 / (1 + len(self._residuals) / 200)
         self.tau *= max(self._balance**pace, 0.7)
         # N moves by about τ a step, so τ must keep up with the part of the threshold that is noise.
         self.tau = max(self.tau, min((self.threshold - self.last_tau) / 2, 3 * self.last_tau))

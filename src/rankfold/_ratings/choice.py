@@ -24,7 +24,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._core.settings import check_memory
-from rankfold._engine.linalg import combine, inner
+from rankfold._engine.linalg import combine, inner, whitener
 from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.holdout import HeldOutEvents
 
@@ -163,7 +163,7 @@ class Graph:
             Y[:, : start.shape[1]] = start[:, :rank]
         energy = 0.0
         while True:
-            Q = _orthonormal(Y)
+            Q = combine(Y, whitener(inner(Y, Y), _ROUNDING), out=Y)
             Y = A.quick_normal(Q)
             quotients = np.einsum("ij,ij->j", Q, Y)
             # The first component is popularity, which is found at once and would drown the rest.
@@ -179,7 +179,7 @@ class Graph:
         # Nyström's approximation, Y (QᵀY)⁻¹ Yᵀ, is half a step ahead of Rayleigh and Ritz's.
         # A faint shift keeps it stable where the matrix has fewer directions than the basis.
         Y += 5 * _ROUNDING * quotients.max() * Q
-        B = combine(Y, _whitener(inner(Q, Y)), out=Y)
+        B = combine(Y, whitener(inner(Q, Y), _ROUNDING), out=Y)
         values, turn = np.linalg.eigh(inner(B, B))
         count = max(np.count_nonzero(values > 10 * _ROUNDING * values[-1]), 1)
         values, turn = np.maximum(values[::-1][:count], 1e-30), turn[:, ::-1][:, :count]
@@ -193,26 +193,6 @@ class Graph:
 def _padded(sums: np.ndarray) -> np.ndarray:
     """Unpadded, each island of a few users and items would make a leading component of its own."""
     return sums + np.float32(_PADDING * sums.sum() / max(np.count_nonzero(sums), 1) + 1e-20)
-
-
-def _orthonormal(Y: np.ndarray) -> np.ndarray:
-    return combine(Y, _whitener(inner(Y, Y)), out=Y)
-
-
-def _whitener(gram: np.ndarray) -> np.ndarray:
-    """W with Wᵀ gram W = I, but for directions that hold only rounding, which it shrinks."""
-    lengths = np.sqrt(np.maximum(gram.diagonal(), _ROUNDING**2 * gram.max() + 1e-30), dtype=float)
-    unit = (gram + gram.T) / (2 * np.outer(lengths, lengths))
-    unit[np.diag_indices_from(unit)] = 1 + _ROUNDING * np.abs(unit).sum(axis=0).max()
-    try:
-        return np.linalg.inv(np.linalg.cholesky(unit)).T / lengths[:, np.newaxis]
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(unit)
-        return (
-            vectors
-            / np.sqrt(np.maximum(values, -10 * values[0] + _ROUNDING))
-            / lengths[:, np.newaxis]
-        )
 
 
 class Setting(NamedTuple):
