@@ -11,15 +11,14 @@ import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.rank_choice import rank_for_error
-from rankfold._approximate.scaling import column_units
 from rankfold._approximate.svd import SvdOptions, of_matrix, of_operator
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
-from rankfold._core.matrix import Matrix, float_type
-from rankfold._core.settings import check_memory
+from rankfold._core.matrix import Matrix, check_new_rows, float_type
+from rankfold._core.settings import check_choice, check_memory
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
-from rankfold._engine.linalg import fix_signs, thin_svd
+from rankfold._engine.linalg import column_moments, fix_signs, thin_svd
 from rankfold._engine.places import (
     admit,
     admit_sparse,
@@ -96,7 +95,7 @@ def _of_operator(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.n
         X = admit_sparse(X)
     elif isinstance(scale, str):
         raise InputError("A LinearOperator has no cells to measure: give scale as numbers.")
-    units = None if scale is None else column_units(X, scale, Labels(), sparse=True)
+    units = None if scale is None else _column_units(X, scale, Labels(), sparse=True)
     return of_operator(X, kind, options, units), units
 
 
@@ -105,7 +104,7 @@ def _of_dense(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.ndar
     local = in_memory(matrix.values)
     if scale is not None:
         options.check(matrix.values.shape)
-        units = column_units(matrix.check_cells(gaps=local).values, scale, matrix.labels)
+        units = _column_units(matrix.check_cells(gaps=local).values, scale, matrix.labels)
 
     def solve(X: Any, options: SvdOptions) -> LowRank | None:
         if units is not None:
@@ -122,6 +121,26 @@ def _of_dense(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.ndar
     assert fit
     run = fit.convergence if completion.convergence.converged else completion.convergence
     return replace(fit, convergence=run, filled_cells=int(np.sum(~known))), units
+
+
+def _column_units(X: Any, scale: Any, labels: Labels, *, sparse: bool = False) -> np.ndarray:
+    """The standard deviations, or the user's own numbers, matched by name if they have labels."""
+    width = X.shape[1]
+    if isinstance(scale, str):
+        check_choice("scale", scale, ["sd"])
+        means, deviations = column_moments(X, sparse=sparse)
+        # A constant column is measured by its value, so that its unit matters no more than others'.
+        return np.where(deviations > 0, deviations, np.where(means != 0, np.abs(means), 1.0))
+    wanted = f'scale must be None, "sd", or one number above 0 for each of the {width} columns'
+    if np.shape(scale) != (width,):
+        raise InputError(f"{wanted}, but its shape is {np.shape(scale)}.")
+    try:
+        units = check_new_rows(scale, labels, width, gaps=False).values[0]
+    except InputError as error:
+        raise InputError(f"{wanted}. {error}") from None
+    if units.min() <= 0:
+        raise InputError(f"{wanted}, and is not for {labels.names([units.argmin()], 1)[0]!r}.")
+    return units.astype(np.float64)
 
 
 def _completed(matrix: Matrix, known: np.ndarray, options: SvdOptions) -> Any:

@@ -1,4 +1,8 @@
-"""The background of a fixed camera, carried from a split of sampled pixels to whole frames."""
+"""The background of a fixed camera, carried from a split of sampled pixels to whole frames.
+
+Each frame is a mix of a few images, plus foreground. Both are fitted by robust regression under
+the Geman-McClure loss r² / (c² + r²), with c narrowed step by step (graduated non-convexity).
+"""
 
 from __future__ import annotations
 

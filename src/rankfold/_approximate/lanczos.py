@@ -1,4 +1,8 @@
-"""Leading eigenpairs of a positive semidefinite operator, by block Lanczos with thick restarts."""
+"""Leading eigenpairs of a positive semidefinite operator, by block Lanczos with thick restarts.
+
+With Q an orthonormal basis of span(S, A S, A² S, ...) for a random block S, the eigenpairs (θ, y)
+of QᵀA Q give the Ritz pairs (θ, Q y). A restart keeps the best of those, and goes on from them.
+"""
 
 import math
 from collections.abc import Callable

@@ -14,11 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._approximate.scaling import column_moments
 from rankfold._core.elsewhere import fetch, keep
 from rankfold._core.errors import InputError
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
-from rankfold._engine.linalg import binary_scale, column_means, inner, project_off, shifted
+from rankfold._engine.linalg import (
+    binary_scale,
+    column_means,
+    column_moments,
+    inner,
+    project_off,
+    shifted,
+)
 from rankfold._engine.places import in_memory
 
 # Random vectors behind an estimated norm, which is then good to a tenth or better.
@@ -44,6 +50,8 @@ class Operator(ABC):
     scale = 1.0
     mean: np.ndarray | None = None
     total_is_estimate = False
+    # Whether the cells are at hand, so that `quick_normal` is quicker than `normal`.
+    stored = True
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.transposed = shape[0] < shape[1]
@@ -84,6 +92,10 @@ class Operator(ABC):
             project_off(product, found)
         return fetch(self.transposed_times(product))
 
+    def quick_normal(self, V: np.ndarray) -> np.ndarray:
+        """AᵀA V, to float32's precision."""
+        return self.normal(V.astype(np.float64), np.empty(0)).astype(np.float32)
+
     def remainder(
         self, U: np.ndarray, s: np.ndarray, V: np.ndarray, rng: np.random.Generator
     ) -> tuple[float, bool]:
@@ -104,16 +116,8 @@ class Operator(ABC):
         return float(np.trace(inner(product, product))) / PROBES, True
 
 
-class Stored(Operator):
-    """An operator whose cells are at hand, so that it can also be applied in float32."""
-
-    @abstractmethod
-    def quick_normal(self, V: np.ndarray) -> np.ndarray:
-        """AᵀA V, in float32."""
-
-
-class Dense(Stored):
-    """`total` is NaN or infinite if a cell is, or if the squares overflow.
+class Dense(Operator):
+    """An array in any place. `total` is NaN or infinite if a cell is, or if the squares overflow.
 
     `repeated` keeps a float32 copy for `quick_normal`, made during a pass that is needed anyway.
     Without it, `quick_normal` takes the cells as they are.
@@ -164,7 +168,7 @@ class Dense(Stored):
 
     def quick_normal(self, V: np.ndarray) -> np.ndarray:
         if self._single is self.values and (self.offset or self.values.itemsize > 4):
-            return self.normal(V.astype(np.float64), np.empty(0)).astype(np.float32)
+            return super().quick_normal(V)
         return sum_blocks(_normal_product, [self._single], V, min_rows=_ROWS)
 
     @property
@@ -257,7 +261,7 @@ def _squares_left(
     return float(np.vdot(left, left))
 
 
-class SparseChunks(Stored):
+class SparseChunks(Operator):
     """X with each column divided by its entry in `units`. Only thin operands are divided."""
 
     def __init__(self, X: Any, center: bool, units: np.ndarray | float) -> None:
@@ -282,9 +286,9 @@ class SparseChunks(Stored):
     def quick_normal(self, V: np.ndarray) -> np.ndarray:
         """A pass costs its tasks more than its arithmetic: a tall matrix needs one, in float64."""
         if self.transposed:
-            return self.transposed_times(self.times(V.astype(np.float64))).astype(V.dtype)
+            return super().quick_normal(V)
         X, center = self.rows, self.center
-        product = sum_blocks(_normal, [X], V / self._units, min_rows=len(X)) / self._units
+        product = sum_blocks(_normal_product, [X], V / self._units, min_rows=len(X)) / self._units
         return (product - np.outer(center, len(X) * (center @ V))).astype(V.dtype)
 
     def _by_rows(self, V: np.ndarray) -> Any:
@@ -296,11 +300,11 @@ class SparseChunks(Stored):
         return sum_blocks(lambda rows, U: rows.T @ U, [X, U], min_rows=len(X)) / self._units
 
 
-def _normal(rows: Any, V: np.ndarray) -> np.ndarray:
-    return rows.T @ (rows @ V)
-
-
 class MatrixFree(Operator):
+    """X is known only by its products. With `exact_norm`, ‖A‖ is measured however wide X is."""
+
+    stored = False
+
     def __init__(
         self,
         X: Any,

@@ -1,4 +1,9 @@
-"""The one rank chooser: the exact rank where there is one, else what stands clear of the noise."""
+"""The one rank chooser: the exact rank where there is one, else what stands clear of the noise.
+
+`top_spectrum.py` tries the leading singular values first, `whole_spectrum.py` reads them all, and
+`threshold.py` has the rule that cuts them. Here are the choice between those, and the inputs that
+need more: filled tables, operators too large to read, and matrices with hardly any cells.
+"""
 
 from __future__ import annotations
 
@@ -30,13 +35,14 @@ _FILL_PRECISION = 1e-5
 # The rank of a table with gaps nearly always repeats by the second estimate.
 _MOST_ROUNDS = 5
 
+# A sketch holds at most this many cells.
 _SKETCH_CELLS = 2**23
 
 # Random cells hold no block with three in each row and column until there are 1.67 for each row
 # or column: the threshold of a random graph's 3-core. Below that, such a block is structure.
-_BLOCK, _MOST_CELLS = 3, 1.5
+_BLOCK, _SCATTERED = 3, 1.5
 # Random cells are all peeled away in far fewer rounds.
-_ROUNDS = 50
+_PEELS = 50
 
 
 def choose_rank(
@@ -195,7 +201,8 @@ def rank_for_error(s: np.ndarray, beyond: float, error: float) -> RankChoice:
 def choose_by_sketch(A: Operator, kind: type[np.floating], rng: np.random.Generator) -> RankChoice:
     """Add up rows, and columns, in random groups with random signs, and choose from the sums.
 
-    That keeps strong components and their number, and raises the noise under weak ones.
+    This CountSketch is for an operator too large to read whole. It keeps strong components and
+    their number, and raises the noise under weak ones.
     """
     if not A.total:
         return choose_rank(np.zeros((1, 1)))
@@ -240,7 +247,10 @@ def _group_rows(block: Any, groups: Any, signs: Any, count: int) -> np.ndarray:
 
 
 def unless_scattered(choice: RankChoice, X: Any) -> RankChoice:
-    """Rank 0 in place of a count of components above the noise, if X is such a matrix."""
+    """Rank 0 in place of a count of components, if X has a cell or two in each row and column.
+
+    Such a matrix has no noise level to measure, and every chance group of cells would be counted.
+    """
     if not (choice.equalised and choice.rank and _is_scattered(X)):
         return choice
     reason = (
@@ -253,15 +263,15 @@ def unless_scattered(choice: RankChoice, X: Any) -> RankChoice:
 def _is_scattered(X: Any) -> bool:
     if not (in_memory(X) and hasattr(X, "nonzero")):
         return False
-    most = _MOST_CELLS * sum(X.shape)
+    most = _SCATTERED * sum(X.shape)
     # A few rows of an ordinary matrix are enough to show that it is none.
     parts = X[: int(2 * most / X.shape[1]) + 1], X
     if any((part != 0).sum() > most for part in parts):
         return False
     rows, columns = X.nonzero()
-    if len(rows) > _MOST_CELLS * (len(np.unique(rows)) + len(np.unique(columns))):
+    if len(rows) > _SCATTERED * (len(np.unique(rows)) + len(np.unique(columns))):
         return False
-    for _ in range(_ROUNDS):
+    for _ in range(_PEELS):
         kept = np.minimum(np.bincount(rows)[rows], np.bincount(columns)[columns]) >= _BLOCK
         rows, columns = rows[kept], columns[kept]
     return not len(rows)

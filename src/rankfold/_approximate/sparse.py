@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 from scipy.sparse import csr_array
 
-from rankfold._approximate.operators import Stored
+from rankfold._approximate.operators import Operator
 from rankfold._engine.blocks import spans
 from rankfold._engine.jit import kernel
 from rankfold._engine.linalg import binary_scale
@@ -24,7 +24,7 @@ from rankfold._engine.threads import run
 LANES = 16
 
 
-class Sparse(Stored):
+class Sparse(Operator):
     """X, as `admit_sparse` returns it, with its columns divided by any `units`."""
 
     def __init__(self, X: Any, center: bool, units: np.ndarray | None) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from rankfold._approximate import half_precision
 from rankfold._approximate.lanczos import lanczos
-from rankfold._approximate.operators import Dense, Operator, Stored
+from rankfold._approximate.operators import Dense, Operator
 from rankfold._core.convergence import Monitor
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.linalg import combine, thin_svd
@@ -96,7 +96,7 @@ class StagedSearch:
         if self.through_gram and isinstance(self.A, Dense):
             cheaper = self.A.values.dtype == np.float32 or m * n * n > _SINGLE_WORK
             worthwhile = cheaper and not self.A.has_gram
-        return isinstance(self.A, Stored) and self.monitor.tolerance >= 1e-6 and worthwhile
+        return self.A.stored and self.monitor.tolerance >= 1e-6 and worthwhile
 
     def _stage(self, found: Triplets, single: bool) -> tuple[np.ndarray, np.ndarray, bool]:
         """Eigenpairs of Aᵀ(I − UUᵀ)A, and whether they converged."""
@@ -107,9 +107,7 @@ class StagedSearch:
             values, vectors = np.linalg.eigh(A.gram(kind, found.U))
             count = wanted(values[::-1])
             return values[::-1], fetch(vectors[:, ::-1][:, :count]), True
-        product = (
-            A.quick_normal if single and isinstance(A, Stored) else partial(A.normal, found=found.U)
-        )
+        product = A.quick_normal if single else partial(A.normal, found=found.U)
         # A dense product has a high fixed cost, which a wider block shares out.
         width = 32 if isinstance(A, Dense) and (self.rank or 64) > 48 else 16
         start = self.rng.standard_normal((A.shape[1], min(width, A.shape[1])), kind)

@@ -2,7 +2,10 @@
 
 In turn, the noise of rows and columns is equalised by what the components found so far leave,
 and a short Krylov search looks for more. Once the rest is white, its whole spectrum is known
-without being computed (Marchenko and Pastur), and so is ScreeNOT's cut (Gavish and Donoho).
+without being computed (Marchenko and Pastur), and so is ScreeNOT's cut (Gavish and Donoho). At
+the aspect ratio β, and in units of the noise's mean squared singular value, that is
+
+    t² = 2 (β + 1) + 8 β / (β + 1 + √(β² + 14 β + 1)).
 """
 
 from __future__ import annotations

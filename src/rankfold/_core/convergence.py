@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from rankfold._core.errors import ConvergenceWarning, warn
-from rankfold._core.settings import check_count, check_number
 
 
 class Status(enum.Enum):
@@ -51,7 +50,7 @@ class Convergence:
 
 
 class Monitor:
-    """Counts one run's iterations against its limits, and shows its progress.
+    """Counts one run's iterations against its limits, and shows its progress. `Limits` makes it.
 
     `progress=None` draws a bar on a terminal only, and only once the run has lasted a while.
     """
@@ -63,14 +62,11 @@ class Monitor:
         tolerance: float,
         *,
         max_iter: int,
-        time_limit: float | None = None,
+        time_limit: float = np.inf,
         progress: bool | None = None,
     ) -> None:
         self.task, self.measure, self.tolerance = task, measure, tolerance
-        self.max_iter = check_count("max_iter", max_iter)
-        self.time_limit = np.inf
-        if time_limit is not None:
-            self.time_limit = check_number("time_limit", time_limit, ends="(]")
+        self.max_iter, self.time_limit = max_iter, time_limit
         self.iterations = 0
         self._history: list[tuple[int, float]] = []
         self._started = perf_counter()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -30,7 +31,7 @@ class Limits:
 
     def monitor(self, task: str, measure: str, tolerance: float, usual_iterations: int) -> Monitor:
         """The monitor of one run, which is allowed its first iteration even with no time left."""
-        left = None if self.time_limit is None else max(self.time_limit - self.seconds, 1e-9)
+        left = (self.time_limit or math.inf) - self.seconds
         most = self.max_iter or usual_iterations
         return Monitor(
             task, measure, tolerance, max_iter=most, time_limit=left, progress=self.progress

@@ -1,4 +1,4 @@
-"""All the code that is written in LLVM's own terms, each piece beside its plain version.
+"""Pieces of kernels that are written in LLVM's own terms, each beside its plain version.
 
 The plain versions say what the pieces do. They are tested against each other, and the plain ones
 run where NUMBA_DISABLE_JIT is set.

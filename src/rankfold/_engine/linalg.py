@@ -92,6 +92,34 @@ def column_means(A: Any) -> np.ndarray:
     return sum_whole(lambda block: block.sum(axis=0, dtype=np.float64), [A]) / len(A)
 
 
+def column_moments(X: Any, *, sparse: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the standard deviation of each column's known cells. Sparse blocks are CSR."""
+    step, rows = (_sparse_sums, X.shape[0]) if sparse else (_dense_sums, 16)
+    zeros = np.zeros(X.shape[1])
+    counts, sums, sizes = sum_blocks(step, [X], zeros, zeros + 1, np.abs, min_rows=rows)
+    counts = np.maximum(counts, 1)
+    # In units of the mean size, no square overflows. The second pass also corrects the mean.
+    means, sizes = sums / counts, np.where(sizes > 0, sizes / counts, 1.0)
+    _, sums, squares = sum_blocks(step, [X], means, sizes, np.square, min_rows=rows)
+    variances = squares / counts - (sums / counts) ** 2
+    varies = variances > np.finfo(np.float64).eps ** 2
+    return means + sizes * sums / counts, sizes * np.sqrt(variances * varies)
+
+
+def _dense_sums(block: Any, origin: np.ndarray, unit: np.ndarray, size: np.ufunc) -> Any:
+    known = block == block
+    cells = np.where(known, (block - origin) / unit, 0.0)
+    return known.sum(axis=0), cells.sum(axis=0), size(cells).sum(axis=0)
+
+
+def _sparse_sums(block: Any, origin: np.ndarray, unit: np.ndarray, size: np.ufunc) -> Any:
+    (rows, width), at = block.shape, block.indices
+    absent, zero = rows - np.bincount(at, minlength=width), -origin / unit
+    cells = (block.data - origin[at]) / unit[at]
+    sums = (np.bincount(at, f(cells), width) + absent * f(zero) for f in (np.positive, size))
+    return rows, *sums
+
+
 def shifted(A: Any, row: np.ndarray) -> Any:
     """A − row, in A's place."""
     return A - row if in_memory(A) else map_blocks(np.subtract, [A], row, out=allocate(A))

@@ -30,10 +30,11 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 63, 15
 _SMALL = 2**14
 # Steps without a smaller residual, near the answer, after which float32 is taken to be the cause.
 _STALL = 20
+# The most steps that are spent on making a dual point feasible.
 _MOST_DUAL_STEPS = 12
 
-# The gap at which to judge. No tolerance changes it, so none changes nu.
-ROUGH = 1e-2
+# The gap at which the cap on nu is judged. No tolerance changes it, so none changes nu.
+_ROUGH = 1e-2
 # The most that L and S may take of nu².
 _CROWDED = 0.6
 # Gaussian noise, cut at the box, has a mean size of 0.8 deviations or more, and no skew.
@@ -100,40 +101,48 @@ class Iterate:
         self.T: Any = None
         self.rounded, self._least, self._stalls = False, math.inf, 0
         self.spectrum: Spectrum
-        if start is None:
-            sigma, Vt = self.levels.directions(len(self.M))
-        else:
-            U, Vt = program.tall_factors(start.split.U, start.split.Vt)
-            sigma = start.split.s / self.levels.unit + self.step_size.tau
+        sigma, Vt = self._start_cold() if start is None else self._start_from(start)
         tau = self.step_size.tau
-        coarse = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * tau
-        self.W = allocate(self.M, dtype=np.float32 if coarse else np.float64)
-        if start is None:
-            map_blocks(_cold_start, [self.M], self.levels, program.box * tau, out=self.W)
-        else:
-            right = (sigma - tau)[:, np.newaxis] * Vt
-            blocks = [self.M, U, program.tall(start.split.S), program.tall(start.bound.Y)]
-            map_blocks(
-                _warm_start, blocks, right, self.levels.unit, tau * start.bound.factor, out=self.W
-            )
         # These directions are a guess, so none of them may count as the end of the rank.
         self._use(choose_sketch(np.maximum(sigma, 2 * tau), Vt, tau, self.W.dtype, self.rng))
         self._sketch_afresh()
         self.step_size.share_noise(self.spectrum)
 
+    def _start_cold(self) -> tuple[np.ndarray, np.ndarray]:
+        """Set W from the levels. Return about its singular values and right vectors."""
+        sigma, Vt = self.levels.directions(len(self.M))
+        box = self.program.box * self.step_size.tau
+        self.W = map_blocks(_cold_start, [self.M], self.levels, box, out=self._allocate(sigma))
+        return sigma, Vt
+
+    def _start_from(self, start: Certificate) -> tuple[np.ndarray, np.ndarray]:
+        """The same, from an earlier split and its dual point."""
+        program, unit, tau = self.program, self.levels.unit, self.step_size.tau
+        U, Vt = program.tall_factors(start.split.U, start.split.Vt)
+        s = start.split.s / unit
+        blocks = [self.M, U, program.tall(start.split.S), program.tall(start.bound.Y)]
+        operands = s[:, np.newaxis] * Vt, unit, tau * start.bound.factor
+        self.W = map_blocks(_warm_start, blocks, *operands, out=self._allocate(s + tau))
+        return s + tau, Vt
+
+    def _allocate(self, sigma: np.ndarray) -> Any:
+        """Room for a W with these singular values, in float32 if that resolves τ beside them."""
+        single = self.M.size > _SMALL and sigma.max(initial=0) < 1e3 * self.step_size.tau
+        return allocate(self.M, dtype=np.float32 if single else np.float64)
+
     def advance(self) -> Progress:
         """Take one step, and return what it showed of the state that it started from."""
         last, (progress, sums) = self.spectrum, self._sweep()
         self.step_size.adapt(progress)
-        if self.may_raise_nu and progress.rough < ROUGH:
+        if self.may_raise_nu and progress.rough < _ROUGH:
             self._judge_cap()
-            progress = replace(progress, gap=ROUGH)
+            progress = replace(progress, gap=_ROUGH)
         # What rounding W alone would leave of the residual.
         size = math.sqrt(last.sigma @ last.sigma / sums.dual + 1) if sums.dual else 1.0
         eps = float(np.finfo(self.W.dtype).eps)
         self.rounded = progress.residual < 12 * eps * size or progress.gap < 5 * eps
         if self.rounded or self._has_stalled(progress.residual):
-            self.refine()
+            self._to_float64()
         return progress
 
     def _sweep(self) -> tuple[Progress, Sums]:
@@ -160,9 +169,8 @@ class Iterate:
         step_size, last, self.may_raise_nu = self.step_size, self.spectrum, False
         rank = len(last.shrunk(step_size.threshold))
         multipliers = last.multipliers(step_size.threshold, self.W.dtype)
-        if not keeps_cap(
-            self.program, rank, [self.M, self.W, self._source], multipliers, step_size.step()
-        ):
+        blocks = [self.M, self.W, self._source]
+        if not _keeps_cap(self.program, rank, blocks, multipliers, step_size.step()):
             self.program = step_size.program = self.program.at_full_price()
             step_size.share_noise(last)
 
@@ -174,7 +182,7 @@ class Iterate:
             self._stalls += 1
         return self._stalls > _STALL and residual < 1e-3
 
-    def refine(self) -> None:
+    def _to_float64(self) -> None:
         """Go on in float64, if W is not in it yet."""
         if self.W.dtype != np.float64:
             last, self.rounded = self.spectrum, False
@@ -207,8 +215,8 @@ class Iterate:
         """The split, and its cost. W is given up to make room for S."""
         program, last, unit = self.program, self.spectrum, self.levels.unit
         s = last.shrunk(self.step_size.threshold)
-        # What is left of a part that is on its way to exactly 0.
         typical = program.norm / math.sqrt(self.M.size)
+        # What is left of a part that is on its way to exactly 0.
         negligible = min(min(5e-7, tol / 2) * typical, 1e-4 * self.levels.spread * unit)
         rank = int(np.count_nonzero(s * unit > negligible))
         U, gram = left_vectors(self._source, last, rank)
@@ -240,13 +248,7 @@ def _cold_start(M: Any, levels: Levels, box: float) -> np.ndarray:
 
 
 def _warm_start(
-    M: Any,
-    U: Any,
-    S: Any,
-    Y: Any,
-    right: np.ndarray,
-    unit: float,
-    tau: float,
+    M: Any, U: Any, S: Any, Y: Any, right: np.ndarray, unit: float, tau: float
 ) -> np.ndarray:
     return np.where(np.isnan(M), U @ right, (M - S) / np.float64(unit)) + np.float64(tau) * Y
 
@@ -259,10 +261,17 @@ def _into_dual(
     np.multiply(C, factor, out=W)
 
 
-def keeps_cap(
+def _keeps_cap(
     program: Program, rank: int, blocks: list[Any], multipliers: Multipliers, step: Step
 ) -> bool:
-    """`blocks` are the tall M, the state W, and the source that `multipliers` takes to L."""
+    """Whether nu keeps its cap: only where the dual point is mostly noise, and looks like it.
+
+    The cap keeps noise out of L. But exact recovery needs room in ||Y||_F <= nu for L's and S's own
+    dual point, and a capped nu takes a quarter of gross errors for noise. The limits are from
+    planted problems. They are stricter than the short cut's, which has told errors from noise.
+
+    `blocks` are the tall M, the state W, and the source that `multipliers` take to L.
+    """
     totals, powers = sum_blocks(_powers, blocks, multipliers, step)
     free = Sums(*totals.tolist()).free
     # Each cell of S takes lam². Each component, and one to spare, takes 1, spread over the free

@@ -55,12 +55,12 @@ def fit_by_projections(
     # Most real data leaves uneven noise, which a few of a tall matrix's rows show as well as all.
     if len(M) > 8 * (count := max(4 * M.shape[1], 1024)):
         rows = fetch(M, sample(len(M), count))
-        trial = Alternation(rows, unit)
+        pilot = Alternation(rows, unit)
         if not _promising(
-            program, project(trial, int(np.sum(rows == rows)), range(_PROJECTION_STEPS), 1e-6)
+            program, project(pilot, int(np.sum(rows == rows)), range(_PROJECTION_STEPS), 1e-6)
         ):
             return None
-        fit.spectrum = trial.spectrum
+        fit.spectrum = pilot.spectrum
     residual = project(fit, program.observed, islice(monitor.steps(), most), accuracy)
     if residual is None or not _promising(program, residual):
         return None
@@ -83,15 +83,14 @@ def finish(
     hoped: float,
 ) -> Certificate | None:
     """A split and its bound, which may fall short. None if the proximal steps lead nowhere."""
-    projected, fit.searching = (
-        (fit.T, fit.spectrum, fit.s) if residual.exact else None,
-        not residual.exact,
-    )
+    # An exact fit is kept as it is, and the steps below serve only to find its dual point.
+    projected = (fit.T, fit.spectrum, fit.s) if residual.exact else None
+    fit.searching = not residual.exact
     if residual.exact:
         # What the limit costs the bound is of second order, and a smaller one magnifies rounding.
         limit = max(300 * residual.noise, 1e-5 * fit.typical)
     else:
-        limit = _limit(program, residual, len(fit.s))
+        limit = _huber_threshold(program, residual, len(fit.s))
         fit.stride = min(fit.stride / math.erf(limit / residual.noise / math.sqrt(2)), 2.0)
     # An exact fit's digits are its own. Its dual point gains one or two a step.
     wanted, answer = hoped if residual.exact else required, None
@@ -114,7 +113,7 @@ def finish(
     return answer
 
 
-def _limit(program: Program, residual: Residual, rank: int) -> float:
+def _huber_threshold(program: Program, residual: Residual, rank: int) -> float:
     """The t at which Gaussian noise and the outliers, cut at ±t, have the norm t nu / lam."""
     t = np.geomspace(0.05, 20, 200)
     tail = np.array([math.erfc(each / math.sqrt(2)) for each in t])

@@ -1,8 +1,8 @@
 """The leading singular triplets of a tall matrix that is seen one row block at a time.
 
 A `Sketch` says what to add up over the blocks of W, and turns that sum into a `Spectrum`. The
-Gram sketch is exact. The subspace sketch takes one warm-started power step, which is cheaper
-while the rank is low.
+Gram sketch, W'W, is exact. The subspace sketch is one warm-started step of subspace iteration: the
+SVD of Q Q'W, where Q spans W V for the last step's V. That is cheaper while the rank is low.
 """
 
 from __future__ import annotations

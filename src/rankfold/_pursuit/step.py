@@ -141,34 +141,45 @@ class StepSize:
         return Step(1 / self.unit, stretch, box, self.theta, self.soft, self.relaxation)
 
     def read(self, sums: Sums, s: np.ndarray) -> Progress:
-        """Price the step just taken, whose L had the singular values s."""
+        """Price the step just taken, whose L had the singular values s.
+
+        The gap has a `primal` part, which a smaller τ would close, and a `dual` part, from the
+        dual point's infeasibility, which a larger one would.
+        """
         values = s.tolist()
         nuclear_norm, rank = sum(values), len(values)
-        loss, misfit = self._loss_and_misfit(sums)
+        loss, primal = self._loss_and_primal_gap(sums)
         upper = max(nuclear_norm + loss, 1e-300)
         residual = math.sqrt(sums.residual / sums.dual) if sums.dual else 1.0
         drift = abs(sums.drift) / self.tau
         # The drift changes sign now and then, when the residual is the better guide.
         floor = 0.01 * residual * min(self.bulk, upper)
         # A large offset swells the top value and its drift, though it costs L nothing.
-        pull = floor + drift / max(1, nuclear_norm / (10 * (self.bulk + sum(values[1:]))))
-        exact = self.theta == 1 and sums.free > 1.3 * rank * (self.m + self.n - rank)
-        # What the pull counts for beside the misfit, in each form.
-        weight = 0.15 if self.theta < 1 else 2 if self.program.lam > 1 else 1 if exact else 0.5
-        balance = min(weight * pull / misfit, 30) if misfit else 30
-        scale = reference_objective(
-            self.program, self.spread, math.sqrt(sums.noise) if self.theta < 1 else 0
-        )
-        # An objective that is not swamped is some twentieth of that scale.
-        rough = max(
-            (misfit + drift + floor) / upper + 0.01 * residual, 20 * (misfit + pull) / scale
-        )
-        # Increasing τ for the dual point takes away most of the pull.
-        gap, unrest = (misfit + 0.35 * floor + 0.06 * pull) / upper, (misfit + pull) / scale
-        unrest *= upper > scale
-        noise_cost = math.sqrt(sums.noise * sums.dual) / self.tau
-        noisy = self.theta < 1 and noise_cost > 30 * (misfit + pull)
+        swelling = max(1, nuclear_norm / (10 * (self.bulk + sum(values[1:]))))
+        dual = floor + drift / swelling
+
+        df = rank * (self.m + self.n - rank)
+        exact = self.theta == 1 and sums.free > 1.3 * df
+        balance = min(self._dual_weight(exact) * dual / primal, 30) if primal else 30
+
+        noise = math.sqrt(sums.noise) if self.theta < 1 else 0.0
+        reference = reference_objective(self.program, self.spread, noise)
+        unrest = (primal + dual) / reference
+        # An objective that is not swamped is some twentieth of the reference.
+        rough = max((primal + drift + floor) / upper + 0.01 * residual, 20 * unrest)
+        # Increasing τ for the dual point takes away most of the dual part.
+        gap = (primal + 0.35 * floor + 0.06 * dual) / upper
+        unrest *= upper > reference
+        noisy = noise * math.sqrt(sums.dual) / self.tau > 30 * (primal + dual)
         return Progress(upper, max(gap, unrest), unrest, rough, balance, residual, exact, noisy)
+
+    def _dual_weight(self, exact: bool) -> float:
+        """What the gap's dual part counts for beside its primal part, in each form."""
+        if self.theta < 1:
+            return 0.15
+        if self.program.lam > 1:
+            return 2.0
+        return 1.0 if exact else 0.5
 
     def adapt(self, progress: Progress) -> None:
         """Set the next step's scalars."""
@@ -215,7 +226,7 @@ class StepSize:
             low, high = (theta, high) if too_large else (low, theta)
         self.theta = high
 
-    def _loss_and_misfit(self, sums: Sums) -> tuple[float, float]:
+    def _loss_and_primal_gap(self, sums: Sums) -> tuple[float, float]:
         """What M - L adds to the objective, and how much of that the dual does not account for."""
         noise, dual = math.sqrt(sums.noise), math.sqrt(sums.dual) / self.tau
         loss = self.program.box * sums.l1
