@@ -4,6 +4,8 @@ With Q an orthonormal basis of span(S, A S, A² S, ...) for a random block S, th
 of QᵀA Q give the Ritz pairs (θ, Q y). A restart keeps the best of those, and goes on from them.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 
