@@ -243,7 +243,7 @@ def test_an_infinity_is_named(entry, value):
         entry.call(pandas_frame(X))
 
 
-@over(SVD, CERTIFY, COVARIANCE)
+@over(SVD, CERTIFY)
 def test_a_text_column_is_named(entry):
     frames = (
         pandas_frame(table()).assign(city="Oslo"),

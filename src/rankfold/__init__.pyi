@@ -23,8 +23,8 @@ from ._pursuit.certificate import Certificate as Certificate
 from ._pursuit.certify import certify as certify
 from ._ratings.ratings import Ratings as Ratings
 from ._screening.decomposition import Decomposition as Decomposition
-from ._screening.new_rows import Screening as Screening
 from ._screening.robust_pca import robust_pca as robust_pca
+from ._screening.verdict import Screening as Screening
 from ._svd import svd as svd
 from .lab.stress_result import StressResult as StressResult
 from .lab.stress_test import stress_test as stress_test

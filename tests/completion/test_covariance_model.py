@@ -8,23 +8,24 @@ from sklearn.impute import KNNImputer
 
 import rankfold as rf
 from rankfold._models.factor.exact import possible_ranks
-from rankfold._models.gaussian.batch import NEGLIGIBLE
-from rankfold._models.gaussian.mixture import FREEDOM, Mixture
 from rankfold._models.protocols import Observed
+from rankfold._models.student import em
+from rankfold._models.student.batch import NEGLIGIBLE
+from rankfold._models.student.mixture import DF, NO_GROUPS, Mixture
 
 
 @pytest.fixture(params=[0, np.inf], ids=["thin rows by their cells", "all rows by their gaps"])
 def either_route(request, monkeypatch):
-    monkeypatch.setattr("rankfold._models.gaussian.mixture._SECOND_ROUTE", request.param)
+    monkeypatch.setattr("rankfold._models.student.mixture._SECOND_ROUTE", request.param)
 
 
 def mixture_of(weights, means, precisions):
     return Mixture(weights, means, precisions, np.linalg.slogdet(precisions)[1])
 
 
-def condition(mixture, X, limits=None, **options):
+def condition(mixture, X, limits=None, groups=NO_GROUPS):
     out = np.zeros((2, *X.shape))
-    mixture.predict(Observed(X, limits), out, np.ones(X.shape[1]), **options)
+    mixture.condition(Observed(X, limits)).add_forecasts(out, np.ones(X.shape[1]), groups)
     return out
 
 
@@ -36,9 +37,9 @@ def slow_conditional(mixture, row):
         S = np.linalg.inv(P)
         known, cross, offset = S[np.ix_(seen, seen)], S[np.ix_(~seen, seen)], (row - mean)[seen]
         slope, distance = cross @ np.linalg.inv(known), offset @ np.linalg.solve(known, offset)
-        shares.append(weight * multivariate_t(mean[seen], known, df=FREEDOM).pdf(row[seen]))
+        shares.append(weight * multivariate_t(mean[seen], known, df=DF).pdf(row[seen]))
         means.append(mean[~seen] + slope @ offset)
-        stretch = (FREEDOM + distance) / (FREEDOM + seen.sum() - 2)
+        stretch = (DF + distance) / (DF + seen.sum() - 2)
         variances.append(stretch * np.diag(S[np.ix_(~seen, ~seen)] - slope @ cross.T))
     shares = np.where(np.array(shares) > NEGLIGIBLE * max(shares), shares, 0)
     shares, means = shares / shares.sum(), np.array(means)
@@ -83,8 +84,8 @@ def test_limits_give_the_moments_of_the_draws_that_keep_to_them():
     draws = rng.multivariate_normal(np.zeros(4), S, 400_000)
     limits = np.array([[-np.inf, -1, -np.inf, 0], [-0.5, 0.5, np.inf, np.inf]])
     kept = draws[((limits[0] < draws) & (draws < limits[1])).all(axis=1)]
-    mixture = mixture_of(np.ones(1), np.zeros((1, 4)), np.linalg.inv(S)[np.newaxis])
-    mean, variance = condition(mixture, np.full((1, 4), np.nan), limits[:, None], freedom=1e9)
+    mixture = Mixture.single(np.zeros(4), np.linalg.inv(S))
+    mean, variance = condition(mixture, np.full((1, 4), np.nan), limits[:, None])
     np.testing.assert_allclose(mean[0], kept.mean(axis=0), atol=0.02)
     np.testing.assert_allclose(variance[0], kept.var(axis=0), rtol=0.1)
 
@@ -103,24 +104,28 @@ def test_the_moments_are_those_of_the_textbook_e_step():
             mean, known = mixture.means[k], S[np.ix_(seen, seen)]
             pull = np.linalg.solve(known, (row - mean)[seen])
             filled = np.append(mean + S[:, seen] @ pull, 1)
-            weight = (FREEDOM + seen.sum()) / (FREEDOM + pull @ known @ pull)
+            weight = (DF + seen.sum()) / (DF + pull @ known @ pull)
             terms[k, :8], terms[k, 8, 0] = weight * np.outer(filled, filled), 1
             terms[k, :7, :7] += S - S[:, seen] @ np.linalg.solve(known, S[seen])
-            density = multivariate_t(mean[seen], known, df=FREEDOM).pdf(row[seen])
+            density = multivariate_t(mean[seen], known, df=DF).pdf(row[seen])
             terms[k] *= mixture.weights[k] * density
         terms[terms[:, 8, 0] < NEGLIGIBLE * terms[:, 8, 0].max()] = 0
         expected += terms / terms[:, 8, 0].sum()
-    np.testing.assert_allclose(mixture.moments(Observed(X)), expected, atol=1e-9)
+    products, conditional, counts = mixture.condition(Observed(X)).moments()
+    products[:, :7, :7] += conditional
+    np.testing.assert_allclose(products, expected[:, :8], atol=1e-9)
+    np.testing.assert_allclose(counts, expected[:, 8, 0], atol=1e-9)
 
 
 def test_em_finds_a_planted_covariance():
     rng = np.random.default_rng(0)
     S = 0.8 ** np.abs(np.subtract.outer(range(5), range(5)))
-    X = multivariate_t(np.arange(5) / 5, S, df=FREEDOM, seed=rng).rvs(20_000)
+    X = multivariate_t(np.arange(5) / 5, S, df=DF, seed=rng).rvs(20_000)
     X[rng.random(X.shape) < 0.3] = np.nan
-    mixture = Mixture.standard(5)
+    laws = Mixture.standard(5, 1)
     for _ in range(20):
-        mixture = mixture.refit(mixture.moments(Observed(X)), 1.0, free_level=False)
+        laws = em.step(laws, [Observed(X)], em.Ridge(1.0))[0]
+    mixture = laws[0]
     np.testing.assert_allclose(np.linalg.inv(mixture.precisions[0]), S, atol=0.04)
     np.testing.assert_allclose(mixture.means[0], np.arange(5) / 5, atol=0.03)
 

@@ -80,6 +80,6 @@ def test_a_tall_table_is_judged_as_its_whole_pattern_would_be(apart):
         X[:450, 3:] = X[450:, :3] = np.nan
     fit, cells = rf.complete(X, 2, method="als"), np.divmod(rng.permutation(X.size), 6)
     expected = Undetermined(Cells.of(X), 2).pinned(*cells)
-    assert fit.columns_are_pinned != apart
+    assert fit._pattern._columns_are_pinned != apart
     assert 0.2 < expected.mean() < 1
     np.testing.assert_array_equal(fit.determined(*cells), expected)

@@ -95,7 +95,7 @@ def test_thousands_of_levels_make_few_columns():
     town = np.minimum(rng.zipf(1.3, 6000), rng.integers(1, 9000, 6000))
     table = pd.DataFrame({"town": town.astype(str) + " Street", "x": rng.normal(town == 1, 0.1)})
     fit = rf.complete(table.mask(scattered(table.shape, 0.1)), kinds={"town": "category"})
-    assert table.town.nunique() > 500 > 40 > fit.codec.encoding.starts[-1]
+    assert table.town.nunique() > 500 > 40 > fit.imputer.encoding.starts[-1]
     assert rms(fit.filled.x - table.x) < 0.1
     assert fit.draw(1)[0].town.isin(table.town).all()
 

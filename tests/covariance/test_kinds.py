@@ -69,7 +69,7 @@ def test_an_untouched_table_has_few_flags_and_its_own_covariance(name):
     fit = rf.robust_covariance(table)
     assert fit.outliers.mean() <= 0.05
     assert not fit.exact_fit
-    assert_allclose(np.diag(fit.covariance), table.var(), rtol=0.3)
+    assert_allclose(np.diag(fit.covariance), table[fit.covariance.columns].var(), rtol=0.3)
 
 
 @pytest.mark.parametrize("method", ["mcd", "student"])

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import rankfold as rf
-from rankfold._covariance.student.gaps import condition
 from rankfold._covariance.tails import Tails, fit_bulk
+from rankfold._models.student.gaps import fill_gaps
 from rankfold._stats.shrinkage import shrink_spectrum
 
 
@@ -35,15 +35,15 @@ def test_shared_factors_condition_as_each_row_alone_would(gaps):
     X[np.arange(70)[:, np.newaxis] < 3 * np.arange(40) - 50] = np.nan
     X[5] = np.nan
     mean, doubt = np.linspace(-1, 1, 40), np.zeros((40, 40))
-    found = condition(X, mean, np.linalg.inv(S), doubt=True)
+    found = fill_gaps(X, mean, np.linalg.inv(S), True)
     for x, filled, square in zip(X - mean, found.filled, found.squares, strict=True):
         o, m = ~np.isnan(x), np.isnan(x)
         slopes = np.linalg.solve(S[o][:, o], S[o])
         assert_allclose(filled, x[o] @ slopes, atol=1e-10)
         assert square == pytest.approx(x[o] @ np.linalg.solve(S[o][:, o], x[o]), abs=1e-9)
         doubt += (S - S[:, o] @ slopes) * np.outer(m, m) * o.any()
-    assert_allclose(found.doubt, doubt, atol=1e-9)
-    assert_allclose(condition(X, mean, np.linalg.inv(S)).filled, found.filled)
+    assert_allclose(found.covariances, doubt, atol=1e-9)
+    assert_allclose(fill_gaps(X, mean, np.linalg.inv(S), False).filled, found.filled)
 
 
 def test_the_tails_are_scipys_and_a_far_group_does_not_bend_them():
@@ -144,7 +144,7 @@ def test_a_long_table_gets_from_its_pilot_what_all_rows_would_give(monkeypatch, 
     )
     X += 9 * bad[:, np.newaxis] + 40 * spoilt
     fit = rf.robust_covariance(X)
-    monkeypatch.setattr("rankfold._covariance.student.fit._PILOT", len(X))
+    monkeypatch.setattr("rankfold._covariance.student._PILOT", len(X))
     whole = rf.robust_covariance(X)
     assert_allclose(ratios(whole.covariance, fit.covariance), 1, atol=0.03)
     assert_allclose(ratios(S, fit.covariance), 1, atol=0.15)

@@ -37,6 +37,16 @@ def test_a_cached_kernel_follows_edits_to_what_it_calls_and_no_others(tmp_path):
     assert answer_and_hits("far", "1", "1") == [b"1", b"0"]
     assert answer_and_hits("words", "a", "b") == [b"1", b"1"]
     assert answer_and_hits("far", "1", "2") == [b"2", b"0"]
+    for index in tmp_path.rglob("*.nbi"):
+        index.write_bytes(b"")
+    assert answer_and_hits("words", "a", "b") == [b"2", b"0"]
+    assert answer_and_hits("words", "a", "b") == [b"2", b"1"]
+
+
+def test_a_function_without_a_module_still_compiles():
+    made = {}
+    exec("def double(x): return 2 * x", made)
+    assert numba.njit(made["double"])(2) == 4
 
 
 def test_other_code_keeps_its_own_cache_locators(monkeypatch):

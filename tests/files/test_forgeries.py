@@ -1,6 +1,7 @@
 """Files that pass the checksum but were not written by `save`, and files saved without data."""
 
 import contextlib
+import re
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from files.saved_models import MAKERS, answers, made, new_row_answers, table
 from numpy.testing import assert_allclose
 
 import rankfold as rf
+from rankfold._core.result import Absent
 from rankfold._files.saved.archive import read_parameters, write_parameters
 
 
@@ -34,7 +36,7 @@ def forgeries(value):
         yield value[:-1]
     elif isinstance(value, np.ndarray):
         yield from (np.delete(value, slice(1), axis) for axis in range(value.ndim))
-        yield value.astype(np.float64 if value.dtype.kind != "f" else np.int64)
+        yield np.zeros(value.shape, np.float64 if value.dtype.kind != "f" else np.int64)
         for cell in {"f": [np.nan, -1], "i": [-2, 100]}.get(value.dtype.kind, []):
             yield np.full_like(value, cell)
         if value.dtype.kind == "i":
@@ -54,8 +56,8 @@ def test_a_forged_file_is_refused_or_works(tmp_path, name):
         # One reader serves every kind's record and settings.
         if name != "low_rank" and {"convergence", "settings"} & {*where.split(".")}:
             continue
-        # And one every model of single rows.
-        if "unordered" in where:
+        # And one every description, every model of single rows, and every item of a list.
+        if re.search(r"unordered|alone|encoding\.description|\.[1-9]\.", where):
             continue
         honest = node[key]
         with warnings.catch_warnings(action="ignore"):
@@ -80,7 +82,9 @@ def test_a_model_without_data_holds_no_row_and_answers_for_new_ones(tmp_path, na
     for where, node, key in leaves(read_parameters(path)):
         # A wide table has as many components as rows.
         if rows > others[0] and "convergence" not in where:
-            assert rows not in getattr(node[key], "shape", ()), where
+            assert isinstance(node[key], Absent) or rows not in getattr(node[key], "shape", ()), (
+                where
+            )
     assert b"day" not in path.read_bytes()
 
     model = rf.load(path)

@@ -37,6 +37,7 @@ def test_a_result_comes_back_whole(tmp_path, name):
 
 
 @pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.npz")), ids=lambda file: file.stem)
+@pytest.mark.filterwarnings("ignore:This file is in format 1")
 def test_files_of_every_version_still_open(tmp_path, file):
     expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
     assert_allclose(answers(rf.load(file)), expected, rtol=1e-4, atol=1e-6)
@@ -136,3 +137,8 @@ def test_no_flipped_byte_changes_the_answer_in_silence(path):
         except rf.InputError:
             refused += 1
     assert refused > len(data) / 26
+
+
+def test_format_1_says_that_its_flags_are_new():
+    with pytest.warns(rf.DataWarning, match="kept no flags"):
+        rf.load(FOLDER / "1" / "decomposition.npz")

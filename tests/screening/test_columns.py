@@ -217,7 +217,7 @@ def test_gaps_are_filled_as_well_as_by_complete(rng):
     gappy = X.mask(rng.random(X.shape) < 0.1)
     ours, theirs = (
         ((filled - X) / X.std())[gappy.isna()].pow(2).mean(axis=None) ** 0.5
-        for filled in (fit(gappy).cleaned, rf.complete(gappy).filled)
+        for filled in (fit(gappy).cleaned, rf.complete(gappy, ordered=False).filled)
     )
     assert ours < 1.05 * theirs
 
@@ -265,3 +265,9 @@ def test_the_larger_of_sparse_counts_are_not_errors():
     rng = np.random.default_rng(0)
     counts = rng.poisson(0.02 * rng.gamma(2, size=(1500, 3)) @ rng.gamma(2, size=(3, 64)))
     assert rf.robust_pca(counts).outliers.mean() < 2e-4
+
+
+def test_a_gap_is_filled_alike_in_a_fitted_row_and_in_a_new_one():
+    X = real("survival", "pbc").sample(frac=1, random_state=0)
+    result, gaps = fit(X), X.chol.isna()
+    np.testing.assert_allclose(result.cleaned.chol[gaps], result.screen(X).cleaned.chol[gaps])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rankfold as rf
-from rankfold._screening import refit
+from rankfold._models.components import refit
 from rankfold._screening.preprocessing import unlike_units
 
 

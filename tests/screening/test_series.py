@@ -8,7 +8,7 @@ from pursuit.planted_noisy import plant
 
 import rankfold as rf
 from rankfold._engine import blocks
-from rankfold._screening.stale import Runs, find_runs
+from rankfold._screening.series import Runs, find_runs
 
 DAYS = pd.bdate_range("2020-01-01", periods=700)
 

@@ -5,10 +5,10 @@ import pytest
 
 from rankfold._core.limits import Limits
 from rankfold._models.temporal.autoregression import Autoregression, Equation, Series
-from rankfold._models.temporal.em import affordable_reach, learn
+from rankfold._models.temporal.dynamics import affordable_reach, learn
 from rankfold._models.temporal.folds import draw_folds
 from rankfold._models.temporal.groups import group_columns
-from rankfold._models.temporal.seasons import find_echoes, find_frequencies
+from rankfold._models.temporal.seasons import find_frequencies, significant_lags
 from rankfold._models.temporal.timeline import Timeline, interpolate, runs_of
 
 
@@ -92,10 +92,10 @@ def test_seasons_are_found_where_they_are_and_seldom_elsewhere():
     noise = rng.normal(size=(40, 600, 3))
     assert sum(len(find_frequencies(each.cumsum(axis=0))) for each in noise) <= 3
     assert sum(len(find_frequencies(each.cumsum(axis=0).cumsum(axis=0))) for each in noise) <= 6
-    assert sum(len(find_echoes(each, 100)) for each in noise) <= 3
+    assert sum(len(significant_lags(each, 100)) for each in noise) <= 3
     odd = noise[0] + 2 * np.cos(2 * np.pi * np.arange(600) / 9.37)[:, np.newaxis]
     np.testing.assert_allclose(1 / find_frequencies(odd), [9.37], atol=0.04)
-    assert find_echoes(noise[0, 12:] + 0.4 * noise[0, :-12], 100)[0] == 12
+    assert significant_lags(noise[0, 12:] + 0.4 * noise[0, :-12], 100)[0] == 12
 
 
 def test_the_grid_keeps_months_in_step_and_never_more_than_doubles():

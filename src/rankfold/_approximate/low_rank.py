@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from rankfold._approximate.rank_choice import RankChoice
+from rankfold._approximate.threshold import RankChoice
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import beside, export, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
+from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._core.result import Result
 from rankfold._core.settings import check_memory
 from rankfold._core.wording import count, number, percent
@@ -59,19 +60,20 @@ class LowRank(Result):
         The column means of U, where a saved file holds them in its place.
     """
 
-    left: Any
-    values: np.ndarray
-    right: np.ndarray
-    origin: np.ndarray
-    error: float
+    # Orthonormal rows and columns have no cell above 1.
+    left: Annotated[Any, Saved("m k", -1.01, 1.01, data=True, name="U")]
+    values: Annotated[np.ndarray, Saved("k", 0, name="s")]
+    right: Annotated[np.ndarray, Saved("k n", -1.01, 1.01, name="Vt")]
+    origin: Annotated[np.ndarray, Saved("n", name="center")]
+    error: Annotated[float, Saved(low=0, high=1e6)]
     labels: Labels = field(default_factory=Labels)
     convergence: Convergence = field(default_factory=Convergence)
     choice: RankChoice | None = None
     error_is_estimate: bool = False
-    filled_cells: int = 0
+    filled_cells: Annotated[int, Saved(low=0)] = 0
     settings: dict[str, Any] = field(default_factory=dict)
-    left_mean: np.ndarray | None = None
-    units: np.ndarray | None = None
+    left_mean: Annotated[np.ndarray | None, Saved("k", -1.01, 1.01, name="U_mean")] = None
+    units: Annotated[np.ndarray | None, Saved("n", POSITIVE, name="scale")] = None
 
     @classmethod
     def from_factors(
@@ -183,6 +185,14 @@ class LowRank(Result):
         """
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         return new.wrap(self._fill(new.values, shrink))
+
+    def to_save(self, data: bool) -> LowRank:
+        """`fold_in` needs the means of the scores, even without them."""
+        return (
+            self
+            if data or self.left_mean is not None
+            else replace(self, left_mean=column_means(self.left))
+        )
 
     def describe(self) -> list[str]:
         m, n = self.shape

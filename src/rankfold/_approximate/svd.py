@@ -19,13 +19,13 @@ from rankfold._approximate import half_precision
 from rankfold._approximate.low_rank import LowRank
 from rankfold._approximate.operators import Dense, MatrixFree, Operator, SparseChunks
 from rankfold._approximate.rank_choice import (
-    RankChoice,
     choose_by_sketch,
     choose_rank,
     rank_for_error,
     unless_scattered,
 )
 from rankfold._approximate.stages import StagedSearch
+from rankfold._approximate.threshold import RankChoice
 from rankfold._approximate.whole_spectrum import EXACT, WIDEST
 from rankfold._core.convergence import Convergence, Monitor
 from rankfold._core.elsewhere import fetch

@@ -10,9 +10,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 
+from rankfold._core.parameters import Saved
 from rankfold._core.wording import count
 
 # A few dependent columns, such as a total, do not make the rest of a table free of noise.
@@ -32,10 +34,10 @@ class RankChoice:
     the noise was equalised, in units of a typical value, and not that of the matrix itself.
     """
 
-    rank: int
+    rank: Annotated[int, Saved(low=0)]
     reason: str
-    spectrum: np.ndarray
-    threshold: float
+    spectrum: Annotated[np.ndarray, Saved("*", 0, allow="inf")]
+    threshold: Annotated[float, Saved(low=0, allow="nan inf")]
     equalised: bool = False
 
 

@@ -11,7 +11,6 @@ Example:
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +24,6 @@ from rankfold._core.errors import InputError
 if TYPE_CHECKING:
     from rankfold._cli.inputs import Input
     from rankfold._cli.output import Output
-    from rankfold._files.tables import FileTable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -57,21 +55,16 @@ def run(args: Namespace, out: Output) -> None:
     out.write_report(model)
 
 
-def _numbers(model: Any, given: Input) -> tuple[FileTable, Any, Callable[[Any], Any]]:
-    """`Input.table_for`, for a model that knows only numbers."""
-    from rankfold._columns.schema import Schema
-    from rankfold._core.matrix import as_matrix
-
-    table, rows, back = given.table_for(Schema.plain(model.labels.columns, model.shape[1]))
-    table.columns.refuse_limits()
-    return table, as_matrix(rows).values, back
-
-
 def _project(model: Any, given: Input, out: Output) -> str:
     import numpy as np
     import pandas as pd
 
-    table, rows, back = _numbers(model, given)
+    from rankfold._core.matrix import as_matrix
+    from rankfold._description.description import Description
+
+    table, frame, back = given.table_for(Description.plain(model.labels.columns, model.shape[1]))
+    table.columns.refuse_limits()
+    rows = as_matrix(frame).values
     out.reserve("filled", "scores.csv", suffix=table.style.suffix)
     scores = table.by_row(numbered(model.project(rows)), lines=bool(table.set_aside))
     out.write_list("scores", scores, table.style)
@@ -91,15 +84,9 @@ def _complete(model: Any, given: Input, out: Output) -> str:
     return recommend_to_new(model, given, out)
 
 
-def _measure(model: Any, given: Input, out: Output) -> str:
-    out.reserve("distances.csv", "outliers.csv", "bad_cells.csv")
-    table, rows, _ = _numbers(model, given)
-    return measure_new_rows(model, table, rows, out)
-
-
 _APPLY = {
     "LowRank": _project,
     "Completion": _complete,
     "Decomposition": screen_new_rows,
-    "RobustCovariance": _measure,
+    "RobustCovariance": measure_new_rows,
 }

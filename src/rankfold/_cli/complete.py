@@ -124,7 +124,7 @@ def _run_table(args: Namespace, table: FileTable, out: Output) -> Result:
 
 def fill_new_rows(model: Any, given: Input, out: Output) -> str:
     """What `apply` does with the model of a table."""
-    table, rows, back = given.table_for(model.table.schema)
+    table, rows, back = given.table_for(model.description)
     out.reserve("filled", "gaps.csv", suffix=table.style.suffix)
     gaps = model.gap_table(rows=rows)
     out.write_patched("filled", table, back(model.fold_in(rows)))

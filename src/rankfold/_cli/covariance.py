@@ -17,6 +17,7 @@ from rankfold._cli import options
 from rankfold._cli.options import Setting
 
 if TYPE_CHECKING:
+    from rankfold._cli.inputs import Input
     from rankfold._cli.output import Output
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
@@ -40,6 +41,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="H",
         help="how many rows MCD trusts, which selects it (default: just over half)",
     )
+    options.add_ordered(parser)
     options.add_seed(parser)
     options.add_limits(parser)
 
@@ -50,8 +52,9 @@ def run(args: Namespace, out: Output) -> Result:
 
     out.reserve("distances.csv", "outliers.csv", "location.csv", "covariance.csv")
     out.reserve("blamed_cells.csv", "bad_cells.csv")
-    table = Input.open(args, out).table()
-    result = robust_covariance(table.numbers, **args.settings)
+    table = Input.open(args, out).table(typed=True)
+    table.columns.refuse_limits()
+    result = robust_covariance(table.frame, kinds=table.kinds, **args.settings)
     _write_distances(out, table, result.distances, result.outliers, support=result.support)
     out.write_list("blamed_cells", table.located(result.outlier_table(_MOST_BLAMED)), table.style)
     out.write_list("bad_cells", table.located(result.bad_cell_table()), table.style)
@@ -65,18 +68,21 @@ def run(args: Namespace, out: Output) -> Result:
     return result
 
 
-def measure_new_rows(model: Any, table: FileTable, rows: Any, out: Output) -> str:
+def measure_new_rows(model: Any, given: Input, out: Output) -> str:
     """What `apply` does with a saved covariance."""
     import numpy as np
     import pandas as pd
 
+    out.reserve("distances.csv", "outliers.csv", "bad_cells.csv")
+    table, rows, _ = given.table_for(model.description)
+    table.columns.refuse_limits()
     distances, bad = model.distances_to(rows), model.bad_cells_in(rows)
     _write_distances(out, table, distances, flagged := distances > model.cutoff)
     found = f"Flagged {flagged.sum():,} of {len(rows):,} new rows"
     if model.method == "mcd":
         return f"{found}."
     at, columns = np.nonzero(np.asarray(bad))
-    names = model.labels.names(columns, 1)
+    names = rows.columns[columns]
     cells = pd.DataFrame({"row": table.index[at], "column": names})
     out.write_list("bad_cells", table.located(cells), table.style)
     return f"{found}, and set aside {len(cells):,} bad cells."

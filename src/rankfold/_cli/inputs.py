@@ -12,10 +12,9 @@ from typing import Any
 import pandas as pd
 
 from rankfold._cli.output import Output
-from rankfold._columns.kinds import KINDS
-from rankfold._columns.schema import Schema
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_choice
+from rankfold._description.description import KINDS, Description
 from rankfold._files import triplets
 from rankfold._files.columns import Wishes
 from rankfold._files.content import read_content
@@ -125,31 +124,37 @@ class Input:
             )
         return table
 
-    def table_for(self, schema: Schema) -> tuple[FileTable, pd.DataFrame, Callable[[Any], Any]]:
+    def table_for(
+        self, description: Description
+    ) -> tuple[FileTable, pd.DataFrame, Callable[[Any], Any]]:
         """The table, its rows as a fitted model knows them, and the way back to the file's names.
 
         Columns go by name, or by position where either side has no names.
         """
         found = [0] if self.is_sparse else triplets.column_names(self.content)
-        fitted = schema.columns
-        if fitted is None or isinstance(schema.names, pd.RangeIndex) or found[0] == 0:
-            table = self.table(typed=schema.width > len(schema.modelled) or bool(schema.texts))
+        fitted = description.columns
+        if fitted is None or isinstance(description.names, pd.RangeIndex) or found[0] == 0:
+            table = self.table(
+                typed=description.width > len(description.modelled) or bool(description.texts)
+            )
             frame = table.frame
-            if frame.shape[1] == schema.width and schema.width > len(schema.modelled):
-                frame = frame.iloc[:, schema.modelled]
-            elif not schema.texts:
+            if frame.shape[1] == description.width and description.width > len(
+                description.modelled
+            ):
+                frame = frame.iloc[:, description.modelled]
+            elif not description.texts:
                 frame = table.numbers
-            if frame.shape[1] != len(schema.modelled):
+            if frame.shape[1] != len(description.modelled):
                 raise InputError(
                     f"{self.name} has {frame.shape[1]} columns to match by position, but the "
-                    f"model has {len(schema.modelled)}."
+                    f"model has {len(description.modelled)}."
                 )
         else:
             wanted = [*map(str, fitted)]
-            table = self.table(wanted, [wanted[j] for j in schema.texts], typed=True)
+            table = self.table(wanted, [wanted[j] for j in description.texts], typed=True)
             frame = table.frame.iloc[:, _order(table.frame.columns, wanted, self.name)]
         rows = frame.set_axis(range(frame.shape[1]) if fitted is None else fitted, axis=1)
-        for j, levels in schema.texts.items():
+        for j, levels in description.texts.items():
             # TRUE is a word in one file, and a truth value in another.
             known = {str(level): level for level in levels if not isinstance(level, str)}
             if known and table.columns.block:

@@ -97,23 +97,21 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     import pandas as pd
 
     from rankfold._files.triplets import column_names
-    from rankfold._screening.new_rows import rearranged
 
-    schema = full = model._findings.screen.schema
+    shown = full = model.description
     found = [0] if given.is_sparse else column_names(given.content)
     named = not (full.names is None or isinstance(full.names, pd.RangeIndex) or found[0] == 0)
     if named and len(kept := full.columns[full.columns.map(str).isin(found)]):
-        schema = full if len(kept) == len(full.columns) else rearranged(full, kept)
-    table, rows, back = given.for_screening().table_for(schema)
+        shown = full.only(full.columns.isin(kept))
+    table, rows, back = given.for_screening().table_for(shown)
     out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
     width = rows.shape[1]
     if named:
         new = table.frame.loc[:, ~table.frame.columns.isin(full.names.map(str))]
         rows = pd.concat([rows, new.loc[:, ~new.columns.duplicated()]], axis=1)
     verdict = model.screen(rows)
-    numbers = [j for j in range(width) if j not in schema.texts]
-    for name, part in verdict._parts().items():
-        out.write_like(name, table, back(pd.DataFrame(part)).iloc[:, numbers])
+    for name, part in (verdict.split()._asdict() | {"scores": verdict.scores}).items():
+        out.write_like(name, table, back(pd.DataFrame(part).iloc[:, :width]).loc[:, ~shown.worded])
     out.write_patched("cleaned", table, cleaned := back(verdict.cleaned.iloc[:, :width]))
     _write_lists(out, verdict, table, _tell_strays(out, table, cleaned))
     return " ".join(verdict.describe())

@@ -93,13 +93,6 @@ def read_new_users(rows: Any, fit: Completion) -> tuple[Cells, Callable[[np.ndar
     return replace(cells, shape=(count, width)), replace(fit.labels, rows=labels.rows).wrap
 
 
-def best_of(scores: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's n highest scores that are not NaN, and their places; -1 past the last."""
-    items = np.argsort(-scores, axis=1, kind="stable")[:, :n]
-    best = np.take_along_axis(scores, items, axis=1)
-    return np.where(np.isnan(best), -1, items), best
-
-
 def _one_row(columns: np.ndarray, values: np.ndarray, width: int) -> Cells:
     return Cells(np.zeros_like(columns), columns, values, (1, width))
 

@@ -8,14 +8,16 @@ A column's tied value has a probability of its own, which falls as the forecast 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
-from rankfold._columns.encoding import Classes
-from rankfold._columns.scaling import ColumnScale
 from rankfold._completion.predictive import Predictive
+from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._description.encoding import Classes
+from rankfold._description.transform import ColumnScale
+from rankfold._models.held_out import TOO_FEW_TO_NARROW
 
 # The normal scores at which a law is tabulated: the ends of intervals at the usual levels.
 LEVELS = np.array([0.5, 0.8, 0.9, 0.95, 0.99, 0.999])
@@ -49,12 +51,12 @@ class Calibration:
         The column's mean and deviation, which limit how far an error can reach: 2 × n.
     """
 
-    knots: np.ndarray
-    quantiles: np.ndarray
-    odds: np.ndarray
-    sharpness: np.ndarray
-    margins: np.ndarray
-    usual: np.ndarray | None = None
+    knots: Annotated[np.ndarray, Saved(f"n {BANDS}")]
+    quantiles: Annotated[np.ndarray, Saved(f"n {BANDS} {len(SCORES)}")]
+    odds: Annotated[np.ndarray, Saved("n 2")]
+    sharpness: Annotated[np.ndarray, Saved("n", POSITIVE)]
+    margins: Annotated[np.ndarray, Saved("n", 0)]
+    usual: Annotated[np.ndarray | None, Saved("2 n")] = None
 
     @classmethod
     def uniform(cls, width: int, quantiles: np.ndarray = SCORES) -> Calibration:
@@ -72,7 +74,7 @@ class Calibration:
         for here, classes, shares in cells.categories():
             found = shares, classes.classify(actual[here]).astype(int)
             sharpness[columns[here[0]]] = _best_sharpness(classes, *found)
-        tied = actual == encoding.schema.mass[columns]
+        tied = actual == encoding.description.mass[columns]
         free = encoding.numeric[columns] & ~tied
         errors = ((actual - cells.mean) / cells.deviation)[free]
         knots, bands = _bands(cells.mean[free], columns[free], width)
@@ -81,8 +83,7 @@ class Calibration:
             each[rising] for each in (errors, worth[free], columns[free], bands)
         )
         table = _quantiles(errors, worth, 0 * bands, SCORES[np.newaxis], 0)
-        # So few may widen a model's own intervals, but not narrow them.
-        if worth.sum() < 30:
+        if worth.sum() < TOO_FEW_TO_NARROW:
             table = np.sign(SCORES) * np.maximum(np.sign(SCORES) * table, np.abs(SCORES))
         by_column = _quantiles(errors, worth, columns, table.repeat(width, axis=0), _BORROWED[0])
         # The width of a 90% interval has a relative standard error of 0.9 / √n. A third is added.
@@ -114,15 +115,50 @@ class Calibration:
         """The probability that each numeric cell lies under a value."""
         free = ndtr(self._errors(cells).scores((values - cells.mean) / cells.deviation))
         share = self._tied_share(cells)
-        return (1 - share) * free + share * (cells.encoding.schema.mass[cells.columns] < values)
+        return (1 - share) * free + share * (
+            cells.encoding.description.mass[cells.columns] < values
+        )
 
     def probabilities(self, column: int, classes: Classes, shares: np.ndarray) -> np.ndarray:
         return _sharpened(classes, shares, self.sharpness[column])
 
+    def interval(
+        self, cells: Predictive, level: float, counts: np.ndarray | None, least: np.ndarray | float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each end lies at `least` this far from the mean. Text has no interval.
+
+        `counts` are the cells that each column's units were learnt from, if it has its own.
+        """
+        columns = cells.columns
+        known = np.full(len(columns), np.inf) if counts is None else counts[columns]
+        value, (low, high) = cells.value(), self.ends(cells, level, known)
+        reach = np.where(known, (1 + 1 / np.maximum(known, 1)) * least, np.inf)
+        low = np.minimum(cells.within(np.minimum(low, cells.mean - reach)), value)
+        high = np.maximum(cells.within(np.maximum(high, cells.mean + reach)), value)
+        for here, classes, shares in cells.categories():
+            chances = self.probabilities(columns[here[0]], classes, shares)
+            sure = (chances.max(axis=1) >= level) & (classes.size == len(classes.levels) == 2)
+            ends = [[classes.levels.min()], [classes.levels.max()]]
+            low[here], high[here] = np.where(sure, value[here], ends)
+        worded = cells.encoding.description.worded[columns]
+        low[worded] = high[worded] = np.nan
+        return low, high
+
+    def probability(self, cells: Predictive) -> np.ndarray:
+        """That each cell holds the level that it is given; NaN for a number."""
+        description, columns, value = cells.encoding.description, cells.columns, cells.value()
+        under = np.where(value > description.low[columns], self.share_below(cells, value - 0.5), 0)
+        over = np.where(value < description.high[columns], self.share_below(cells, value + 0.5), 1)
+        found = np.where(description.worded[columns], over - under, np.nan)
+        for here, classes, shares in cells.categories():
+            chances = classes.of_levels(self.probabilities(columns[here[0]], classes, shares))
+            found[here] = chances[np.arange(len(here)), classes.of_levels(shares).argmax(axis=1)]
+        return found
+
     def _quantile(
         self, cells: Predictive, law: _Errors, scores: np.ndarray | float, widen: np.ndarray | float
     ) -> np.ndarray:
-        mass = cells.encoding.schema.mass[cells.columns]
+        mass = cells.encoding.description.mass[cells.columns]
         scores, reach = np.broadcast_to(scores, mass.shape).copy(), cells.deviation * widen
         here = ~np.isnan(mass)
         share, wanted = self._tied_share(cells.take(here)), ndtr(scores[here])
@@ -160,7 +196,7 @@ class Calibration:
     def _tied_share(self, cells: Predictive) -> np.ndarray:
         intercept, slope = self.odds[cells.columns].T
         share = np.minimum(expit(intercept + slope * _distances(cells)), 1 - 1e-9)
-        return np.where(np.isnan(cells.encoding.schema.mass[cells.columns]), 0, share)
+        return np.where(np.isnan(cells.encoding.description.mass[cells.columns]), 0, share)
 
 
 class _Errors(NamedTuple):
@@ -238,16 +274,16 @@ def _quantiles(
 
 def _distances(cells: Predictive) -> np.ndarray:
     """How many deviations each forecast lies from the tied value; past a floor, it is below 0."""
-    schema, columns = cells.encoding.schema, cells.columns
-    mass = schema.mass[columns]
+    description, columns = cells.encoding.description, cells.columns
+    mass = description.mass[columns]
     steps = np.nan_to_num(cells.mean - mass) / cells.deviation
-    inside = np.where(mass >= schema.high[columns], -steps, np.abs(steps))
-    return np.clip(np.where(mass <= schema.low[columns], steps, inside), -3, 10)
+    inside = np.where(mass >= description.high[columns], -steps, np.abs(steps))
+    return np.clip(np.where(mass <= description.low[columns], steps, inside), -3, 10)
 
 
 def _tied_odds(cells: Predictive, tied: np.ndarray) -> np.ndarray:
     """A logistic regression for each column, all at once, with a faint ridge."""
-    mass = cells.encoding.schema.mass
+    mass = cells.encoding.description.mass
     odds, here = np.zeros((len(mass), 2)), ~np.isnan(mass[cells.columns])
     columns, x, y = cells.columns[here], _distances(cells)[here], tied[here]
     for _ in range(_NEWTON_STEPS * here.any()):

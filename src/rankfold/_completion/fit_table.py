@@ -1,34 +1,44 @@
-"""Complete a table or a picture: put its sample in a model's units, and fit what was asked for."""
+"""Complete a table or a picture: describe it, standardise it, and fit what was asked for."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rankfold._columns.encoding import Encoding
-from rankfold._columns.scaling import ColumnScale, standard_scale
-from rankfold._completion.accuracy import Trial
-from rankfold._completion.bounds import opened, reaching
-from rankfold._completion.candidates import fit_factors, fit_picture
-from rankfold._completion.choice import choose, exact_if_small
-from rankfold._completion.codec import TableCodec
-from rankfold._completion.covariance import fit_covariance
-from rankfold._completion.order import Order, order_of
-from rankfold._completion.order_fit import with_order
-from rankfold._completion.predictive import Predictive
-from rankfold._completion.problem import Fit, Problem
-from rankfold._completion.reading import Reading, read_table
+from rankfold._completion import candidates, series
+from rankfold._completion.candidates import Fit, Problem
+from rankfold._completion.imputer import Imputer, observe, without_spikes
 from rankfold._completion.request import Request
-from rankfold._completion.spikes import find_fences, without_spikes
 from rankfold._completion.table import TableCompletion
-from rankfold._completion.validation import FEWEST_CELLS
+from rankfold._completion.validation import Assessment, assess
+from rankfold._core.elsewhere import is_foreign
 from rankfold._core.errors import InputError, warn
+from rankfold._core.labels import Labels
+from rankfold._core.limits import Limits
+from rankfold._core.settings import check_memory
+from rankfold._description.description import Description, describe
+from rankfold._description.encoding import Encoding
+from rankfold._description.order import FEWEST_DATES
+from rankfold._description.table import Table, as_table, with_bounds
+from rankfold._description.transform import ColumnScale, Transform, standard_scale
 from rankfold._engine.places import in_memory
 from rankfold._engine.threads import own_threads
-from rankfold._models.cells import Forecast
+from rankfold._models.cell_test import find_fences
+from rankfold._models.cells import Cells, means_without
+from rankfold._models.dense import DenseModel
+from rankfold._models.held_out import HeldOut
+from rankfold._models.image import looks_like_picture
+from rankfold._models.splits import FEWEST_CELLS, draw_cells
+from rankfold._stats.sampling import column_counts, learning_rows
+
+# These take every cell as a number, and the whole table at once.
+_PLAIN = ("nuclear", "image")
+# A limit is at most this many deviations from its column's mean.
+_REACH = 5
 
 
 def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCompletion:
@@ -37,132 +47,203 @@ def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCo
         if request.method not in ("auto", "image") or request.rank is not None:
             raise InputError('X has three dimensions, which only method="image" takes.')
         X, channels = X.reshape(len(X), -1), X.shape[2]
-        request = replace(request, method="image")
+        request = replace(request, method="image", ordered=False)
     with own_threads():
-        read = read_table(X, request, kinds, bounds, channels)
-        if order := None if channels else _order(read, request):
-            read = _in_order(read, order, request)
-        fit = (_by_program if request.method == "nuclear" else _by_model)(read, request)
-        fit = with_order(fit, order, request) if order else fit
-    _warn_of_empty_columns(fit)
-    return fit
-
-
-def _order(read: Reading, request: Request) -> Order | None:
-    """A sample of the rows has no neighbours, so series must fit in memory."""
-    table, whole = read.table, read.learnt is None
-    if whole or in_memory(table.values):
-        return order_of(table, read.sample if whole else table.values, request.ordered)
-    if request.ordered not in (False, "auto"):
-        raise InputError("Series this long are filled in order only in memory. Load X first.")
-    return None
-
-
-def _in_order(read: Reading, order: Order, request: Request) -> Reading:
-    """Columns that are dates are all of one kind, which a few cells of each would not show."""
-    table, smooth = read.table, read.smooth and request.ordered == "auto" and not order.dated
-    if order.axis:
-        low = np.full(read.sample.shape[1], 0.0 if np.nanmin(read.sample) >= 0 else -np.inf)
-        table = replace(table, schema=replace(table.schema.as_numbers(), low=low))
-    return replace(read, table=table, smooth=smooth)
-
-
-def _by_program(read: Reading, request: Request) -> TableCompletion:
-    from rankfold._completion.nuclear import assess_nuclear, solve_nuclear
-
-    X, table = read.sample, read.table
-    model, scale, certificate = solve_nuclear(X, table.labels, request.limits)
-    encoding, usual = Encoding(table.schema.as_numbers(), {}, scale), standard_scale(X)
-    return read.completion(
-        request,
-        TableCodec(encoding),
-        method="nuclear",
-        convergence=certificate.convergence,
-        certificate=certificate,
-        joint=model,
-        usual=usual,
-        assess=partial(assess_nuclear, X, encoding, usual),
-        model_noise=0.0,
-        known_rank=len(certificate.split.s),
-    )
-
-
-def _by_model(read: Reading, request: Request) -> TableCompletion:
-    X, method, schema, own = read.sample, request.method, read.table.schema, read.table.limits
-    own = own if read.learnt is None or own is None else own[:, read.learnt]
-    if read.smooth or method == "image":
-        schema = schema.as_numbers(keeping_support=read.smooth)
-    codec = TableCodec(Encoding.unscaled(schema, X), None, read.bounds)
-    if (limits := codec.limits(X, own)) is not None:
-        schema = opened(schema, X, limits)
-    fences = None if method in ("image", "als") else find_fences(X, schema.kinds != "category")
-    X = without_spikes(X, fences)
-    encoding = Encoding.unscaled(schema, X)
-    encoding = replace(encoding, scale=standard_scale(encoding.encode(X)))
-    usual = standard_scale(X) if encoding.classes else encoding.scale
-    if limits is not None:
-        encoding = replace(encoding, scale=reaching(encoding.scale, encoding.encode_limits(limits)))
-    problem = Problem(encoding, TableCodec(encoding).observe(X, limits), request)
-
-    fit = _fit(problem, read.smooth, read.channels)
-    if fit.method == "image":
-        ends = (np.full(X.shape[1], float(end(X))) for end in (np.nanmin, np.nanmax))
-        schema = replace(schema.as_numbers(), low=next(ends), high=next(ends))
-    encoding = replace(encoding, schema=schema, scale=fit.scale)
-    # Some factors stand in for noisy columns. They help predictions, but are not signal.
-    settled = request.rank or fit.exact or fit.method == "als"
-    return read.completion(
-        request,
-        TableCodec(encoding, fences, read.bounds, fit.exact),
-        method=fit.method,
-        convergence=request.finish(fit.monitor, fit.converged),
-        model=fit.model,
-        joint=fit.joint if read.learnt is None else None,
-        usual=usual,
-        assess=_trial(fit, problem, encoding, X, usual).assess,
-        model_noise=fit.noise,
-        known_rank=fit.rank if settled else None,
-        most_rank=fit.rank,
-    )
-
-
-def _fit(problem: Problem, smooth: bool, channels: int | None) -> Fit:
-    request = problem.request
-    if request.method == "image":
-        return fit_picture(problem, channels or 1)
-    if request.method == "covariance":
-        return fit_covariance(problem)
-    if request.method == "auto" and request.rank is None:
-        return choose(problem, smooth)
-    return exact_if_small(problem, fit_factors(problem))
-
-
-def _trial(
-    fit: Fit, problem: Problem, encoding: Encoding, X: np.ndarray, usual: ColumnScale
-) -> Trial:
-    """The fit's held-out cells, as cells of the table."""
-    rows, places = fit.places
-    sources = np.arange(len(encoding.sizes)).repeat(encoding.sizes)[places]
-    # The columns of a wide table are held out one by one, even those of one category.
-    kept = ~(problem.wide & (encoding.sizes[sources] > 1)) & (problem.counts.sum() >= FEWEST_CELLS)
-    if fit.imitates is not None:
-        kept &= fit.imitates
-    first = kept & (places == encoding.starts[sources])
-    forecast = Forecast(*(part[kept] for part in fit.forecast))
-    cells = Predictive(encoding, sources[first], forecast, None, fit.exact)
-    counts = problem.counts[encoding.starts[:-1]]
-    actual = X[rows[first], sources[first]].astype(np.float64)
-    standardized = problem.request.method != "image"
-    patterned = fit.imitates is not None and not fit.imitates.all()
-    low_rank = fit.rank is not None and (fit.exact or not patterned)
-    return Trial(cells, rows[first], actual, usual, counts, len(X) - counts, standardized, low_rank)
-
-
-def _warn_of_empty_columns(fit: TableCompletion) -> None:
-    empty = fit.unknowable
-    if len(empty) and fit.method != "image":
+        table = with_bounds(as_table(X, kinds, stay=not is_foreign(X)), bounds)
+        if in_memory(table.values):
+            table = replace(table, values=np.array(table.values, order="C"))
+        counts, learnt, smooth = _survey(table, request)
+        sample = table.take(learnt, labelled=False)
+        # A sample of the rows has no neighbours, so series must fit in memory.
+        whole = table if in_memory(table.values) else replace(table, values=sample.values)
+        ordered = request.ordered if len(whole.values) == len(table.values) else False
+        description = describe(whole, ordered).description
+        _check(description, sample, request)
+        if smooth or request.method in _PLAIN:
+            ends = (description.low, description.high) if smooth else (-math.inf, math.inf)
+            description = description.as_numbers(*ends)
+        sample, whole = (replace(each, description=description) for each in (sample, whole))
+        if request.method == "nuclear":
+            found = _by_program(sample, counts, request)
+        else:
+            found = _by_model(sample, whole, counts, request, smooth, channels or 1)
+        table = replace(table, description=found["imputer"].encoding.description)
+        fit = TableCompletion(
+            table=table,
+            column_counts=counts,
+            sampled=None if found["imputer"].joint else learnt,
+            channels=channels,
+            settings=request.settings,
+            **found,
+        )
+    if len(empty := fit.unknowable) and fit.method != "image":
         others = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         warn(
             f"There is no value in column {fit.labels.names(empty[:1], 1)[0]!r}{others}. "
             "Such a column is unknowable: it is filled with a placeholder, and marked undetermined."
         )
+    return fit
+
+
+def fit_imputer(rows: Table) -> Imputer:
+    """The Student mixtures of some rows that have been described, and are taken in no order."""
+    request = Request.of("covariance", None, None, Limits(), 0)
+    rows = replace(rows, description=replace(rows.description, order=None))
+    with own_threads():
+        return _by_model(rows, rows, column_counts(rows.values), request, False, 1)["imputer"]
+
+
+def _survey(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray | None, bool]:
+    """Each column's cells; the rows to learn from, or None for all; and if it may be a picture."""
+    X, learnt = table.values, None
+    counts, limited = column_counts(X), table.limits is not None or table.bounds is not None
+    if not counts.any():
+        raise InputError("Every cell of X is missing, so there is nothing to learn from.")
+    if request.method in _PLAIN and limited:
+        raise InputError(f'method="{request.method}" takes no limits on the gaps. Use "auto".')
+    free = request.method == "auto" and not (request.rank or limited or table.description.texts)
+    smooth = free and request.ordered in ("auto", False) and in_memory(X) and looks_like_picture(X)
+    if request.method not in _PLAIN and not smooth:
+        learnt = learning_rows(X, request.rng, counts=counts)
+    m, n = len(X if learnt is None else learnt), X.shape[1]
+    request.check_rank((m, n))
+    squares = 100 * min(m, n) ** 2 if request.method == "covariance" else 0
+    job = f"Completing a {m:,}×{n:,} table"
+    check_memory(80 * m * n + squares, job, "Pass its observed cells as rankfold.Ratings.")
+    return counts, None if m == len(X) else learnt, smooth
+
+
+def _check(description: Description, sample: Table, request: Request) -> None:
+    names = Labels(None, description.columns).names
+    if request.method in _PLAIN and description.texts:
+        [name] = names(list(description.texts)[:1], 1)
+        raise InputError(
+            f'method="{request.method}" takes only numbers, and column {name!r} holds text.'
+        )
+    counts = np.flatnonzero(description.kinds == "count")
+    if len(wrong := counts[(sample.values[:, counts] < 0).any(axis=0)]):
+        raise InputError(
+            f"Column {names(wrong, 1)[0]!r} has a value below 0, so it is not a count."
+        )
+    order = description.order
+    if request.ordered not in ("auto", False) and (not order or len(order.times) < FEWEST_DATES):
+        raise InputError(
+            f"An order takes at least {FEWEST_DATES} dates, and a table that is in memory or short "
+            "enough to be learnt from whole. Leave out ordered=, or load X first."
+        )
+
+
+def _by_model(
+    sample: Table, whole: Table, counts: np.ndarray, request: Request, smooth: bool, channels: int
+) -> dict[str, Any]:
+    """`whole` has all the rows, if they have an order."""
+    description, method, order = sample.description, request.method, sample.description.order
+    fences = None
+    if method not in ("image", "als"):
+        fences = find_fences(sample.values, description.kinds != "category")
+    X = without_spikes(sample.values, fences)
+    encoding = Encoding.unscaled(description, X)
+    encoding = replace(encoding, scale=standard_scale(encoding.encode(X)))
+    usual = standard_scale(X) if encoding.classes else encoding.scale
+    if (limits := sample.gap_limits()) is not None:
+        # A gap lies in its column too, so no column is so narrow that its limits are out of reach.
+        low, high = encoding.encode_limits(limits)
+        widening = np.maximum(np.maximum(low.max(axis=0), -high.min(axis=0)) / _REACH, 1)
+        encoding = replace(
+            encoding, scale=replace(encoding.scale, scale=encoding.scale.scale * widening)
+        )
+    transform = Transform(
+        *(part.repeat(encoding.sizes) for part in vars(description.transform).values())
+    )
+    rows, transform = observe(sample, encoding, fences), transform.relative_to(encoding.scale)
+    problem = Problem(rows, encoding.scale, transform, encoding.starts, request)
+
+    if method == "image":
+        fit = candidates.fit_picture(problem, channels)
+    elif method == "covariance":
+        fit = candidates.fit_covariance(problem)
+    elif method == "auto" and request.rank is None:
+        fit = candidates.choose(problem, smooth and not (order and order.dated))
+    else:
+        fit = candidates.exact_if_small(problem, candidates.fit_factors(problem))
+    if fit.method == "image":
+        encoding = replace(encoding, description=description.as_numbers(np.nanmin(X), np.nanmax(X)))
+    test = partial(_assess, fit, problem, X, encoding, usual)
+    joint = fit.joint if counts.sum() == np.count_nonzero(sample.values == sample.values) else None
+    shares_unit = fit.method == "image"
+    imputer = Imputer(
+        fit.method, encoding, fit.model, joint, usual,  # type: ignore[arg-type]
+        None if shares_unit else counts, fit.noise, fit.exact, fences, test,
+    )  # fmt: skip
+    # Some factors stand in for noisy columns. They help predictions, but are not signal.
+    settled = request.rank or fit.exact or fit.method == "als"
+    found = {
+        "imputer": imputer,
+        "convergence": request.finish(fit.monitor, fit.converged),
+        "known_rank": fit.rank if settled else None,
+        "most_rank": fit.rank,
+    }
+    if order and (request.ordered != "auto" or series.may_gain(fit, whole.gaps, order)):
+        # Within one date, a large series beside small ones is no spike.
+        fences = None if order.axis else fences
+        problem = replace(problem, rows=observe(whole, encoding, fences))
+        if in_order := series.fit_series(problem, fit, order):
+            test = partial(_assess, in_order, problem, whole.values, encoding, usual)
+            own = None if order.axis else counts, fit.noise, False, fences, test
+            found["imputer"] = Imputer("temporal", encoding, None, in_order.joint, usual, *own)
+            found["convergence"] = request.finish(in_order.monitor, in_order.converged)
+            found["unordered"] = imputer
+    return found
+
+
+def _assess(
+    fit: Fit, problem: Problem, X: np.ndarray, encoding: Encoding, usual: ColumnScale
+) -> Assessment:
+    # The columns of a wide table are held out one by one, even those of one category.
+    spread = encoding.sizes.repeat(encoding.sizes)[fit.held_out.columns] > 1
+    kept = fit.like_gaps & ~(problem.wide & spread) & (problem.counts.sum() >= FEWEST_CELLS)
+    cells, in_units = fit.held_out.take(kept), problem.request.method == "image"
+    low_rank = fit.rank is not None and (fit.exact or bool(fit.like_gaps.all()))
+    found = assess(
+        cells, X, encoding, usual, exact=fit.exact, low_rank=low_rank, standardized=not in_units
+    )
+    return series.of_series(found, cells, encoding) if fit.method == "temporal" else found
+
+
+def _by_program(table: Table, counts: np.ndarray, request: Request) -> dict[str, Any]:
+    """Minimise ‖L‖* over the matrices that agree with every observed cell."""
+    X = table.values
+    L, certificate = _least_nuclear_norm(X, table.labels, request.limits)
+    scale = ColumnScale.uniform(X.shape[1], scale=certificate.program.unit)
+    encoding, usual = Encoding(table.description, {}, scale), standard_scale(X)
+    model = DenseModel(scale.to_model(L), np.ones((1, 1)))
+    test = partial(assess_nuclear, X, encoding, usual)
+    return {
+        "imputer": Imputer("nuclear", encoding, None, model, usual, counts, 0.0, assess=test),
+        "convergence": certificate.convergence,
+        "certificate": certificate,
+        "known_rank": len(certificate.split.s),
+    }
+
+
+def _least_nuclear_norm(X: np.ndarray, labels: Labels, limits: Limits) -> tuple[np.ndarray, Any]:
+    from rankfold._pursuit.program import Program
+    from rankfold._pursuit.solver import pursue
+
+    certificate = pursue(Program.of(X, math.inf, 0), labels, limits=limits)
+    split = certificate.split
+    return (split.U * split.s) @ split.Vt, certificate
+
+
+def assess_nuclear(X: np.ndarray, encoding: Encoding, usual: ColumnScale) -> Assessment:
+    """Solve again without some of the cells, and predict those."""
+    cells, rest = Cells.of(X), X.copy()
+    hidden = cells.take(draw_cells(len(cells), np.random.default_rng(0)))
+    rows, columns, actual = hidden.rows, hidden.columns, hidden.values
+    rest[rows, columns] = math.nan
+    mean = _least_nuclear_norm(rest, Labels(), Limits())[0][rows, columns]
+    actual, mean, baseline = encoding.scale.to_model(
+        np.array([actual, mean, means_without(cells, hidden)]), columns
+    )
+    held_out = HeldOut(rows, columns, actual, mean, np.ones(len(mean)), baseline)
+    return assess(held_out, X, encoding, usual, low_rank=True, standardized=False)

@@ -9,9 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rankfold._columns.encoding import Classes, Encoding
-from rankfold._completion.validation import deviation_of
-from rankfold._models.cells import Forecast
+from rankfold._description.encoding import Classes, Encoding
+from rankfold._models.protocols import Forecast
 
 # The share of a column's spread to which a solver pins down a cell of an exact fit.
 SOLVED_TO = 1e-5
@@ -46,12 +45,12 @@ class Predictive:
     @cached_property
     def deviation(self) -> np.ndarray:
         scale = self.encoding.scale.scale[self.encoding.starts[self.columns]]
-        return deviation_of(self.forecast)[self._firsts] * scale
+        return self.forecast.deviation[self._firsts] * scale
 
     @cached_property
     def support(self) -> tuple[np.ndarray, np.ndarray]:
-        schema, columns = self.encoding.schema, self.columns
-        low, high = schema.low[columns], schema.high[columns]
+        description, columns = self.encoding.description, self.columns
+        low, high = description.low[columns], description.high[columns]
         if self.exact:
             slack = SOLVED_TO * self.encoding.scale.scale[self.encoding.starts[columns]]
             low = np.where(self.mean < low - slack, -math.inf, low)
@@ -75,7 +74,7 @@ class Predictive:
     def value(self) -> np.ndarray:
         """The mean of a number, and the likeliest level of a category."""
         values, encoding = self.within(self.mean), self.encoding
-        texts = encoding.schema.texts
+        texts = encoding.description.texts
         for here, classes, shares in self.categories():
             levels = classes.likeliest(shares)
             if self.exact and len(classes.levels) == 2 and self.columns[here[0]] not in texts:
@@ -86,6 +85,19 @@ class Predictive:
             values[here] = levels
         if encoding.whole.any():
             values = np.where(encoding.whole[self.columns], np.rint(values), values)
+        return values
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """Draws as whole counts and real levels, with no pile at a detection limit."""
+        description, columns = self.encoding.description, self.columns
+        if self.limits is not None:
+            values = 2 * np.clip(values, *self.limits) - values
+        values, (low, high) = self.within(values), self.support
+        counts = (description.kinds[columns] == "count") & (np.ceil(low) <= high)
+        values[counts] = np.clip(np.rint(values), np.ceil(low), np.floor(high))[counts]
+        for j in np.flatnonzero(description.kinds == "ordinal").tolist():
+            here = (columns == j) & (description.low[j] <= values) & (values <= description.high[j])
+            values[here] = description.nearest_level(values[here], j)
         return values
 
     def categories(self) -> Iterator[tuple[np.ndarray, Classes, np.ndarray]]:

@@ -11,9 +11,9 @@ from rankfold._core.convergence import Convergence, Monitor
 from rankfold._core.errors import InputError
 from rankfold._core.limits import Limits
 from rankfold._core.settings import check_choice, check_count, check_number, check_rng
+from rankfold._description.order import AXES, check_ordered
 
 METHODS = ("auto", "bayes", "als", "covariance", "temporal", "nuclear", "image")
-AXES = ("rows", "columns")
 FACTOR_METHODS = ("auto", "bayes", "als")
 
 
@@ -49,10 +49,7 @@ class Request:
 
     def in_order(self, ordered: Any) -> Request:
         """For a table. A model that is asked for by name or by rank is unordered by default."""
-        if isinstance(ordered, bool | np.bool_):
-            ordered = bool(ordered)
-        else:
-            check_choice("ordered, unless it is True or False,", ordered, ("auto", *AXES))
+        ordered = check_ordered(ordered, AXES)
         settings, method = self.settings | {"ordered": ordered}, self.method
         if method == "temporal":
             if ordered is False:

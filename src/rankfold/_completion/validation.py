@@ -1,157 +1,230 @@
-"""Cells that a model was not shown: how to pick them, and what its errors there say."""
+"""What held-out cells say of the fills: their errors, column by column, and their calibration."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
-from rankfold._core.wording import number
-from rankfold._models.cells import AnyCells, Cells, Forecast
+from rankfold._completion.calibration import Calibration
+from rankfold._completion.predictive import Predictive
+from rankfold._core.parameters import Saved
+from rankfold._core.wording import count, number, percent
+from rankfold._description.encoding import Encoding
+from rankfold._description.transform import ColumnScale
+from rankfold._models.held_out import HeldOut, is_clear
+from rankfold._stats.sampling import halves
 
-FEWEST_CELLS = 20
-# A fit that must do without its held-out cells gives up a tenth of them, and at most this many.
-MOST_HELD_OUT = 5000
-# Fewer scores than this may widen a model's own intervals, but not narrow them.
-_TOO_FEW_TO_NARROW = 30
+if TYPE_CHECKING:
+    import pandas as pd
+
+BY_COLUMN = ("gaps", "cells", "error", "baseline_error", "coverage")
+# The shares of the held-out cells at which their errors are kept, for the report.
+CURVE = np.linspace(0, 0.99, 100)
+_FIGURES = (
+    *("cells", "rmse", "mae", "baseline_rmse", "baseline_mae"),
+    *("category_error", "baseline_category_error", "standardized", "helps"),
+)
+
+Error = Annotated[float, Saved(low=0, allow="nan inf")]
 
 
-def draw_fold(count: int, rng: np.random.Generator) -> np.ndarray:
-    """The sorted positions of those to hold out, among `count` cells."""
-    size = min(count // 10, MOST_HELD_OUT) if count >= FEWEST_CELLS else 0
-    return np.sort(rng.choice(count, size, replace=False))
+class ByColumn(NamedTuple):
+    """Each column's name and kind, and its `figures` as in `BY_COLUMN`."""
+
+    names: Annotated[pd.Index | None, Saved("n")]
+    kinds: Annotated[np.ndarray, Saved("n", dtype="str")]
+    figures: Annotated[np.ndarray, Saved(f"n {len(BY_COLUMN)}", 0, allow="nan inf")]
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return bool(np.isfinite(self.figures[:, :2]).all())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation:
-    """Observed cells that were hidden from a fit, and then predicted by it and by column means.
+    """Known cells that were hidden from a fit, and then predicted by it and by a simple guess.
+
+    A table's columns count by their numbers of gaps, so the figures are those of the fills.
 
     Attributes
     ----------
     rmse, mae, baseline_rmse, baseline_mae
-        The root mean square and the mean absolute difference, of the model and of column means.
-    actual, predicted, baseline, deviations
-        For each cell, in the data's units: its value, both predictions, and the model's own
-        standard deviation.
+        The root mean square and the mean absolute error in numeric columns, of the model and of
+        the baseline. Where `standardized`, they count in each column's standard deviations.
+    category_error, baseline_category_error
+        The share of wrong levels, for the model and for the commonest level; NaN without any.
+    baseline
+        What the baseline's numbers are, in words.
+    helps
+        Whether the model beats those baselines by more than chance would.
+    overconfident
+        Whether the model is as sure of cells that it was free to choose as of the rest, which
+        the held-out cells could not show. Such cells get their column's own interval.
+    curves
+        The quantiles of the model's errors, and of the baseline's, at the shares `CURVE`.
     """
 
-    actual: np.ndarray
-    predicted: np.ndarray
-    baseline: np.ndarray
-    deviations: np.ndarray
-
-    # A table's errors count in its columns' deviations, and are an `Accuracy`.
-    standardized = False
+    cells: Annotated[int, Saved(low=1)]
+    rmse: Error
+    mae: Error
+    baseline_rmse: Error
+    baseline_mae: Error
+    helps: bool
+    overconfident: bool
+    curves: Annotated[np.ndarray | None, Saved(f"2 {len(CURVE)}", 0, allow="inf")]
+    standardized: bool = False
+    category_error: Error = math.nan
+    baseline_category_error: Error = math.nan
+    columns: ByColumn | None = None
+    baseline: str = "column averages"
 
     @classmethod
-    def of(
-        cls, held_out: Cells, forecast: Forecast, units: ColumnScale, baseline: np.ndarray
-    ) -> Validation:
-        """Score a forecast that is in `units`."""
-        actual, columns = held_out.values.astype(np.float64), held_out.columns
-        deviations = deviation_of(forecast) * units.scale[columns]
-        return cls(actual, units.to_data(forecast.mean, columns), baseline, deviations)
-
-    @property
-    def cells(self) -> int:
-        return len(self.actual)
-
-    @property
-    def errors(self) -> np.ndarray:
-        return np.abs(self.predicted - self.actual)
-
-    @property
-    def baseline_errors(self) -> np.ndarray:
-        return np.abs(self.baseline - self.actual)
-
-    @property
-    def rmse(self) -> float:
-        return _root_mean_square(self.errors)
-
-    @property
-    def mae(self) -> float:
-        return float(self.errors.mean())
-
-    @property
-    def baseline_rmse(self) -> float:
-        return _root_mean_square(self.baseline_errors)
-
-    @property
-    def baseline_mae(self) -> float:
-        return float(self.baseline_errors.mean())
-
-    @property
-    def helps(self) -> bool:
-        """Whether the model beats column means by more than chance would."""
-        return clearly_lower(self.errors, self.baseline_errors)
-
-    @property
-    def harms(self) -> bool:
-        """Whether column means beat the model, and not only on a few cells."""
-        return self.cells > 0 and self.rmse > self.baseline_rmse and not self.leaves_under(0.5)
-
-    def leaves_under(self, share: float) -> bool:
-        """Whether the typical error is under this share of that of column means."""
-        return bool(np.median(self.errors) < share * np.median(self.baseline_errors))
-
-    def multiplier(self, level: float) -> float:
-        """How many of the model's deviations hold `level` of new cells: a conformal quantile."""
-        scores = np.abs(self.predicted - self.actual) / self.deviations
-        # A level beyond what the cells can show is reached along a Gaussian tail.
-        shown = min(level, self.cells / (self.cells + 1))
-        # Few cells fix a quantile loosely, so it errs on the wide side by one standard error.
-        safe = min(shown + math.sqrt(shown * (1 - shown) / self.cells), 1)
-        quantile = float(np.quantile(scores, safe))
-        stretch = quantile / gaussian_multiplier(shown)
-        return gaussian_multiplier(level) * max(stretch, self.cells < _TOO_FEW_TO_NARROW)
-
-    def to_dict(self) -> dict[str, Any]:
-        names = "cells", "rmse", "mae", "baseline_rmse", "baseline_mae", "standardized", "helps"
-        return {name: getattr(self, name) for name in names}
-
-    def __repr__(self) -> str:
-        verdict = "" if self.helps else " That is not clearly better."
-        return (
-            f"Predictions of {self.cells:,} hidden ratings were typically off by "
-            f"{number(self.rmse)} (RMSE), against {number(self.baseline_rmse)} for each "
-            f"item's average.{verdict}"
+    def of(cls, errors: np.ndarray, weights: np.ndarray | None = None) -> Validation:
+        """`errors` has a row for the model and one for the baseline. The weights add up to 1."""
+        weights = np.full(errors.shape[1], 1 / errors.shape[1]) if weights is None else weights
+        rmse, mae = np.hypot.reduce(errors * np.sqrt(weights), axis=1), errors @ weights
+        return cls(
+            errors.shape[1],
+            *(float(rmse[0]), float(mae[0]), float(rmse[1]), float(mae[1])),
+            helps=is_clear(_gains(errors), weights),
+            overconfident=bool(np.median(errors[0]) < np.median(errors[1]) / 2),
+            curves=np.quantile(errors, CURVE, axis=1).T,
         )
 
+    @property
+    def by_column(self) -> pd.DataFrame:
+        """Each column's kind, gaps and held-out cells; its error and the baseline's; and coverage.
 
-def means_without(cells: AnyCells, held_out: Cells) -> np.ndarray:
-    """For each held-out cell, the mean of the other cells of its column, or of all the others."""
+        The error is the root mean square in the column's own units, or a category's share of wrong
+        levels. The coverage is that of 90% intervals that were calibrated on other rows.
+        """
+        import pandas as pd
+
+        if self.columns is None:
+            raise AttributeError("Only the validation of a table has by_column.")
+        names, kinds, figures = self.columns
+        table = pd.DataFrame(figures, names, BY_COLUMN).astype({"gaps": int, "cells": int})
+        table.insert(0, "kind", kinds)
+        return table
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in _FIGURES}
+        return {name: figure for name, figure in figures.items() if figure == figure}
+
+    def __repr__(self) -> str:
+        found = []
+        if self.columns is None or (self.columns.kinds != "category").any():
+            found.append(self._numbers())
+        if not math.isnan(self.category_error):
+            better = self.category_error < self.baseline_category_error
+            found.append(
+                f"{percent(self.category_error)} of the categories were wrong, "
+                f"{'against' if better else 'which is no better than the'} "
+                f"{percent(self.baseline_category_error)} for always taking the commonest"
+            )
+        verdict = "" if self.helps else " Overall that is not clearly better than such guesses."
+        return f"In a test that hid {count(self.cells, 'known cell')}, {'; '.join(found)}.{verdict}"
+
+    def _numbers(self) -> str:
+        """Columns in unlike units have no common error, so theirs is given beside the baseline."""
+        if not (self.standardized and self.baseline_rmse):
+            return (
+                f"numbers were typically off by {number(self.rmse)}, against "
+                f"{number(self.baseline_rmse)} for {self.baseline}"
+            )
+        gain = 1 - self.rmse / self.baseline_rmse
+        change = f"{percent(abs(gain))} {'less' if gain > 0 else 'more'}"
+        return f"filled numbers had {change} error than {self.baseline}"
+
+
+class Assessment(NamedTuple):
+    validation: Validation | None
+    calibration: Calibration
+
+
+def assess(
+    held_out: HeldOut,
+    X: np.ndarray,
+    encoding: Encoding,
+    usual: ColumnScale,
+    *,
+    exact: bool = False,
+    low_rank: bool = False,
+    standardized: bool = True,
+) -> Assessment:
+    """Judge cells of the table X, which `held_out` has as the model's cells of `encoding`.
+
+    `usual` has each column's mean and deviation. `low_rank` says that the model is, and that the
+    cells may miss what it leaves undetermined.
+    """
+    width, counts = X.shape[1], np.count_nonzero(X == X, axis=0)
     if not len(held_out):
-        return np.empty(0)
-    width, columns, values = cells.shape[1], held_out.columns, held_out.values
-    sums = cells.add_up(_column_sums, width)
-    totals, others = sums[0], sums[1][columns] - 1
-    overall = (totals.sum() - values) / (len(cells) - 1)
-    return np.where(others > 0, (totals[columns] - values) / np.maximum(others, 1), overall)
+        return Assessment(None, Calibration.uniform(width))
+    first = np.isin(held_out.columns, encoding.starts)
+    rows, columns = held_out.rows[first], encoding.starts.searchsorted(held_out.columns[first])
+    cells = Predictive(encoding, columns, held_out.forecast, None, exact)
+    actual, guesses = X[rows, columns].astype(np.float64), cells.value()
+    # A cell that was predicted several times is worth a share of one each time.
+    keys = rows.astype(np.int64) * width + columns
+    _, which, repeats = np.unique(keys, return_inverse=True, return_counts=True)
+    worth, numeric, spreads = 1 / repeats[which], encoding.numeric[columns], usual.scale[columns]
+
+    simple = encoding.to_data(held_out.baseline[first], columns)
+    errors = np.abs([guesses - actual, simple - actual]) / spreads
+    for here, classes, _ in cells.categories():
+        errors[:, here] = guesses[here] != actual[here], classes.levels[0] != actual[here]
+    tested, gaps = np.bincount(columns, minlength=width), len(X) - counts
+
+    def by_column(values: np.ndarray) -> np.ndarray:
+        return np.bincount(columns, values, width) / np.where(tested, tested, math.nan)
+
+    def weights_of(chosen: Any) -> np.ndarray:
+        weights = (gaps / np.maximum(tested, 1))[columns[chosen]]
+        weights = weights if weights.any() else weights + 1
+        return weights / weights.sum()
+
+    squares = np.array([by_column(each**2) for each in errors])
+    own = np.where(encoding.numeric, np.sqrt(squares) * usual.scale, squares)
+    covered = by_column(_covered(cells, rows, actual, worth, usual, counts))
+    figures = gaps, np.bincount(columns, worth, width).round(), *own
+    figures += (np.where(encoding.numeric, covered, math.nan),)
+    measured, description = numeric | ~numeric.any(), encoding.description
+    shown = errors if standardized else errors * spreads
+    found = Validation.of(shown[:, measured], weights_of(measured))
+    wrong = (
+        [math.nan] * 2 if numeric.all() else (errors[:, ~numeric] @ weights_of(~numeric)).tolist()
+    )
+    found = replace(
+        found,
+        cells=round(worth.sum()),
+        helps=is_clear(_gains(errors), weights_of(slice(None)), worth),
+        overconfident=low_rank and found.overconfident,
+        standardized=standardized,
+        category_error=wrong[0],
+        baseline_category_error=wrong[1],
+        columns=ByColumn(description.columns, description.kinds, np.column_stack(figures)),
+    )
+    return Assessment(found, Calibration.of(cells, actual, worth, usual))
 
 
-def _column_sums(columns: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
-    return np.bincount(columns, values, width), np.bincount(columns, minlength=width)
+def _gains(errors: np.ndarray) -> np.ndarray:
+    squares = (errors / (errors.max() or 1)) ** 2
+    return squares[1] - squares[0]
 
 
-def clearly_lower(errors: np.ndarray, rivals: np.ndarray) -> bool:
-    """Whether paired errors have a mean square two standard errors below their rivals'."""
-    size = max(errors.max(), rivals.max()) or 1.0
-    gains = (rivals / size) ** 2 - (errors / size) ** 2
-    return bool(gains.mean() > 2 * gains.std() / math.sqrt(len(gains)))
-
-
-def deviation_of(forecast: Forecast) -> np.ndarray:
-    """The standard deviation, kept above zero so that errors can be divided by it."""
-    return np.sqrt(np.maximum(forecast.variance, 1e-30 * forecast.mean**2 + 1e-300, dtype=float))
-
-
-def gaussian_multiplier(level: float) -> float:
-    return -NormalDist().inv_cdf((1 - level) / 2)
-
-
-def _root_mean_square(values: np.ndarray) -> float:
-    return float(np.hypot.reduce(values)) / math.sqrt(len(values))
+def _covered(
+    cells: Predictive, rows: np.ndarray, actual: np.ndarray, worth: np.ndarray,
+    usual: ColumnScale, counts: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """Whether each cell lies in the 90% interval that the other half of the rows gives it."""
+    covered, (distinct, which) = np.zeros(len(actual)), np.unique(rows, return_inverse=True)
+    first = halves(len(distinct))[which] == 1
+    for half in (first, ~first):
+        calibration = Calibration.of(cells.take(~half), actual[~half], worth[~half], usual)
+        own = cells.take(half)
+        low, high = map(own.within, calibration.ends(own, 0.9, counts[own.columns]))
+        covered[half] = (low <= actual[half]) & (actual[half] <= high)
+    return covered

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from rankfold._core.errors import ConvergenceWarning, warn
+from rankfold._core.parameters import Saved
 
 
 class Status(enum.Enum):
@@ -38,9 +39,11 @@ class Convergence:
     """How a run went. Each row of `history` is an iteration and the `measure` seen there."""
 
     status: Status = Status.CONVERGED
-    iterations: int = 0
-    seconds: float = 0.0
-    history: np.ndarray = field(default_factory=lambda: np.empty((0, 2)), repr=False)
+    iterations: Annotated[int, Saved(low=0)] = 0
+    seconds: Annotated[float, Saved(low=0)] = 0.0
+    history: Annotated[np.ndarray, Saved("* 2", allow="nan inf")] = field(
+        default_factory=lambda: np.empty((0, 2)), repr=False
+    )
     measure: str = ""
     tolerance: float = 0.0
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
 from rankfold._core.elsewhere import export
 from rankfold._core.errors import InputError
+from rankfold._core.parameters import Saved
 from rankfold._core.wording import label
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ class Labels:
     An axis without labels (both of an array's, the rows of a polars frame) goes by position.
     """
 
-    rows: pd.Index | None = None
-    columns: pd.Index | None = None
-    library: str | None = None
+    rows: Annotated[pd.Index | None, Saved("m", data=True)] = None
+    columns: Annotated[pd.Index | None, Saved("n")] = None
+    library: Literal["pandas", "polars", "pyarrow", "modin", "cudf"] | None = None
 
     def wrap(self, values: np.ndarray) -> Any:
         """Return a matrix as the kind of object that the user gave us."""
@@ -40,7 +41,7 @@ class Labels:
         import narwhals as nw
 
         names = None if self.columns is None else [str(name) for name in self.columns]
-        return nw.from_numpy(values, names, backend=self.library).to_native()  # type: ignore[arg-type]
+        return nw.from_numpy(values, names, backend=self.library).to_native()
 
     def wrap_vector(self, values: np.ndarray, axis: int) -> Any:
         """Return one value a row (axis 0) or a column (axis 1), as a Series for pandas input."""

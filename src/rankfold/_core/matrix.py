@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import Elsewhere, each_block, fetch, to_numpy
+from rankfold._core.elsewhere import Elsewhere, each_block, export, fetch, to_numpy
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.settings import check_memory
@@ -52,9 +52,13 @@ class Matrix:
 
     def wrap(self, values: np.ndarray) -> Any:
         """Return a matrix with this one's rows and columns in the form that this one came in."""
-        if self.single_row:
-            return self.labels.wrap_vector(values[0], axis=1)
-        return self.labels.wrap(values)
+        if not self.single_row:
+            return self.labels.wrap(values)
+        return (
+            export(values)[0, :]
+            if isinstance(values, Elsewhere)
+            else self.labels.wrap_vector(values[0], axis=1)
+        )
 
     def _first(self, test: np.ufunc) -> str:
         def count(block: Any) -> Any:

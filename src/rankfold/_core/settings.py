@@ -42,10 +42,12 @@ def check_number(
     return number
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
-    """Return `value`, which must be one of `choices`."""
+def check_choice(name: str, value: Any, choices: Collection[str], also: str = "") -> str:
+    """Return `value`, which must be one of `choices`. The message lists `also` before them."""
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(
+            f"{name} must be one of {also}{', '.join(map(repr, choices))}, not {value!r}."
+        )
     return value
 
 

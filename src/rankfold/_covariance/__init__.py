@@ -1,1 +1,1 @@
-"""The minimum covariance determinant."""
+"""Robust covariance: the minimum covariance determinant, or Student's law."""

@@ -11,16 +11,17 @@ import numpy as np
 from scipy import special
 
 from rankfold._covariance.judge import Estimate
-from rankfold._covariance.mcd.estimate import default_support, estimate_mcd
-from rankfold._covariance.mcd.search import glance
-from rankfold._covariance.shapes import Shapes
-from rankfold._covariance.tails import LEVEL
+from rankfold._covariance.tails import LEVEL, MOST_BAD
+from rankfold._description.description import Description
+from rankfold._description.transform import Transform
+from rankfold._models.protocols import Observed
 from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.sampling import sample
 
 # Fewer rows seldom show their tails at a glance, and their search is quick. A glance is rougher
 # than the search, so it needs this many times the evidence.
-_GLANCE_ROWS, _GLANCE_MARGIN = 100, 1.5
+GLANCE_ROWS, GLANCE_MARGIN = 100, 1.5
+_GLANCE_CELLS = 2**15
 # The most good rows that MCD may flag, and how many standard errors more it is forgiven.
 _MOST_FLAGGED, _SURE = 0.04, 3.0
 # A row stands apart if a normal one would be as far with this chance.
@@ -31,19 +32,20 @@ _LEAST_SPREAD, _FEWEST_ROWS = 1.37, 20
 _MOST_SPOILT, _PROBES = 0.1, 500
 
 
-def before_search(shapes: Shapes, resolution: float) -> str:
-    """What a glance at a sample of the rows shows."""
-    if shapes.inflated.any() and not _is_one_point(shapes):
-        return "a column is mostly zero, or mostly at its limit"
-    Z = shapes.sample
-    if len(Z) < _GLANCE_ROWS:
-        return ""
-    lifted = np.column_stack([np.ones(len(Z)), Z])
-    fit = estimate_mcd(lifted, shapes, default_support(*Z.shape), resolution, glance)
-    return after_search(Z, shapes, fit, _GLANCE_MARGIN)
+def before_search(X: np.ndarray, description: Description) -> str:
+    """What the description shows. Rows of zeros mean "no change", and are no exact fit."""
+    if np.mean(~X[sample(len(X), _PROBES)].any(axis=1)) > MOST_BAD:
+        return "many rows are all zero"
+    mass, ends = description.mass, np.array([description.low, description.high])
+    # A tie elsewhere may be the plane of an exact fit.
+    inflated = ((mass == 0) | (mass == ends).any(axis=0)) & (description.step == 0)
+    found = (inflated & (description.share > MOST_BAD))[description.numeric].any()
+    return "a column is mostly zero, or mostly at its limit" if found else ""
 
 
-def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate, margin: float = 1.0) -> str:
+def after_search(
+    X: np.ndarray, description: Description, fit: Estimate, margin: float = 1.0
+) -> str:
     """What its own distances show. Bad rows stand apart; tails run on past the cutoff."""
     squares, p = fit.distances**2, max(fit.judge.ellipsoid.dimension, 1)
     flagged, reading = np.flatnonzero(fit.distances > fit.cutoff), fit.judge.reading
@@ -54,27 +56,27 @@ def after_search(Z: np.ndarray, shapes: Shapes, fit: Estimate, margin: float = 1
     else:
         beyond = special.chdtri(p, _APART) / special.chdtri(p, 1 - LEVEL)
         far = int(np.count_nonzero(squares > beyond * fit.cutoff**2))
-        heavy = len(flagged) - far > margin * _allowed(len(Z) - far)
+        heavy = len(flagged) - far > margin * _allowed(len(X) - far)
         # Ties bunch rows together too, so only plain columns can show this.
-        heavy |= not reading and _is_uneven(np.delete(squares, flagged), p)
-    skewed_amounts = (shapes.skewed & shapes.amounts).any()
-    if heavy or (skewed_amounts and len(flagged) > margin * _allowed(len(Z))):
-        return "some columns are skewed" if shapes.skewed.any() else "the rows have heavy tails"
+        heavy |= reading.is_plain and _is_uneven(np.delete(squares, flagged), p)
+    many, skewed = len(flagged) > margin * _allowed(len(X)), description.transform.logged
+    if skewed.any() and many and len(flagged) <= MOST_BAD * len(X):
+        # A group of bad rows makes columns look skewed too, but their other rows do not.
+        skewed = (
+            skewed
+            & Transform.of(
+                np.delete(X, flagged, axis=0)[: _GLANCE_CELLS // X.shape[1] + GLANCE_ROWS]
+            ).logged
+        )
+    if heavy or (many and (skewed & (description.low == 0)).any()):
+        return "some columns are skewed" if skewed.any() else "the rows have heavy tails"
     # Bad rows shift a group's mean a little, which is far where the other columns fix it exactly.
-    if reading and reading.loses_a_group(Z, flagged):
+    if reading.loses_a_group(X, flagged):
         return "a whole group of rows lies off the core"
-    most = margin * _MOST_SPOILT * len(Z)
-    if len(flagged) > most and _scattered(Z[flagged], fit) > most:
+    most = margin * _MOST_SPOILT * len(X)
+    if len(flagged) > most and _scattered(X[flagged], fit) > most:
         return "bad cells are scattered over many rows"
     return ""
-
-
-def _is_one_point(shapes: Shapes) -> bool:
-    """Whether most rows are equal: an exact fit, unless they are zero, which means "no change"."""
-    tied = np.abs(shapes.sample - shapes.mode) < 1e-9
-    return (
-        tied.all(axis=1).mean() > 0.5 and (tied == tied[:, :1]).all() and not shapes.at_zero.all()
-    )
 
 
 def _is_uneven(squares: np.ndarray, p: int) -> bool:
@@ -102,12 +104,10 @@ def _allowed(n: int) -> float:
 def _scattered(flagged: np.ndarray, fit: Estimate) -> float:
     """How many of these rows are far through one cell alone, the commonest column aside."""
     ellipsoid, reading = fit.judge.ellipsoid, fit.judge.reading
-    if ellipsoid.dimension < max(len(ellipsoid.mean), 5):
+    if ellipsoid.ridge or ellipsoid.dimension < max(len(ellipsoid.mean), 5):
         return 0
-    rows = flagged[sample(len(flagged), _PROBES)]
-    rows = reading.apply(rows) if reading else rows
-    errors, deviations = ellipsoid.surprises(rows - ellipsoid.mean)
-    scores = (errors / deviations) ** 2
+    rows = reading.apply(flagged[sample(len(flagged), _PROBES)])
+    scores = ellipsoid.law.condition(Observed(rows)).residuals(math.inf).scores ** 2
     rest = ellipsoid.squared_distances(rows) - scores.max(axis=1)
     lone = (rest < fit.cutoff**2) & (scores.max(axis=1) > 25)
     counts = np.bincount(scores.argmax(axis=1)[lone], minlength=1)

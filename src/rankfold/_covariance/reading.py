@@ -1,121 +1,143 @@
-"""How a row is read before it is judged, where some columns are not plain numbers.
+"""A table as an ellipsoid can describe it: in robust units, and with its odd columns allowed for.
 
-yes or no          Not judged. It names the row's group, whose mean is taken off the others.
-few values         Blurred, so that a neighbouring value is never far.
-mostly one value   Blurred to the spread of its other cells; past a floor, on a log scale.
-skewed             On a logarithmic scale.
+a category, or yes and no   Not judged. Its effects are taken off the other columns.
+few values                  Blurred, so that a neighbouring value is never far.
+a tied value                A gap, under Student's law.
+skew                        On the description's transform, under Student's law.
 """
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
-from scipy import special
 
-from rankfold._columns.scaling import ColumnScale
-from rankfold._columns.skew import Straightening
-from rankfold._covariance.shapes import Shapes
-from rankfold._stats.quantiles import median_and_deviation
+from rankfold._core.parameters import POSITIVE, Saved, index
+from rankfold._description.description import Description
+from rankfold._description.encoding import LARGEST, Standardisation
+from rankfold._description.transform import ColumnScale, Transform
+from rankfold._engine.blocks import sum_blocks
+from rankfold._models.effects import Category, EffectsFit, affordable_categories, total_effect
 
-# Groups' means are fitted only with this many rows for each.
-_ROWS_A_GROUP, _EFFECT_ROUNDS = 5, 3
-# A group is lost once this share of it is flagged.
-_LOST = 0.75
-_TRIM = 0.04
+# Moments in float64 cannot tell a cloud much thinner than this from a flat one.
+_THINNEST = 1e-6
+# A group of so many rows is lost once this share of it is flagged.
+_GROUP_ROWS, _LOST = 5, 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class Units(ColumnScale):
+    """Medians and robust deviations. In these units, a variance under `resolution` is rounding."""
+
+    resolution: Annotated[float, Saved(low=POSITIVE)]
+
+    @classmethod
+    def of(cls, X: np.ndarray, center: np.ndarray, spread: np.ndarray) -> Units:
+        center, spread = center.copy(), spread.copy()
+        for j in np.flatnonzero(spread == 0):
+            # The sample showed one value, or none. The cells that differ from it set the scale.
+            values = X[~np.isnan(X[:, j]), j].astype(np.float64)
+            center[j] = np.median(values) if values.size else 0
+            others = np.abs(values[values != center[j]] - center[j])
+            # Wide data gets a ridge in these units, which must give a constant next to no variance.
+            size = (abs(center[j]) or 1.0) * (_THINNEST / 10 if len(X) < 2 * len(center) else 1)
+            spread[j] = np.median(others) if others.size else size
+        # A column that is constant but for rounding must not be blown up into a varying one.
+        rounding = np.finfo(X.dtype).eps * np.abs(center)
+        spread = np.maximum(spread, 1000 * rounding)
+        return cls(center, spread, float(max(np.max(rounding / spread), _THINNEST) ** 2))
+
+    def lift(self, X: np.ndarray) -> np.ndarray:
+        """The rows (1, x in these units), with no cell so large that its square could overflow."""
+
+        def step(block: np.ndarray, lifted: np.ndarray) -> None:
+            with np.errstate(over="ignore"):
+                lifted[:, 0], lifted[:, 1:] = 1, self.to_model(block).clip(-LARGEST, LARGEST)
+
+        lifted = np.empty((len(X), X.shape[1] + 1))
+        sum_blocks(step, [X, lifted])
+        return lifted
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """The `judged` columns are bent, then scaled. Those in `groups` have two `levels` each.
+    """The `judged` columns of a table go through `encoding`, less the effects of its `categories`.
 
-    `effects` says what the second level adds to each judged column, and `shares` how many rows
-    have it. `blur` is a variance to add to each judged column.
+    `blur` is a variance to add to each.
     """
 
-    judged: np.ndarray
-    bend: Straightening
-    scale: ColumnScale
-    blur: np.ndarray
-    groups: np.ndarray
-    levels: np.ndarray
-    shares: np.ndarray
-    effects: np.ndarray
+    judged: Annotated[np.ndarray, index("p", "n")]
+    encoding: Standardisation
+    blur: Annotated[np.ndarray, Saved("p", 0)]
+    categories: tuple[Category, ...] = ()
 
     @classmethod
-    def of(cls, Z: np.ndarray, shapes: Shapes, *, bent: bool) -> Reading | None:
-        """None if every column is plain. Only with `bent` is any scale logarithmic."""
-        grouping = shapes.two_valued & ~shapes.two_valued.all()
-        judged, groups = np.flatnonzero(~grouping), np.flatnonzero(grouping)
-        massed = shapes.massed[judged]
-        blurred = massed if bent else shapes.discrete[judged]
-        if not (len(groups) or blurred.any() or (bent and shapes.skewed.any())):
-            return None
-        bend, step, share = (
-            Straightening.none(len(judged)),
-            shapes.step[judged],
-            shapes.share[judged],
+    def of(
+        cls, X: np.ndarray, description: Description, units: Units, transform: Transform | None
+    ) -> Reading:
+        """`units` are those of the numeric columns. MCD has no `transform`, and takes no gaps."""
+        # MCD gives wide data a ridge, which blurs every column.
+        numeric, ridged = description.numeric, transform is None and len(X) < 2 * len(units.scale)
+        grouping = (description.kinds == "category") & (not ridged)
+        read = ~grouping[numeric] | grouping[numeric].all()
+        judged = numeric[read]
+        plain = Standardisation.centring(description, description.center).take(judged)
+        plain = replace(
+            plain, least=np.full(len(judged), -np.inf), muted=np.zeros(len(judged), bool)
         )
-        scale = ColumnScale(np.zeros(len(judged)), np.ones(len(judged)))
+        encoding = replace(plain, center=units.center[read], scale=units.scale[read])
+        floor = plain.floor / encoding.scale * (not ridged)
+        if transform is None:
+            encoding = replace(encoding, mass=np.full(len(judged), np.nan))
+        elif (logged := transform.logged[judged]).any():
+            other = plain.standardised(X[:, judged], transform.take(judged))
+            own = [encoding.center, encoding.scale, floor]
+            center, scale, floor = np.where(logged, [other.center, other.scale, other.floor], own)
+            encoding = replace(encoding, center=center, scale=scale, transform=other.transform)
         # At most the variance of an even split between two neighbouring values.
-        blur = blurred * (step * share.clip(max=0.5)) ** 2
-        if bent:
-            sample, floored = shapes.sample[:, judged], massed & shapes.floored[judged]
-            bend = Straightening.of(sample, _TRIM).only(shapes.skewed[judged])
-            bend.origin[floored], bend.unit[floored] = shapes.mode[judged][floored], step[floored]
-            middle, spread = median_and_deviation(bend.apply(sample))
-            spread[floored], blur[floored] = math.asinh(1) / 2, 1
-            scale = ColumnScale(middle * bend.bent, np.where(bend.bent & (spread > 0), spread, 1))
-            # The variance that the tied cells would have added, were they like the others.
-            still = massed & ~floored & ~shapes.discrete[judged]
-            blur[still] = (share * (step / special.ndtri(0.75)) ** 2)[still]
-        levels = np.array([shapes.mode[groups], shapes.other[groups]])
-        effects = np.zeros((len(groups), len(judged)))
-        reading = cls(judged, bend, scale, blur, groups, levels, 1 - shapes.share[groups], effects)
-        return reading._with_effects(Z) if 0 < _ROWS_A_GROUP * len(groups) <= len(Z) else reading
+        blur = (floor * np.minimum(2 * description.share[judged], 1)) ** 2
+        reading = cls(judged, encoding, blur)
+        groups = np.setdiff1d(np.flatnonzero(grouping), judged)
+        effects = EffectsFit(affordable_categories(X, groups), X)
+        if effects.categories:
+            effects.start(reading.apply(X))
+        return replace(reading, categories=tuple(effects.categories))
 
-    def apply(self, Z: np.ndarray) -> np.ndarray:
-        return self.scale.to_model(self.bend.apply(Z.take(self.judged, 1))) - self._offsets(Z)
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether its columns are read in their units alone."""
+        encoding = self.encoding
+        return not (
+            self.categories or encoding.hides or encoding.transform.logged.any() or self.blur.any()
+        )
 
-    def undo(self, Y: np.ndarray, Z: np.ndarray) -> np.ndarray:
-        """The judged columns that, in the groups of the rows Z, would be read as Y."""
-        return self.bend.undo(self.scale.to_data(Y + self._offsets(Z)))
+    def apply(self, X: np.ndarray) -> np.ndarray:
+        Y = self.encoding.encode(X.take(self.judged, axis=1).astype(np.float64, copy=False))
+        return Y.clip(-LARGEST, LARGEST) - total_effect(self.categories, X)
 
-    def strays(self, Z: np.ndarray) -> np.ndarray:
-        """What each row adds to its squared distance by lying beyond its groups' two levels."""
-        places = self._places(Z)
-        return np.sum((2 * (places - places.clip(0, 1))) ** 2, axis=1)
+    def undo(self, Y: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """The judged columns that, in the categories of the rows X, would be read as Y."""
+        return self.encoding.decode(Y + total_effect(self.categories, X))
 
-    def loses_a_group(self, Z: np.ndarray, flagged: np.ndarray) -> bool:
+    def strays(self, X: np.ndarray) -> np.ndarray | float:
+        """What each row adds to its squared distance by lying beyond its categories' levels."""
+        total = np.zeros(len(X))
+        for own in self.categories:
+            cells, (low, high) = X[:, own.column], own.levels[[0, -1]]
+            total += np.nan_to_num(2 * (cells - cells.clip(low, high)) / (high - low or 1)) ** 2
+        return total
+
+    def loses_a_group(self, X: np.ndarray, flagged: np.ndarray) -> bool:
         """Whether nearly all the rows at some level are among the `flagged` ones."""
-        members = Z[:, np.newaxis, self.groups] == self.levels
-        sizes, lost = members.sum(axis=0), members[flagged].sum(axis=0)
-        return bool(np.any((sizes >= _ROWS_A_GROUP) & (lost > _LOST * sizes)))
+        for own in self.categories:
+            members = X[:, [own.column]] == own.levels
+            sizes, lost = members.sum(axis=0), members[flagged].sum(axis=0)
+            if np.any((sizes >= _GROUP_ROWS) & (lost > _LOST * sizes)):
+                return True
+        return False
 
-    def _with_effects(self, Z: np.ndarray) -> Reading:
-        """Fit the groups' means, weighing wild rows down. One weight a row keeps any relation."""
-        Y, places = self.apply(Z), self._places(Z)
-        D = np.column_stack([np.ones(len(Z)), places - self.shares])
-        gaps, effects = np.isnan(Y), np.zeros((D.shape[1], Y.shape[1]))
-        for _ in range(_EFFECT_ROUNDS):
-            errors = Y - (places.clip(0, 1) - self.shares) @ effects[1:]
-            middle, spread = median_and_deviation(errors)
-            errors = np.nan_to_num((errors - middle) / np.maximum(spread, 1e-6))
-            weighted = D.T / (1 + np.mean(errors**2, axis=1) / 4)
-            gram, products = weighted @ D, weighted @ np.where(gaps, 0, Y)
-            # Indicators that add up to one leave the system singular.
-            gram += 1e-10 * gram.trace() * np.eye(len(gram))
-            effects = np.linalg.solve(gram, products)
-            for j in np.flatnonzero(gaps.any(axis=0)):
-                lost = weighted[:, gaps[:, j]] @ D[gaps[:, j]]
-                effects[:, j] = np.linalg.solve(gram - lost, products[:, j])
-        return replace(self, effects=effects[1:])
-
-    def _places(self, Z: np.ndarray) -> np.ndarray:
-        """0 at the first level and 1 at the second. A gap is at their average."""
-        places = (Z[:, self.groups] - self.levels[0]) / (self.levels[1] - self.levels[0])
-        return np.where(np.isnan(places), self.shares, places)
-
-    def _offsets(self, Z: np.ndarray) -> np.ndarray:
-        return (self._places(Z).clip(0, 1) - self.shares) @ self.effects
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return bool((np.diff(self.judged) > 0).all())

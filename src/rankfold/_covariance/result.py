@@ -3,33 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.labels import Labels
-from rankfold._core.matrix import Matrix, check_new_rows
-from rankfold._core.result import Absent, Result
+from rankfold._core.parameters import Saved
+from rankfold._core.result import Result
 from rankfold._core.settings import check_count, check_memory
-from rankfold._covariance import wording
-from rankfold._covariance.ellipsoid import Ellipsoid
-from rankfold._covariance.judge import Blame, Judge
+from rankfold._core.wording import NAMED, count, listing, number, percent
+from rankfold._covariance.judge import Contributions, Estimate, Verdicts
 from rankfold._covariance.outlier_map import OutlierMap
-from rankfold._covariance.student.cells import Verdicts
-from rankfold._covariance.student.gaps import condition
+from rankfold._covariance.reading import Units
 from rankfold._covariance.tails import LEVEL
-from rankfold._covariance.units import Units
+from rankfold._description.description import Description
+from rankfold._description.table import Table, as_new_rows
 from rankfold._engine.linalg import fix_signs
+from rankfold._models.protocols import Observed
 
 if TYPE_CHECKING:
     import pandas as pd
 
 # The outlier map's directions hold this share of the variance, unless a rank is given.
 _MAP_SHARE = 0.8
+# Shrinkage is worth a sentence from here.
+_NOTABLE = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,50 +42,73 @@ class RobustCovariance(Result):
 
     Attributes
     ----------
-    cutoff
-        The distance beyond which a row is flagged. Of good new rows, 2.5% are.
-    log_det
-        For MCD, of the plain covariance (divisor h − 1) of the `support`; for Student, of
-        `covariance`. It is −inf if that is singular.
-    shrinkage
-        How far `covariance` was drawn towards a diagonal one. For MCD, 0 unless the data is wide.
-    support_is_masked
-        True if MCD's `support` hides a cluster of outliers, so that the estimate grew from others.
     reason
         Why method="auto" did not keep MCD, if it did not.
-    rows, ellipsoid
-        The input and the estimate, in `units`.
+    units, estimate
+        Those of the numeric columns; and what was found, in those units and by position.
     """
 
-    units: Units
-    ellipsoid: Ellipsoid
-    judge: Judge
-    rows: np.ndarray
-    support_mask: np.ndarray
-    bad_mask: np.ndarray | None
-    row_distances: np.ndarray
-    cutoff: float
-    log_det: float
-    shrinkage: float
-    support_is_masked: bool
+    table: Table
+    units: Annotated[Units, Saved(sizes={"p": "numeric"})]
+    estimate: Annotated[Estimate, Saved(sizes={"numeric": "numeric"})]
     reason: str
-    labels: Labels
     convergence: Convergence
 
     @property
     def method(self) -> str:
         """The model that was used: "mcd" or "student"."""
-        return "student" if self.judge.tails else "mcd"
+        return "student" if self.estimate.judge.rule else "mcd"
 
     @property
     def degrees_of_freedom(self) -> float:
         """Of the fitted Student law: the fewer, the heavier the tails. Infinite for normal ones."""
-        tails = self.judge.tails
-        return tails.freedom if tails and not tails.normal else math.inf
+        rule = self.estimate.judge.rule
+        return rule.tails.df if rule and not rule.tails.normal else math.inf
+
+    @property
+    def description(self) -> Description:
+        return self.table.description
+
+    @property
+    def kinds(self) -> dict[Any, str]:
+        """The kind of each column."""
+        return self.description.by_name()
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the rows were taken as a series."""
+        return self.description.order is not None and self.description.order.axis == 0
+
+    @property
+    def labels(self) -> Labels:
+        """Those of the rows, and of the columns of `covariance`."""
+        return self.table.numbers.labels
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.rows), self.rows.shape[1]
+        return len(self.table.values), len(self.units.scale)
+
+    @property
+    def cutoff(self) -> float:
+        """The distance beyond which a row is flagged. Of good new rows, 2.5% are."""
+        return self.estimate.cutoff
+
+    @property
+    def log_det(self) -> float:
+        """For MCD, of the plain covariance (divisor h − 1) of the `support`; for Student, of
+        `covariance`. It is −inf if that is singular.
+        """
+        return self.estimate.log_det
+
+    @property
+    def shrinkage(self) -> float:
+        """How far `covariance` was drawn towards a diagonal one. For MCD, 0 unless data is wide."""
+        return self.estimate.shrinkage
+
+    @property
+    def support_is_masked(self) -> bool:
+        """True if MCD's `support` hides a cluster of outliers, so the estimate grew from others."""
+        return self.estimate.masked
 
     @property
     def location(self) -> Any:
@@ -93,18 +120,20 @@ class RobustCovariance(Result):
         """The covariance of the data without its bad rows and cells, tails included."""
         check_memory(24 * self.shape[1] ** 2, "The covariance", "Work with pca and distances_to.")
         square = replace(self.labels, rows=self.labels.columns)
-        scales = self.units.scales
-        return square.wrap(self._cast(self.ellipsoid.covariance() * np.outer(scales, scales)))
+        scales = self.units.scale
+        return square.wrap(
+            self._cast(self.estimate.ellipsoid.covariance() * np.outer(scales, scales))
+        )
 
     @property
     def support(self) -> Any:
         """True for MCD's h rows of least determinant, or the rows that Student's law fitted."""
-        return self.labels.wrap_vector(self.support_mask, axis=0)
+        return self.labels.wrap_vector(self.estimate.support, axis=0)
 
     @property
     def distances(self) -> Any:
         """Each row's Mahalanobis distance (not squared) from `location` under `covariance`."""
-        return self.labels.wrap_vector(self.row_distances, axis=0)
+        return self.labels.wrap_vector(self.estimate.distances, axis=0)
 
     @property
     def outliers(self) -> Any:
@@ -114,20 +143,20 @@ class RobustCovariance(Result):
     @property
     def bad_cells(self) -> Any:
         """True for the cells that were set aside. MCD sets aside only whole rows."""
-        return self.labels.wrap(self._bad)
+        return self.table.by_cell(self._bad)
 
     @property
     def exact_fit(self) -> bool:
         """Whether the rows not flagged lie on a hyperplane, so that `covariance` is singular."""
-        return self.ellipsoid.dimension < self.shape[1]
+        return self.estimate.ellipsoid.dimension < self.shape[1]
 
     @property
     def plane(self) -> Any:
         """Orthonormal rows A with A (x − location) = 0 on an exact fit. No rows otherwise."""
-        ellipsoid, p = self.ellipsoid, self.shape[1]
+        ellipsoid, p = self.estimate.ellipsoid, self.shape[1]
         normals = np.empty((0, p))
         if self.exact_fit:
-            spanning = ellipsoid.axes[ellipsoid.variances > 0] * self.units.scales
+            spanning = ellipsoid.axes[ellipsoid.variances > 0] * self.units.scale
             normals = np.linalg.qr(spanning.T, mode="complete")[0].T[len(spanning) :]
             fix_signs(np.empty((0, len(normals))), normals)
         return replace(self.labels, rows=None).wrap(self._cast(normals))
@@ -146,6 +175,12 @@ class RobustCovariance(Result):
         U, s, Vt, center = map(self._cast, (U, s, Vt, self._location))
         return LowRank(U, s, Vt, center, 0.0, labels, self.convergence)
 
+    def precision(self) -> np.ndarray:
+        """The inverse of `covariance`; on an exact fit, its inverse within the plane."""
+        return self.estimate.ellipsoid.pseudo_inverse() / np.outer(
+            self.units.scale, self.units.scale
+        )
+
     def distances_to(self, rows: Any) -> Any:
         """The distances of new rows, without their bad cells, to be compared with `cutoff`."""
         new, verdicts = self._judge(rows)
@@ -155,7 +190,7 @@ class RobustCovariance(Result):
     def bad_cells_in(self, rows: Any) -> Any:
         """True for the cells of new rows that `distances_to` sets aside."""
         new, verdicts = self._judge(rows)
-        return new.wrap(verdicts.bad)
+        return new.by_cell(verdicts.bad)
 
     def outlier_table(self, top: int | None = None) -> pd.DataFrame:
         """The flagged rows, farthest first, with a line for each cell that makes one far.
@@ -163,37 +198,41 @@ class RobustCovariance(Result):
         `expected` is what the rest of the row predicts for the cell, and `score` the error in
         standard deviations. `top` limits the number of rows.
         """
-        farthest, blame = self.blame(top)
-        rows = farthest[blame.rows]
-        table = self._cell_table(rows, blame.columns, blame.expected).assign(score=blame.scores)
-        table.insert(1, "distance", self.row_distances[rows])
+        farthest, cells = self.contributions(top)
+        rows = farthest[cells.rows]
+        table = self._cell_table(rows, cells.columns, cells.expected).assign(score=cells.scores)
+        table.insert(1, "distance", self.estimate.distances[rows])
         return table
 
-    def blame(self, top: int | None) -> tuple[np.ndarray, Blame]:
-        """The same by position, in `units`: the farthest rows, and cells that count among them."""
-        count = int(np.count_nonzero(self._flagged))
+    def contributions(self, top: int | None) -> tuple[np.ndarray, Contributions]:
+        """The same by position: the farthest rows, and the cells that count among them."""
+        count, judge = int(np.count_nonzero(self._flagged)), self.estimate.judge
         count = count if top is None else min(check_count("top", top, 0), count)
-        farthest = np.argsort(-self.row_distances, kind="stable")[:count]
-        rows = self.rows[farthest]
-        if self.judge.rule:
+        farthest = np.argsort(-self.estimate.distances, kind="stable")[:count]
+        rows = self.table.values[farthest]
+        if judge.rule:
             bad = self._bad[farthest]
-            rows[bad & (bad.sum(axis=1, keepdims=True) <= self.judge.rule.allowance)] = np.nan
-        return farthest, self.judge.blame(rows)
+            rows[bad & (bad.sum(axis=1, keepdims=True) <= judge.rule.allowance)] = np.nan
+        return farthest, judge.contributions(rows)
 
     def bad_cell_table(self) -> pd.DataFrame:
         """The cells that were set aside, the worst first, with what their rows predict."""
-        rows, columns = np.nonzero(self._bad)
+        numeric = self.description.numeric
+        rows, columns = np.nonzero(self._bad[:, numeric])
         expected = self._filled[rows, columns]
-        errors = np.abs(self.rows[rows, columns] - expected) / self.ellipsoid.deviations[columns]
-        worst = np.argsort(-errors, kind="stable")
-        return self._cell_table(rows[worst], columns[worst], expected[worst])
+        errors = (
+            np.abs(self._rows[rows, columns] - expected)
+            / self.estimate.ellipsoid.deviations[columns]
+        )
+        worst, expected = np.argsort(-errors, kind="stable"), self.units.to_data(expected, columns)
+        return self._cell_table(rows[worst], numeric[columns[worst]], expected[worst])
 
     def outlier_map(self, rank: int | None = None) -> OutlierMap:
         """Split each row's distance into its parts along and across the leading directions.
 
         By default these are the fewest that hold 80% of the variance, leaving at least one out.
         """
-        pca, scales = self.pca, self.units.scales
+        pca, scales = self.pca, self.units.scale
         spreads = pca.s.astype(np.float64) / math.sqrt(max(len(pca.U) - 1, 1))
         rounding = math.sqrt(self.units.resolution) * scales
         most = int(np.count_nonzero(spreads > np.abs(pca.Vt) @ rounding))
@@ -206,11 +245,37 @@ class RobustCovariance(Result):
         )
 
     def describe(self) -> list[str]:
-        return wording.findings(self)
+        (n, p), described = self.shape, [*self.description.sentences(), *_columns(self)]
+        if not self.table.has_rows:
+            saved = (
+                f"A robust covariance of {p:,} columns, saved without its {n:,} rows. A new row is "
+                f"flagged beyond a distance of {number(self.cutoff)}."
+            )
+            return [saved, _method(self), *described]
+        basis = _student_basis(self, self._bad) if self.method == "student" else []
+        return [*_findings(self), _method(self), *basis, *described, *self.caveats()]
 
     def caveats(self) -> list[str]:
         """What makes this more than a plain fit, and deserves a warning."""
-        return wording.caveats(self)
+        (n, p), ellipsoid = self.shape, self.estimate.ellipsoid
+        if ellipsoid.ridge:
+            return [
+                f"{n:,} rows are too few for {p:,} columns, so the covariance is regularised: "
+                f"shrunk {self.shrinkage:.0%} of the way to a diagonal one."
+            ]
+        if not self.exact_fit:
+            return []
+        spanned = (ellipsoid.axes[ellipsoid.variances > 0] ** 2).sum(axis=0)
+        return [
+            f"Exact fit: at least {np.count_nonzero(self.estimate.support):,} of {n:,} rows lie "
+            f"on a plane of {ellipsoid.dimension} dimensions in {p}, on which these columns are "
+            f"constant or dependent: {_names(self, np.flatnonzero(spanned < 1 - 1e-6), 1)}. "
+            "Rows off it are flagged, or lose a cell, and the rest are judged within it."
+        ]
+
+    def is_consistent(self, sizes: Mapping[str, int]) -> bool:
+        has_cells = self.method == "mcd" or self.estimate.bad is not None or not self.table.has_rows
+        return has_cells and len(self.description.numeric) == sizes["numeric"]
 
     def _figures(self) -> dict[str, Any]:
         figures = {
@@ -219,58 +284,135 @@ class RobustCovariance(Result):
             "cutoff": self.cutoff,
             "log_det": self.log_det,
             "exact_fit": self.exact_fit,
-            "dimension": self.ellipsoid.dimension,
+            "dimension": self.estimate.ellipsoid.dimension,
             "shrinkage": self.shrinkage,
             "support_is_masked": self.support_is_masked,
         }
-        if self.judge.tails:
+        if self.method == "student":
             figures["degrees_of_freedom"] = self.degrees_of_freedom
-        if isinstance(self.rows, Absent):
+        if not self.table.has_rows:
             return figures
-        size = int(np.count_nonzero(self.support_mask))
+        size = int(np.count_nonzero(self.estimate.support))
         return figures | {
             "outliers": int(np.count_nonzero(self._flagged)),
-            "bad_cells": 0 if self.bad_mask is None else int(np.count_nonzero(self.bad_mask)),
+            "bad_cells": int(np.count_nonzero(self._bad)),
             "settings": {"support_size": size, "level": LEVEL},
         }
 
-    def _judge(self, rows: Any) -> tuple[Matrix, Verdicts]:
-        new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
-        return new, self.judge.verdicts(self.units.lift(new)[0][:, 1:])
+    def _judge(self, rows: Any) -> tuple[Table, Verdicts]:
+        new = as_new_rows(to_numpy(rows), self.description)
+        return new, self.estimate.judge.verdicts(np.asarray(new.values))
 
     def _cell_table(self, rows: np.ndarray, columns: np.ndarray, expected: np.ndarray) -> Any:
         import pandas as pd
 
-        return pd.DataFrame(
-            {
-                "row": self.labels.names(rows, 0),
-                "column": self.labels.names(columns, 1),
-                "value": self.units.to_data(self.rows[rows, columns], columns),
-                "expected": self.units.to_data(expected, columns),
-            }
-        )
+        names, values = self.table.labels.names, self.table.values[rows, columns]
+        cells = {"row": names(rows, 0), "column": names(columns, 1)}
+        return pd.DataFrame(cells | {"value": values, "expected": expected})
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return self.units.lift(np.asarray(self.table.numbers.values))[:, 1:]
 
     @cached_property
     def _filled(self) -> np.ndarray:
-        if self.bad_mask is None:
-            return self.rows
-        Z, mean = np.where(self.bad_mask, np.nan, self.rows), self.ellipsoid.mean
-        return mean + condition(Z, mean, self.ellipsoid.precision).filled
+        if self.method == "mcd":
+            return self._rows
+        shown = Observed(self._rows).without(self._bad[:, self.description.numeric])
+        return (
+            self.estimate.ellipsoid.mean
+            + self.estimate.ellipsoid.law.condition(shown).distances().filled
+        )
 
     @property
     def _bad(self) -> np.ndarray:
-        return np.zeros_like(self.rows, bool) if self.bad_mask is None else self.bad_mask
+        bad = self.estimate.bad
+        return np.zeros_like(self.table.values, bool) if bad is None else bad
 
     @property
     def _location(self) -> np.ndarray:
-        return self.units.to_data(self.ellipsoid.mean)
+        return self.units.to_data(self.estimate.ellipsoid.mean)
 
     @property
     def _flagged(self) -> np.ndarray:
-        return self.row_distances > self.cutoff
+        return self.estimate.distances > self.cutoff
 
     def _centred(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.ellipsoid.mean) * self.units.scales
+        return (rows - self.estimate.ellipsoid.mean) * self.units.scale
 
     def _cast(self, values: np.ndarray) -> np.ndarray:
-        return values.astype(self.row_distances.dtype, copy=False)
+        return values.astype(self.estimate.distances.dtype, copy=False)
+
+
+def _findings(fit: RobustCovariance) -> list[str]:
+    n = fit.shape[0]
+    flagged = np.count_nonzero(fit.estimate.distances > fit.cutoff)
+    found = [
+        f"Found {count(flagged, 'unusual row')} among {n:,} ({percent(flagged / n)}), far from the "
+        "bulk of the data.",
+    ]
+    if flagged:
+        farthest = np.argsort(-fit.estimate.distances, kind="stable")[:flagged]
+        which = "That is row" if flagged == 1 else "Most unusual first, they are rows"
+        found.append(f"{which} {_names(fit, farthest, 0)}.")
+    chance = f"Chance alone would flag up to about {percent(1 - LEVEL)} of ordinary rows"
+    few = 0 < int(flagged) <= (1 - LEVEL) * n
+    found.append(f"{chance}{', so this many is no sign of a problem' * few}.")
+    if flagged > n / 3 and fit.method == "mcd":
+        found.append(
+            "So many flags may mean frequent jumps (heavy tails), skew or several groups, and not "
+            'bad rows. If so, use method="student".'
+        )
+    return found
+
+
+def _method(fit: RobustCovariance) -> str:
+    if fit.method == "mcd":
+        masked = " The tightest core of all took in a separate cluster, so another was used."
+        return (
+            "The covariance was learnt from the rows that agree with a tight core (the minimum "
+            f"covariance determinant, or MCD).{masked * fit.support_is_masked}"
+        )
+    because = f". That was chosen because {fit.reason}" if fit.reason else ""
+    return f"The covariance was fitted with Student's law, which allows for extremes{because}."
+
+
+def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:
+    gaps = np.isnan(fit.table.numbers.values)
+    left_out = np.count_nonzero(~fit.estimate.support & ~gaps.all(axis=1))
+    without = (left_out, "extreme row"), (np.count_nonzero(bad), "bad cell")
+    but = " and ".join(count(amount, noun) for amount, noun in without if amount)
+    found = [f"It rests on all of the data{f' but {but}' * bool(but)}."]
+    if bad.any():
+        found[0] += " A row is not flagged for a lone bad cell."
+    if gaps.any():
+        counts = len(gaps) - np.count_nonzero(gaps, axis=0)
+        found.append(
+            f"{gaps.mean():.1%} of the cells are gaps, and were not filled. The shortest column, "
+            f"{_names(fit, [counts.argmin()], 1)}, has {counts.min():,} values."
+        )
+    if fit.shrinkage >= _NOTABLE:
+        found.append(
+            f"To undo sampling noise, the correlations were shrunk by {fit.shrinkage:.0%} overall."
+        )
+    return found
+
+
+def _columns(fit: RobustCovariance) -> list[str]:
+    """How the columns that are not plain numbers were judged."""
+    reading, names = fit.estimate.judge.reading, fit.table.labels.names
+    logged, tied = reading.encoding.transform.logged, ~np.isnan(reading.encoding.mass)
+    kinds = {
+        "These columns split the rows into groups, and none of their values counts as far": [
+            own.column for own in reading.categories
+        ],
+        "In these columns many values tie, and neither those nor their neighbours are unusual": (
+            reading.judged[tied | (reading.blur > 0)]
+        ),
+        "Skewed columns were judged on a logarithmic scale": reading.judged[logged],
+    }
+    return [f"{how}: {listing(names(which, 1))}." for how, which in kinds.items() if len(which)]
+
+
+def _names(fit: RobustCovariance, positions: Any, axis: int) -> str:
+    return listing(fit.labels.names(positions[:NAMED], axis), len(positions))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,17 +10,19 @@ import numpy as np
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.limits import Limits
-from rankfold._core.matrix import Matrix, as_matrix
+from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_choice, check_count, check_memory, check_rng
 from rankfold._covariance import choice
 from rankfold._covariance.mcd.estimate import default_support, estimate_mcd, is_wide
-from rankfold._covariance.mcd.search import sample_size, search
+from rankfold._covariance.mcd.search import glance, sample_size, search
+from rankfold._covariance.reading import Reading, Units
 from rankfold._covariance.result import RobustCovariance
-from rankfold._covariance.shapes import Shapes
-from rankfold._covariance.student.em import TOLERANCE
-from rankfold._covariance.student.estimate import estimate_student
-from rankfold._covariance.units import Units
+from rankfold._covariance.student import estimate_student
+from rankfold._description.description import describe
+from rankfold._description.order import check_ordered
+from rankfold._description.table import Table, as_table
 from rankfold._engine.threads import own_threads
+from rankfold._models.student.em import TOLERANCE
 
 METHODS = ("auto", "mcd", "student")
 _FEWEST_CELLS = 3
@@ -30,6 +33,8 @@ _WIDEST = 4000
 def robust_covariance(
     X: Any,
     *,
+    kinds: Any = None,
+    ordered: bool | str = "auto",
     method: str = "auto",
     support_size: int | None = None,
     rng: Any = 0,
@@ -42,7 +47,10 @@ def robust_covariance(
     Parameters
     ----------
     X
-        n rows (samples) by p columns. NaN is a gap.
+        n rows (samples) by p columns. NaN is a gap. The covariance is that of the numbers. A
+        frame's categories are allowed for in the distances, and its ids and dates pass through.
+    kinds, ordered
+        As in `rankfold.robust_pca`.
     method
         "mcd" searches for the h rows whose covariance has the least determinant, and refits on
         every row that agrees with them. It suits a complete table with a normal core and some bad
@@ -68,7 +76,10 @@ def robust_covariance(
     """
     limits, rng = Limits(max_iter, time_limit, progress), check_rng(rng)
     check_choice("method", method, METHODS)
-    matrix = as_matrix(X)
+    order, table = check_ordered(ordered), as_table(X, kinds, stay=False)
+    if not len(table.description.numeric):
+        raise InputError("X has only text, and a covariance needs a column of numbers.")
+    matrix = table.numbers
     n, p = matrix.values.shape
     h = default_support(n, p)
     if support_size is not None:
@@ -78,66 +89,61 @@ def robust_covariance(
         method, h = "mcd", check_count("support_size", support_size, fewest, n)
     _check_memory(matrix, 3 * n * p + 50 * min(n, p) ** 2)
     with own_threads():
-        result = _fit(matrix, method, h, rng, limits)
+        table = describe(
+            replace(table, values=np.array(table.values)),
+            order and ("auto" if order == "auto" else "rows"),
+        )
+        result = _fit(table, method, h, rng, limits)
     for caveat in result.caveats():
         warn(caveat)
     return result
 
 
 def _fit(
-    matrix: Matrix, method: str, h: int, rng: np.random.Generator, limits: Limits
+    table: Table, method: str, h: int, rng: np.random.Generator, limits: Limits
 ) -> RobustCovariance:
-    X = matrix.values
-    n, p = X.shape
-    sample = rng.choice(n, sample_size(n, p), replace=False, shuffle=False)
-    units = Units.of(X, sample)
-    lifted, has_gaps = units.lift(matrix)
-    Z = lifted[:, 1:]
-    if has_gaps and method == "mcd":
+    X, description, matrix = table.values, table.description, table.numbers
+    (n, p), numeric = matrix.values.shape, description.numeric
+    units = Units.of(matrix.values, description.center[numeric], description.spread[numeric])
+    lifted, reason = units.lift(matrix.values), ""
+    if matrix.has_gaps and method == "mcd":
         raise InputError(
-            f"The cell at {matrix.labels.cell(*np.argwhere(np.isnan(Z))[0])} is missing (NaN), and "
-            'MCD needs every cell. The method "student" takes gaps as they are. Do not fill them '
-            "first: fills have too little noise, and make the covariance too thin."
+            f"The cell at {matrix.labels.cell(*np.argwhere(np.isnan(matrix.values))[0])} is "
+            'missing (NaN), and MCD needs every cell. The method "student" takes gaps as they are. '
+            "Do not fill them first: fills have too little noise, and make the covariance too thin."
         )
-    if has_gaps or method == "student":
-        _check_columns(matrix, Z)
-    shapes, reason = Shapes.of(X, Z, units, sample), ""
+    if matrix.has_gaps or method == "student":
+        _check_columns(matrix)
     choosing = method == "auto" and n >= _FEWEST_CELLS and p <= _WIDEST
-    if method == "auto" and has_gaps:
+    if method == "auto" and matrix.has_gaps:
         reason = "the table has gaps"
     elif choosing:
-        reason = choice.before_search(shapes, units.resolution)
+        reason = choice.before_search(matrix.values, description)
+    if method != "student" and not reason:
+        reading = Reading.of(X, description, units, None)
+        mcd = partial(estimate_mcd, numeric=numeric, reading=reading, resolution=units.resolution)
+        some = rng.choice(n, sample_size(n, p), replace=False, shuffle=False)
+        if choosing and len(some) >= choice.GLANCE_ROWS:
+            fit = mcd(X[some], lifted[some], h=default_support(len(some), p), find=glance)
+            reason = choice.after_search(X[some], description, fit, choice.GLANCE_MARGIN)
     if method != "student" and not reason:
         monitor = limits.monitor("robust_covariance", "share of the support replaced", 0.0, 200)
-        find = partial(search, rng=rng, monitor=monitor)
-        fit = estimate_mcd(lifted, shapes, h, units.resolution, find)
-        if choosing and (reason := choice.after_search(Z, shapes, fit)):
+        fit = mcd(X, lifted, h=h, find=partial(search, rng=rng, monitor=monitor))
+        if choosing and (reason := choice.after_search(X, description, fit)):
             monitor.finish(True)
     if method == "student" or reason:
         _check_memory(matrix, 12 * n * p + 30 * p**2)
         monitor = limits.monitor("robust_covariance", "step over sampling error", TOLERANCE, 200)
-        fit = estimate_student(Z, shapes, units.resolution, rng, monitor)
-
-    return RobustCovariance(
-        units=units,
-        ellipsoid=fit.ellipsoid,
-        judge=fit.judge,
-        rows=Z,
-        support_mask=fit.support,
-        bad_mask=fit.bad,
-        row_distances=np.minimum(fit.distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
-        cutoff=fit.cutoff,
-        log_det=float(fit.log_det + 2 * np.log(units.scales).sum()),
-        shrinkage=fit.shrinkage,
-        support_is_masked=fit.masked,
-        reason=reason,
-        labels=matrix.labels,
-        convergence=monitor.finish(fit.converged),
+        fit = estimate_student(X, lifted[:, 1:], description, units, rng, monitor)
+    fit = fit._replace(
+        distances=np.minimum(fit.distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
+        log_det=float(fit.log_det + 2 * np.log(units.scale).sum()),
     )
+    return RobustCovariance(table, units, fit, reason, monitor.finish(fit.converged))
 
 
-def _check_columns(matrix: Matrix, Z: np.ndarray) -> None:
-    counts = np.count_nonzero(~np.isnan(Z), axis=0)
+def _check_columns(matrix: Matrix) -> None:
+    counts = np.count_nonzero(~np.isnan(matrix.values), axis=0)
     if counts.min() < _FEWEST_CELLS:
         name = matrix.labels.names([counts.argmin()], 1)[0]
         raise InputError(

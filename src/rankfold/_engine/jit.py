@@ -79,7 +79,7 @@ _SETTING = threading.Lock()
 
 
 class _Cache(caching.FunctionCache):
-    """What `cache=True` sets up, except that a full disk or quota does not end the call."""
+    """What `cache=True` sets up, except that no damaged file or full disk ends the call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         # The setting is the whole process's, and other code must keep its own locators.
@@ -90,6 +90,15 @@ class _Cache(caching.FunctionCache):
                 super().__init__(function)
             finally:
                 config.CACHE_LOCATOR_CLASSES = theirs
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        # Unpickling may raise anything: the file may be damaged, or name a module that has moved.
+        except Exception:
+            with suppress(OSError):
+                self.flush()
+            return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
@@ -126,7 +135,9 @@ class _CompileNotice(event.Listener):
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("rankfold."):
+        # This hears the user's own functions too, and those that `exec` made have no module.
+        module = started.data["dispatcher"].py_func.__module__ or ""
+        if not self.said and module.startswith("rankfold."):
             self.said = True
             logging.getLogger("rankfold").warning(
                 "rankfold: compiling for first use, which may take 20 seconds."

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.elsewhere import Elsewhere, export, is_foreign
+from rankfold._core.elsewhere import Elsewhere, is_foreign
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.matrix import Matrix, as_matrix, check_new_rows, check_shape, float_type
@@ -50,12 +50,7 @@ def admit_rows(rows: Any, fitted: Labels, width: int, *, gaps: bool) -> Matrix:
     values = admit(rows[None, :] if flat else rows).values
     if values.shape[1] != width:
         raise InputError(f"The rows have {values.shape[1]} columns, but the model has {width}.")
-    return (_FlatRow if flat else Matrix)(values, single_row=flat).check_cells(gaps=gaps)
-
-
-class _FlatRow(Matrix):
-    def wrap(self, values: Any) -> Any:
-        return export(values)[0, :]
+    return Matrix(values, single_row=flat).check_cells(gaps=gaps)
 
 
 def _place_of(X: Any) -> Callable[[Any], Any] | None:

@@ -17,6 +17,7 @@ from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_rng
+from rankfold._description.columns import is_id
 from rankfold._stats.sampling import sample
 
 _SCORED_CELLS = 2_000_000
@@ -57,6 +58,17 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         return X if sparse.issparse(X) else as_matrix(X).values
+
+
+def all_numbers(X: Any) -> tuple[Any, dict[Any, str]]:
+    """An estimator has an entry for every column, even one that is named like an id."""
+    if not is_into_dataframe(X):
+        return X, {}
+    matrix = as_matrix(X)
+    names: Any = matrix.labels.columns
+    return matrix.wrap(matrix.values), {
+        name: "number" for name in names if is_id(name, np.zeros(1))
+    }
 
 
 def seed(random_state: Any) -> Any:

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from rankfold._core.matrix import check_matrix
 from rankfold._core.settings import check_number
 from rankfold._covariance.robust_covariance import robust_covariance
-from rankfold._estimators.base import Estimator, seed
+from rankfold._estimators.base import Estimator, all_numbers, seed
 
 
 class _Covariance(Estimator):
@@ -21,9 +21,12 @@ class _Covariance(Estimator):
     random_state: Any
 
     def _fit(self, X: Any, **settings: Any) -> Self:
-        self.result_ = result = robust_covariance(X, rng=seed(self.random_state), **settings)
+        X, kinds = all_numbers(X)
+        self.result_ = result = robust_covariance(
+            X, kinds=kinds, rng=seed(self.random_state), **settings
+        )
         self.location_, self.support_ = np.array(result.location), ~np.asarray(result.outliers)
-        self.dist_ = np.square(result.row_distances, dtype=np.float64)
+        self.dist_ = np.square(result.estimate.distances, dtype=np.float64)
         self.offset_ = -(result.cutoff**2)
         return self
 
@@ -34,8 +37,7 @@ class _Covariance(Estimator):
 
     @property
     def precision_(self) -> np.ndarray:
-        scales = self.result_.units.scales
-        return self.result_.ellipsoid.pseudo_inverse() / np.outer(scales, scales)
+        return self.result_.precision()
 
     def get_precision(self) -> np.ndarray:
         """`precision_`, as scikit-learn's own estimators give it."""
@@ -66,8 +68,8 @@ class _Covariance(Estimator):
     def score(self, X: Any, y: Any = None) -> float:
         """The median normal log-density of rows. A mean would be ruled by their outliers."""
         typical = float(np.median(self.mahalanobis(X)))
-        scales = np.log(math.sqrt(2 * math.pi) * self.result_.units.scales).sum()
-        return -(typical + self.result_.ellipsoid.log_det()) / 2 - float(scales)
+        scales = np.log(math.sqrt(2 * math.pi) * self.result_.units.scale).sum()
+        return -(typical + self.result_.estimate.ellipsoid.log_det()) / 2 - float(scales)
 
 
 class RobustCovarianceEstimator(_Covariance):
@@ -166,16 +168,16 @@ class MCD(_Covariance):
         if self.support_fraction is not None:
             share = check_number("support_fraction", self.support_fraction, 0.5, 1, ends="[]")
             size = max(int(share * X.shape[0]), (X.shape[0] + 1) // 2)
-        self.raw_support_ = self._fit(X, method="mcd", support_size=size).result_.support_mask
+        self.raw_support_ = self._fit(X, method="mcd", support_size=size).result_.estimate.support
         return self
 
     @property
     def raw_location_(self) -> np.ndarray:
-        return self.result_.units.origin + self._raw_deviations().mean(axis=0)
+        return self._raw_rows().mean(axis=0)
 
     @property
     def raw_covariance_(self) -> np.ndarray:
-        return np.atleast_2d(np.cov(self._raw_deviations(), rowvar=False, bias=True))
+        return np.atleast_2d(np.cov(self._raw_rows(), rowvar=False, bias=True))
 
-    def _raw_deviations(self) -> np.ndarray:
-        return self.result_.rows[self.raw_support_] * self.result_.units.scales
+    def _raw_rows(self) -> np.ndarray:
+        return self.result_.table.values[self.raw_support_].astype(np.float64)

@@ -10,10 +10,10 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rankfold._columns.table import as_new_rows
 from rankfold._complete import complete
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import as_matrix
+from rankfold._description.table import Table, as_new_rows
 from rankfold._estimators.base import Estimator, hidden_cell_errors, seed
 
 
@@ -96,19 +96,21 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         A wrong level of a category that is text counts as 1.
         """
         given, fit = self._rows(X), self.result_
-        rows = as_new_rows(given, fit.table.schema).values
-        errors = hidden_cell_errors(rows, lambda X: fit.codec.fill(X, None, fit.row_model))
+        rows = (new := as_new_rows(given, fit.description)).values
+        errors = hidden_cell_errors(
+            rows, lambda X: fit.alone.condition(Table(X, description=new.description)).filled()
+        )
         spreads = np.ma.masked_invalid(rows).std(axis=0).filled(0)
-        worded = list(fit.table.schema.texts)
+        worded = list(fit.description.texts)
         errors[:, worded], spreads[worded] = errors[:, worded] != 0, 1
         return -math.sqrt(np.mean((errors / np.where(spreads > 0, spreads, 1)) ** 2))
 
     def _rows(self, X: Any) -> Any:
         """scikit-learn has compared the names, and goes by position where it could not."""
         check_is_fitted(self)
-        X, schema = self._checked(X, reset=False), self.result_.table.schema
+        X, known = self._checked(X, reset=False), self.result_.description
         by_name = (
-            hasattr(self, "feature_names_in_") or schema.texts or schema.columns is not schema.names
+            hasattr(self, "feature_names_in_") or known.texts or known.columns is not known.names
         )
         return X if by_name else as_matrix(X).values
 

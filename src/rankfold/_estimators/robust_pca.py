@@ -7,11 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from rankfold._columns.cells import is_id
 from rankfold._core.errors import InputError
-from rankfold._core.matrix import as_matrix
 from rankfold._core.settings import check_count
-from rankfold._estimators.base import hidden_cell_errors
+from rankfold._estimators.base import all_numbers, hidden_cell_errors
 from rankfold._estimators.components import Components
 from rankfold._screening.robust_pca import robust_pca
 from rankfold._svd import svd
@@ -77,12 +75,9 @@ class RobustPCA(Components):
         rank = settings.pop("n_components")
         if rank is not None:
             check_count("n_components", rank, 1, min(X.shape))
-        if (names := (matrix := as_matrix(X)).labels.columns) is not None:
-            X = matrix.wrap(matrix.values)
-            if not isinstance(self.kinds, str):
-                # A transformer has a loading for every column, even one that is named like an id.
-                ids = {name: "number" for name in names if is_id(name, np.zeros(1))}
-                settings["kinds"] = ids | (self.kinds or {})
+        X, ids = all_numbers(X)
+        if not isinstance(self.kinds, str):
+            settings["kinds"] = ids | (self.kinds or {})
         if isinstance(self.kinds, Mapping) and "label" in self.kinds.values():
             raise InputError("RobustPCA reads every column. Drop labels with a ColumnTransformer.")
         self.result_ = robust_pca(X, **settings)

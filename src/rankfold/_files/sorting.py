@@ -12,10 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rankfold._columns.cells import is_id
 from rankfold._core.errors import InputError, warn
 from rankfold._core.matrix import as_matrix, float_type
 from rankfold._core.settings import check_memory
+from rankfold._description.columns import is_id
 from rankfold._files.columns import Columns, Wishes, position
 from rankfold._files.labels import identifies, label_places, spelled_labels
 from rankfold._files.source import Source

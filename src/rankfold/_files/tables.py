@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rankfold._columns.cells import read_column
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import LINES
+from rankfold._description.columns import read_column
 from rankfold._files import outputs
 from rankfold._files.columns import Columns, Wishes
 from rankfold._files.content import read_content

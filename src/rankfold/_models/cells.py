@@ -1,14 +1,15 @@
-"""The observed cells that a factor model is fitted to, and a forecast of others."""
+"""The observed cells that a factor model is fitted to."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from rankfold._core.parameters import Saved
 from rankfold._engine.blocks import sum_blocks
 from rankfold._models.factor.sparse_rows import AnySparseRows, SparseRows
 
@@ -50,10 +51,10 @@ class AnyCells(Protocol):
 class Cells:
     """The observed cells of a matrix, each one once, in any order."""
 
-    rows: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-    shape: tuple[int, int]
+    rows: Annotated[np.ndarray, Saved("cells", 0, "m", dtype="int32")]
+    columns: Annotated[np.ndarray, Saved("cells", 0, "n", dtype="int32")]
+    values: Annotated[np.ndarray, Saved("cells")]
+    shape: Annotated[tuple[int, int], Saved("m n")]
 
     @classmethod
     def of(cls, table: np.ndarray) -> Cells:
@@ -98,8 +99,16 @@ class Cells:
         return table
 
 
-class Forecast(NamedTuple):
-    """The mean and the variance, noise included, of the values that some cells would show."""
+def means_without(cells: AnyCells, held_out: Cells) -> np.ndarray:
+    """For each held-out cell, the mean of the other cells of its column, or of all the others."""
+    if not len(held_out):
+        return np.empty(0)
+    width, columns, values = cells.shape[1], held_out.columns, held_out.values
+    sums = cells.add_up(_column_sums, width)
+    totals, others = sums[0], sums[1][columns] - 1
+    overall = (totals.sum() - values) / (len(cells) - 1)
+    return np.where(others > 0, (totals[columns] - values) / np.maximum(others, 1), overall)
 
-    mean: np.ndarray
-    variance: np.ndarray
+
+def _column_sums(columns: np.ndarray, values: np.ndarray, width: int) -> tuple[np.ndarray, ...]:
+    return np.bincount(columns, values, width), np.bincount(columns, minlength=width)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
 from rankfold._approximate.low_rank import fit_scores
-from rankfold._models.cells import Forecast
-from rankfold._models.gaussian.truncation import truncated
-from rankfold._models.protocols import Observed
+from rankfold._approximate.svd import truncated_svd
+from rankfold._core.parameters import Saved
+from rankfold._models.protocols import Forecast, Observed
+from rankfold._models.student.truncation import truncated
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,30 +24,33 @@ class DenseModel:
     `variance` may broadcast.
     """
 
-    mean: np.ndarray
-    variance: np.ndarray
+    mean: Annotated[np.ndarray, Saved("m p")]
+    variance: Annotated[np.ndarray, Saved("down across", 0)]
 
     def condition(self, rows: Observed) -> DenseModel:
         return self
 
-    def perturbed(self, rows: Observed, rng: np.random.Generator) -> DenseModel:
+    def resampled(self, rows: Observed, rng: np.random.Generator) -> DenseModel:
         return self
 
-    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def predict(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         variance = np.broadcast_to(self.variance, self.mean.shape)
         return Forecast(self.mean[rows, columns], variance[rows, columns])
 
-    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(len(rows))
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return self.variance.shape in ((1, 1), self.mean.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Components:
     """A `RowModel`: a row is `mean` + w `basis` + noise, for standard normal w."""
 
-    mean: np.ndarray
-    basis: np.ndarray
-    noise: float
+    mean: Annotated[np.ndarray, Saved("p")]
+    basis: Annotated[np.ndarray, Saved("k p")]
+    noise: Annotated[float, Saved(low=0)]
 
     @classmethod
     def of(cls, filled: np.ndarray, noise: float) -> Components:
@@ -54,10 +60,15 @@ class Components:
         axes = np.linalg.eigh(centred @ centred.T)[1][:, len(filled) > 1 :]
         return cls(mean, axes.T @ centred, noise)
 
+    @classmethod
+    def of_leading(cls, filled: np.ndarray, rank: int) -> Components:
+        """The first few components of a table, with the rest as noise."""
+        return cls(*truncated_svd(filled, rank)._prior())
+
     def condition(self, rows: Observed) -> _Fitted:
         return _Fitted(self, rows)
 
-    def perturbed(self, rows: Observed, rng: np.random.Generator) -> Components:
+    def resampled(self, rows: Observed, rng: np.random.Generator) -> Components:
         return self
 
 
@@ -66,7 +77,7 @@ class _Fitted:
     model: Components
     rows: Observed
 
-    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def predict(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """The noise was measured on held-out cells of rows like the fitted ones.
 
         A row with few cells is less sure: the ridge's freedom stands in for its posterior.
@@ -78,7 +89,7 @@ class _Fitted:
         limits = self.rows.limits
         return found if limits is None else truncated(found, limits[:, rows, columns])
 
-    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(len(rows))
 
     @cached_property

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from rankfold._core.convergence import Monitor
-from rankfold._models.cells import Forecast
 from rankfold._models.dense import DenseModel
+from rankfold._models.protocols import Forecast
 from rankfold._stats.conjugate_gradients import conjugate_gradients
 from rankfold._stats.sampling import sample
 

@@ -1,4 +1,8 @@
-"""What a model of rows offers. Filling, fold-in, work on disk and draws are all `condition`."""
+"""What a model of rows offers. Fills, draws, residuals and distances all come from `condition`.
+
+Every model gives a `Posterior`. Those that expect some cells to be wrong, the Student laws and the
+robust components, also give `residuals()`; a Student law gives `distances()` and `moments()` too.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +10,6 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
-
-from rankfold._models.cells import Forecast
 
 
 class Observed(NamedTuple):
@@ -22,9 +24,10 @@ class Observed(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> Observed:
         return Observed(self.values[rows], None if self.limits is None else self.limits[:, rows])
 
-    def without(self, rows: np.ndarray, columns: np.ndarray) -> Observed:
+    def without(self, *cells: np.ndarray) -> Observed:
+        """With gaps in the cells of a mask, or of paired rows and columns."""
         values = self.values.copy()
-        values[rows, columns] = np.nan
+        values[cells] = np.nan
         return Observed(values, self.limits)
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> Observed:
@@ -36,13 +39,39 @@ class Observed(NamedTuple):
         return Observed(np.ascontiguousarray(self.values.T), limits)
 
 
+class Forecast(NamedTuple):
+    """The mean and the variance, noise included, of the values that some cells would show."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @property
+    def deviation(self) -> np.ndarray:
+        """Kept above zero, so that errors can be divided by it."""
+        return np.sqrt(np.maximum(self.variance, 1e-30 * self.mean**2 + 1e-300, dtype=float))
+
+
+class Residuals(NamedTuple):
+    """Each cell against the rest of its row, once the cells that stand out are set aside.
+
+    The model expects `weights @ model.basis`. `scores` are the left-out errors over their
+    deviations, and NaN in the gaps. `noise` is each row's noise level as measured, and `level` the
+    one that it was judged by.
+    """
+
+    weights: np.ndarray
+    scores: np.ndarray
+    noise: np.ndarray
+    level: np.ndarray
+
+
 class Posterior(Protocol):
     """The law of some rows' cells, given those that were observed."""
 
-    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def predict(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """Paired cells, noise included. A gap is kept within its limits."""
 
-    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A joint draw of some gaps, each as a standard normal score within its own law."""
 
 
@@ -51,5 +80,5 @@ class RowModel(Protocol):
 
     def condition(self, rows: Observed) -> Posterior: ...
 
-    def perturbed(self, rows: Observed, rng: np.random.Generator) -> RowModel:
+    def resampled(self, rows: Observed, rng: np.random.Generator) -> RowModel:
         """Parameters that other rows like these might have given."""

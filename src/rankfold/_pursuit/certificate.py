@@ -5,16 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from decimal import ROUND_FLOOR, Context
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
+from rankfold._core.parameters import Saved
 from rankfold._core.result import Result
 from rankfold._core.wording import number
 from rankfold._pursuit.dual import Bound
 from rankfold._pursuit.primal import Split
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.uniqueness import is_unique
+
+Figure = Annotated[float, Saved(low=0, allow="inf")]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,12 +52,12 @@ class Certificate(Result):
     program: Program
     split: Split
     bound: Bound
-    l1_norm: float
-    residual_norm: float
-    objective: float
-    upper_bound: float
-    tol: float
-    unrest: float = 0.0
+    l1_norm: Figure
+    residual_norm: Figure
+    objective: Figure
+    upper_bound: Figure
+    tol: Figure
+    unrest: Figure = 0.0
     labels: Labels = field(default_factory=Labels)
     convergence: Convergence = field(default_factory=Convergence)
 

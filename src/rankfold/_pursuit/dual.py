@@ -9,11 +9,12 @@ eigenvalue above t just when t I − G has a Cholesky factor, which costs a tent
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, keep
+from rankfold._core.parameters import Saved
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._engine.tiles import map_tiles
@@ -31,8 +32,8 @@ _ROUNDOFF = 1.01 * 2.0**-24
 class Bound(NamedTuple):
     """No split costs less than `value`, as the dual point `factor` Y proves."""
 
-    value: float
-    Y: Any
+    value: Annotated[float, Saved(allow="inf")]
+    Y: Annotated[Any, Saved("m n", data=True)]
     factor: float = 1.0
 
     def point(self) -> Any:

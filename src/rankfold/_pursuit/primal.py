@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from rankfold._core.elsewhere import fetch
+from rankfold._core.parameters import Saved
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, clip, where
 from rankfold._engine.linalg import peak_signs
@@ -24,10 +25,10 @@ from rankfold._pursuit.sketch import Spectrum
 class Split:
     """L = U diag(s) Vt, a singular value decomposition in float64, and S, 0 where M is missing."""
 
-    U: Any
-    s: np.ndarray
-    Vt: Any
-    S: Any
+    U: Annotated[Any, Saved("m k", -1.01, 1.01, dtype="float64", data=True)]
+    s: Annotated[np.ndarray, Saved("k", 0)]
+    Vt: Annotated[Any, Saved("k n", -1.01, 1.01)]
+    S: Annotated[Any, Saved("m n", data=True)]
 
     def low_rank(self) -> Any:
         """L, in the data's precision."""

@@ -13,10 +13,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
+from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._core.settings import check_memory, check_number
 from rankfold._engine.blocks import copy_blocks, is_mapped, sum_blocks
 from rankfold._engine.linalg import binary_scale, norm_and_count
@@ -30,12 +31,12 @@ class Program:
     the residual; infinite in the forms that bound it instead.
     """
 
-    M: Any
-    lam: float
-    noise: float | str
-    observed: int
-    norm: float
-    nu: float
+    M: Annotated[Any, Saved("m n", allow="nan", data=True)]
+    lam: Annotated[float, Saved(low=POSITIVE, allow="inf")]
+    noise: Annotated[float | Literal["auto"], Saved(low=0)]
+    observed: Annotated[int, Saved(low=1)]
+    norm: Annotated[float, Saved(low=0)]
+    nu: Annotated[float, Saved(low=POSITIVE, allow="inf")]
 
     @classmethod
     def of(cls, M: Any, lam: Any = None, noise: Any = "auto") -> Program:

@@ -18,11 +18,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from rankfold._core.convergence import Monitor
+from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._core.settings import check_memory
 from rankfold._engine.linalg import combine, inner, whitener
 from rankfold._models.factor.sparse_rows import SparseRows
@@ -50,7 +51,7 @@ class Strength:
     """
 
     center: float = 0.0
-    scale: float | None = None
+    scale: Annotated[float | None, Saved(low=POSITIVE)] = None
     # The value of an item that a new user is only said to have liked.
     of_a_like: float = 1.0
 
@@ -76,8 +77,8 @@ class Recipe:
     they are timed, by half once `memory` later ones have come.
     """
 
-    contrast: float = 1.0
-    memory: float = math.inf
+    contrast: Annotated[float, Saved(low=0, high=10)] = 1.0
+    memory: Annotated[float, Saved(low=POSITIVE, allow="inf")] = math.inf
 
     def weights(self, strengths: SparseRows, timed: bool) -> np.ndarray:
         weights = strengths.values**self.contrast
@@ -101,12 +102,12 @@ class ChoiceModel:
         With ratings: what one standard deviation of predicted rating adds to a score.
     """
 
-    vectors: np.ndarray
-    inputs: np.ndarray
-    gains: np.ndarray
-    prior: np.ndarray
+    vectors: Annotated[np.ndarray, Saved("n k", dtype="float32")]
+    inputs: Annotated[np.ndarray, Saved("n", 0, dtype="float32")]
+    gains: Annotated[np.ndarray, Saved("k", 0, 1, dtype="float32")]
+    prior: Annotated[np.ndarray, Saved("k", dtype="float32")]
     recipe: Recipe
-    liking: float = 0.0
+    liking: Annotated[float, Saved(low=0, high=1e6)] = 0.0
 
     @property
     def rank(self) -> int:

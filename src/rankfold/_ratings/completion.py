@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
@@ -14,16 +15,17 @@ from rankfold._approximate.low_rank import LowRank
 from rankfold._completion.by_item import is_by_item, read_new_users
 from rankfold._completion.completion import Completion
 from rankfold._completion.request import Request
-from rankfold._completion.table_pattern import ThinRows
 from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError
+from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
+from rankfold._core.parameters import DATA, UNSAVED, Saved
 from rankfold._core.result import Absent
 from rankfold._core.settings import check_choice, check_count, check_number
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells
-from rankfold._models.factor.determined import Undetermined
+from rankfold._models.factor.determined import ThinRows, Undetermined
 from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
 from rankfold._ratings.choice import Strength
@@ -63,24 +65,25 @@ class RatingsCompletion(Completion):
         On a cluster, the positions of the users in `sample`.
     """
 
-    data: Any
-    column_counts: np.ndarray
-    values_are: str
+    labels: Labels
+    shape: Annotated[tuple[int, int], Saved("m n", 1, 2**31 - 2)]
+    method: Literal["bayes", "als", "choice"]
+    data: Annotated[Cells, DATA]
+    column_counts: Annotated[np.ndarray, Saved("n", 0, 2**48, dtype="int")]
+    values_are: Literal["ratings", "counts", "events"]
     strength: Strength
     timed: bool
-    seed: int
-    limits: Limits = field(default_factory=Limits)
-    sampled: np.ndarray | None = None
+    seed: Annotated[int, Saved(low=0)]
+    limits: Annotated[Limits, UNSAVED] = field(default_factory=Limits)
+    sampled: Annotated[np.ndarray | None, UNSAVED] = None
     first_predictor: Predictor | None = None
     first_ranker: Ranker | None = None
 
-    @property
-    def is_table(self) -> bool:
-        return False
+    is_table = False
 
     @property
     def has_rows(self) -> bool:
-        return not isinstance(self.data, Absent)
+        return not isinstance(getattr(self.data, "values", None), Absent)
 
     @property
     def rank(self) -> int:
@@ -100,7 +103,7 @@ class RatingsCompletion(Completion):
     @property
     def validation(self) -> Any:
         """Errors on held-out values, and the quality of lists; None if events are too few."""
-        found = self._predictor.held_out if self.values_are == "ratings" else self._ranker.quality
+        found = self._predictor.validation if self.values_are == "ratings" else self._ranker.quality
         return found and RatingsValidation(self)
 
     @property
@@ -132,7 +135,7 @@ class RatingsCompletion(Completion):
         rank = max(self.model.rank, 1)
         if self.sampled is None or len(self.sampled) == self.shape[0]:
             return Undetermined(self._events.sample, rank)
-        users, items = self.data.row_counts < rank, self.column_counts < rank
+        users, items = self._events.data.row_counts < rank, self.column_counts < rank
         return ThinRows(np.flatnonzero(users), np.flatnonzero(items), rank)
 
     @cached_property
@@ -221,6 +224,34 @@ class RatingsCompletion(Completion):
             return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
         return super().describe() + ([] if self._ranker_so_far else [_UNFITTED])
 
+    def to_save(self, data: bool) -> RatingsCompletion:
+        """Counts have a predictor only once it has been asked for. With the events and the seed,
+        the same ranker can be fitted after loading.
+        """
+        if data and self.sample.shape != self.shape:
+            raise InputError(
+                "These ratings are not in memory. Save the model with data=False, "
+                "or save its `sample`."
+            )
+        events = self.sample.data if data else self.data
+        if not isinstance(events, Cells):
+            absent = Absent((len(events),))
+            events = Cells(absent, absent, absent, self.shape)
+        predictor = self.first_predictor or vars(self).get("_predictor")
+        ranker = self._ranker_so_far if data and self.has_rows else self._ranker
+        return replace(self, data=events, first_predictor=predictor, first_ranker=ranker)
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        rated, ranker, users = self.values_are == "ratings", self.first_ranker, self.data.rows
+        whole = self.first_predictor if rated else ranker and not ranker.model.liking
+        named = all(ids is None or ids.is_unique for ids in (self.labels.rows, self.labels.columns))
+        if not (whole and named and self.observed and rated == (self.strength.scale is not None)):
+            return False
+        if not self.has_rows:
+            return ranker is not None
+        counts = np.bincount(self.data.columns, minlength=self.shape[1])
+        return bool((users[:-1] <= users[1:]).all() and np.array_equal(counts, self.column_counts))
+
     def _figures(self) -> dict[str, Any]:
         if self.values_are == "ratings":
             found = super()._figures()
@@ -273,7 +304,7 @@ class RatingsCompletion(Completion):
     def _look_up(self, names: Any, axis: int) -> np.ndarray:
         """The positions of ids; -1 for one that the ratings do not hold."""
         if not (axis or self.has_rows):
-            self.data.fetch()
+            self.data.values.fetch()  # type: ignore[attr-defined]
         ids = self.labels.columns if axis else self.labels.rows
         return super()._look_up(names, axis) if ids is None else positions_of(names, ids, axis)
 

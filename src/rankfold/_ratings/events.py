@@ -10,7 +10,7 @@ import numpy as np
 
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
-from rankfold._models.factor.determined import Undetermined
+from rankfold._models.factor.determined import Undetermined, pinned_with_sample
 from rankfold._models.factor.sparse_rows import SparseRows
 
 
@@ -45,12 +45,11 @@ class Events:
     def pinned(self, rows: np.ndarray, columns: np.ndarray, rank: int) -> np.ndarray:
         """On a cluster. What the sample and a cell's own user pin down, all the users do too."""
         assert self.sampled is not None
-        users, size, pinned = np.unique(rows), len(self.sampled), np.zeros(len(rows), bool)
-        for batch in np.split(users, range(size, len(users), size)):
-            both, here = np.union1d(batch, self.sampled), np.isin(rows, batch)
-            pattern = Undetermined(self.data.of_rows(both), rank)
-            pinned[here] = pattern.pinned(both.searchsorted(rows[here]), columns[here])
-        return pinned
+
+        def pattern(users: np.ndarray) -> Undetermined:
+            return Undetermined(self.data.of_rows(users), rank)
+
+        return pinned_with_sample(pattern, self.sampled, rows, columns)
 
     @cached_property
     def _by_user(self) -> SparseRows:

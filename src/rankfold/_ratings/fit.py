@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion.request import FACTOR_METHODS, Request
-from rankfold._completion.spikes import spikes_among
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._engine.places import current_client
 from rankfold._engine.threads import own_threads
+from rankfold._models.cell_test import column_fences
 from rankfold._models.cells import AnyCells, Cells
 from rankfold._ratings.choice import Strength
 from rankfold._ratings.completion import RatingsCompletion
@@ -106,7 +106,17 @@ def _are_counts(cells: AnyCells) -> bool:
 
 
 def _without_wild_ratings(cells: Cells, labels: Labels) -> Cells:
-    if not len(spikes := spikes_among(cells)):
+    """Ratings share one scale, and so one fence."""
+    center, reach = column_fences(cells.values[:, np.newaxis], 2**16)[:, 0]
+    if max(abs(end - center) for end in cells.extremes) <= reach:
+        return cells
+    far = np.flatnonzero(np.abs(cells.values - center) > reach)
+    # A user or an item with several far cells, and few others, is just on a larger scale.
+    alone = [
+        4 * (np.bincount(lines[far])[lines[far]] - 1) < np.bincount(lines)[lines[far]]
+        for lines in (cells.rows, cells.columns)
+    ]
+    if not len(spikes := far[alone[0] & alone[1]]):
         return cells
     warn(
         f"Lone ratings far beyond the others were not learnt from: {len(spikes):,}, such as "

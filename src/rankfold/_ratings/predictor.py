@@ -2,58 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
-from rankfold._completion.factors import USUAL_PENALTY, fit_checked
+from rankfold._completion.factors import USUAL_PENALTY, fit_checked, shared_scale
+from rankfold._completion.predictive import SOLVED_TO
 from rankfold._completion.request import Request
-from rankfold._completion.units import shared_scale
-from rankfold._completion.validation import (
-    Validation,
-    deviation_of,
-    draw_fold,
-    gaussian_multiplier,
-    means_without,
-)
+from rankfold._completion.validation import Validation
 from rankfold._core.convergence import Convergence
-from rankfold._models.cells import AnyCells, Forecast
+from rankfold._core.parameters import DATA, POSITIVE, Saved
+from rankfold._models.cells import AnyCells, means_without
 from rankfold._models.factor.model import FactorModel
-
-# The share of the ratings' spread to which a solver pins down a cell of an exact fit.
-_SOLVED_TO = 1e-5
-
-
-@dataclass(frozen=True)
-class Errors:
-    """What is kept of a `Validation` when its ratings are not."""
-
-    cells: int
-    rmse: float
-    mae: float
-    baseline_rmse: float
-    baseline_mae: float
-    standardized: bool
-    helps: bool
-
-    to_dict, __repr__ = Validation.to_dict, Validation.__repr__
+from rankfold._models.held_out import HeldOut, gaussian_multiplier
+from rankfold._models.protocols import Forecast
+from rankfold._models.splits import draw_cells
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """`held_out` is None where ratings were too few, and only `Errors` once saved without them.
+    """`held_out` and its `validation` are None where ratings were too few.
 
     Predictions keep within `bounds`, which an exact fit does not need.
     """
 
     model: FactorModel
-    held_out: Any
+    held_out: Annotated[HeldOut | None, DATA]
+    validation: Validation | None
     bounds: tuple[float, float] | None
     mean: float
-    deviation: float
+    deviation: Annotated[float, Saved(low=POSITIVE)]
+
+    @classmethod
+    def of(cls, model: FactorModel, found: HeldOut, *scale: Any) -> Predictor:
+        errors = np.array([found.errors, found.baseline_errors])
+        return cls(model, *((found, Validation.of(errors)) if len(found) else (None, None)), *scale)
+
+    def is_consistent(self, sizes: Mapping[str, int]) -> bool:
+        return self.model.shape == (sizes["m"], sizes["n"])
 
     def bounded(self, values: np.ndarray) -> np.ndarray:
         return values if self.bounds is None else np.clip(values, *self.bounds)
@@ -64,30 +52,28 @@ class Predictor:
         """`determined(rows, columns)` is slow, and is asked only if the fit is close."""
         forecast, held_out = self.model.forecast(rows, columns), self.held_out
         multiplier = held_out.multiplier(level) if held_out else gaussian_multiplier(level)
-        mean, reach = forecast.mean, multiplier * deviation_of(forecast)
+        mean, reach = forecast.mean, multiplier * forecast.deviation
         # A close low-rank fit is as sure of the cells that it was free to choose as of the rest.
         if not held_out or held_out.leaves_under(0.5):
             pinned = determined(rows, columns) if held_out else False
             usual = gaussian_multiplier(level) * self.deviation + np.abs(mean - self.mean)
-            reach = np.maximum(reach, usual * np.where(pinned, _SOLVED_TO, 1))
+            reach = np.maximum(reach, usual * np.where(pinned, SOLVED_TO, 1))
         return self.bounded(mean - reach), self.bounded(mean + reach)
 
 
 def fit_predictor(cells: AnyCells, request: Request) -> tuple[Predictor, Convergence]:
-    law, width = shared_scale(cells), cells.shape[1]
+    law = shared_scale(cells)
     mean, deviation = float(law.center[0]), float(law.scale[0])
-    fold = draw_fold(len(cells), request.rng)
+    fold = draw_cells(len(cells), request.rng)
     hidden, penalty = cells.take(fold), request.penalty
     if request.method == "als" and penalty is None:
         penalty = USUAL_PENALTY * deviation
 
-    def score(forecast: Forecast) -> Validation:
-        as_given = ColumnScale(np.zeros(width), np.ones(width))
-        return Validation.of(hidden, forecast, as_given, means_without(cells, hidden))
+    def score(forecast: Forecast) -> HeldOut:
+        actual = hidden.values.astype(np.float64)
+        return HeldOut(hidden.rows, hidden.columns, actual, *forecast, means_without(cells, hidden))
 
     fit = fit_checked(cells, fold, request, penalty, True, score)
-    held_out = fit.validation if len(fold) else None
-    predictor = Predictor(
-        fit.model, held_out, None if fit.exact else cells.extremes, mean, deviation
-    )
+    bounds = None if fit.exact else cells.extremes
+    predictor = Predictor.of(fit.model, fit.held_out, bounds, mean, deviation)
     return predictor, request.finish(fit.monitor, fit.converged)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
+from rankfold._core.wording import number
 from rankfold._ratings.holdout import ListQuality
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class RatingsValidation:
 
     @property
     def helps(self) -> bool:
-        found = self._fit._predictor.held_out if self._rated else self.lists
+        found = self._fit._predictor.validation if self._rated else self.lists
         return bool(found and found.helps)
 
     def __getattr__(self, name: str) -> Any:
@@ -45,18 +46,25 @@ class RatingsValidation:
             return self.lists and getattr(self.lists, name)
         if name.startswith("_") or self._fit.values_are == "events":
             raise AttributeError(f"The validation of a log has {', '.join(_OF_LISTS)}: no {name}.")
-        return getattr(self._fit._predictor.held_out, name)
+        return getattr(self._fit._predictor.validation, name)
 
     def to_dict(self) -> dict[str, Any]:
-        errors = self._fit._predictor.held_out.to_dict() if self._rated else {"helps": self.helps}
+        tested = self._rated and self._fit._predictor.validation
+        errors = tested.to_dict() if tested else {"helps": self.helps}
         figures = {name: getattr(self, name) for name in _OF_LISTS}
         return errors | figures | {"lists": self.lists and asdict(self.lists)}
 
     def __repr__(self) -> str:
         """Of the models that have been fitted so far."""
         ranker = self._fit._ranker_so_far
-        parts = ranker and ranker.quality, self._rated and self._fit._predictor.held_out
-        return " ".join(repr(part) for part in parts if part)
+        parts = [repr(ranker.quality)] if ranker and ranker.quality else []
+        if self._rated:
+            parts.append(
+                f"Predictions of {self.cells:,} hidden ratings were typically off by "
+                f"{number(self.rmse)} (RMSE), against {number(self.baseline_rmse)} for each "
+                f"item's average.{' That is not clearly better.' * (not self.helps)}"
+            )
+        return " ".join(parts)
 
     @property
     def _rated(self) -> bool:

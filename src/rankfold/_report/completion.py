@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from rankfold._completion import intervals
-from rankfold._completion.accuracy import CURVE
-from rankfold._completion.description import LOW_RANK
+from rankfold._completion.completion import LOW_RANK
 from rankfold._completion.table import TableCompletion
-from rankfold._completion.table_text import KIND_NAMES
+from rankfold._completion.validation import CURVE
 from rankfold._core.wording import count, listing, number, percent
+from rankfold._description.description import KINDS
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices, parts
 from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
@@ -54,7 +52,7 @@ def _by_column(result: TableCompletion) -> Iterator[Table]:
     # A table with no gaps is fitted for the sake of new rows, which may lack any column.
     wanted = np.flatnonzero(gaps) if gaps.any() else np.arange(len(gaps))
     shown = wanted[np.argsort(-gaps[wanted], kind="stable")[:_COLUMNS]]
-    kinds, tested = result.table.schema.kinds, result.validation
+    kinds, tested = result.description.kinds, result.validation
     figures = np.full((len(gaps), 3), math.nan)
     if tested:
         figures = tested.by_column[["error", "baseline_error", "coverage"]].to_numpy()
@@ -70,7 +68,7 @@ def _by_column(result: TableCompletion) -> Iterator[Table]:
             *(errors if error == error else ["not tested", ""]),
             percent(coverage) if coverage == coverage else "",
         ]
-        return label_text(name), KIND_NAMES[kinds[j]][0], *map(Amount, cells)
+        return label_text(name), KINDS[kinds[j]][0], *map(Amount, cells)
 
     whole = len(gaps) - len(wanted)
     simple = tested.baseline if tested else "column averages"
@@ -91,19 +89,15 @@ def _by_column(result: TableCompletion) -> Iterator[Table]:
 def _fills(result: TableCompletion) -> Iterator[Table]:
     if result.method == "image":
         return
-    fit, schema = result.sample, result.table.schema
+    fit = result.sample
     labels = dated_labels(fit)
     rows, columns = _some_gaps(np.isnan(fit.table.values))
     if not len(rows):
         return
-    values, low, high, chances = np.full((4, len(rows)), math.nan)
-    pinned = fit._determined(rows, columns)
-    for here, cells in fit.forecasts(rows, columns):
-        values[here] = cells.value()
-        low[here], high[here] = fit.ends(cells, 0.9, partial(pinned.__getitem__, here))
-        chances[here] = intervals.probability(cells, fit.assessment.calibration)
-    found = []
-    for k, value in enumerate(schema.spell(values, columns)):
+    cells, found = fit.cell_table(rows, columns), []
+    low, high, pinned = (cells[key].to_numpy() for key in ("low", "high", "determined"))
+    chances = cells.reindex(columns=["probability"]).to_numpy()[:, 0]
+    for k, value in enumerate(cells["value"]):
         if chances[k] == chances[k]:
             fill, reach = as_text(value), f"{percent(chances[k])} likely"
         else:
@@ -158,7 +152,7 @@ def _gaps(result: TableCompletion) -> Iterator[Picture]:
     kinds = gaps[np.ix_(rows, columns)].astype(np.int8)
     down, across = np.nonzero(kinds)
     if fit.method in _MAY_GUESS:
-        kinds[down, across] += ~fit._determined(rows[down], columns[across])
+        kinds[down, across] += ~fit.cell_table(rows[down], columns[across])["determined"].to_numpy()
     axes = matrices.kinds_chart("Where the gaps are", kinds, fit.shape, labels, _CELL_COLOURS)
     caption = "The whole table, as it was given."
     if kinds.shape != gaps.shape:
@@ -193,7 +187,7 @@ def _sample_note(result: TableCompletion) -> str:
 
 def _test(result: TableCompletion) -> Iterator[Picture]:
     """The spread of errors, which stays readable for columns in unlike units."""
-    if not (held_out := result.validation):
+    if not (held_out := result.validation) or held_out.curves is None:
         return
     unit = " / its column's standard deviation" * held_out.standardized
     axes = charts.error_chart("cells", unit, CURVE, *held_out.curves)

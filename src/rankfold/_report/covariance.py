@@ -59,12 +59,12 @@ def _spectrum(fit: RobustCovariance) -> Iterator[Picture]:
 
 
 def _distance_picture(fit: RobustCovariance) -> Iterator[Picture]:
-    distances, rows = _within_reach(fit.row_distances, fit.cutoff), np.arange(fit.shape[0])
+    distances, rows = _within_reach(fit.estimate.distances, fit.cutoff), np.arange(fit.shape[0])
     axes = charts.chart(
         "How unusual each row is", row_heading(fit.labels), "Distance", box=(0.14, 0.22, 0.78, 0.68)
     )
     note = _draw_rows(axes, fit, rows, distances)
-    note += _HELD * bool(distances.max() < fit.row_distances.max())
+    note += _HELD * bool(distances.max() < fit.estimate.distances.max())
     axes.axhline(fit.cutoff, label="cutoff", **charts.LIMIT)
     charts.name_ticks(axes.xaxis, fit.labels, 0, rows, rows)
     _scale_distances(axes, "y", distances, fit.cutoff)
@@ -77,9 +77,9 @@ def _tails_picture(fit: RobustCovariance) -> Picture:
     axes = charts.chart(
         "Tails", "Mahalanobis distance", "Share of the rows beyond it", box=charts.BOX_ABOVE_LEGEND
     )
-    n, tails = fit.shape[0], fit.judge.tails
-    assert tails
-    falling = np.sort(_within_reach(fit.row_distances, fit.cutoff))[::-1]
+    assert fit.estimate.judge.rule
+    n, tails = fit.shape[0], fit.estimate.judge.rule.tails
+    falling = np.sort(_within_reach(fit.estimate.distances, fit.cutoff))[::-1]
     ranks = np.unique(np.geomspace(1, n / 2 + 1, 200).astype(int))
     shares = (ranks - 0.5) / n
     axes.plot(falling[ranks - 1], shares, "o", c=charts.BLUE, ms=3.5, mew=0, label="rows")
@@ -119,8 +119,8 @@ def _map_picture(fit: RobustCovariance) -> Picture:
 
 def _draw_rows(axes: Axes, fit: RobustCovariance, x: np.ndarray, y: np.ndarray) -> str:
     """Scatter the rows, always with the farthest among them, and say if some were left out."""
-    order = np.argsort(-fit.row_distances, kind="stable")
-    beyond = np.count_nonzero(fit.row_distances > fit.cutoff)
+    order = np.argsort(-fit.estimate.distances, kind="stable")
+    beyond = np.count_nonzero(fit.estimate.distances > fit.cutoff)
     regular, flagged = (
         np.union1d(rows[charts.spread_over(len(rows), charts.POINTS)], rows[:100])
         for rows in (order[beyond:], order[:beyond])
@@ -149,7 +149,7 @@ def _scale_distances(axes: Axes, which: charts.Which, distances: np.ndarray, cut
 def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
     if not 1 < fit.shape[1] <= SIDE:
         return
-    covariance = fit.ellipsoid.covariance()
+    covariance = fit.estimate.ellipsoid.covariance()
     deviations = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), np.nan))
     correlation = np.clip(covariance / deviations / deviations[:, np.newaxis], -1, 1)
     labels = replace(fit.labels, rows=fit.labels.columns)
@@ -162,19 +162,19 @@ def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
 
 
 def _rows(fit: RobustCovariance) -> Iterator[Table]:
-    beyond = np.count_nonzero(fit.row_distances > fit.cutoff)
-    farthest, blame = fit.blame(TOP)
+    beyond = np.count_nonzero(fit.estimate.distances > fit.cutoff)
+    farthest, found = fit.contributions(TOP)
     cells = [
         f"{label_text(name)} is {number(value, 4)} (expected {number(expected)})"
         for name, value, expected in zip(
-            fit.labels.names(blame.columns, 1),
-            fit.units.to_data(fit.rows[farthest[blame.rows], blame.columns], blame.columns),
-            fit.units.to_data(blame.expected, blame.columns),
+            fit.table.labels.names(found.columns, 1),
+            fit.table.values[farthest[found.rows], found.columns],
+            found.expected,
             strict=True,
         )
     ]
-    named = zip(fit.labels.names(farthest, 0), fit.row_distances[farthest], strict=True)
-    blamed = [np.flatnonzero(blame.rows == place) for place in range(len(farthest))]
+    named = zip(fit.labels.names(farthest, 0), fit.estimate.distances[farthest], strict=True)
+    blamed = [np.flatnonzero(found.rows == place) for place in range(len(farthest))]
     yield Table(
         "Rows to check",
         "A row is flagged where its distance from the bulk of the data passes a cutoff. Expected "
@@ -209,7 +209,7 @@ def _bad_cells(fit: RobustCovariance) -> Iterator[Table]:
 
 
 def claims(fit: RobustCovariance) -> Claims:
-    size = np.count_nonzero(fit.support_mask)
+    size = np.count_nonzero(fit.estimate.support)
     if fit.method == "student":
         return {
             OBSERVED: [

@@ -34,7 +34,7 @@ _NOT_FLAGS = " On noisy data that takes in many ordinary cells, which are not fl
 
 
 def subject(result: Decomposition) -> str:
-    return name_matrix(result._findings.X.shape, result._names)
+    return name_matrix(result.findings.X.shape, result.table.labels)
 
 
 def _cells(result: Decomposition) -> Iterator[Table]:
@@ -55,7 +55,7 @@ def _cells(result: Decomposition) -> Iterator[Table]:
             )
             for row, column, value, expected, score in cells.itertuples(index=False)
         ],
-        Whole(result._findings.flagged, "cells, worst first", "outliers.csv", "outlier_table()"),
+        Whole(result.findings.flagged, "cells, worst first", "outliers.csv", "outlier_table()"),
     )
 
 
@@ -110,15 +110,15 @@ def _times(ratio: float) -> Amount:
 
 def _worst_column(result: Decomposition) -> Iterator[Picture]:
     """The column of the worst cell, from top to bottom."""
-    found = result._findings
+    found = result.findings
     if not (found.flagged and in_memory(found.X) and in_memory(found.signs)):
         return
     rows, columns, *_ = found.worst(TOP)
-    worded = np.isin(columns, list(found.screen.schema.texts))
+    worded = np.isin(columns, list(result.description.texts))
     if worded.all():
         return
     worst, j = rows[~worded][0], columns[~worded][0]
-    values, name = found.X[:, j], result._names.names([j], 1)[0]
+    values, name = found.X[:, j], result.table.labels.names([j], 1)[0]
     events, flagged = found.row_events.positions[: charts.POINTS], np.flatnonzero(found.signs[:, j])
     marked = np.append(flagged[charts.spread_over(len(flagged), charts.POINTS)], worst)
     usual = np.setdiff1d(charts.spread_over(len(values), charts.POINTS), [*flagged, *events])
@@ -143,9 +143,9 @@ def _worst_column(result: Decomposition) -> Iterator[Picture]:
 
 
 def _map(result: Decomposition) -> Iterator[Picture]:
-    if not (found := result._findings).flagged:
+    if not (found := result.findings).flagged:
         return
-    axes = matrices.marks_chart("Where the flags are", found.signs, result._names, "flagged")
+    axes = matrices.marks_chart("Where the flags are", found.signs, result.table.labels, "flagged")
     caption = f"The whole table has {count(found.flagged, 'flagged cell')}."
     yield charts.picture("outliers", axes, caption + shrink_note(found.X.shape))
 
@@ -156,7 +156,7 @@ def _audit(result: Decomposition) -> Iterator[Notes]:
 
 
 def _split(result: Decomposition) -> Iterator[Picture]:
-    L, S = result._low_rank, result._sparse
+    L, S = result.low_rank_values, result.sparse_values
     yield from certificate.split_pictures(result.data, L, S, result.labels, _NOT_FLAGS)
 
 

@@ -14,9 +14,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import AsinhNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.patches import Patch
 
-from rankfold._columns.scaling import ColumnScale
 from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
+from rankfold._description.transform import ColumnScale
 from rankfold._engine.blocks import sum_blocks
 from rankfold._report.charts import (
     GREY,

@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
-from rankfold._completion.accuracy import CURVE
-from rankfold._completion.validation import Validation
+from rankfold._completion.validation import CURVE
 from rankfold._core.wording import count, number
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.holdout import ListQuality
@@ -123,12 +122,12 @@ def _density_picture(result: RatingsCompletion) -> Iterator[Picture]:
 
 
 def _error_picture(result: RatingsCompletion) -> Iterator[Picture]:
-    # A model that was saved without its ratings keeps no single errors.
-    held_out = result.values_are == "ratings" and result._predictor.held_out
-    if not isinstance(held_out, Validation):
+    if (
+        not (held_out := result.values_are == "ratings" and result.validation)
+        or held_out.curves is None
+    ):
         return
-    curves = (np.quantile(errors, CURVE) for errors in (held_out.errors, held_out.baseline_errors))
-    axes = charts.error_chart("ratings", "", CURVE, *curves)
+    axes = charts.error_chart("ratings", "", CURVE, *held_out.curves)
     caption = (
         f"Errors on {held_out.cells:,} ratings that were hidden from a fit, beside those of each "
         "item's average. Higher is better."

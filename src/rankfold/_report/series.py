@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._completion.order_dates import dates_among
 from rankfold._completion.table import TableCompletion
 from rankfold._core.elsewhere import fetch
 from rankfold._core.labels import Labels
@@ -21,32 +20,29 @@ from rankfold._report.text import label_text, plot_text
 _SERIES, _DATES = 4, 300
 
 
-def runs_across(fit: TableCompletion) -> bool:
-    """Whether each row is a series, with the dates along the top."""
-    return getattr(fit, "axis", 0) == 1
-
-
 def dated_labels(fit: TableCompletion) -> Labels:
     """Rows that have only numbers for labels go by their dates, if a column holds some."""
-    labels, kept = fit.labels, fit.table.kept
-    if kept is None or not (labels.rows is None or labels.rows.dtype.kind in "iu"):
-        return labels
-    dates = dates_among(kept.columns, np.flatnonzero(~np.isin(kept.places, kept.modelled)))
-    return replace(labels, rows=dates[0]) if dates and dates[0].is_unique else labels
+    labels, dates = fit.labels, fit.table.date_column
+    numbered = labels.rows is None or labels.rows.dtype.kind in "iu"
+    return (
+        replace(labels, rows=dates)
+        if numbered and dates is not None and dates.is_unique
+        else labels
+    )
 
 
 def curves(result: TableCompletion) -> Iterator[Picture]:
     """The series with the most gaps, each around its longest."""
-    fit: Any = result.sample
-    labels = dated_labels(fit)
-    if (dates := _dates(fit, labels)) is None:
+    fit, order = result.sample, result.description.order
+    # A dated table need not be filled by its order.
+    if not order or not (fit.ordered or order.dated) or len(order.times) != fit.shape[order.axis]:
         return
-    axis = int(runs_across(fit))
+    labels, axis, dates = dated_labels(fit), order.axis, np.argsort(order.times)
     gaps = np.isnan(fit.table.values.T if axis else fit.table.values)
-    counts, schema = gaps.sum(axis=0), fit.table.schema
+    counts = gaps.sum(axis=0)
     counts[counts == len(gaps)] = 0
     if not axis:
-        counts[[*schema.texts, *np.flatnonzero(schema.kinds == "category")]] = 0
+        counts[fit.description.worded | (fit.description.kinds == "category")] = 0
     gappy = np.count_nonzero(counts)
     chosen = np.argsort(-counts, kind="stable")[: min(gappy, _SERIES)]
     for place, series in enumerate(chosen, 1):
@@ -59,15 +55,6 @@ def curves(result: TableCompletion) -> Iterator[Picture]:
         if place == len(chosen) < gappy:
             caption += f" Of {gappy:,} series with gaps, the {len(chosen)} with most are drawn."
         yield charts.picture("series" if place == 1 else f"series_{place}", axes, caption)
-
-
-def _dates(fit: Any, labels: Labels) -> np.ndarray | None:
-    """The positions of the dates, earliest first. A dated table need not be filled by its order."""
-    if fit.method == "temporal":
-        return fit.dates
-    index: Any = labels.rows
-    dated = index is not None and index.inferred_type in ("datetime64", "date", "period")
-    return index.argsort() if dated and index.is_unique and not index.hasnans else None
 
 
 def _around_longest(gaps: np.ndarray) -> slice:
@@ -87,9 +74,11 @@ def _curve(
 ) -> Any:
     cells = (dates, np.full(len(dates), series))[:: -1 if axis else 1]
     values = np.asarray(fetch(fit.values))[cells].astype(float)
-    at = fit.temporal.timeline.places[dates] if fit.method == "temporal" else np.arange(len(dates))
+    at = fit.description.order.times[dates]
     low, high = values.copy(), values.copy()
-    low[gaps], high[gaps] = fit._interval(cells[0][gaps], cells[1][gaps], 0.9)
+    low[gaps], high[gaps] = (
+        fit.cell_table(cells[0][gaps], cells[1][gaps])[["low", "high"]].to_numpy().T
+    )
     name = plot_text(fit.labels.names([series], 1 - axis)[0], 50)
     height = 2.9 + 0.17 * name.count("\n")
     box = 0.12, 0.6 / height, 0.8, 1.95 / height

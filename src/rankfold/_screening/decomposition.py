@@ -2,47 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from rankfold._approximate.low_rank import LowRank
-from rankfold._columns.table import Table
-from rankfold._complete import complete
+from rankfold._completion.fit_table import fit_imputer
+from rankfold._completion.imputer import Imputer
 from rankfold._core.convergence import Convergence
-from rankfold._core.elsewhere import beside, export, fetch_whole, on_host
+from rankfold._core.elsewhere import beside, fetch, fetch_whole, on_host
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
-from rankfold._core.matrix import Matrix
+from rankfold._core.parameters import POSITIVE, Saved, stored
 from rankfold._core.result import Absent, Result
 from rankfold._core.wording import count, percent
-from rankfold._engine.places import admit
+from rankfold._description.description import Description, describe
+from rankfold._description.table import Table, as_new_rows
 from rankfold._engine.tiles import map_tiles
+from rankfold._models.student.regression import Regression
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening.audit import Audit
-from rankfold._screening.components import components
-from rankfold._screening.factors import Start
-from rankfold._screening.findings import Findings
-from rankfold._screening.labelled import LabelledFindings
-from rankfold._screening.new_rows import Screening, read_rows
+from rankfold._screening.choice import Start, learning_sample
+from rankfold._screening.findings import Findings, components
 from rankfold._screening.preprocessing import Preprocessing
-from rankfold._screening.request import Request
 from rankfold._screening.sensitivity import Sensitivity
-from rankfold._screening.student_model import StudentModel
-
-
-class RowSplit(NamedTuple):
-    """New rows: their signal, without gaps, and their outliers' distances from it (else 0)."""
-
-    low_rank: Any
-    sparse: Any
+from rankfold._screening.verdict import RowSplit, Screening, Verdict
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decomposition(LabelledFindings, Result):
+class Decomposition(Verdict, Result):
     """X = low_rank + sparse + residual, and what follows from that.
 
     Those three are the convex answer. On noisy data it is shrunk, its rank may be too high and
@@ -56,17 +48,15 @@ class Decomposition(LabelledFindings, Result):
         The solver's answer, holding the input in place of the matrix that `preprocessing` made
         of it, so that only one of the two is kept. Read `certificate` and `data`.
     table
-        The input, where it holds more than floats.
-    loaded
-        The findings and the components, where they were read from a file.
+        The input. Its kinds are those that were given, until `description` is asked for.
     """
 
-    solved: Certificate
-    preprocessing: Preprocessing
-    request: Request
-    table: Table | None
+    solved: Annotated[Certificate, Saved(sizes={"n": "numeric"})]
+    preprocessing: Annotated[Preprocessing, Saved(sizes={"p": "numeric"})]
+    table: Table
+    false_discovery_rate: Annotated[float, Saved(low=POSITIVE, high=1)]
+    order_setting: bool | Literal["auto"]
     convergence: Convergence
-    loaded: tuple[Findings, LowRank] | None = None
 
     @cached_property
     def certificate(self) -> Certificate:
@@ -77,13 +67,13 @@ class Decomposition(LabelledFindings, Result):
         return replace(self.solved, program=program)
 
     @property
-    def false_discovery_rate(self) -> float:
-        return self.request.rate
+    def description(self) -> Description:
+        return self.findings.screen.description
 
     @property
     def kinds(self) -> dict[Any, str]:
         """The kind of each column."""
-        return self._findings.screen.schema.by_name()
+        return self.description.by_name()
 
     @property
     def labels(self) -> Labels:
@@ -106,12 +96,12 @@ class Decomposition(LabelledFindings, Result):
     @cached_property
     def low_rank(self) -> Any:
         """The convex L, with the centre added back. It has no gaps."""
-        return self.labels.wrap(self._low_rank)
+        return self.labels.wrap(self.low_rank_values)
 
     @cached_property
     def sparse(self) -> Any:
         """The convex S, 0 in the gaps."""
-        return self.labels.wrap(self._sparse)
+        return self.labels.wrap(self.sparse_values)
 
     @cached_property
     def residual(self) -> Any:
@@ -124,21 +114,40 @@ class Decomposition(LabelledFindings, Result):
         columns = split.Vt, *self.preprocessing.as_rows
         return self.labels.wrap(map_tiles(rest, [self.data, split.S], [split.U], columns))
 
-    @cached_property
-    def pca(self) -> LowRank:
+    @stored
+    def findings(self) -> Findings:
+        """All that was found, by position."""
+        X = on_host(self.table.values)
+        # A wide matrix is learnt from all its rows, which a cluster must then send.
+        X = fetch_whole(X, "Screening a wide matrix") if len(X) < X.shape[1] else X
+        ordered = self.order_setting and ("rows" if self.order_setting is True else "auto")
+        description = describe(replace(self.table, values=X), ordered).description
+        start = Start.of(self.solved, self.preprocessing, description)
+        return Findings.of(X, description, start, self.false_discovery_rate, self.order_setting)
+
+    @stored
+    def pca(self) -> Annotated[LowRank, Saved(sizes={"n": "numeric"})]:
         """The components at the signal's rank, refitted without the outliers and unshrunk."""
-        if self.loaded:
-            return self.loaded[1]
-        return components(
-            self._findings, self.request.numeric, self.preprocessing, self.data,
-            labels=self.labels, convergence=self.convergence,
-        )  # fmt: skip
+        fields = {"labels": self.labels, "convergence": self.convergence}
+        return components(self.findings, self.preprocessing, self.data, **fields)
+
+    @stored
+    def imputer(self) -> Annotated[Imputer | None, Saved(sizes={"p": ""})]:
+        """What fills the gaps of a narrow table that has some. Otherwise the screen's model does.
+
+        One regression is enough to tell a bad cell, and fills far worse than a mixture.
+        """
+        found = self.findings
+        if not isinstance(found.screen.model, Regression):
+            return None
+        X, signs = (fetch(part, learning_sample(found.X.shape)) for part in (found.X, found.signs))
+        sound = Table(np.where(signs, np.nan, X), description=self.description)
+        return fit_imputer(sound) if np.isnan(X).any() else None
 
     @cached_property
     def audit(self) -> Audit:
         """What was proved, what was only observed, and which rows are events."""
-        findings, numeric = self._findings, self.request.numeric
-        return Audit.of(self.solved, self.preprocessing, findings, self.pca, self._names, numeric)
+        return Audit.of(self.solved, self.preprocessing, self.findings, self.pca, self.table.labels)
 
     def screen(self, rows: Any) -> Screening:
         """Judge new rows, or one flat row, by the fitted model and threshold.
@@ -151,7 +160,7 @@ class Decomposition(LabelledFindings, Result):
         >>> fit.screen([[3, 6, 50, 6, 3, 6], [4, 8, 4, 8, 4, 8]])
         Flagged 1 cell and found 0 events in 2 new rows.
         """
-        return Screening.of(rows, self._findings.screen)
+        return Screening.of(rows, self)
 
     def fold_in(self, rows: Any) -> RowSplit:
         """Split new rows, or one flat row, against the fitted components.
@@ -164,14 +173,11 @@ class Decomposition(LabelledFindings, Result):
         >>> low_rank.round(3), sparse.round(3)
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
-        screen, numeric = self._findings.screen, self.request.numeric
-        new = read_rows(rows, screen.schema)
-        parts = screen.split(on_host(new.values))
-        if len(numeric) < new.values.shape[1]:
-            labels = replace(new.labels, columns=self.labels.columns)
-            new = Matrix(new.values, labels, new.single_row)
-            parts = parts[0][:, numeric], parts[1][:, numeric]
-        return RowSplit(*(new.wrap(beside(new.values, part)) for part in parts))
+        new = as_new_rows(rows, self.description)
+        parts, numbers = self.findings.screen.split(on_host(new.values)), new.numbers
+        if numbers.values is not new.values:
+            parts = parts[0][:, self.description.numeric], parts[1][:, self.description.numeric]
+        return RowSplit(*(numbers.wrap(beside(new.values, part)) for part in parts))
 
     def sensitivity(
         self,
@@ -184,19 +190,19 @@ class Decomposition(LabelledFindings, Result):
 
         def find(other: Certificate) -> tuple[Findings, LowRank]:
             solved = replace(other, program=replace(other.program, M=self.data))
-            result = replace(self, solved=solved, loaded=None)
-            return result._findings, result.pca
+            result = replace(self, solved=solved)
+            return result.findings, result.pca
 
         limits = Limits(max_iter, time_limit, progress)
-        found = self._findings, self.pca
-        return Sensitivity.of(self.certificate, found, find, self._hand_back, limits)
+        found = self.findings, self.pca
+        return Sensitivity.of(self.certificate, found, find, self.table.by_cell, limits)
 
     def describe(self) -> list[str]:
         try:
-            _ = self._findings
+            _ = self.findings
         except InputError as refusal:
             return [self.solved.describe()[0], str(refusal)]
-        flagged, (m, n), units = self._findings.flagged, self._findings.X.shape, self.preprocessing
+        flagged, (m, n), units = self.findings.flagged, self.findings.X.shape, self.preprocessing
         steps = ["centred"] * bool(units.center_rule) + ["scaled"] * bool(units.scale_rule)
         how = f", with its columns {' and '.join(steps)}" if steps else ""
         cells = f"{count(flagged, 'suspicious cell')} ({percent(flagged / (m * n))})"
@@ -204,9 +210,9 @@ class Decomposition(LabelledFindings, Result):
         sentences = [f"Found {cells} in this {m:,} × {n:,} matrix{how}."]
         if flagged:
             sentences.append(self._bar())
-        sentences += self._notes()
+        sentences += self._notes() + self.description.sentences()
         # Where cells are judged by regressions, the rank plays no part in the findings.
-        if not isinstance(self._findings.screen.model, StudentModel):
+        if not isinstance(self.findings.screen.model, Regression):
             patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
             sentences.append(f"Beneath its noise, the data has {patterns}.")
         return sentences
@@ -218,7 +224,7 @@ class Decomposition(LabelledFindings, Result):
             "shape": list(self.shape),
             "rank": self.rank,
             "signal_rank": self._signal_rank,
-            "outliers": self._findings.flagged,
+            "outliers": self.findings.flagged,
             "settings": {
                 "center": self.preprocessing.center_rule,
                 "scale": self.preprocessing.scale_rule,
@@ -231,41 +237,26 @@ class Decomposition(LabelledFindings, Result):
             "audit": None if isinstance(self.data, Absent) else self.audit.to_dict(),
         }
 
-    @cached_property
-    def _findings(self) -> Findings:  # type: ignore[override]
-        if self.loaded:
-            return self.loaded[0]
-        X = on_host(self._given.values)
-        # A wide matrix is learnt from all its rows, which a cluster must then send.
-        X = fetch_whole(X, "Screening a wide matrix") if len(X) < X.shape[1] else X
-        start = Start.of(self.solved, self.preprocessing, self.request.numeric, X.shape[1])
-        return Findings.of(X, start, self.request)
+    def to_save(self, data: bool) -> Decomposition:
+        """With the kinds that were found, in place of those that were given."""
+        table = replace(self.table, description=self.description)
+        saved = replace(self, table=table)
+        vars(saved).update(findings=self.findings, pca=self.pca, imputer=self.imputer)
+        return saved
 
-    @cached_property
-    def _given(self) -> Matrix:  # type: ignore[override]
-        return self.table or Matrix(self.data, self.labels)
-
-    def _cleaned_values(self) -> Any:
-        """The screen's own fills serve for plain factors. `complete` knows more of other tables."""
-        found = self._findings
-        values, screen = found.cleaned(), found.screen
-        plain = screen.widths is None and not screen.series and not screen.shapes.hides
-        if plain or not Matrix(found.X).has_gaps:
-            return values
-        kinds = {j: kind for j, kind in enumerate(self.request.modelled_kinds.tolist()) if kind}
-        sound = map_tiles(lambda X, signs: np.where(signs, np.nan, X), [found.X, found.signs])
-        # An order that matters to the noise may not help to fill, which `complete` tests.
-        ordered = self.request.ordered is not False and "auto"
-        completion: Any = complete(export(sound), kinds=kinds, ordered=ordered, progress=False)
-        parts = [values, found.X, admit(completion.filled).values]
-        return map_tiles(lambda own, X, filled: np.where(X == X, own, filled), parts)
+    def is_consistent(self, sizes: Mapping[str, int]) -> bool:
+        given, found = self.table.description, vars(self).get("findings")
+        same = not found or given.is_like(found.screen.description)
+        named = (given.columns is None) == (self.labels.columns is None)
+        return same and named and len(given.numeric) == sizes["numeric"]
 
     @property
     def _signal_rank(self) -> int:
-        return len(self._findings.B) if self._findings.factors else self.pca.rank
+        return len(self.findings.B) if self.findings.factors else self.pca.rank
 
     @cached_property
-    def _low_rank(self) -> Any:
+    def low_rank_values(self) -> Any:
+        """`low_rank` without its labels, in the place of the data."""
         split, s = self.solved.split, self.solved.split.s
 
         def product(_: Any, U: Any, Vt: Any, center: Any, scale: Any) -> Any:
@@ -275,5 +266,5 @@ class Decomposition(LabelledFindings, Result):
         return map_tiles(product, [split.S], [split.U], columns)
 
     @cached_property
-    def _sparse(self) -> Any:
+    def sparse_values(self) -> Any:
         return map_tiles(np.multiply, [self.solved.split.S], (), self.preprocessing.as_rows[1:])

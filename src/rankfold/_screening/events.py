@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from rankfold._core.parameters import POSITIVE, Saved, index
 from rankfold._core.wording import NAMED
-from rankfold._screening.component_model import ComponentModel
-from rankfold._screening.levels import log_spread
+from rankfold._models.components.model import ComponentModel
+from rankfold._models.components.noise import SCALE_VARIANCE, log_spread
 from rankfold._stats.quantiles import column_quantiles
-from rankfold._stats.robust_scale import SCALE_VARIANCE
 
 # Among fewer rows than this, none is typical.
 _FEWEST = 8
@@ -27,8 +27,8 @@ class Usual:
     An extreme value is both several times the typical one and far out among the logarithms.
     """
 
-    typical: float = 1.0
-    limit: float = np.inf
+    typical: Annotated[float, Saved(low=POSITIVE)] = 1.0
+    limit: Annotated[float, Saved(low=1, allow="inf")] = np.inf
 
     @classmethod
     def noise(cls, levels: np.ndarray) -> Usual:
@@ -56,10 +56,10 @@ class Events(NamedTuple):
     `cells` has the columns that did most to make each row an event, and −1 to fill its width.
     """
 
-    positions: np.ndarray
-    noise: np.ndarray
-    size: np.ndarray
-    cells: np.ndarray
+    positions: Annotated[np.ndarray, index("events", "along")]
+    noise: Annotated[np.ndarray, Saved("events", 0, allow="inf")]
+    size: Annotated[np.ndarray, Saved("events", 0, allow="inf")]
+    cells: Annotated[np.ndarray, index(f"events {NAMED}", "n", low=-1)]
 
     @classmethod
     def joined(cls, parts: list[Events]) -> Events:
@@ -98,8 +98,8 @@ def causes(sizes: np.ndarray) -> np.ndarray:
 class RowRule:
     """A row is an event if its noise, or its distance from the median row, is extreme."""
 
-    middle: np.ndarray
-    breadth: float
+    middle: Annotated[np.ndarray, Saved("weights")]
+    breadth: Annotated[float, Saved(low=POSITIVE)]
     noise: Usual = Usual()
     size: Usual = Usual()
 

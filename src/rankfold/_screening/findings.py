@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from rankfold._approximate.rank_choice import RankChoice
+from rankfold._approximate.low_rank import LowRank
+from rankfold._approximate.rank_choice import choose_rank
+from rankfold._approximate.svd import truncated_svd
+from rankfold._approximate.threshold import RankChoice
+from rankfold._completion.imputer import Imputer
 from rankfold._core.elsewhere import Elsewhere, fetch
+from rankfold._core.parameters import UNSAVED, Saved, index
+from rankfold._description.description import Description
+from rankfold._description.profile import FEWEST
+from rankfold._description.table import Table
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, where
+from rankfold._engine.linalg import norm_and_count
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles, pick
-from rankfold._screening.component_model import ComponentModel
+from rankfold._models.cell_test import find_threshold
+from rankfold._models.components.model import ComponentModel
+from rankfold._models.components.noise import original_columns, original_rows
+from rankfold._screening.choice import Fitted, Start, choose, condition, learning_sample
 from rankfold._screening.events import Events
-from rankfold._screening.factors import Start
-from rankfold._screening.learning import learn, learning_rows
-from rankfold._screening.levels import original_rows
-from rankfold._screening.request import Request
-from rankfold._screening.screen import Fitted, Screen, condition
-from rankfold._screening.series import Series
-from rankfold._screening.shapes import FEWEST
-from rankfold._screening.stale import Runs, find_runs
-from rankfold._screening.threshold import find_threshold
+from rankfold._screening.preprocessing import Preprocessing
+from rankfold._screening.screen import Screen
+from rankfold._screening.series import Runs, Series, find_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,82 +40,90 @@ class Findings:
 
     `signs` is the sign of each flagged cell's score, and 0 elsewhere. It, `X`, `A` and `scores` may
     be in any place that a kernel can read. `factors` says that A and B are the data's own
-    components, at the rank of `choice`, which is None where the convex split was exact.
+    components, at the rank of `choice`, which is None where the convex split was exact. `stale`
+    runs count their rows in the order `by_date`, if that is not the rows' own.
     """
 
-    X: Any
+    X: Annotated[Any, Saved("m n", allow="nan", data=True)]
     screen: Screen
-    A: Any
-    B: np.ndarray
-    scores: Any
-    signs: Any
-    flagged: int
-    row_events: Events
-    stale: Runs
-    factors: bool = False
-    choice: RankChoice | None = None
+    A: Annotated[Any, Saved("m r", data=True)]
+    B: Annotated[np.ndarray, Saved("r n")]
+    scores: Annotated[Any, Saved("m n", allow="nan inf", data=True)]
+    signs: Annotated[Any, Saved("m n", -1, 1, dtype="int8", data=True)]
+    flagged: Annotated[int, Saved(low=0)]
+    row_events: Annotated[Events, Saved(data=True, sizes={"along": "m"})]
+    stale: Annotated[Runs, Saved(data=True)]
+    by_date: Annotated[np.ndarray | None, index("m", "m", data=True)] = None
+    factors: Annotated[bool, UNSAVED] = False
+    choice: Annotated[RankChoice | None, UNSAVED] = None
 
     @classmethod
-    def of(cls, X: Any, start: Start, request: Request) -> Findings:
+    def of(
+        cls, X: Any, description: Description, start: Start, rate: float, ordered: bool | str
+    ) -> Findings:
         """Learn a screen from X, and flag its cells at a false-discovery rate."""
         with own_threads():
-            distinct = _distinct_rows(X)
-            if distinct is None:
-                screen, chosen = learn(X, start, request)
-                fitted = chosen.fitted
-            else:
-                # A repeated row would pass for a lack of noise, so it is learnt from only once.
-                once = replace(start, U=fetch(start.U, distinct))
-                screen, chosen = learn(fetch(X, distinct), once, request)
-                fitted = condition(X, screen.shapes, screen.model)
+            # A repeated row would pass for a lack of noise, so it is learnt from only once.
+            learnt, distinct = X, _distinct_rows(X)
+            if distinct is not None:
+                learnt, start = fetch(X, distinct), start._replace(U=fetch(start.U, distinct))
+            chosen = choose(learnt, description, start)
+            screen, model = Screen.of(learnt, description, chosen, rate), chosen.model
+            fitted = chosen.fitted if distinct is None else condition(X, screen.encoding, model)
             # A matrix that is no larger than a sample was fitted in this process.
             whole, X = X, X if isinstance(fitted.scores, Elsewhere) else fetch(X)
-            events, model = _level(X, screen, fitted), screen.model
-            smooth = screen.shapes.floor == 0
+            events, smooth = _level(X, screen, fitted), screen.encoding.floor == 0
             if isinstance(model, ComponentModel):
                 smooth &= model.noise.columns > 2 * model.noise.floor
-            ordered = bool(request.ordered) if chosen.exact else request.ordered
-            numbers = request.modelled_kinds != "category"
-            series, stale = Series.of(X, fitted.scores, numbers, smooth, ordered)
+            order = description.order if description.order and not description.order.axis else None
+            sure = ordered is True or bool(order and order.dated)
+            series, stale, by_date = None, Runs.none(), order.by_date if order else None
+            if sure or (ordered and not chosen.exact):
+                cells, scores = (_in_order(part, by_date) for part in (X, fitted.scores))
+                series, stale = Series.of(cells, scores, ~description.nominal, smooth, sure)
+                _put_back(scores, fitted.scores, by_date)
             scores = fitted.scores if distinct is None else fetch(fitted.scores, distinct)
-            rank, lightest = (
-                None if chosen.exact else model.rank,
-                series.freedom if series else np.inf,
-            )
-            threshold = find_threshold(scores, request.rate, rank, lightest, smooth.mean() >= 0.5)
+            rank, lightest = None if chosen.exact else model.rank, series.df if series else math.inf
+            threshold = find_threshold(scores, rate, rank, lightest, smooth.mean() >= 0.5)
             threshold = threshold if screen.widths is None and not series else threshold.capped()
             screen = replace(screen, threshold=threshold, series=series)
-            return replace(
-                cls._flag(X, screen, fitted, events, stale),
-                X=whole,
-                factors=chosen.factors,
-                choice=chosen.choice,
-            )
+            found = cls._flag(X, screen, fitted, events, stale, by_date)
+            return replace(found, X=whole, factors=chosen.factors, choice=chosen.choice)
 
     @classmethod
-    def of_new(cls, X: Any, screen: Screen) -> Findings:
+    def of_new(cls, X: Any, screen: Screen, by_date: np.ndarray | None) -> Findings:
         """Judge new rows. If rows are in order, these follow the fitted ones."""
         with own_threads():
-            fitted, stale = condition(X, screen.shapes, screen.model), Runs.none()
+            fitted, stale = condition(X, screen.encoding, screen.model), Runs.none()
             events = _level(X, screen, fitted)
             if series := screen.series:
-                series.follow(fitted.scores)
-                stale = find_runs(X, series.stale_from, series.open_runs)[0]
-            return cls._flag(X, screen, fitted, events, stale)
+                series.follow(scores := _in_order(fitted.scores, by_date))
+                _put_back(scores, fitted.scores, by_date)
+                stale = find_runs(_in_order(X, by_date), series.stale_from, series.open_runs)[0]
+            return cls._flag(X, screen, fitted, events, stale, by_date)
 
     @classmethod
-    def _flag(cls, X: Any, screen: Screen, fitted: Fitted, events: Events, stale: Runs) -> Findings:
+    def _flag(
+        cls, X: Any, screen: Screen, fitted: Fitted, events: Events, stale: Runs, by_date: Any
+    ) -> Findings:
         (A, scores, _, B, _), limit = fitted, screen.threshold.score
+        dates, columns = stale.cells()
+        frozen = dates if by_date is None else by_date[dates], columns
 
         def step(rows: range, X: Any, A: Any, scores: Any, signs: Any) -> int:
-            screen.mark(rows, X, A, scores, B, events.positions, stale)
+            screen.mark(rows, X, A, scores, B, events.positions, frozen)
             signs[...] = (scores >= limit).view(np.int8) - (scores <= -limit).view(np.int8)
             return int(np.count_nonzero(signs))
 
         signs = allocate(X, dtype=np.int8)
         blocks = [range(len(X)), X, A, scores, signs]
         flagged = sum_blocks(step, blocks, writes=[scores, signs], min_rows=16)
-        return cls(X, screen, A, B, scores, signs, flagged, events, stale)
+        return cls(X, screen, A, B, scores, signs, flagged, events, stale, by_date)
+
+    def is_consistent(self, sizes: Mapping[str, int]) -> bool:
+        starts, lengths = self.stale.starts, self.stale.lengths
+        absent = not isinstance(starts, np.ndarray)
+        return absent or bool(((starts >= 0) & (starts + lengths <= sizes["m"])).all())
 
     def outliers(self) -> Any:
         return map_tiles(lambda _, signs: signs != 0, [self.X, self.signs], dtype=bool)
@@ -120,10 +136,10 @@ class Findings:
             [self.X, self.scores],
         )
 
-    def cleaned(self) -> Any:
-        """X with what the screen expects in place of its outliers and gaps."""
+    def cleaned(self, imputer: Imputer | None) -> Any:
+        """X with what the screen expects of its outliers, and it or the `imputer` of its gaps."""
         out, blocks = allocate(self.X, dtype=self.X.dtype), [self.X, self.signs, self.A]
-        return map_blocks(clean_block, blocks, self.screen, self.B, out=out, min_rows=16)
+        return map_blocks(clean_block, blocks, self.screen, self.B, imputer, out=out, min_rows=16)
 
     def worst(self, top: int | None) -> list[np.ndarray]:
         """The rows, columns, values, expected values and scores of the worst flagged cells."""
@@ -143,9 +159,15 @@ class Findings:
         return [values[order] for values in found]
 
 
-def clean_block(X: Any, signs: Any, A: Any, screen: Screen, B: np.ndarray) -> np.ndarray:
+def clean_block(
+    X: Any, signs: Any, A: Any, screen: Screen, B: np.ndarray, imputer: Imputer | None = None
+) -> np.ndarray:
     values = np.ascontiguousarray(screen.replacements(X, A, B), np.float64)
     keep_sound(values, np.ascontiguousarray(X), np.ascontiguousarray(signs), 0.0)
+    if imputer and len(at := np.flatnonzero(np.isnan(X).any(axis=1))):
+        sound = Table(np.where(signs[at], np.nan, X[at]), description=screen.description)
+        filled = screen.possible(imputer.condition(sound).filled())
+        values[at] = np.where(np.isnan(X[at]), filled, values[at])
     return values
 
 
@@ -156,6 +178,15 @@ def _keep_sound(_: float, expected: Any, X: Any, sign: Any) -> tuple[Any, tuple[
 keep_sound = cellwise(_keep_sound)
 
 
+def _in_order(X: Any, by_date: np.ndarray | None) -> Any:
+    return X if by_date is None else X[by_date]
+
+
+def _put_back(in_order: Any, X: Any, by_date: np.ndarray | None) -> None:
+    if by_date is not None:
+        X[by_date] = in_order
+
+
 def _level(X: Any, screen: Screen, fitted: Fitted) -> Events:
     blocks = [range(len(X)), X, *fitted[:3]]
     found = sum_blocks(screen.level, blocks, *fitted[3:], writes=[fitted.scores], min_rows=16)
@@ -164,7 +195,7 @@ def _level(X: Any, screen: Screen, fitted: Fitted) -> Events:
 
 def _distinct_rows(X: Any) -> np.ndarray | None:
     """One of each of the rows that are learnt from; None if few of them repeat."""
-    rows = learning_rows(X.shape)
+    rows = learning_sample(X.shape)
     sampled = fetch(X, rows)
     if any(len(np.unique(cells)) > 0.9 * len(cells) for cells in sampled.T[:3]):
         return None
@@ -172,3 +203,60 @@ def _distinct_rows(X: Any) -> np.ndarray | None:
     if not FEWEST <= len(found) <= 0.9 * len(sampled):
         return None
     return found if rows is None else rows[found]
+
+
+def components(found: Findings, units: Preprocessing, like: Any, **fields: Any) -> LowRank:
+    """The signal of the numeric columns, placed as `like` is. Its error is on sound cells."""
+    numeric = found.screen.description.numeric
+    columns = slice(None) if len(numeric) == found.X.shape[1] else numeric
+    if found.factors:
+        center, choice = found.screen.encoding.center[columns], found.choice
+        A, B = found.A, found.B[:, columns]
+    else:
+        center, A, B, choice = _of_cleaned(found, columns, units)
+
+    def norm(X: Any, signs: Any, A: Any) -> list[float]:
+        errors = A @ B
+        errors += center
+        errors -= X[:, columns]
+        with np.errstate(invalid="ignore"):
+            errors *= signs[:, columns] == 0
+        return norm_and_count(errors)[0]
+
+    residual = math.hypot(*sum_blocks(norm, [found.X, found.signs, A], min_rows=16))
+    pca = LowRank.from_factors(A, B, center=center, residual=residual, choice=choice, **fields)
+    kind = like.dtype
+    U = map_blocks(lambda U: U, [pca.left], out=allocate(like, pca.rank, kind))
+    values, right, origin = (part.astype(kind) for part in (pca.values, pca.right, center))
+    return replace(pca, left=U, values=values, right=right, origin=origin)
+
+
+def _of_cleaned(
+    found: Findings, columns: Any, units: Preprocessing
+) -> tuple[np.ndarray, Any, np.ndarray, RankChoice]:
+    """Where the screen's model is not linear, take the components of the cleaned table."""
+    screen, basis, blocks = found.screen, found.B, [found.X, found.signs, found.A]
+    rows = learning_sample(found.X.shape)
+    X, signs, weights = (fetch(part, rows) for part in blocks)
+    Z = clean_block(X, signs, weights, screen, basis)[:, columns]
+    center = Z.mean(axis=0) if units.center_rule == "median" else units.center
+    Z = Z - center
+    scale = np.abs(Z - Z.mean(axis=0)).mean(axis=0)
+    scale = np.where(scale > 1e-12 * np.abs(Z[0]), scale, np.abs(Z[0]) + (Z[0] == 0))
+    Z /= scale
+    # With no noise at all, what the solver left in the replaced cells would count towards the rank.
+    dither = np.random.default_rng(0).uniform(-1e-5, 1e-5, Z.shape)
+    choice, most = (
+        choose_rank((Z + dither)[:, original_columns(X[:, columns])]),
+        max(min(Z.shape) // 2, 1),
+    )
+    if not 0 < choice.rank <= most:
+        rank = min(max(choice.rank, 1), most)
+        choice = replace(choice, rank=rank, reason=f"{choice.reason} Rank {rank} was kept.")
+    Vt = truncated_svd(Z, choice.rank, tol=1e-4).Vt
+
+    def project(X: Any, signs: Any, A: Any) -> np.ndarray:
+        return (clean_block(X, signs, A, screen, basis)[:, columns] - center) / scale @ Vt.T
+
+    A = map_blocks(project, blocks, out=allocate(found.X, len(Vt)), min_rows=16)
+    return center, A, Vt * scale, choice

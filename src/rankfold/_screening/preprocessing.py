@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale
 from rankfold._core.elsewhere import fetch
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import Matrix, check_new_rows
 from rankfold._core.settings import check_choice
+from rankfold._description.transform import ColumnScale
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.tiles import map_tiles
-from rankfold._screening.levels import original_rows
+from rankfold._models.components.noise import original_rows
 from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 from rankfold._stats.sampling import sample, sample_rows
 
@@ -23,8 +23,8 @@ from rankfold._stats.sampling import sample, sample_rows
 class Preprocessing(ColumnScale):
     """The solver sees (X − center) / scale. Each rule is None, the name of a rule, or "given"."""
 
-    center_rule: str | None = None
-    scale_rule: str | None = None
+    center_rule: Literal["median", "given"] | None = None
+    scale_rule: Literal["mad", "given"] | None = None
 
     @classmethod
     def of(cls, X: Matrix, center: Any, scale: Any, *, free: bool) -> Preprocessing:
@@ -121,7 +121,7 @@ def sampled_spreads(X: Any, rows: int | None = None) -> tuple[np.ndarray, np.nda
     return np.concatenate(medians), np.concatenate(deviations)
 
 
-def _rule(name: str, setting: Any, robust: str) -> str | None:
+def _rule(name: str, setting: Any, robust: str) -> Any:
     if setting is None:
         return None
     return check_choice(name, setting, [robust, "auto"]) if isinstance(setting, str) else "given"

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rankfold._core.errors import warn
+from rankfold._core.errors import InputError, warn
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_number
+from rankfold._description.order import check_ordered
+from rankfold._description.table import as_table
 from rankfold._engine.blocks import is_mapped, map_blocks
 from rankfold._engine.threads import own_threads
 from rankfold._pursuit.certificate import Certificate
@@ -18,7 +20,6 @@ from rankfold._pursuit.program import Program
 from rankfold._pursuit.solver import pursue
 from rankfold._screening.decomposition import Decomposition
 from rankfold._screening.preprocessing import Preprocessing
-from rankfold._screening.request import read_input
 
 
 def robust_pca(
@@ -57,7 +58,7 @@ def robust_pca(
         kind is not to be inferred. A label is neither modelled nor judged.
     ordered
         Whether the rows are a series. Noise then follows its recent level, and a run of frozen
-        values is flagged. "auto" says so of rising dates, or where the data shows it.
+        values is flagged. "auto" says so of dates, or where the data shows it.
     false_discovery_rate
         The share of `outliers` that may be expected to be mere noise.
     tol
@@ -74,7 +75,11 @@ def robust_pca(
     (1, [[1, 1]], 1.0)
     """
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
-    matrix, table, request = read_input(X, kinds, ordered, rate)
+    order: Any = check_ordered(ordered)
+    table = as_table(X, kinds)
+    if not len(table.description.numeric):
+        raise InputError("X has only text, and robust PCA needs a column of numbers.")
+    matrix = table.numbers
     free = lam is None and isinstance(noise, str)
     limits = Limits(max_iter, time_limit, progress)
     with own_threads():
@@ -85,7 +90,9 @@ def robust_pca(
         _warn_if_trivial(certificate)
     if preprocessing.changes_data:
         certificate = replace(certificate, program=_with_input(certificate.program, matrix.values))
-    return Decomposition(certificate, preprocessing, request, table, certificate.convergence)
+    if matrix.values is table.values:
+        table = replace(table, values=certificate.program.M)
+    return Decomposition(certificate, preprocessing, table, rate, order, certificate.convergence)
 
 
 def _with_input(program: Program, X: Any) -> Program:

@@ -1,55 +1,50 @@
 """Everything that judges a row. It holds parameters only, so it can be saved without the data.
 
-A block of rows goes through three stages: the model's `condition`, then `level`, which evens the
+A block of rows goes through three stages: the model's `residuals`, then `level`, which evens the
 scores out, then `mark`, which raises those of cells that are wrong whatever the model says.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 import numpy as np
 
-from rankfold._columns.schema import Schema
-from rankfold._core.elsewhere import Elsewhere
+from rankfold._core.elsewhere import Elsewhere, fetch
+from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._description.description import Description
+from rankfold._description.encoding import Standardisation
 from rankfold._engine.blocks import allocate, sum_blocks
-from rankfold._screening.component_model import ComponentModel
-from rankfold._screening.events import Events, RowRule, causes, event_bars
+from rankfold._models.cell_test import CUT, Threshold
+from rankfold._models.components.model import ComponentModel
+from rankfold._models.components.noise import live_rows
+from rankfold._models.protocols import Observed
+from rankfold._models.student.regression import Regression
+from rankfold._screening.choice import Chosen, learning_sample
+from rankfold._screening.events import Events, RowRule, causes, column_events, event_bars
 from rankfold._screening.series import Series
-from rankfold._screening.shapes import Shapes
-from rankfold._screening.stale import Runs
-from rankfold._screening.student_model import StudentModel
-from rankfold._screening.threshold import Threshold
+from rankfold._stats.quantiles import column_quantiles
 
 # Under this many cells, handing rows to the threads costs more than splitting them.
 _SMALL_BATCH = 2**13
 # About the threshold of a table of Gaussian noise with one bad cell.
 _LONE_ERROR = 5.0
-
-
-class Fitted(NamedTuple):
-    """Rows against a model, in any place. What it expects of them is `A @ B`.
-
-    `scales` has each row's noise level as measured, and as used for its `scores`. `A @ turn` are
-    the weights that a `RowRule` reads.
-    """
-
-    A: Any
-    scores: Any
-    scales: Any
-    B: np.ndarray
-    turn: np.ndarray
+# A column's scores are measured this far from each end, where a Gaussian's lie so far out.
+_END, _GAUSSIAN_END = 0.03, 1.881
+_BEYOND_DOUBT = 8.0
 
 
 @dataclass(frozen=True, eq=False)
 class Screen:
-    """Rows follow `model` once `shapes` has encoded them.
+    """Rows follow `model` once `encoding` has standardised them.
 
     Attributes
     ----------
-    schema, whole
-        The columns, with the values that each can take, and which hold only whole numbers.
+    description
+        The columns, with the values that each can take.
     widths
         What each column's negative and positive scores are divided by (2 × n), if anything.
     rule, broken
@@ -58,15 +53,43 @@ class Screen:
         None unless the rows are in order.
     """
 
-    schema: Schema
-    whole: np.ndarray
-    shapes: Shapes
-    model: ComponentModel | StudentModel
-    widths: np.ndarray | None
+    description: Description
+    encoding: Annotated[Standardisation, Saved(sizes={"p": "n"})]
+    model: ComponentModel | Regression
+    widths: Annotated[np.ndarray | None, Saved("2 n", POSITIVE)]
     rule: RowRule
-    broken: Events
+    broken: Annotated[Events, Saved(sizes={"along": "n"})]
     threshold: Threshold
     series: Series | None = None
+
+    @classmethod
+    def of(cls, X: Any, description: Description, chosen: Chosen, rate: float) -> Screen:
+        """Learn what is usual for the rows of X, in any place. The threshold is not yet set."""
+        rows, (encoding, model, fitted) = learning_sample(X.shape), chosen[:3]
+        cells, A, scores, scales = (fetch(part, rows) for part in (X, *fitted[:3]))
+        rule, broken = RowRule(np.zeros(fitted.turn.shape[1]), model.breadth), Events.joined([])
+        widths = None
+        # An exact split explains every row and column, however large.
+        if not chosen.exact:
+            live = live_rows(cells, encoding.decode(0 * encoding.center))
+            rule = rule.learn(A[live] @ fitted.turn, scales[live, 0])
+            broken = column_events(model) if isinstance(model, ComponentModel) else broken
+            widths = _column_widths(np.where(description.nominal, np.nan, scores), chosen.factors)
+        if isinstance(model, Regression):
+            usual = (np.abs(encoding.encode(cells)) < 2.5) & ~description.nominal
+            widths = np.maximum(widths, _habit_widths(scores, usual))  # type: ignore[arg-type]
+        if len(at := broken.positions):
+            widths = np.ones((2, X.shape[1])) if widths is None else widths
+            widths[:, at] = event_bars(scores[:, at].T, model.rank)
+        # On logarithms no cell is 0, so a replacement stops at the least one.
+        least = column_quantiles(encoding.hide(cells), 0).clip(0)
+        low = np.where((description.low == 0) & encoding.transform.logged, least, description.low)
+        description = replace(description, low=np.where(description.worded, description.low, low))
+        unset = Threshold(math.inf, rate, math.inf, 1.0)
+        return cls(description, encoding, model, widths, rule, broken, unset)
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return len(self.rule.middle) == self.model.turn.shape[1]
 
     @property
     def heavy_tailed(self) -> bool:
@@ -80,16 +103,16 @@ class Screen:
         """Even a block's scores out, in place, and return its events."""
         if self.widths is not None:
             scores /= np.where(scores < 0, *self.widths)
-        if self.shapes.bend.bent.any():
+        if (transform := self.encoding.transform).logged.any():
             # A logarithm squeezes a long tail, and with it the errors that fall there. Their odds
             # against a true value are those of the score, times the squeeze.
-            squeeze = self.shapes.log_slopes(self.shapes.decode(A @ B)) - self.shapes.log_slopes(X)
+            squeeze = transform.log_slopes(self.encoding.decode(A @ B)) - transform.log_slopes(X)
             scores[...] = np.copysign(np.hypot(scores, np.sqrt(2 * squeeze.clip(0))), scores)
         weights = A @ turn
         if not len(at := np.flatnonzero(self.rule.breaks(weights, scales[:, 0]))):
             return []
         (measured, used), middle = scales[at].T, self.rule.middle @ self.model.basis[: len(turn.T)]
-        distances = (self.shapes.encode(X[at]) - middle) / self.model.spreads
+        distances = (self.encoding.encode(X[at]) - middle) / self.model.spreads
         errors = np.abs(scores[at]) * used[:, np.newaxis]
         cells = causes(np.fmax(np.abs(distances), errors))
         scores[at] /= event_bars(scores[at], self.model.rank)[:, np.newaxis]
@@ -98,7 +121,7 @@ class Screen:
 
     def mark(
         self, rows: range, X: np.ndarray, A: np.ndarray, scores: np.ndarray,
-        B: np.ndarray, events: np.ndarray, stale: Runs | None = None,
+        B: np.ndarray, events: np.ndarray, stale: Any = None,
     ) -> None:  # fmt: skip
         """Raise the scores of impossible values, of leaps and of `stale` cells, in place."""
         limit = self.threshold.score
@@ -106,27 +129,32 @@ class Screen:
             # Many errors lower the threshold, but say nothing of the cells of an event.
             at = events[(rows.start <= events) & (events < rows.stop)] - rows.start
             scores[at] *= min(limit / _LONE_ERROR, 1)
-        if self.shapes.bounded:
-            scores[self.shapes.least > X] = -2 * limit
+        if self.encoding.hides:
+            scores[self.encoding.least > X] = -2 * limit
         if self.series and len(at := self.series.may_leap(X)):
-            expected = self.shapes.decode(A[at] @ B)
+            expected = self.encoding.decode(A[at] @ B)
             leaps = self.series.leaps(X[at], expected, limit) & ~(np.abs(scores[at]) >= limit)
             scores[at] = np.where(leaps, np.copysign(limit, X[at] - expected), scores[at])
-        if stale and len(stale.starts):
-            cells = stale.cells(rows)
+        if stale is not None:
+            own = (rows.start <= stale[0]) & (stale[0] < rows.stop)
+            cells = stale[0][own] - rows.start, stale[1][own]
             scores[cells] = np.copysign(np.fmax(np.abs(scores[cells]), limit), scores[cells])
 
     def replacements(self, X: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """What the model expects of a block, as values that its columns can take."""
-        schema = self.schema
-        values = self.shapes.decode(A @ B).clip(schema.low, schema.high)
-        if (mostly := self.shapes.share > 0.5).any():
+        found = self.description
+        values = self.encoding.decode(A @ B).clip(found.low, found.high)
+        if (mostly := (found.share > 0.5) & ~np.isnan(self.encoding.mass)).any():
             # The model knows only the other values, which are the exception.
-            np.copyto(values, self.shapes.mass, where=np.isnan(X) & mostly, casting="same_kind")
-        if self.whole.any():
-            np.rint(values, out=values, where=self.whole)
-        for j, levels in schema.levels.items():
-            values[:, j] = levels[((levels[1:] + levels[:-1]) / 2).searchsorted(values[:, j])]
+            np.copyto(values, self.encoding.mass, where=np.isnan(X) & mostly, casting="same_kind")
+        return self.possible(values)
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
+        """Round values to whole numbers and to levels, in place, where their columns hold those."""
+        if (found := self.description).whole.any():
+            np.rint(values, out=values, where=found.whole)
+        for j in found.levels:
+            values[:, j] = found.nearest_level(values[:, j], j)
         return values
 
     def split(self, rows: Any) -> tuple[Any, Any]:
@@ -139,7 +167,7 @@ class Screen:
         return parts
 
     def _split_block(self, X: np.ndarray, low_rank: np.ndarray, sparse: np.ndarray) -> None:
-        _, A, scores, *scales = self.model.condition(self.shapes.encode(X))
+        A, scores, *scales = self.model.condition(Observed(self.encoding.encode(X))).residuals()
         B, turn = self.model.basis, self.model.turn
         rows = range(len(X))
         events = self.level(rows, X, A, scores, np.column_stack(scales), B, turn)
@@ -154,18 +182,35 @@ class Screen:
     ) -> None:  # fmt: skip
         """Write a block's signal, and its flagged cells' distances from it."""
         # A tied value is not read, so it is its own signal.
-        low_rank[...] = np.where(self.shapes.mass == X, X, self.shapes.decode(A @ B))
+        low_rank[...] = np.where(self.encoding.mass == X, X, self.encoding.decode(A @ B))
         if (replaced := (flags != 0) | (X != X)).any():
             np.copyto(low_rank, self.replacements(X, A, B), where=replaced, casting="same_kind")
         sparse[...] = np.where(flags, X - low_rank, 0)
 
 
-def condition(X: Any, shapes: Shapes, model: ComponentModel | StudentModel) -> Fitted:
-    """Fit rows, in any place, to a model that is already learnt."""
+def _column_widths(scores: np.ndarray, plain: bool) -> np.ndarray | None:
+    """How much further each column's low and high scores reach than a Gaussian's (2 × n).
 
-    def step(X: np.ndarray, A: np.ndarray, scores: np.ndarray, scales: np.ndarray) -> None:
-        _, A[...], scores[...], scales[:, 0], scales[:, 1] = model.condition(shapes.encode(X))
+    Where `plain` components suit the data, its noise is taken to be Gaussian. Errors that fall at
+    random then widen all the columns alike, so some column must exceed the others beyond chance.
+    """
+    sound = np.where(np.abs(scores) < _BEYOND_DOUBT, scores, np.nan)
+    widths = column_quantiles(sound, [_END, 1 - _END]) / [[-_GAUSSIAN_END], [_GAUSSIAN_END]]
+    if not plain:
+        return np.maximum(widths, 1)
+    far, seen = np.array([sound < -CUT, sound > CUT]).sum(axis=1), (scores == scores).sum(axis=0)
+    usual = seen * np.median(far / np.maximum(seen, 1), axis=1, keepdims=True)
+    wider = (far > usual + 4 * np.sqrt(usual + 1) + seen / 100) & (widths > 1)
+    return np.maximum(widths, 1) if wider.any() else None
 
-    parts = [allocate(X, width) for width in (len(model.basis), None, 2)]
-    sum_blocks(step, [X, *parts], writes=parts, min_rows=8)
-    return Fitted(parts[0], parts[1], parts[2], model.basis, model.turn)
+
+def _habit_widths(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Widths for the columns that keep a relation nearly always, and break it with `usual` values.
+
+    Discounts on a list price are such a habit. Errors would not gather in one column, with values
+    that it often has. The width leaves only the worst 1.5% of its cells beyond four deviations.
+    """
+    sizes = np.where(usual, np.abs(scores), 0 * scores)
+    shares = (sizes > 4).sum(axis=0) / np.maximum((sizes == sizes).sum(axis=0), 1)
+    habit = shares > np.maximum(0.03, 4 * np.median(shares))
+    return np.where(habit, column_quantiles(sizes, 0.985, lower=True) / 4, 1)

@@ -1,18 +1,129 @@
-"""Rows in order: a column's noise follows its recent level, and frozen values are stale."""
+"""Rows in order: a column's noise follows its recent level, and frozen values are stale.
+
+    variance[t] = 0.1 + 0.9 × an exponentially weighted mean of the column's squared scores
+
+as in RiskMetrics. A run of one value is stale if it is too long for its column's rate of repeats.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, fetch
+from rankfold._core.parameters import POSITIVE, Saved, index
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.jit import kernel
-from rankfold._screening.stale import Repeats, Runs, find_runs
 from rankfold._stats.quantiles import median_and_mad
 from rankfold._stats.sampling import sample
+
+# A run is stale if the column's habit would start one as long in fewer than this share of its rows.
+_CHANCE = 1e-5
+# A column is one of steps, as a policy rate is, if its repeats go on as often as this, or if half
+# as much of it lies in long runs.
+_STICKY = 0.4
+_NEVER = 2**40
+
+
+class Runs(NamedTuple):
+    """Each run's column, first row, length and value. Rows before a batch count back from −1."""
+
+    columns: Annotated[np.ndarray, index("runs", "n")]
+    starts: Annotated[np.ndarray, Saved("runs", -_NEVER, _NEVER, dtype="int")]
+    lengths: Annotated[np.ndarray, Saved("runs", 1, _NEVER, dtype="int")]
+    values: Annotated[np.ndarray, Saved("runs")]
+
+    @classmethod
+    def none(cls) -> Runs:
+        places = np.empty(0, np.int64)
+        return cls(places, places, places, np.empty(0))
+
+    def only(self, chosen: np.ndarray) -> Runs:
+        return Runs(*(part[chosen] for part in self))
+
+    def cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """The frozen cells. A run's first value was news, unless 0: a frozen price's return."""
+        first = np.maximum(self.starts + (self.values != 0), 0)
+        counts = np.maximum(self.starts + self.lengths - first, 0)
+        offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        return np.repeat(first, counts) + offsets, np.repeat(self.columns, counts)
+
+
+class Repeats(NamedTuple):
+    """For each column: the cells that repeat the one above, and the runs of just two and three."""
+
+    rows: int
+    cells: np.ndarray
+    pairs: np.ndarray
+    triples: np.ndarray
+
+    @classmethod
+    def of(cls, X: Any) -> Repeats:
+        return cls(len(X), *sum_blocks(_count_repeats, [X]))
+
+    @property
+    def in_long_runs(self) -> np.ndarray:
+        return self.cells - self.pairs - 2 * self.triples
+
+    def stale_lengths(self, eligible: Any = True) -> np.ndarray:
+        """The length from which a run is stale, if runs begin, and then go on, at steady rates.
+
+        The rates are read from the short runs, which a freeze does not add to.
+        """
+        # With few runs to go by, one in ten is taken to go on.
+        go_on = np.minimum((self.triples + 1) / (self.pairs + 10), _STICKY)
+        begin = (self.pairs + 0.5) / (self.rows + 1) / (1 - go_on)
+        lengths = 2 + np.ceil(np.log(_CHANCE / begin) / np.log(go_on))
+        sticky = (go_on == _STICKY) | (self.in_long_runs > _STICKY / 2 * self.rows)
+        return np.where(eligible & ~sticky, lengths.clip(3), _NEVER).astype(np.int64)
+
+
+def _count_repeats(X: np.ndarray) -> np.ndarray:
+    if not (same := _same(X)).any():
+        return np.zeros((3, X.shape[1]), np.intp)
+    same = np.pad(same, ((0, 2), (0, 0)))
+    begins = same[1:-2] & ~same[:-3]
+    found = same, begins & ~same[2:-1], begins & same[2:-1] & ~same[3:]
+    return np.stack([each.sum(axis=0) for each in found])
+
+
+def find_runs(X: Any, lengths: np.ndarray, before: Runs) -> tuple[Runs, Runs]:
+    """The stale runs, and those still open at the last row. `before` were open before the first."""
+    pieces = [before, *sum_blocks(_runs_in, [range(len(X)), X], lengths)]
+    runs = Runs(*map(np.concatenate, zip(*pieces, strict=True)))
+    columns, starts, counts, values = runs = runs.only(np.lexsort([runs.starts, runs.columns]))
+    joined = (
+        (np.diff(columns) == 0) & (np.diff(starts) == counts[:-1]) & (values[1:] == values[:-1])
+    )
+    heads = np.flatnonzero(np.append(True, ~joined))
+    runs = runs.only(heads)._replace(lengths=np.add.reduceat(counts, heads))
+    # A last value is kept only if it is 0 or repeats, so that a saved model holds no whole row.
+    last = (runs.starts + runs.lengths == len(X)) & ((runs.lengths > 1) | (runs.values == 0))
+    still = runs.only(last & (lengths[runs.columns] < _NEVER))
+    stale = (runs.lengths >= lengths[runs.columns]) & (runs.starts + runs.lengths > 0)
+    return runs.only(stale), still._replace(starts=-still.lengths)
+
+
+def _runs_in(rows: range, X: np.ndarray, lengths: np.ndarray) -> list[Runs]:
+    """A block's long runs, and those at its edges, which may go on in the next."""
+    columns, starts = np.nonzero(~_same(X).T)
+    counts = np.diff(columns * len(X) + starts, append=X.size)
+    kept = (counts >= lengths[columns]) | (starts == 0) | (starts + counts == len(X))
+    columns, starts = columns[kept], starts[kept]
+    return [Runs(columns, starts + rows.start, counts[kept], X[starts, columns].astype(float))]
+
+
+def _same(X: np.ndarray) -> np.ndarray:
+    """The cells that repeat the one above. A whole row that does is a holiday or a duplicate."""
+    same = np.zeros(X.shape, bool)
+    np.equal(X[1:], X[:-1], out=same[1:])
+    if X.shape[1] > 2 and same.any():
+        same[10 * same.sum(axis=1) > 9 * (X == X).sum(axis=1)] = False
+    return same
+
 
 # A column's variance is this share of its mean square over about 25 rows, and the rest its long-run
 # one. On daily returns, half or twice that memory finds errors as well.
@@ -40,38 +151,40 @@ class Series:
     `returns` is the deviation of a column that looks like simple returns, and otherwise 0.
     """
 
-    variance: np.ndarray
-    least: np.ndarray
-    stale_from: np.ndarray
+    variance: Annotated[np.ndarray, Saved("n", 0, dtype="float64")]
+    least: Annotated[np.ndarray, Saved("n", POSITIVE)]
+    stale_from: Annotated[np.ndarray, Saved("n", 2, _NEVER, dtype="int")]
     open_runs: Runs
-    returns: np.ndarray
+    returns: Annotated[np.ndarray, Saved("n", 0)]
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return np.array_equal(self.open_runs.starts, -self.open_runs.lengths)
 
     @classmethod
     def of(
-        cls, X: Any, scores: Any, numbers: np.ndarray, smooth: np.ndarray, ordered: bool | None
+        cls, X: Any, scores: Any, numbers: np.ndarray, smooth: np.ndarray, sure: bool
     ) -> tuple[Series | None, Runs]:
         """Find the stale runs, and divide the scores by their local levels, if rows are in order.
 
         `numbers` marks the columns that are not categories, and `smooth` those whose noise has no
-        floor. None for `ordered` asks the data.
+        floor. The order is `sure` if it was dated or declared. Otherwise it counts only if the
+        scores come in spells, or a value freezes.
         """
         m, n = X.shape
-        if ordered is False:
-            return None, Runs.none()
         repeats = Repeats.of(X)
         # Where values hardly ever repeat, a run of them shows that the order means something.
         rare = repeats.pairs + repeats.triples <= max(1, 0.002 * m)
         frozen = rare & (repeats.in_long_runs > 3) & (repeats.stale_lengths() < m)
         clustered = _clusters(scores)
-        if not (ordered or frozen.any() or clustered):
+        if not (sure or frozen.any() or clustered):
             return None, Runs.none()
         last = fetch(X, np.arange(max(m - _LAST_ROWS, 0), m) if m > _LAST_ROWS else None)
         middle, deviation = median_and_mad(last)
         returns = deviation * ((np.abs(middle) < deviation / 2) & (deviation < 0.1))
         # Rows may be merely sorted, and then like ones stand together without being stale.
         brief = rare & (repeats.in_long_runs <= max(_BRIEF * m, _LAG))
-        eligible = numbers & (bool(ordered) | brief | (returns > 0))
-        if not (ordered or (frozen & eligible).any() or clustered):
+        eligible = numbers & (sure | brief | (returns > 0))
+        if not (sure or (frozen & eligible).any() or clustered):
             return None, Runs.none()
         stale, open_runs = find_runs(X, repeats.stale_lengths(eligible), Runs.none())
         least = np.where(clustered & smooth & (repeats.cells <= 0.1 * m), 1 - _RECENT, 1.0)
@@ -102,7 +215,7 @@ class Series:
         return [variance]
 
     @property
-    def freedom(self) -> float:
+    def df(self) -> float:
         """The degrees of freedom of a local level, whose own error gives the scores a tail."""
         return (1 + _DECAY) / (1 - _DECAY) / _RECENT**2 if (self.least < 1).any() else np.inf
 
@@ -140,8 +253,8 @@ def _clusters(scores: Any) -> bool:
     totals, squares = _persistence(np.abs(scores), seen)
     if not _beyond_chance(totals, squares):
         return False
-    drifts, doubts = _persistence(scores, seen)
-    steady = drifts <= 2 * doubts**0.5
+    drifts, variances = _persistence(scores, seen)
+    steady = drifts <= 2 * variances**0.5
     return _beyond_chance(totals[steady], squares[steady])
 
 

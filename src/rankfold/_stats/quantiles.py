@@ -1,4 +1,6 @@
-"""The one median, quantile and median absolute deviation. NaN is a gap, and is skipped."""
+"""The one median, quantile and robust scale. NaN is a gap, and is skipped."""
+
+from __future__ import annotations
 
 from typing import Any
 
@@ -63,6 +65,8 @@ def _quantiles(rows: np.ndarray, share: Any, lower: bool = False) -> np.ndarray:
         counts[gaps] -= np.isnan(rows).sum(axis=1)[gaps]
     place = np.multiply.outer(share, np.maximum(counts - 1, 0))
     below, each = place.astype(np.intp), np.arange(len(rows))
-    part = np.zeros(place.shape) if lower else place - below
+    part = place - below
     low, high = rows[each, below], rows[each, below + (part > 0)]
+    if lower:
+        return np.where(low == low, low, 0).astype(np.float64)
     return np.nan_to_num(low + (high - low) * part)

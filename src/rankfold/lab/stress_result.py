@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
+from rankfold._core.parameters import Saved
 from rankfold._core.result import Result
 from rankfold._core.wording import number, percent
 
@@ -50,11 +52,11 @@ class StressResult(Result):
     `examples` are sketches of a few problems, whose cells are positions in `CELL_KINDS`.
     """
 
-    task: str
+    task: Literal["complete", "separate", "fold_in"]
     sweep: dict[str, list[Any]]
     settings: dict[str, Any]
     results: pd.DataFrame
-    examples: dict[str, np.ndarray]
+    examples: Annotated[dict[str, np.ndarray], Saved("* *", 0, len(CELL_KINDS) - 1, dtype="uint8")]
     convergence: Convergence
 
     @property
@@ -92,6 +94,15 @@ class StressResult(Result):
             )
         shares = self.table().pivot(index=["method", names[0]], columns=names[1])["recovered"]
         return shares.apply(_crossing, axis=1).unstack("method")[self.methods]
+
+    def to_save(self, data: bool) -> StressResult:
+        """A sketch of the user's table shows where its gaps are."""
+        examples = {title: cells.astype(np.uint8) for title, cells in self.examples.items() if data}
+        return replace(self, examples=examples)
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        """The table of scores is sound if the findings can be read from it."""
+        return bool(self.describe())
 
     def describe(self) -> list[str]:
         table = self.table()

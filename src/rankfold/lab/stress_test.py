@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from rankfold._completion.order import find_order
 from rankfold._core.convergence import Convergence
 from rankfold._core.errors import InputError
 from rankfold._core.matrix import check_matrix
 from rankfold._core.settings import check_count, check_memory
+from rankfold._description.order import find_order
+from rankfold._description.table import as_table
 from rankfold.lab.problems import Experiment, Settings, make_problem, plan
 from rankfold.lab.stress_result import StressResult, describe_setting
 from rankfold.lab.trial import Method, resolve_methods, run_trial
@@ -84,7 +85,7 @@ def stress_test(
     )
     shape = {} if table is None else {"rows": table.shape[0], "columns": table.shape[1]}
     result = StressResult(
-        task=task,
+        task=task,  # type: ignore[arg-type]
         sweep=experiment.sweep,
         settings=shape | experiment.fixed | {"trials": trials, "rng": rng},
         results=results,
@@ -101,7 +102,7 @@ def _check_table(data: Any) -> tuple[np.ndarray, bool]:
     table, labels = matrix.values, matrix.labels
     if not (np.fmax.reduce(table) > np.fmin.reduce(table)).any():
         raise InputError("No column of the data has two different values to predict.")
-    order = find_order(table, ([labels.rows], [labels.columns]), "auto")
+    order = find_order(as_table(labels.wrap(table), "number"), "auto")
     if order and order.axis == 0:
         return table[np.argsort(order.times)], True
     return np.ascontiguousarray(table), False

@@ -1,4 +1,7 @@
-"""The minimum covariance determinant, from the search to the reweighted estimate."""
+"""The minimum covariance determinant (Rousseeuw), from the search to the reweighted estimate.
+
+minimise det Cov(rows in H) over the sets H of h rows
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rankfold._covariance.ellipsoid import Ellipsoid
-from rankfold._covariance.judge import Estimate, Judge
-from rankfold._covariance.mcd.masking import unmask
-from rankfold._covariance.mcd.reweight import Reweighted, reweight, reweight_wide
+from rankfold._covariance.judge import Ellipsoid, Estimate, Judge
+from rankfold._covariance.mcd.reweight import Reweighted, reweight, reweight_wide, unmask
 from rankfold._covariance.mcd.search import Found
 from rankfold._covariance.mcd.subset import Ridge, Subset
 from rankfold._covariance.reading import Reading
-from rankfold._covariance.shapes import Shapes
 
 # What the search adds to each variance of wide data, where a typical column has variance 1.
 _WIDE_RIDGE = 0.25
@@ -33,27 +33,27 @@ def default_support(n: int, p: int) -> int:
 
 
 def estimate_mcd(
-    lifted: np.ndarray, shapes: Shapes, h: int, resolution: float, find: Find
-) -> Estimate:
-    """Estimate from the rows (1, z), trusting h of them."""
+    X: np.ndarray, lifted: np.ndarray, numeric: np.ndarray, reading: Reading,
+    h: int, resolution: float, find: Find,
+) -> Estimate:  # fmt: skip
+    """Estimate from a table X, trusting h of its rows. `lifted` has 1 and its `numeric` columns."""
     Z = lifted[:, 1:]
-    # Wide data has a ridge, which blurs every column.
-    reading = None if is_wide(*Z.shape) else Reading.of(Z, shapes, bent=False)
-    if reading is None:
+    if reading.is_plain and len(reading.judged) == Z.shape[1]:
         within, basis = _within_span(lifted)
         found, support, fit, masked = _fit(within, Z.shape[1], h, resolution, 0.0, find)
         ellipsoid = _ellipsoid(fit, resolution, basis)
-        judge = Judge(ellipsoid)
+        judge = Judge(reading, ellipsoid)
     else:
-        Y = np.column_stack([lifted[:, 0], reading.apply(Z)])
+        Y = np.column_stack([lifted[:, 0], reading.apply(X)])
         found, _, fit, masked = _fit(Y, len(reading.judged), h, resolution, reading.blur, find)
         covariance = fit.factor * fit.kept.covariance + np.diag(reading.blur)
-        judge = Judge(Ellipsoid.of(fit.kept.mean, covariance, resolution), reading)
+        judge = Judge(reading, Ellipsoid.of(fit.kept.mean, covariance, resolution))
         support, kept = (
             Subset.empty(lifted).moved_to(m) for m in (found.support, fit.kept.members)
         )
         # The cutoff trims only the columns that have tails.
-        stretch = np.where(shapes.discrete, 1, math.sqrt(fit.factor))
+        trimmed = np.isin(numeric, reading.judged[reading.blur == 0])
+        stretch = np.where(trimmed, math.sqrt(fit.factor), 1)
         ellipsoid = Ellipsoid.of(
             kept.mean, kept.covariance * np.outer(stretch, stretch), resolution
         )

@@ -8,14 +8,17 @@ fit of the *other* rows, for which the cutoff on normal data is an exact F quant
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from rankfold._covariance.mcd.kernels import smallest
 from rankfold._covariance.mcd.subset import Ridge, Subset, all_leverages, ridge_moments
 from rankfold._covariance.tails import LEVEL
 from rankfold._stats.quantiles import median_and_mad
+from rankfold._stats.sampling import sample
 
 _ROUNDS = 20
 # Rounds end once fewer than this share of the rows change sides.
@@ -121,3 +124,55 @@ def _squared_distances(kept: Subset, ridge: Ridge) -> tuple[np.ndarray, np.ndarr
 
 def _settled(kept: Subset, members: np.ndarray) -> bool:
     return bool(np.count_nonzero(members != kept.members) <= _SETTLED * len(members))
+
+
+_PROBES = 500
+# A rival is worth reweighting only if it rejects this share of the rows that the fit grew from.
+_DISPUTED = 0.1
+
+
+def unmask(
+    fit: Reweighted, support: Subset, rivals: Sequence[np.ndarray], ridge: Ridge
+) -> Reweighted:
+    """Return `fit`, unless one that grows from the moments of a rival is clearly better."""
+    Z, h = support.Z, support.size
+    n, p = len(Z), max(fit.dimension, 1)
+    probes = _probes(support)
+    for moments in rivals:
+        size = round(moments[0, 0])
+        limit = (first_limit(round(n * size / h), p, size) + 1) / size
+        if np.mean(all_leverages(probes, moments) > limit) < _DISPUTED:
+            continue
+        start = Subset.empty(Z).moved_to(smallest(all_leverages(Z, moments), h))
+        other = reweight(start, fit.dimension, ridge)
+        if _is_better(other.kept, fit.kept, ridge):
+            fit, probes = other, _probes(start)
+    return fit
+
+
+def _probes(subset: Subset) -> np.ndarray:
+    return subset.Z[np.flatnonzero(subset.members)[sample(subset.size, _PROBES)]]
+
+
+def _is_better(other: Subset, kept: Subset, ridge: Ridge) -> bool:
+    """Compare two ways of cutting in two the rows that either keeps. Both reject the rest."""
+    union = kept.moved_to(kept.members | other.members)
+    # The price, by BIC, of giving a cluster a centre of its own.
+    margin = len(union.mean) * math.log(union.size) / 2
+    return _cost(other, union, ridge) + margin < _cost(kept, union, ridge)
+
+
+def _cost(kept: Subset, union: Subset, ridge: Ridge) -> float:
+    """Minus the log-likelihood of `union` as two normal groups, `kept` and the rest."""
+    rest = Subset(union.Z, union.members & ~kept.members, union.moments - kept.moments)
+    groups = [(kept.size, kept.covariance)]
+    if rest.size:
+        # The rest may be too few for a covariance, so they borrow some rows' worth.
+        weight = rest.size / (rest.size + len(kept.moments))
+        groups.append((rest.size, weight * rest.covariance + (1 - weight) * kept.covariance))
+    cost = 0.0
+    for size, covariance in groups:
+        variances = np.linalg.eigvalsh(covariance + ridge * np.eye(len(covariance)))
+        log_det = np.log(np.maximum(variances, np.min(ridge))).sum()
+        cost += size * (log_det / 2 - math.log(size / union.size))
+    return cost

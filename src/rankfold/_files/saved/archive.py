@@ -1,11 +1,7 @@
 """Saved results: one .npz file, with a versioned JSON header and no pickle.
 
-Each kind of result has a module here, with three functions. docs/saved-models.md lists what
-they store.
-
-    write(result, data)   its parameters, as nested dictionaries of plain values and arrays
-    read(reader)          the result again, through getters that check each parameter
-    upgrade(tree)         the parameters, from the fields that format 1 stored
+`declared.py` turns a result into parameters, and `values.py` those into JSON and arrays. An older
+file first passes through `format_1.py` and `format_2.py`.
 """
 
 from __future__ import annotations
@@ -25,30 +21,28 @@ from rankfold._core.errors import InputError
 from rankfold._core.result import Result
 from rankfold._files.arrays import open_archive, write_array
 from rankfold._files.atomic import atomic_path
-from rankfold._files.saved.reader import Reader
-from rankfold._files.saved.values import TYPES, Encoder, decode
+from rankfold._files.saved.declared import read, write
+from rankfold._files.saved.values import Encoder, decode
 from rankfold._files.source import reading
 
 # Raise this whenever an older release could not read what is written.
-VERSION = 2
+VERSION = 3
 _FORMAT = "rankfold model"
-# Each public class, and its kind: the name in saved files, and that of its module here.
-KINDS = {
-    "LowRank": "low_rank",
-    "TableCompletion": "completion",
-    "SeriesCompletion": "series",
-    "RatingsCompletion": "ratings",
-    "Certificate": "certificate",
-    "Decomposition": "decomposition",
-    "RobustCovariance": "robust_covariance",
-    "StressResult": "stress_result",
+# Each kind of result, as files name it: its module and its class.
+_KINDS = {
+    "low_rank": ("_approximate.low_rank", "LowRank"),
+    "completion": ("_completion.table", "TableCompletion"),
+    "ratings": ("_ratings.completion", "RatingsCompletion"),
+    "certificate": ("_pursuit.certificate", "Certificate"),
+    "decomposition": ("_screening.decomposition", "Decomposition"),
+    "robust_covariance": ("_covariance.result", "RobustCovariance"),
+    "stress_result": ("lab.stress_result", "StressResult"),
 }
 
 
 def save(result: Result, path: str | PathLike[str], data: bool = True) -> None:
     """Write a result to exactly this path."""
-    kind = next(KINDS[c.__name__] for c in type(result).__mro__ if c.__name__ in KINDS)
-    write_parameters(path, {"kind": kind, **_module(kind).write(result, data)})
+    write_parameters(path, _with_kind(write(result, data)))
 
 
 def load(path: str | PathLike[str]) -> Any:
@@ -58,7 +52,8 @@ def load(path: str | PathLike[str]) -> Any:
     """
     with reading(str(path), "a saved model"):
         parameters = read_parameters(path)
-        return _module(parameters["kind"]).read(Reader(parameters))
+        module, name = _KINDS[_known(parameters["kind"])]
+        return read(parameters, getattr(import_module(f"rankfold.{module}"), name))
 
 
 def write_parameters(path: str | PathLike[str], parameters: dict[str, Any]) -> None:
@@ -93,30 +88,28 @@ def read_parameters(path: str | PathLike[str]) -> Any:
         if header["checksum"] != _checksum(tree, archive.zip):
             raise ValueError("it was damaged or edited after it was saved")
         arrays = dict(archive)
-    return _upgrade(tree, arrays) if header["version"] == 1 else decode(tree, arrays)
+    if header["version"] == VERSION:
+        return decode(tree, arrays)
+    from rankfold._files.saved import format_1, format_2
+
+    if header["version"] == 1:
+        old = {"kind": tree["kind"], **decode(format_1.respelled(tree), arrays)}
+        old = getattr(format_1, _known(old["kind"]))(old)
+    else:
+        old = decode(tree, arrays)
+    return _with_kind(write(getattr(format_2, _known(old["kind"]))(old), compute=False))
 
 
-def _upgrade(tree: Any, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Format 1 stored private objects. Each arrives as a dictionary of its fields and "class"."""
-
-    def respelled(node: Any) -> Any:
-        if isinstance(node, list):
-            return [respelled(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        parts = {key: respelled(part) for key, part in node.get("parts", node).items()}
-        return {"$type" if node["kind"] in TYPES else "class": node["kind"], **parts}
-
-    kind, old = tree["kind"], decode(respelled(tree), arrays)
-    # One class held both tables and ratings.
-    kind = "ratings" if kind == "completion" and isinstance(old["data"], dict) else kind
-    return {"kind": kind, **_module(kind).upgrade(old)}
-
-
-def _module(kind: Any) -> Any:
-    if kind not in KINDS.values():
+def _known(kind: Any) -> str:
+    """Format 2 had a kind of its own for series."""
+    if kind not in (*_KINDS, "series"):
         raise ValueError(f"it holds a {kind!r}, which this release does not know")
-    return import_module(f"rankfold._files.saved.{kind}")
+    return kind
+
+
+def _with_kind(parameters: dict[str, Any]) -> dict[str, Any]:
+    [kind] = (kind for kind, (_, name) in _KINDS.items() if name == parameters["type"])
+    return {"kind": kind, **parameters}
 
 
 def _store(archive: zipfile.ZipFile, name: str, array: Any) -> None:

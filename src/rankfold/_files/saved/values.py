@@ -43,7 +43,7 @@ class Encoder:
 
     def encode(self, value: Any, path: str = "") -> Any:
         if isinstance(value, Absent):
-            return None
+            return {"$type": "absent", "shape": [*map(int, value.shape)]}
         if isinstance(value, np.ndarray | Elsewhere):
             return self._array(value, path)
         if isinstance(value, np.datetime64 | np.timedelta64):
@@ -81,7 +81,7 @@ def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(value, pd.Index):
         return _index_apart(value)
     if isinstance(value, pd.DataFrame):
-        columns = [pd.Index(column) for _, column in value.items()]
+        columns = [_column(cells) for _, cells in value.items()]
         return "frame", {"index": value.index, "names": value.columns, "columns": columns}
     if isinstance(value, bytes):
         return "bytes", {"text": value.hex()}
@@ -93,6 +93,29 @@ def _taken_apart(value: Any) -> tuple[str, dict[str, Any]]:
         f"A {type(value).__name__} cannot be saved without pickle. "
         "If it is a label, convert the labels to text, numbers or dates."
     )
+
+
+def _column(cells: pd.Series) -> Any:
+    """An Index can hold every type of column but these."""
+    if isinstance(cells.dtype, pd.ArrowDtype):
+        table, stream = pa.table({"cells": pa.array(cells)}), pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, table.schema) as writer:
+            writer.write_table(table)
+        return {"arrow": np.frombuffer(stream.getvalue(), np.uint8)}
+    if isinstance(cells.dtype, pd.SparseDtype):
+        return {"dense": _column(cells.sparse.to_dense()), "fill": cells.dtype.fill_value}
+    return cells.to_numpy() if cells.dtype == np.float16 else pd.Index(cells)
+
+
+def _series(cells: Any) -> pd.Series:
+    """What `_column` took apart."""
+    if not isinstance(cells, dict):
+        return pd.Series(cells, dtype=cells.dtype)
+    if "dense" in cells:
+        return pd.Series(pd.arrays.SparseArray(_series(cells["dense"]), fill_value=cells["fill"]))
+    table = pa.ipc.open_stream(cells["arrow"]).read_all()
+    table.validate(full=True)
+    return pd.Series(pd.arrays.ArrowExtensionArray(table["cells"]))
 
 
 def _index_apart(index: Any) -> tuple[str, dict[str, Any]]:
@@ -130,10 +153,8 @@ def _dates(values: np.ndarray, zone: str | None, freq: str | None, name: Any) ->
     return pd.DatetimeIndex(dates.tz_localize("UTC").tz_convert(zone), freq=freq)
 
 
-def _frame(index: pd.Index, names: pd.Index, columns: list[pd.Index]) -> pd.DataFrame:
-    frame = pd.DataFrame(
-        {at: pd.Series(cells, dtype=cells.dtype) for at, cells in enumerate(columns)}
-    )
+def _frame(index: pd.Index, names: pd.Index, columns: list[Any]) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(enumerate(map(_series, columns))), pd.RangeIndex(len(index)))
     return frame.set_axis(index).set_axis(names, axis=1)
 
 
@@ -144,6 +165,7 @@ def _index(values: Any, dtype: str, name: Any) -> pd.Index:
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
+    "absent": lambda shape: Absent(tuple(shape)),
     "bytes": lambda text: bytes.fromhex(text),
     "tuple": lambda items: tuple(items),
     "mapping": lambda keys, values: dict(zip(keys, values, strict=True)),

@@ -39,7 +39,12 @@ class AlternatingFit(Factorisation):
             side.variance = 1 / (information + 1 / (seen.var(axis=0) + NOISE_FLOOR))
         columns, faint = self.columns, np.full_like(sizes, 1e-6 * self._penalty)
         new_row = RowRidge(
-            columns.regressors(), columns.blur, self.rows.mean[-1], faint, self._penalty
+            np.sqrt(columns.weight),
+            columns.spread,
+            columns.blur,
+            self.rows.mean[-1],
+            faint,
+            self._penalty,
         )
         return self._model(new_row, self.noise, self.rank)
 

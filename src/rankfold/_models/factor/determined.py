@@ -7,18 +7,22 @@ general position the answer depends on the pattern alone, so random ones stand i
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rankfold._core.elsewhere import fetch
 from rankfold._core.settings import check_memory
 from rankfold._engine.jit import kernel
 from rankfold._engine.threads import own_threads
+from rankfold._engine.tiles import pick
 from rankfold._models.cells import Cells
 from rankfold._stats.conjugate_gradients import conjugate_gradients
+from rankfold._stats.sampling import sample
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -26,6 +30,9 @@ if TYPE_CHECKING:
 # A free cell moves by about 1, and a pinned one by what the solve leaves.
 _STILL = 1e-6
 _MOST_STEPS = 20_000
+_BATCH_CELLS = 2**20
+# So many rows nearly always pin down the columns' factors. If they do not, more are asked.
+_ROWS_A_COLUMN = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,3 +187,94 @@ def _pull_back(
                 force[row, k] += motion * factors[column, k]
                 force[column, k] += motion * factors[row, k]
     return force
+
+
+@dataclass(frozen=True, eq=False)
+class ThinRows:
+    """The rows and columns with fewer cells than the rank. Blocks are not looked for."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    rank: int
+    blocks: None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """The gaps of a table X in any place. Only its `sampled` rows, if any, are read all at once.
+
+    What some of the rows pin down, all the rows pin down too.
+    """
+
+    X: Any
+    sampled: np.ndarray | None
+    rank: int
+
+    def undetermined(self, counts: np.ndarray) -> Undetermined | ThinRows:
+        """`counts` has the observed cells of each column."""
+        if self.sampled is None:
+            return self._whole
+        rows = rows_with_under(self.X, min(self.rank, len(counts)))
+        return ThinRows(rows, np.flatnonzero(counts < self.rank), self.rank)
+
+    def pinned(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self._columns_are_pinned:
+            found = np.empty(len(rows), bool)
+            for batch, here, own in row_batches(rows, self.X.shape[1]):
+                seen = ~np.isnan(fetch(self.X, batch))
+                found[here] = (seen.sum(axis=1) >= self.rank)[own] | seen[own, columns[here]]
+            return found
+        if self.sampled is None:
+            return self._whole.pinned(rows, columns)
+        return pinned_with_sample(self._of_rows, self.sampled, rows, columns)
+
+    @cached_property
+    def _columns_are_pinned(self) -> bool:
+        """Whether a few rows of a tall table fix its row space. Any row then needs `rank` cells.
+
+        They do if `rank` of them are pinned in every column.
+        """
+        (m, n), size = self.X.shape, _ROWS_A_COLUMN * self.X.shape[1]
+        if m < 4 * size:
+            return False
+        among = np.arange(m) if self.sampled is None else self.sampled
+        rows = among[sample(len(among), size)]
+        pinned = self._of_rows(rows).pinned(*np.divmod(np.arange(len(rows) * n), n))
+        return bool(pinned.reshape(-1, n).all(axis=1).sum() >= self.rank)
+
+    @cached_property
+    def _whole(self) -> Undetermined:
+        return self._of_rows(None)
+
+    def _of_rows(self, rows: np.ndarray | None) -> Undetermined:
+        return Undetermined(Cells.of(np.asarray(fetch(self.X, rows))), self.rank)
+
+
+def pinned_with_sample(
+    pattern_of: Callable[[np.ndarray], Undetermined],
+    sampled: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+) -> np.ndarray:
+    """Which cells are pinned down by a sample of the rows, together with a batch of their own."""
+    found = np.empty(len(rows), bool)
+    for batch, here, _ in row_batches(rows, 1, 4 * len(sampled)):
+        both = np.union1d(batch, sampled)
+        found[here] = pattern_of(both).pinned(both.searchsorted(rows[here]), columns[here])
+    return found
+
+
+def rows_with_under(X: Any, cells: int) -> np.ndarray:
+    return pick(lambda X: np.nonzero(np.count_nonzero(X == X, axis=1) < cells), [X])[0]
+
+
+def row_batches(
+    rows: np.ndarray, width: int, cells: int = _BATCH_CELLS
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Distinct rows, in order; where `rows` names them; and which of them it names there."""
+    order, size = np.argsort(rows, kind="stable"), cells // width + 1
+    ends = np.append(np.flatnonzero(np.diff(rows[order], prepend=-1)), len(rows))
+    for first in range(0, len(ends) - 1, size):
+        cuts = ends[first : first + size + 1]
+        own = np.arange(len(cuts) - 1).repeat(np.diff(cuts))
+        yield rows[order[cuts[:-1]]], order[cuts[0] : cuts[-1]], own

@@ -10,7 +10,7 @@ import numpy as np
 
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import AnyCells, Scaling
-from rankfold._models.factor.model import FactorModel, Posterior, RowRidge
+from rankfold._models.factor.model import FactorModel, Factors, RowRidge
 from rankfold._models.factor.side import Side
 from rankfold._stats.sampling import sample
 
@@ -105,7 +105,7 @@ class Factorisation(ABC):
         for side in self.rows, self.columns:
             average = side.noisiness()
             noisiness = np.where(side.counts > 0, 1 / side.weight / average, 1)
-            sides.append(Posterior(side.mean, side.variance, noisiness))
+            sides.append(Factors(side.mean, side.variance, noisiness))
             noise *= average
         deviation = self.scale * noise**0.5
         return FactorModel(sides[0], sides[1], new_row, self.offset, self.scale, deviation, rank)

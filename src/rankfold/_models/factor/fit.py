@@ -11,11 +11,12 @@ from rankfold._core.convergence import Monitor
 from rankfold._core.limits import Limits
 from rankfold._engine.linalg import binary_scale
 from rankfold._engine.threads import own_threads
-from rankfold._models.cells import AnyCells, Forecast, Scaling
+from rankfold._models.cells import AnyCells, Scaling
 from rankfold._models.factor.als import AlternatingFit
 from rankfold._models.factor.factorisation import Factorisation
 from rankfold._models.factor.model import FactorModel
 from rankfold._models.factor.variational import BayesianFit
+from rankfold._models.protocols import Forecast
 from rankfold._stats.sampling import sample
 
 # Predictions that move by less than this share of the noise in a sweep have settled.

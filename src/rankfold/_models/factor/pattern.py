@@ -14,11 +14,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Annotated
 
 import numpy as np
 
-from rankfold._models.factor.prior import Prior, bounded, squares, totals
-from rankfold._models.factor.side import Side
+from rankfold._core.parameters import Saved
+from rankfold._models.factor.side import Prior, Side, bounded, squares, totals
 from rankfold._models.factor.sparse_rows import AnySparseRows, SparseRows
 from rankfold._stats.conjugate_gradients import conjugate_gradients
 
@@ -46,9 +47,9 @@ def pattern_matters(side: Side, other: Side) -> bool:
 class PatternEffect:
     """What a new row's pattern adds to the prior centre of a row with no cells."""
 
-    coefficients: np.ndarray
-    weights: np.ndarray
-    count_range: tuple[float, float]
+    coefficients: Annotated[np.ndarray, Saved("2 k")]
+    weights: Annotated[np.ndarray, Saved("lines k")]
+    count_range: Annotated[tuple[float, float], Saved(low=1)]
 
     def of(self, cells: SparseRows, counts: np.ndarray) -> np.ndarray:
         """A row with fewer cells than any in the fit is taken as topped up with average ones."""

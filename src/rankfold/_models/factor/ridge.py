@@ -29,10 +29,10 @@ class Solved(NamedTuple):
         )
 
 
-def pack_regressors(V: np.ndarray, doubt: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """[V, zeros, doubt, root], a whole number of tiles wide."""
+def pack_regressors(V: np.ndarray, spread: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """[V, zeros, spread, root], a whole number of tiles wide."""
     packed = np.zeros((len(V), -(-(V.shape[1] + 2) // TILE_ROWS) * TILE_ROWS), V.dtype)
-    packed[:, : V.shape[1]], packed[:, -2], packed[:, -1] = V, doubt, root
+    packed[:, : V.shape[1]], packed[:, -2], packed[:, -1] = V, spread, root
     return packed
 
 
@@ -98,7 +98,7 @@ def _gather(
     blur: np.ndarray,
     A: np.ndarray,
 ) -> None:
-    """Write each row's lower triangle of [[V'V, V'x], [x'V, x'x]], doubt included, to a lane."""
+    """Write each row's lower triangle of [[V'V, V'x], [x'V, x'x]], spread included, to a lane."""
     k, width = len(blur), regressors.shape[1]
     # Tiles are read and written unchecked.
     assert width % TILE_ROWS == 0
@@ -106,7 +106,7 @@ def _gather(
     # Below V'V come V'x, and a row for the tiles that would count it twice.
     gram = np.empty((width + 2, width), regressors.dtype)
     for lane in range(len(starts) - 1):
-        cell, stop, doubt, square = starts[lane], starts[lane + 1], 0.0, 0.0
+        cell, stop, spread, square = starts[lane], starts[lane + 1], 0.0, 0.0
         gram.fill(0)
         while cell < stop:
             count = 0
@@ -115,7 +115,7 @@ def _gather(
                     other = np.uint32(indices[cell])
                     weight = values[cell] * regressors[other, width - 1]
                     picks[count], weights[count] = other, weight
-                    doubt += regressors[other, width - 2]
+                    spread += regressors[other, width - 2]
                     square += weight * weight
                     count += 1
                 cell += 1
@@ -126,7 +126,7 @@ def _gather(
         for i in range(k):
             for j in range(i):
                 A[i, j, lane] = gram[i, j]
-            A[i, i, lane] = gram[i, i] + doubt * blur[i]
+            A[i, i, lane] = gram[i, i] + spread * blur[i]
             A[k, i, lane] = gram[width, i]
         A[k, k, lane] = square
 

@@ -1,15 +1,75 @@
-"""One side of a factorisation, the rows or the columns, while it is being fitted.
+"""One side of a factorisation while it is being fitted, with its Gaussian prior.
 
-The two are alike: the columns are the rows of the transpose, and are called rows here too.
+The two sides are alike: the columns are the rows of the transpose, and are called rows here too.
+
+Row i's factors are drawn from N(center[i], diag(variance)), which empirical Bayes learns from two
+by-products of the ridge solves: the gradient of the evidence in `center`, and the diagonal of its
+curvature. The variances take MacKay's updates, which move much faster than EM's on thin rows.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from rankfold._models.factor.prior import Prior, totals
 from rankfold._models.factor.ridge import pack_regressors
 from rankfold._models.factor.sparse_rows import AnySparseRows
+
+# A variance changes by at most this factor in a sweep.
+_LARGEST_STEP = 4.0
+
+
+class Prior:
+    """One centre for all rows. Starts with no factors."""
+
+    def __init__(self, length: int, dtype: np.dtype) -> None:
+        self.center = np.zeros((length, 0), dtype)
+        self.variance = np.zeros(0, dtype)
+
+    def widen(self, center: np.ndarray, variance: np.ndarray) -> None:
+        """Take on more factors."""
+        self.center = np.hstack([self.center, np.tile(center, (len(self.center), 1))])
+        self.variance = np.append(self.variance, variance)
+
+    def rotate(self, R: np.ndarray) -> None:
+        """Follow the factors into a new basis."""
+        self.center, self.variance = self.center @ R, self.variance @ R**2
+
+    def learn(self, gradient: np.ndarray, curvature: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Take one step up the evidence, and return the squared error left in the centre."""
+        stiffness = self._stiffness(curvature, counts)
+        step = totals(gradient) / totals(stiffness)
+        self.center += step
+        self._rescale(squares(gradient - stiffness * step) / totals(curvature), curvature)
+        return np.zeros_like(step)
+
+    def _stiffness(self, curvature: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The curvature that a step assumes.
+
+        Its diagonal alone overshoots, most on thin rows, where all factors chase the same cells.
+        """
+        damping = 2 + len(self.variance) / 2 / np.maximum(counts, 1)
+        return np.minimum(damping[:, np.newaxis] * curvature, 1 / self.variance)
+
+    def _rescale(self, ratio: np.ndarray, curvature: np.ndarray) -> None:
+        # Once the data has almost no say, the gradient drowns in rounding: shrink no further.
+        say = self.variance * totals(curvature) / len(curvature)
+        self.variance = self.variance * bounded(np.maximum(ratio, np.minimum(1e-3 / say, 1)))
+
+
+def bounded(ratio: np.ndarray) -> np.ndarray:
+    """Limit the ratio by which a variance changes."""
+    return np.minimum(np.maximum(ratio, 1 / _LARGEST_STEP), _LARGEST_STEP)
+
+
+def totals(X: np.ndarray) -> np.ndarray:
+    """Column sums. On a tall, narrow matrix a product is several times faster than `sum`."""
+    return np.ones(len(X), X.dtype) @ X
+
+
+def squares(X: np.ndarray) -> np.ndarray:
+    """Column sums of squares."""
+    return totals(X * X)
+
 
 # A noise variance, as a share of the mean square, under which a fit may be on its way to exact.
 NEARLY_EXACT = 1e-6
@@ -19,7 +79,7 @@ class Side:
     """Each row's factors, as a mean and a variance, and the precision of its noise.
 
     One row more than asked is kept, with no cells: it stands for any newcomer. The other side
-    sees a row's covariance only as `doubt[row] * diag(blur)`. That is scaled to be right at the
+    sees a row's covariance only as `spread[row] * diag(blur)`. That is scaled to be right at the
     row's own cells, so it vanishes with the noise even where the row is not pinned down.
     """
 
@@ -28,7 +88,7 @@ class Side:
         self.cells = cells
         self.counts = (cells.lengths() - np.bincount(hidden, minlength=len(cells))).astype(dtype)
         self.mean = self.variance = np.zeros((len(cells), 0), dtype)
-        self.weight, self.doubt = np.ones_like(self.counts), np.zeros_like(self.counts)
+        self.weight, self.spread = np.ones_like(self.counts), np.zeros_like(self.counts)
         self.blur = np.zeros(0, dtype)
         self.prior = Prior(len(cells), dtype)
 
@@ -62,7 +122,7 @@ class Side:
     def regressors(self) -> np.ndarray:
         """This side as the ridge kernel reads it."""
         root = np.sqrt(self.weight)
-        return pack_regressors(root[:, np.newaxis] * self.mean, self.doubt, root)
+        return pack_regressors(root[:, np.newaxis] * self.mean, self.spread, root)
 
     def solve(self, other: Side, noise: float) -> np.ndarray:
         """Find the posterior given the other side, and return each row's squared error."""
@@ -79,7 +139,7 @@ class Side:
         return (self.mean - self.prior.center) / self.prior.variance
 
     def learn(self, other: Side, noise: float, error: np.ndarray) -> float:
-        """Learn the prior, the doubt and the weights from a solve. Return the noise variance."""
+        """Learn the prior, the spread and the weights from a solve. Return the noise variance."""
         seen, variance = (self.counts > 0)[:, np.newaxis], self.prior.variance
         borrowed = np.minimum(self.variance / variance, 1 - 1e-6)
         curvature = (1 - borrowed) * seen / variance
@@ -93,8 +153,8 @@ class Side:
         spent = curvature * (variance + borrowed * center_error)
         by_row, by_factor = spent @ np.ones_like(variance), totals(spent)
         energy = (other.counts * other.weight) @ other.mean**2
-        energy += other.blur * (other.counts @ other.doubt)
-        self.doubt = noise * by_row / np.maximum(self.counts, 1)
+        energy += other.blur * (other.counts @ other.spread)
+        self.spread = noise * by_row / np.maximum(self.counts, 1)
         self.blur = by_factor / by_factor.sum() * self.counts.sum() / energy
 
         free = np.maximum(self.counts - by_row, 1e-3 * self.counts)

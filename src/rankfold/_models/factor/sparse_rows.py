@@ -152,7 +152,7 @@ class SparseRows:
 
             ‖w x − V u‖² + sum(c) ⟨blur, u²⟩ + ⟨penalty, (u − center)²⟩.
 
-        The middle term is what doubt about V adds to the expected error, and counts as error.
+        The middle term is what spread about V adds to the expected error, and counts as error.
         The inverse is left at zero unless `invert`.
         """
         out = Solved.blank(center)

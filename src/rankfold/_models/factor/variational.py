@@ -18,7 +18,7 @@ from rankfold._models.factor.side import NEARLY_EXACT, Side, balance
 
 _FIRST_WIDTH = 16
 _LARGEST_RANK = 256
-# New factors get a few sweeps at a fraction of the noise, with no doubt and no pruning. Without
+# New factors get a few sweeps at a fraction of the noise, with no spread and no pruning. Without
 # that, thin data settles on too low a rank and calls the rest noise.
 _GRACE_SWEEPS = 2
 _GRACE_NOISE = 0.1
@@ -129,7 +129,8 @@ class BayesianFit(Factorisation):
             columns.place_newcomers(columns.counts @ columns.mean / columns.counts.sum())
         effect = prior.effect(self.rows.counts) if isinstance(prior, PatternPrior) else None
         new_row = RowRidge(
-            columns.regressors(),
+            np.sqrt(columns.weight),
+            columns.spread,
             columns.blur,
             prior.center[-1].copy(),
             self.noise / prior.variance,
@@ -150,7 +151,7 @@ class BayesianFit(Factorisation):
         return max(self._movement(), 1.0)
 
     def _sweep_to_polish(self, polish: Polish) -> float:
-        """Never reports that it has settled: an ordinary sweep must first find the doubt."""
+        """Never reports that it has settled: an ordinary sweep must first find the spread."""
         self.estimate = polish.sweep()
         self.noise = max(self.estimate, NOISE_FLOOR)
         movement = self._movement()
@@ -205,4 +206,4 @@ class BayesianFit(Factorisation):
         self.noise = max(_GRACE_NOISE * self.noise, NOISE_FLOOR)
         self._grace, self._may_polish = _GRACE_SWEEPS, True
         for side in self.rows, self.columns:
-            side.doubt = np.zeros_like(side.doubt)
+            side.spread = np.zeros_like(side.spread)

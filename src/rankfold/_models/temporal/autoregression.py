@@ -1,12 +1,20 @@
-"""A vector autoregression, and the law of a series' gaps under it, given all its other cells."""
+"""A vector autoregression, and the law of a series' gaps under it, given all its other cells.
+
+    x[t] = c + Σₖ Aₖ x[t − k] + noise
+
+That law is the Kalman smoother's. It is found here from the gaps' banded precision matrix.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
-from rankfold._models.cells import Forecast
+from rankfold._core.parameters import Saved
+from rankfold._models.protocols import Forecast
 from rankfold._models.temporal import envelope
 
 
@@ -14,9 +22,9 @@ from rankfold._models.temporal import envelope
 class Equation:
     """Σₖ x[t − lags[k]] @ slopes[k] − intercept is white noise of variance one. `lags[0]` is 0."""
 
-    lags: np.ndarray
-    slopes: np.ndarray
-    intercept: np.ndarray
+    lags: Annotated[np.ndarray, Saved("lags", 0, 2**24, dtype="int64")]
+    slopes: Annotated[np.ndarray, Saved("lags p p", dtype="float64")]
+    intercept: Annotated[np.ndarray, Saved("p", dtype="float64")]
 
     @property
     def stacked(self) -> np.ndarray:
@@ -81,9 +89,9 @@ class Smoothed:
         design *= np.sqrt(self.series.weights[rows, np.newaxis])
         moments = design.T @ design
         if len(self.covariances):
-            doubt = np.zeros((len(moments) - 1,) * 2)
-            self.series.exchange(self.covariances, rows, lags, doubt, gather=True)
-            moments[:-1, :-1] += doubt + doubt.T - np.diag(doubt.diagonal())
+            conditional = np.zeros((len(moments) - 1,) * 2)
+            self.series.exchange(self.covariances, rows, lags, conditional, gather=True)
+            moments[:-1, :-1] += conditional + conditional.T - np.diag(conditional.diagonal())
         return moments
 
 
@@ -95,7 +103,12 @@ class Autoregression:
     """
 
     equations: tuple[Equation, ...]
-    mixers: np.ndarray
+    mixers: Annotated[np.ndarray, Saved("regimes p p", dtype="float64")]
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        lags = [equation.lags for equation in self.equations]
+        rising = all(own[0] == 0 and (np.diff(own) > 0).all() for own in lags)
+        return rising and lags[0][-1] == 0 and bool((np.diff([own[-1] for own in lags]) >= 0).all())
 
     @property
     def lags(self) -> np.ndarray:

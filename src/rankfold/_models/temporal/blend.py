@@ -7,11 +7,12 @@ independent runs among them. So a few long runs move the settings little, and ma
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from rankfold._models.cells import Forecast
+from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._models.protocols import Forecast
 
 # The kinds of gap. Nothing can be borrowed across a row that is empty.
 SHORT, LONG, EMPTY = range(3)
@@ -23,7 +24,7 @@ _NEGLIGIBLE = 0.05
 # Nor is one that only so small a share of the gaps would use.
 _RARE = 0.01
 # The degrees of freedom of the errors' law, and the 90% points of it and of the Gaussian.
-FREEDOM, _STUDENT_90, _GAUSSIAN_90 = 5, 2.015, 1.645
+ERROR_DF, _STUDENT_90, _GAUSSIAN_90 = 5, 2.015, 1.645
 _TINY = 1e-30
 
 
@@ -48,13 +49,13 @@ class Blend:
     """For each kind of gap: the regimes' share, the bridge's odds, and a factor on the variance.
 
     The variance also gains `growth` × reach of itself. Far from the data, what counts is not the
-    noise but the doubt about the drift, and about whether relations last.
+    noise but the unknown drift, and whether relations last.
     """
 
-    shares: np.ndarray
-    odds: np.ndarray
-    factors: np.ndarray
-    growth: float
+    shares: Annotated[np.ndarray, Saved("3", 0, 1)]
+    odds: Annotated[np.ndarray, Saved("3", 0)]
+    factors: Annotated[np.ndarray, Saved("3", POSITIVE)]
+    growth: Annotated[float, Saved(low=0)]
 
     @classmethod
     def usual(cls) -> Blend:
@@ -79,7 +80,7 @@ class Blend:
             # The model's own variance counts as a few runs.
             factor **= counts[kind] / (counts[kind] + 4)
             scale = factor * (_GAUSSIAN_90 / _STUDENT_90) ** 2
-            costs = (FREEDOM + 1) * np.log1p(squares[:, own] / (FREEDOM * scale))
+            costs = (ERROR_DF + 1) * np.log1p(squares[:, own] / (ERROR_DF * scale))
             scores += counts[kind] * (costs + np.log(scale * growth[:, own])).mean(axis=1)
             found[kind] = factor[:, 0]
         weights = _posterior(scores)

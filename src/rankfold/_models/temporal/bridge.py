@@ -6,25 +6,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rankfold._models.cells import Forecast
+from rankfold._models.protocols import Forecast
 from rankfold._stats.sampling import sample
 
 # Predicts cells from the rest of their rows.
-Marginal = Callable[[np.ndarray, np.ndarray], Forecast]
+Predict = Callable[[np.ndarray, np.ndarray], Forecast]
 
 _SAMPLE_CELLS, _FEWEST_ROWS = 3000, 200
 _LATER = 4
 _MOST_PERSISTENT = 0.997
 
 
-def learn_persistence(Z: np.ndarray, marginal: Marginal) -> np.ndarray:
+def learn_persistence(Z: np.ndarray, predict: Predict) -> np.ndarray:
     """For each column, a and ρ such that errors d rows apart have the correlation a ρᵈ."""
     starts = sample(max(len(Z) - _LATER, 0), max(_SAMPLE_CELLS // Z.shape[1], _FEWEST_ROWS))
     rows = starts + np.array([[0], [1], [_LATER]])
     errors = Z[rows]
     seen = ~np.isnan(errors)
     *places, columns = np.nonzero(seen)
-    errors[seen] -= marginal(rows[*places], columns).mean
+    errors[seen] -= predict(rows[*places], columns).mean
     errors[~seen] = 0
     sizes = np.sqrt((errors**2).sum(axis=(0, 1)) / np.maximum(seen.sum(axis=(0, 1)), 1))
     errors = np.clip(errors / np.maximum(sizes, 1e-300), -3, 3)
@@ -37,7 +37,7 @@ def learn_persistence(Z: np.ndarray, marginal: Marginal) -> np.ndarray:
 
 def bridge(
     Z: np.ndarray,
-    marginal: Marginal,
+    predict: Predict,
     persistence: np.ndarray,
     cells: tuple[np.ndarray, np.ndarray],
     edges: np.ndarray,
@@ -48,11 +48,11 @@ def bridge(
     wanted = np.zeros(Z.shape, bool)
     wanted[edges[inside], np.broadcast_to(columns, edges.shape)[inside]] = True
     errors = np.zeros(Z.shape)
-    errors[wanted] = Z[wanted] - marginal(*np.nonzero(wanted)).mean
+    errors[wanted] = Z[wanted] - predict(*np.nonzero(wanted)).mean
     share, decay = persistence[:, columns]
     links = share * decay ** np.abs(edges - rows) * inside
     between = links[0] * links[1] / share
     weights = (links - between * links[::-1]) / (1 - between**2)
-    mean, variance = marginal(rows, columns)
+    mean, variance = predict(rows, columns)
     carried = (weights * errors[edges * inside, columns]).sum(axis=0)
     return Forecast(mean + carried, variance * (1 - (weights * links).sum(axis=0)))

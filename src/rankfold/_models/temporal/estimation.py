@@ -116,21 +116,21 @@ def _own_past(C: np.ndarray, rows: int, pooled: bool) -> np.ndarray:
     return np.column_stack([np.ones(n), -b])
 
 
-def _priors(b: np.ndarray, doubt: np.ndarray, walk: float) -> tuple[np.ndarray, np.ndarray]:
+def _priors(b: np.ndarray, sampling: np.ndarray, walk: float) -> tuple[np.ndarray, np.ndarray]:
     """Empirical Bayes, for coefficients with these sampling variances: one series a row.
 
     A level is taken to wander unless it reverts by more than a random walk would seem to.
     """
-    n, precision = len(b), (1 / doubt).sum(axis=0)
-    common = (b / doubt).sum(axis=0) / precision
+    n, precision = len(b), (1 / sampling).sum(axis=0)
+    common = (b / sampling).sum(axis=0) / precision
     # Series move together, so n of them count as √n.
     chance = math.sqrt(n) / precision
     common *= np.maximum(1 - chance / np.maximum(common**2, chance), 0) * (n > 1)
     common[0] = 0
-    squares = (b - common) ** 2 / doubt
+    squares = (b - common) ** 2 / sampling
     excess = (squares + 2 * squares.mean(axis=0)) / 3 - 1
     excess[:, 0] = squares[:, 0] * (b[:, 0] < 0) - walk
-    return common * np.ones_like(b), doubt * np.maximum(excess, _LOOSEST)
+    return common * np.ones_like(b), sampling * np.maximum(excess, _LOOSEST)
 
 
 def _leads_and_lags(M: np.ndarray, rows: int, U: np.ndarray, terms: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rankfold._approximate.svd import truncated_svd
-from rankfold._models.temporal.em import SHORT_LAGS, affordable_reach
+from rankfold._models.temporal.dynamics import SHORT_LAGS, affordable_reach
 from rankfold._stats.sampling import sample
 
 _WIDEST = 64

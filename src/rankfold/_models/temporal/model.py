@@ -1,28 +1,32 @@
-"""Series down the columns: an autoregression, blended with a model that ignores the order."""
+"""The temporal model: series down the columns, as a smoothed vector autoregression.
+
+    fill = (1 − w) · smoother's mean + w · (unordered model's mean + its errors at the gap's edges)
+
+The second term is the bridge. The weight w follows the two variances, at odds that held-out cells
+set (`blend.py`).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from rankfold._columns.scaling import ColumnScale, standard_scale
 from rankfold._core.convergence import Monitor
-from rankfold._models.cells import Forecast
-from rankfold._models.gaussian.truncation import truncated
-from rankfold._models.logarithmic import Logarithms
-from rankfold._models.protocols import Observed, Posterior, RowModel
+from rankfold._core.parameters import POSITIVE, Saved, index
+from rankfold._description.transform import ColumnScale, Transform, standard_scale
+from rankfold._models.protocols import Forecast, Observed, Posterior, RowModel
+from rankfold._models.student.truncation import truncated
 from rankfold._models.temporal.autoregression import Series
 from rankfold._models.temporal.blend import EMPTY, LONG, SHORT, Blend, Parts
 from rankfold._models.temporal.bridge import bridge, learn_persistence
-from rankfold._models.temporal.dynamics import Dynamics, regimes_of
-from rankfold._models.temporal.em import SAMPLE_CELLS, learn
+from rankfold._models.temporal.dynamics import SAMPLE_CELLS, Dynamics, learn, regimes_of
 from rankfold._models.temporal.groups import group_columns
-from rankfold._models.temporal.growth import choose_logarithms
 from rankfold._models.temporal.timeline import Timeline, interpolate, nearest_observed
+from rankfold._models.wrappers import Link
 from rankfold._stats.sampling import sample
 
 # A run of more gaps than this is an outage.
@@ -30,14 +34,19 @@ _SHORT_RUN = 4
 _FEWEST_CELLS = 3
 # Observed cells are predicted by hiding them in turns, this many rows apart.
 _TURNS = 16
+_SAMPLED_ROWS, _SAMPLED_COLUMNS = 2000, 64
+# The gain in twice the log-likelihood, for each series on logarithms, that chance seldom gives.
+_CHANCE = 8
+# No fill is more than this many times the largest cell.
+_FARTHEST = 10
 
 
 class Layout(NamedTuple):
-    """The rows' times, the model's `sources`, and where 0 lies in each column of numbers."""
+    """The rows' times, the model's `sources`, and the transform that its columns may take."""
 
     timeline: Timeline
     sources: np.ndarray
-    zeros: np.ndarray
+    transform: Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +57,8 @@ class TemporalModel:
     ----------
     unordered, persistence
         A model of single rows, and how long its errors last in each column.
-    scale, logarithms, groups, dynamics
-        The columns numbered k in `groups` follow `dynamics[k]`, once scaled and on logarithms.
+    scale, link, dynamics, groups
+        The columns numbered k in `groups` follow `dynamics[k]`, after `scale` and `link`.
         Those numbered -1 never move, or have next to no cells, and are left to `unordered`.
     sources
         Columns with one number here are observed or missing as one, as a category's are.
@@ -57,13 +66,13 @@ class TemporalModel:
 
     timeline: Timeline
     unordered: RowModel
-    persistence: np.ndarray
+    persistence: Annotated[np.ndarray, Saved("2 p", POSITIVE, 1)]
     scale: ColumnScale
-    logarithms: Logarithms
-    groups: np.ndarray
-    dynamics: tuple[Dynamics, ...]
+    link: Link
+    dynamics: Annotated[tuple[Dynamics, ...], Saved("groups", sizes={"p": ""})]
+    groups: Annotated[np.ndarray, index("p", "groups", low=-1)]
     blend: Blend
-    sources: np.ndarray
+    sources: Annotated[np.ndarray, index("p", "p")]
 
     @classmethod
     def fit(
@@ -77,11 +86,14 @@ class TemporalModel:
         """The blend and the persistence are those of an `earlier` fit, if there is one."""
         timeline, scale = layout.timeline, standard_scale(rows.values)
         grid = _Grid(rows, timeline, scale, unordered.condition(rows))
-        persistence = earlier.persistence if earlier else learn_persistence(grid.Z, grid.marginal)
+        persistence = earlier.persistence if earlier else learn_persistence(grid.Z, grid.predict)
         guess = grid.guess(persistence)
-        logarithms = choose_logarithms(grid.Z, guess, scale.to_model(layout.zeros))
-        lowest = np.where(logarithms.skew.bent, np.fmin.reduce(grid.Z), -np.inf)
-        Z, guess = (logarithms.apply(Observed(X)).values for X in (grid.Z, guess.clip(lowest)))
+        transform = layout.transform.relative_to(scale)
+        # A first fill must not pass the end at which a logarithm is steep.
+        inside = guess.clip(np.fmin.reduce(grid.Z), np.fmax.reduce(grid.Z))
+        transform = _likeliest_transform(transform, inside, np.flatnonzero(~grid.empty))
+        link = Link.of(grid.Z, transform, _FARTHEST)
+        Z, guess = link.apply(grid.Z), link.apply(np.where(transform.logged, inside, guess))
         moving = np.fmin.reduce(Z) < np.fmax.reduce(Z)
         moving &= np.count_nonzero(~grid.gaps, axis=0) >= _FEWEST_CELLS
         groups = np.full(len(moving), -1)
@@ -91,23 +103,59 @@ class TemporalModel:
             learn(Z.compress(own, axis=1), timeline.spans, guess.compress(own, axis=1), monitor)
             for own in groups == np.arange(groups.max() + 1)[:, np.newaxis]
         )
-        own = (
-            logarithms,
-            groups,
-            dynamics,
-            earlier.blend if earlier else Blend.usual(),
-            layout.sources,
-        )
-        return cls(timeline, unordered, persistence, scale, *own)
+        blend = earlier.blend if earlier else Blend.usual()
+        own = scale, link, dynamics, groups, blend, layout.sources
+        return cls(timeline, unordered, persistence, *own)
 
     def condition(self, rows: Observed, unordered: Posterior | None = None) -> SeriesPosterior:
         """`unordered` is that model's posterior for these rows, if it is at hand."""
         unordered = unordered or self.unordered.condition(rows)
         return SeriesPosterior(self, _Grid(rows, self.timeline, self.scale, unordered))
 
-    def perturbed(self, rows: Observed, rng: np.random.Generator) -> TemporalModel:
-        """The doubt about the dynamics is in `blend`, which widens the draws."""
-        return replace(self, unordered=self.unordered.perturbed(rows, rng))
+    def resampled(self, rows: Observed, rng: np.random.Generator) -> TemporalModel:
+        """What is unknown of the dynamics is in `blend`, which widens the draws."""
+        return replace(self, unordered=self.unordered.resampled(rows, rng))
+
+    def periods(self) -> list[float]:
+        """In steps, strongest first: those that are not a harmonic of another."""
+        powers: dict[float, float] = {}
+        for dynamics in self.dynamics:
+            own = (dynamics.amplitudes**2).sum(axis=1).reshape(2, -1).sum(axis=0)
+            for frequency, power in zip(dynamics.frequencies.tolist(), own, strict=True):
+                powers[1 / frequency] = powers.get(1 / frequency, 0) + power
+        periods = np.array(sorted(powers, key=lambda period: -powers[period]))
+        ratios = periods[:, np.newaxis] / periods
+        harmonic = (ratios > 1.5) & (np.abs(ratios - np.round(ratios)) < 1e-6)
+        return periods[~harmonic.any(axis=0)].round(6).tolist()
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        widths = np.bincount(self.groups + 1, minlength=len(self.dynamics) + 1)[1:].tolist()
+        sized = widths == [own.amplitudes.shape[1] for own in self.dynamics]
+        return sized and bool(self.persistence[1].max() < 1)
+
+
+def _likeliest_transform(transform: Transform, filled: np.ndarray, live: np.ndarray) -> Transform:
+    """Box and Cox's test, one step ahead: for no series, for those that gain alone, or for all.
+
+    Transforming only some would break a linear relation among them, so the test is joint. It reads
+    those of the `live` rows that follow one another at the usual wait.
+    """
+    starts = np.flatnonzero(np.diff(live) <= np.median(np.diff(live, append=0)))
+    starts = starts[sample(len(starts), _SAMPLED_ROWS)]
+    if len(starts) <= 2 or not transform.logged.any():
+        return transform
+    pairs, offered = filled[live[[starts, starts + 1]]], transform.logged
+    # Over its geometric mean slope, the transform has a Jacobian of one.
+    logs = transform.apply(pairs) / np.exp(transform.log_slopes(pairs[1]).mean(axis=0))
+    gains = (logs[1] - logs[0]).var(axis=0) < (pairs[1] - pairs[0]).var(axis=0)
+    choices, costs = [offered & False, offered & gains, offered], []
+    some = sample(len(offered), min(_SAMPLED_COLUMNS, max(len(starts) // 6, 1)))
+    for chosen in choices:
+        S = np.cov(np.hstack(list(np.where(chosen, logs, pairs)[..., some])).T)
+        root = np.linalg.cholesky(S + np.diag(1e-10 * S.diagonal() + 1e-12))
+        volume = np.log(root.diagonal()[len(some) :]).sum()
+        costs.append(2 * len(starts) * volume + _CHANCE * chosen[some].sum())
+    return transform.only(choices[np.argmin(costs)])
 
 
 class _Grid:
@@ -127,8 +175,8 @@ class _Grid:
         self.sources = np.zeros(len(self.Z), np.intp)
         self.sources[timeline.places] = np.arange(len(timeline.places))
 
-    def marginal(self, places: np.ndarray, columns: np.ndarray) -> Forecast:
-        mean, variance = self.unordered.marginal(self.sources[places], columns)
+    def predict(self, places: np.ndarray, columns: np.ndarray) -> Forecast:
+        mean, variance = self.unordered.predict(self.sources[places], columns)
         return Forecast(
             self.scale.to_model(mean, columns), variance / self.scale.scale[columns] ** 2
         )
@@ -139,7 +187,7 @@ class _Grid:
         """Of the `chosen` gaps. Those that are not `carried` take nothing from their edges."""
         cells = self.cells[0][chosen], self.cells[1][chosen]
         edges = np.where(carried, self.edges, -1)[:, chosen]
-        return bridge(self.Z, self.marginal, persistence, cells, edges)
+        return bridge(self.Z, self.predict, persistence, cells, edges)
 
     @cached_property
     def kinds(self) -> np.ndarray:
@@ -152,13 +200,13 @@ class _Grid:
         chosen = self.kinds == LONG if self.Z.size > SAMPLE_CELLS else self.kinds != EMPTY
         times = np.cumsum(self.timeline.spans)
         filled = interpolate(self.Z, times)
-        rows = sample(len(filled) - 1, 2000)
+        rows = sample(len(filled) - 1, _SAMPLED_ROWS)
         steps = np.mean((filled[rows + 1] - filled[rows]) ** 2, axis=0)
         cells = self.cells[0][chosen], self.cells[1][chosen]
-        doubt = steps[cells[1]] / (1 / self.distances[:, chosen]).sum(axis=0)
+        wander = steps[cells[1]] / (1 / self.distances[:, chosen]).sum(axis=0)
         if chosen.any():
             mean, variance = self.bridged(persistence, chosen, self.kinds == LONG)
-            filled[cells] += (mean - filled[cells]) * doubt / (doubt + np.abs(variance) + 1e-30)
+            filled[cells] += (mean - filled[cells]) * wander / (wander + np.abs(variance) + 1e-30)
         if not self.empty.any():
             return filled
         filled[self.empty] = np.nan
@@ -172,7 +220,7 @@ class SeriesPosterior:
     model: TemporalModel
     grid: _Grid
 
-    def marginal(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+    def predict(self, rows: np.ndarray, columns: np.ndarray) -> Forecast:
         """Observed cells are predicted as if they, and a few far from them, were gaps."""
         model, places = self.model, self.model.timeline.places[rows]
         forecast = Forecast(*np.ones((2, len(rows))))
@@ -190,10 +238,10 @@ class SeriesPosterior:
             own = seen & (turns == turn)
             cells = rows[own], columns[own]
             hidden = model.condition(self.grid.rows.without(*cells))
-            forecast.mean[own], forecast.variance[own] = hidden.marginal(*cells)
+            forecast.mean[own], forecast.variance[own] = hidden.predict(*cells)
         return forecast
 
-    def scores(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """They have the correlations of the autoregression, along time and across columns."""
         scores = rng.standard_normal(len(self.grid.kinds))
         for mine, dynamics, series, _ in self._groups():
@@ -220,11 +268,11 @@ class SeriesPosterior:
             local[:, mine] = smoothed.forecast
         rows, columns, kinds = rows[wanted], columns[wanted], grid.kinds[wanted]
         plain, local = (
-            np.array(model.logarithms.undo(Forecast(*part[:, wanted]), columns))
+            np.array(model.link.undo(Forecast(*part[:, wanted]), columns))
             for part in (plain, local)
         )
         if (still := model.groups[columns] < 0).any():
-            mean, variance = grid.marginal(rows[still], columns[still])
+            mean, variance = grid.predict(rows[still], columns[still])
             plain[:, still] = local[:, still] = mean, np.maximum(variance, 1e-30)
         bridged = plain.copy()
         if len(chosen := wanted[bridges[kinds]]):
@@ -236,10 +284,10 @@ class SeriesPosterior:
     def _groups(self) -> Iterator[tuple[np.ndarray, Dynamics, Series, np.ndarray]]:
         """Each group's gaps among them all, its dynamics, and its columns laid out for those."""
         model, grid = self.model, self.grid
-        numbers, bent = model.groups[grid.cells[1]], model.logarithms.apply(Observed(grid.Z)).values
+        numbers, linked = model.groups[grid.cells[1]], model.link.apply(grid.Z)
         for number, dynamics in enumerate(model.dynamics):
             if (mine := numbers == number).any():
-                Z = bent.compress(model.groups == number, axis=1)
+                Z = linked.compress(model.groups == number, axis=1)
                 yield mine, dynamics, *dynamics.lay_out(Z, model.timeline.spans)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What repeats in a series: sharp lines in its spectrum, and echoes in its noise."""
+"""What repeats in a series: sharp lines in its spectrum, and significant lags in its noise."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ _MOST_LINES = 48
 _COMPONENTS = 4
 # The spectrum around a line is the median of this many ordinates.
 _NEIGHBOURS = 17
-# The chance of a false line or a false echo.
+# The chance of a false line or a false lag.
 _FALSE_ALARM = 0.05
-# An echo that explains less of the noise than this is not worth its cost.
-_FAINTEST_ECHO = 0.004
+# A lag that explains less of the noise than this is not worth its cost.
+_FAINTEST_LAG = 0.004
 
 
 def find_frequencies(X: np.ndarray) -> np.ndarray:
@@ -77,10 +77,10 @@ def waves(frequencies: np.ndarray, times: np.ndarray) -> np.ndarray:
     return np.hstack([np.cos(angles), np.sin(angles)])
 
 
-def find_echoes(noise: np.ndarray, longest: int) -> np.ndarray:
+def significant_lags(noise: np.ndarray, longest: int) -> np.ndarray:
     """The lags at which a model's noise is still correlated with itself, strongest first."""
     rows, n = noise.shape
-    # Clipped, so that a pair of outliers is no echo.
+    # Clipped, so that a pair of outliers makes no lag.
     noise = np.clip(noise / np.maximum(noise.std(axis=0), 1e-300), -2, 2)
     length = 1 << (rows + longest).bit_length()
     sums = np.fft.irfft(np.abs(np.fft.rfft(noise.T, length)) ** 2, length)
@@ -89,4 +89,4 @@ def find_echoes(noise: np.ndarray, longest: int) -> np.ndarray:
     tail = math.log(max(longest, 1) / _FALSE_ALARM) / n
     chance = (1 + 2 * math.sqrt(tail) + 2 * tail) / rows
     strongest = np.argsort(-shares)
-    return 1 + strongest[shares[strongest] > max(chance, _FAINTEST_ECHO + 1 / rows)]
+    return 1 + strongest[shares[strongest] > max(chance, _FAINTEST_LAG + 1 / rows)]

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+
+from rankfold._core.parameters import POSITIVE, Saved, index
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,8 +18,11 @@ class Timeline:
     A date that the table lacks is a place with no row.
     """
 
-    places: np.ndarray
-    spans: np.ndarray
+    places: Annotated[np.ndarray, index("m", "grid")]
+    spans: Annotated[np.ndarray, Saved("grid", POSITIVE, dtype="float64")]
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return len(np.unique(self.places)) == len(self.places)
 
     @classmethod
     def of(cls, times: np.ndarray) -> Timeline:

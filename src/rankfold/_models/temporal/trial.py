@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._columns.scaling import standard_scale
 from rankfold._core.convergence import Monitor
-from rankfold._models.cells import Forecast
-from rankfold._models.protocols import Observed, RowModel
+from rankfold._description.transform import ColumnScale, standard_scale
+from rankfold._models.held_out import HeldOut, select
+from rankfold._models.protocols import Forecast, Observed, RowModel
 from rankfold._models.temporal.blend import EMPTY, Blend, Parts
 from rankfold._models.temporal.folds import Fold, draw_folds
 from rankfold._models.temporal.model import Layout, TemporalModel
@@ -21,28 +22,20 @@ Learner = Callable[[Observed], RowModel]
 
 _WINDOW_CELLS = 400_000
 _MOST_SCORED = 10_000
-# Held-out cells are said to come in runs if those are longer than this on average.
-_RUN = 2.5
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """Held-out cells as the temporal model forecast them, and as each of the unordered ones did.
+class Outcome(NamedTuple):
+    """The same held-out cells under the temporal model and under each unordered one.
 
-    `lines` are their straight-line fills, and `units` the deviations of their columns. `model` is
-    the last fold's, with the blend of them all, and was built on the `best` unordered model.
+    They are in the `scale` of their columns, and their baseline is a straight line. `model` is the
+    last fold's, with the blend of them all, and was built on the `best` unordered model.
     """
 
-    rows: np.ndarray
-    columns: np.ndarray
-    actual: np.ndarray
-    units: np.ndarray
-    forecast: Forecast
-    unordered: list[Forecast]
-    lines: np.ndarray
+    temporal: HeldOut
+    unordered: list[HeldOut]
+    scale: ColumnScale
     best: int
     model: TemporalModel
-    in_runs: bool
 
 
 def try_order(
@@ -65,9 +58,20 @@ def try_order(
     if not tests:
         return None
     rows, columns, runs = np.hstack([test.cells for test in tests])
-    actual, units = table.values[rows, columns], standard_scale(table.values).scale[columns]
-    unordered = [Forecast(*each) for each in np.dstack([test.forecasts for test in tests])]
-    best = int(np.argmin([np.sum(((each.mean - actual) / units) ** 2) for each in unordered]))
+    scale = standard_scale(table.values)
+    units = scale.scale[columns]
+
+    def standard(forecast: Any) -> np.ndarray:
+        return np.array([scale.to_model(forecast[0], columns), forecast[1] / units**2])
+
+    lines = np.hstack([line for test in tests for line in test.lines(layout.timeline)])
+    actual, lines = scale.to_model(np.array([table.values[rows, columns], lines]), columns)
+    cells = HeldOut(
+        window[rows], columns, actual, lines, units, lines, runs * len(sources) + columns
+    )
+    forecasts = np.dstack([test.forecasts for test in tests])
+    unordered = [cells.forecast_by(Forecast(*standard(each))) for each in forecasts]
+    best = select([replace(each, runs=None) for each in unordered])
     found: list[Parts] = []
     model = None
     for test in tests:
@@ -75,15 +79,10 @@ def try_order(
         found += test.parts(model, best)
     assert model
     parts = Parts(*map(np.hstack, zip(*found, strict=True)))
-    for part in parts[:3]:
-        part /= [units, units**2]
-    blend = Blend.learn(parts, actual / units, runs)
-    mean, variance = blend.forecast(parts)
-    forecast = Forecast(mean * units, variance * units**2)
-    in_runs = len(runs) > _RUN * len(np.unique(runs * len(sources) + columns))
-    lines = np.hstack([line for test in tests for line in test.lines(layout.timeline)])
-    cells = window[rows], columns, actual, units
-    return Outcome(*cells, forecast, unordered, lines, best, replace(model, blend=blend), in_runs)
+    parts = parts._replace(**{key: standard(getattr(parts, key)) for key in parts._fields[:3]})
+    blend = Blend.learn(parts, actual, runs)
+    temporal = cells.forecast_by(blend.forecast(parts))
+    return Outcome(temporal, unordered, scale, best, replace(model, blend=blend))
 
 
 class _Test:
@@ -98,7 +97,7 @@ class _Test:
             posteriors = [model.condition(shown) for model in self.models]
             self.turns.append((shown, posteriors, rows, columns))
             cells.append([rows, columns, fold.runs[own]])
-            forecasts.append([each.marginal(rows, columns) for each in posteriors])
+            forecasts.append([each.predict(rows, columns) for each in posteriors])
         self.cells, self.forecasts = np.hstack(cells), np.dstack(forecasts)
 
     def parts(self, model: TemporalModel, best: int) -> Iterator[Parts]:

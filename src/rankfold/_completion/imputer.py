@@ -1,0 +1,129 @@
+"""A fitted model of a table's rows, with the way from their cells to it, and back to values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+
+from rankfold._completion.predictive import SOLVED_TO, Predictive
+from rankfold._completion.validation import Assessment
+from rankfold._core.parameters import DATA, UNSAVED, Saved, stored
+from rankfold._description.encoding import Encoding
+from rankfold._description.table import Table
+from rankfold._description.transform import ColumnScale
+from rankfold._models.cell_test import spikes
+from rankfold._models.held_out import gaussian_multiplier
+from rankfold._models.protocols import Observed, Posterior, RowModel
+
+
+@dataclass(frozen=True, eq=False)
+class Imputer:
+    """Parameters only, never the rows that they were learnt from.
+
+    Attributes
+    ----------
+    model, joint
+        What fills each row alone, and what fills the fitted table as a whole. One may be None.
+    usual, counts
+        Each column's mean and deviation; and the cells behind them, unless columns share a unit.
+    noise
+        The deviation of what the model leaves unexplained, in the units of `encoding`.
+    exact
+        Whether the model reproduced the observed cells.
+    fences
+        If the table had spikes: each column's median, and how far from it a lone cell is one.
+    assess
+        Works out what the held-out cells show, which is wanted less often than the fills.
+    """
+
+    method: Literal["bayes", "als", "covariance", "temporal", "nuclear", "image"]
+    encoding: Encoding
+    model: Annotated[RowModel | None, Saved(sizes={"m": "-1"})]
+    joint: Annotated[RowModel | None, DATA]
+    usual: Annotated[ColumnScale, Saved(sizes={"p": "n"})]
+    counts: Annotated[np.ndarray | None, Saved("n", 0, 2**48, dtype="int")]
+    noise: Annotated[float, Saved(low=0)]
+    exact: bool = False
+    fences: Annotated[np.ndarray | None, Saved("2 n", allow="inf")] = None
+    assess: Annotated[Any, UNSAVED] = None
+
+    @stored
+    def assessment(self) -> Assessment:
+        return self.assess()
+
+    def is_consistent(self, _: Mapping[str, int]) -> bool:
+        return "assessment" in vars(self)
+
+    def observe(self, rows: Table) -> Observed:
+        """Rows as the model sees them: in its columns and units, and without their spikes."""
+        return observe(rows, self.encoding, self.fences)
+
+    def condition(self, rows: Table, model: RowModel | None = None) -> Imputation:
+        """On the fitted table as a whole, if there is a joint model; else on any rows."""
+        model = model or self.joint or self.model
+        assert model
+        return Imputation(self, rows.values, rows.gap_limits(), model.condition(self.observe(rows)))
+
+    def interval(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
+        """The intervals of some cells. `pinned` tells which of them are determined."""
+        (validation, calibration), least = self.assessment, 0.0
+        if not validation or validation.overconfident:
+            # What it takes to hold the interval that the cell's column alone would give.
+            center, scale = self.usual.center[cells.columns], self.usual.scale[cells.columns]
+            least = gaussian_multiplier(level) * scale + np.abs(cells.mean - center)
+            least *= np.where(pinned(), SOLVED_TO, 1) if validation else 1
+        return calibration.interval(cells, level, self.counts, least)
+
+    def draw(self, rows: Table, model: RowModel, rng: np.random.Generator) -> np.ndarray:
+        """A copy of some rows with a joint draw in their gaps, under a resampled `model`.
+
+        The categories are drawn one by one, each given those before it, and then all the numbers.
+        """
+        rows, calibration = rows.take(np.arange(len(rows.values)), False), self.assessment[1]
+        X = rows.values
+        for j, classes in self.encoding.classes.items():
+            if len(gaps := np.flatnonzero(np.isnan(X[:, j]))):
+                some, own = (
+                    (rows, gaps) if self.joint else (rows.take(gaps, False), np.arange(len(gaps)))
+                )
+                cells = self.condition(some, model).cells(own, np.full(len(gaps), j))
+                [(_, _, shares)] = cells.categories()
+                X[gaps, j] = classes.draw(calibration.probabilities(j, classes, shares), rng)
+        (down, across), found = np.nonzero(np.isnan(X)), self.condition(rows, model)
+        cells = found.cells(down, across)
+        scores = found.posterior.sample(down, self.encoding.starts[across], rng)
+        X[down, across] = cells.possible(calibration.quantile(cells, scores))
+        return X
+
+
+class Imputation(NamedTuple):
+    """Rows X, the limits of their gaps, and their law."""
+
+    imputer: Imputer
+    X: np.ndarray
+    limits: np.ndarray | None
+    posterior: Posterior
+
+    def cells(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
+        encoding = self.imputer.encoding
+        forecast = self.posterior.predict(*encoding.spread(rows, columns))
+        limits = None if self.limits is None else self.limits[:, rows, columns]
+        return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
+
+    def filled(self) -> np.ndarray:
+        filled, gaps = np.array(self.X, order="C"), np.nonzero(np.isnan(self.X))
+        filled[gaps] = self.cells(*gaps).value()
+        return filled
+
+
+def without_spikes(X: np.ndarray, fences: np.ndarray | None) -> np.ndarray:
+    return X if fences is None else np.where(spikes(X, fences), math.nan, X)
+
+
+def observe(rows: Table, encoding: Encoding, fences: np.ndarray | None) -> Observed:
+    Z, limits = encoding.encode(without_spikes(rows.values, fences)), rows.gap_limits()
+    return Observed(Z, None if limits is None else encoding.encode_limits(limits))

@@ -1,1 +1,0 @@
-"""A heavy-tailed estimate that takes gaps, and sets bad cells aside."""

@@ -1,1 +1,0 @@
-"""Mixtures of Student laws over rows: conditioning and EM."""

@@ -1,0 +1,245 @@
+"""Findings as the user reads them: in the table's own form, for fitted rows and for new ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rankfold._core.elsewhere import on_host
+from rankfold._core.errors import warn
+from rankfold._core.result import Absent
+from rankfold._core.settings import check_count
+from rankfold._core.wording import count, listing, percent
+from rankfold._description.order import dates_of
+from rankfold._description.table import Table, as_new_rows
+from rankfold._screening.events import Events
+from rankfold._screening.findings import Findings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rankfold._completion.imputer import Imputer
+
+_EVENTS = (
+    "Found {}{}. An event is a row that is unusual as a whole. It is taken as a real common move, "
+    "and left alone but for any cell that stands out even there."
+)
+_LONERS = "Noise drowns any link to the others in {}{}."
+_STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
+
+
+class RowSplit(NamedTuple):
+    """New rows: their signal, without gaps, and their outliers' distances from it (else 0)."""
+
+    low_rank: Any
+    sparse: Any
+
+
+class Verdict:
+    """The `findings` in a `table`."""
+
+    table: Table
+
+    if TYPE_CHECKING:
+
+        @property
+        def findings(self) -> Findings: ...
+        @property
+        def imputer(self) -> Imputer | None: ...
+
+    @cached_property
+    def scores(self) -> Any:
+        """Each cell's signed distance from what is expected of it, in deviations of its noise.
+
+        It is 0 in a gap, a label, and a cell that holds its column's tied value.
+        """
+        return self.table.by_cell(self.findings.finite_scores())
+
+    @property
+    def threshold(self) -> float:
+        """The size of score from which a cell is flagged."""
+        return self.findings.screen.threshold.score
+
+    @property
+    def ordered(self) -> bool:
+        """Whether the rows were taken as a series."""
+        return self.findings.screen.series is not None
+
+    @cached_property
+    def outliers(self) -> Any:
+        """True for the cells whose score reaches the threshold."""
+        return self.table.by_cell(self.findings.outliers())
+
+    @cached_property
+    def cleaned(self) -> Any:
+        """The input with its outliers replaced, its gaps filled, and nothing else changed."""
+        values, table = self.findings.cleaned(self.imputer), self.table
+        if table.layout is None:
+            return table.restore(values)
+        changed = (self.findings.signs != 0) | table.gaps
+        return table.restore(np.where(changed, values, table.values), changed)
+
+    def outlier_table(self, top: int | None = None) -> pd.DataFrame:
+        """The flagged cells, worst first: row, column, value, expected and score.
+
+        The table is in this process's memory. `top` keeps only that many of the worst.
+        """
+        import pandas as pd
+
+        top = None if top is None else check_count("top", top)
+        rows, columns, values, expected, scores = self.findings.worst(top)
+        spell = self.findings.screen.description.spell
+        return pd.DataFrame(
+            {
+                "row": self.table.labels.names(rows, 0),
+                "column": self.table.labels.names(columns, 1),
+                "value": spell(values, columns),
+                "expected": spell(expected, columns),
+                "score": scores,
+            }
+        )
+
+    def event_table(self) -> pd.DataFrame:
+        """The rows and columns that are unusual as a whole: axis, label, noise, size and cells.
+
+        Noise and size are multiples of the typical row's or column's. `cells` lists the columns
+        that did most to make a row an event.
+        """
+        import pandas as pd
+
+        (rows, columns), names = self._events(), self.table.labels.names
+        return pd.DataFrame(
+            {
+                "axis": ["row"] * len(rows.positions) + ["column"] * len(columns.positions),
+                "label": names(rows.positions, 0) + names(columns.positions, 1),
+                "noise": np.concatenate([rows.noise, columns.noise]),
+                "size": np.concatenate([rows.size, columns.size]),
+                "cells": [names(at[at >= 0], 1) for at in (*rows.cells, *columns.cells)],
+            }
+        )
+
+    def stale_table(self) -> pd.DataFrame:
+        """The runs of frozen values: column, first and last row, length and value.
+
+        A run that began among the fitted rows starts here at the first new one.
+        """
+        import pandas as pd
+
+        (columns, starts, lengths, values), names = self.findings.stale, self.table.labels.names
+        first, last = np.maximum(starts, 0), starts + lengths - 1
+        if (by_date := self.findings.by_date) is not None:
+            first, last = by_date[first], by_date[last]
+        return pd.DataFrame(
+            {
+                "column": names(columns, 1),
+                "first": names(first, 0),
+                "last": names(last, 0),
+                "length": lengths,
+                "value": values,
+            }
+        )
+
+    def _events(self) -> tuple[Any, Any]:
+        return self.findings.row_events, self.findings.screen.broken
+
+    def _bar(self) -> str:
+        """What a flag means, and how far its stated rate can be believed."""
+        screen = self.findings.screen
+        how = f"About {percent(screen.threshold.rate)} of flags are expected to be false alarms"
+        if screen.heavy_tailed:
+            how = "In data like this a rare true value can be that far out too, so check each flag"
+        return f"A cell is flagged if it is far from what the rest of its row suggests. {how}."
+
+    def _notes(self) -> list[str]:
+        """A sentence for each kind of finding that is not a lone cell."""
+        rows, columns = (events.positions for events in self._events())
+        found = (
+            (_EVENTS, "event", rows, 0, " in these rows:" if len(rows) > 1 else " in this row:"),
+            (_LONERS, "column", columns, 1, ":"),
+            (_STALE, "run", self.findings.stale.columns, 1, " in"),
+        )
+        sentences = []
+        for sentence, noun, positions, axis, link in found:
+            if len(positions):
+                which = ""
+                if not isinstance(positions, Absent):
+                    names = dict.fromkeys(self.table.labels.names(positions, axis))
+                    which = f"{link} {listing(list(names))}"
+                sentences.append(sentence.format(count(len(positions), noun), which))
+        return sentences
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Screening(Verdict):
+    """What `Decomposition.screen` finds in new rows.
+
+    Attributes
+    ----------
+    new_columns, missing_columns
+        The columns that the model does not know, which pass through unjudged, and those of its
+        own that the rows lack.
+    """
+
+    table: Table = field()
+    findings: Findings = field()
+    new_columns: list[Any]
+    missing_columns: list[Any]
+    fitted: Verdict
+
+    @classmethod
+    def of(cls, rows: Any, fitted: Verdict) -> Screening:
+        screen = fitted.findings.screen
+        description, new, missing = screen.description, [], []
+        table = as_new_rows(rows, description, lenient=True)
+        if table.layout and description.names is not None:
+            given = table.layout.names
+            new = given[~given.isin(description.names)].tolist()
+            missing = table.labels.names(np.flatnonzero(table.layout.places < 0), 1)
+        order = dates_of(table) if screen.series else None
+        found = Findings.of_new(on_host(table.values), screen, order.by_date if order else None)
+        result = cls(table, found, new, missing, fitted)
+        for notice in result._notices():
+            warn(notice)
+        return result
+
+    @property
+    def imputer(self) -> Imputer | None:
+        return self.fitted.imputer
+
+    def split(self) -> RowSplit:
+        """The signal of rows in memory, and their outliers' distances from it, by cell."""
+        found = self.findings
+        low_rank, sparse = np.empty((2, *found.X.shape), found.X.dtype)
+        found.screen.split_fitted(found.X, found.A, found.signs, low_rank, sparse, found.B)
+        return RowSplit(self.table.by_cell(low_rank), self.table.by_cell(sparse))
+
+    def describe(self) -> list[str]:
+        """The verdict, in a few plain sentences."""
+        found = self.findings
+        cells, rows = count(found.flagged, "cell"), count(len(found.X), "new row")
+        first = f"Flagged {cells} and found {count(len(found.row_events.positions), 'event')}"
+        return [f"{first} in {rows}.", *self._notes(), *self._notices()]
+
+    def __repr__(self) -> str:
+        return "\n".join(self.describe())
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(' '.join(self.describe()))}</p>"
+
+    def _events(self) -> tuple[Events, Events]:
+        return self.findings.row_events, Events.joined([])
+
+    def _notices(self) -> list[str]:
+        notices = {
+            "The model does not know {} ({}), left as given and not judged.": self.new_columns,
+            "The rows lack {} of the model's ({}), taken as gaps.": self.missing_columns,
+        }
+        return [
+            sentence.format(count(len(names), "column"), listing(names))
+            for sentence, names in notices.items()
+            if names
+        ]
