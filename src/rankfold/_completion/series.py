@@ -84,7 +84,9 @@ def fit_series(problem: Problem, fit: Fit, order: Order) -> Fit | None:
         # Only whole dates will be hidden, and of those a model of rows can give nothing away.
         learners = [lambda _: alone]
     rows, sources = rows.transposed() if axis else rows, np.diff(by_series.groups)
-    zeros = np.where(np.repeat(sources, sources) == 1, by_series.scale.to_model(np.zeros(1)), np.nan)
+    zeros = np.where(
+        np.repeat(sources, sources) == 1, by_series.scale.to_model(np.zeros(1)), np.nan
+    )
     growth = Transform.from_zero(rows.values, zeros)
     layout = Layout(Timeline.of(order.times), np.arange(len(sources)).repeat(sources), growth)
 
