@@ -120,6 +120,7 @@ def _of_dense(X: Any, scale: Any, options: SvdOptions) -> tuple[LowRank, np.ndar
     fit = solve(completion.filled, replace(options, known=known))
     assert fit
     run = fit.convergence if completion.convergence.converged else completion.convergence
+    fit = fit.with_unseen(completion.unseen_squares(np.ones(1) if units is None else units))
     return replace(fit, convergence=run, filled_cells=int(np.sum(~known))), units
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rankfold as rf
+from rankfold._description.units import unlike_units
 from rankfold._models.components import refit
-from rankfold._screening.preprocessing import unlike_units
 
 
 def planted(shape, rank, share, size, noise, seed=0):

@@ -54,7 +54,11 @@ def test_a_value_that_a_group_of_undated_rows_shares_is_not_stale():
 def test_a_long_run_of_errors_does_not_become_the_level():
     X = returns()
     X.iloc[300:340, 2] += 0.2
-    assert rf.robust_pca(X, tol=1e-2).outliers.c[300:340].all()
+    X.iloc[342, 2] = -0.2
+    fit = rf.robust_pca(X, tol=1e-2)
+    [shift] = fit.shift_table().itertuples(index=False)
+    assert shift == ("c", X.index[300], X.index[339], 40, pytest.approx(0.2, abs=0.01))
+    assert fit.outliers.c[300:343].tolist() == [False] * 42 + [True]
 
 
 @pytest.mark.parametrize("dated", [True, False])

@@ -259,7 +259,8 @@ def test_a_saved_series_gives_the_same_answers(tmp_path, across):
     loaded = rf.load(tmp_path / "whole.npz")
     pd.testing.assert_frame_equal(loaded.gap_table(), fit.gap_table())
     assert loaded.describe() == fit.describe()
-    fit.save(tmp_path / "model.npz", data=False)
+    # A short table shares only its leading components.
+    fit.save(tmp_path / "model.npz", data=across)
     new = frame.iloc[1:3]
     pd.testing.assert_frame_equal(rf.load(tmp_path / "model.npz").fold_in(new), fit.fold_in(new))
 

@@ -51,7 +51,9 @@ class LowRank(Result):
         True where `error` comes from random probes: for a large LinearOperator, and for a sparse
         matrix whose error is too small to find by subtraction.
     filled_cells
-        How many gaps were filled first. The other figures describe the filled matrix.
+        How many gaps were filled first. U, s, Vt and `error` describe the filled matrix.
+    unseen
+        By column, the share of all the variation that those fills lack, being smoother than values.
     settings
         What `svd` was asked for.
     left, values, right, origin, units
@@ -74,6 +76,7 @@ class LowRank(Result):
     settings: dict[str, Any] = field(default_factory=dict)
     left_mean: Annotated[np.ndarray | None, Saved("k", -1.01, 1.01, name="U_mean")] = None
     units: Annotated[np.ndarray | None, Saved("n", POSITIVE, name="scale")] = None
+    unseen: Annotated[np.ndarray | None, Saved("n", 0, 1)] = None
 
     @classmethod
     def from_factors(
@@ -138,7 +141,10 @@ class LowRank(Result):
     @property
     def explained_variance_ratio(self) -> np.ndarray:
         """Each component's share of ‖(X − center) / scale‖²."""
-        return (self.values / (math.hypot(*self.values) or 1.0)) ** 2 * (1 - self.error**2)
+        seen = (self.values / (math.hypot(*self.values) or 1.0)) ** 2 * (1 - self.error**2)
+        if self.unseen is None:
+            return seen
+        return seen * (1 - self.unseen.sum()) + self.right**2 @ self.unseen
 
     @property
     def scores(self) -> Any:
@@ -186,6 +192,11 @@ class LowRank(Result):
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         return new.wrap(self._fill(new.values, shrink))
 
+    def with_unseen(self, squares: np.ndarray) -> LowRank:
+        """Given each column's expected sum of its fills' squared errors, in the fit's units."""
+        total = math.hypot(*self.values) ** 2 / max(1 - self.error**2, 1e-16)
+        return replace(self, unseen=squares / (squares.sum() + total) if squares.any() else None)
+
     def to_save(self, data: bool) -> LowRank:
         """`fold_in` needs the means of the scores, even without them."""
         return (
@@ -199,10 +210,11 @@ class LowRank(Result):
         whole = "variation in" if self.origin.any() else "total size (sum of squares) of"
         scaled = "" if self.units is None else ", with its columns on a common scale"
         naive = "column averages" if self.origin.any() else "all zeros"
+        held = float(self.explained_variance_ratio.sum())
         about = "an estimated" if self.error_is_estimate else "a"
         sentences = [
             f"{count(self.rank, 'component')} (rank {self.rank}) "
-            f"{'holds' if self.rank == 1 else 'hold'} {percent(1 - self.error**2)} of the {whole} "
+            f"{'holds' if self.rank == 1 else 'hold'} {percent(held)} of the {whole} "
             f"this {m:,} × {n:,} matrix{scaled}.",
             f"Rebuilt from {'it' if self.rank == 1 else 'them'}, the data has {about} relative "
             f"error of {number(self.error)}, where 0 is exact and 1 is no better than {naive}.",
@@ -211,8 +223,8 @@ class LowRank(Result):
             sentences.append(self.choice.reason)
         if self.filled_cells:
             sentences.append(
-                f"Missing cells ({self.filled_cells:,}) were filled first. Fills are smoother "
-                "than real values, so these figures are a little too good."
+                f"Missing cells ({self.filled_cells:,}) were filled first. The share allows for "
+                "what they might have held, but the error is that of the filled table."
             )
         return sentences
 

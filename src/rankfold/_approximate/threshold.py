@@ -24,6 +24,7 @@ MOST_SIGNAL = 0.9
 NEARLY_WHITE = 0.15
 # Up to this short side, no spectrum tells correlated noise from components.
 _FEW = 40
+_CLOSE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +123,35 @@ def at_least_shared(choice: RankChoice, gram: np.ndarray, rows: int) -> RankChoi
     """
     if len(gram) > _FEW:
         return choice
-    lengths = np.sqrt(gram.diagonal())
+    return _raised(choice, shared_patterns(gram, rows))
+
+
+def shared_patterns(gram: np.ndarray, rows: int) -> int:
     edge = (1 + (math.sqrt(len(gram)) + 2) / math.sqrt(rows)) ** 2
-    rank = int(np.sum(np.linalg.eigvalsh(gram / np.outer(lengths, lengths)) > edge))
-    if rank <= choice.rank:
+    return int(np.sum(np.linalg.eigvalsh(_correlations(gram)) > edge))
+
+
+def with_measured(choice: RankChoice, gram: np.ndarray, kept: np.ndarray, rows: int) -> RankChoice:
+    """The choice was made on the `kept` columns. The others were left out as near copies of them.
+
+    But several good measures of one thing are near copies too, and that thing is a factor.
+    """
+    lost = shared_patterns(gram, rows) - shared_patterns(gram[np.ix_(kept, kept)], rows)
+    return _raised(choice, choice.rank + lost)
+
+
+def at_least_one(choice: RankChoice, gram: np.ndarray, rows: int) -> RankChoice:
+    """Two columns that are closely correlated, beyond chance, are a pattern among a few."""
+    if len(gram) > _FEW:
+        return choice
+    closest = np.abs(np.triu(_correlations(gram), 1)).max()
+    # Fisher's z, against the largest of so many pairs, with a chance of about 1 in 1,000.
+    chance = math.tanh(math.sqrt(2 * math.log(100 * len(gram) ** 2) / max(rows - 3, 1)))
+    return _raised(choice, int(closest > max(chance, _CLOSE)))
+
+
+def _raised(choice: RankChoice, rank: int) -> RankChoice:
+    if (rank := min(rank, len(choice.spectrum) - 1)) <= choice.rank:
         return choice
     reason = (
         f"The data has {count(rank, 'shared pattern')} that chance would not explain, and later "
@@ -133,6 +159,11 @@ def at_least_shared(choice: RankChoice, gram: np.ndarray, rows: int) -> RankChoi
     )
     cut = math.sqrt(choice.spectrum[rank - 1] * choice.spectrum[rank])
     return replace(choice, rank=rank, reason=reason, threshold=cut)
+
+
+def _correlations(gram: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(gram.diagonal()) + 1e-300
+    return gram / lengths / lengths[:, np.newaxis]
 
 
 def steep_drop(spectrum: np.ndarray, rows: int) -> int:

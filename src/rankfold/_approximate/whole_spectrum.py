@@ -22,9 +22,11 @@ from rankfold._approximate.threshold import (
     MOST_SIGNAL,
     RankChoice,
     RankEstimate,
+    at_least_one,
     at_least_shared,
     cut_spectrum,
     steep_drop,
+    with_measured,
 )
 from rankfold._core.elsewhere import fetch
 from rankfold._engine.blocks import allocate, map_blocks
@@ -68,20 +70,24 @@ def estimate_from_whole(
         return _without_vectors(RankChoice(0, "The matrix does not vary.", np.zeros(1), 0.0))
     short, long = sorted([int(rows), int(live.sum())])
     most = int(min(rows - constraints[0], live.sum() - constraints[1]))
-    s, Vt = _right_svd(Y, gram() if gram else sum_tall(lambda b: b.T @ b, [Y]), most)
+    products = gram() if gram else sum_tall(lambda b: b.T @ b, [Y])
+    s, Vt = _right_svd(Y, products, most)
     s, floor = s[:short], 2 * rules.rounding + 8 * math.sqrt(long) * np.finfo(float).eps * s[0]
     exact = int(np.sum(s > floor))
     if exact >= max(_FEWEST_VALUES, most / (1 + MOST_COPIES)):
         equalised = _DysonEqualiser(Y, s[:exact], Vt[:exact], live)
-        if rules.derived and (estimate := _without_derived(equalised, most, long, rules)):
-            return estimate
-        choice = cut_spectrum(equalised.spectrum[:exact], long)
-        if exact >= most or (choice.rank and exact > MOST_SIGNAL * most):
+        estimate = _without_derived(equalised, most, long, rules) if rules.derived else None
+        choice = estimate.choice if estimate else cut_spectrum(equalised.spectrum[:exact], long)
+        if not estimate and (exact >= most or (choice.rank and exact > MOST_SIGNAL * most)):
             if rules.shared:
                 choice = at_least_shared(choice, equalised.gram[np.ix_(live, live)], long)
-            return RankEstimate(
+            estimate = RankEstimate(
                 choice, s, equalised.weights, equalised.vectors, lambda: Vt[:exact].T
             )
+        if estimate and rules.shared and not choice.rank:
+            return replace(estimate, choice=at_least_one(choice, products, long))
+        if estimate:
+            return estimate
     reason = EXACT.format(exact)
     if exact >= most:
         reason = "The matrix is too small to tell signal from noise, so every component is kept."
@@ -156,6 +162,8 @@ def _without_derived(
     note = f"Columns or rows that copy or add up others were left out, which left {rank}."
     choice = replace(estimate.choice, reason=f"{estimate.choice.reason} {note}")
     if columns is not None:
+        if rules.shared and not steep.size:
+            choice = with_measured(choice, equalised.gram, columns, long)
         return replace(estimate, choice=choice, values=None, columns=columns[estimate.columns])
     return _turned(replace(estimate, choice=choice), rest)
 

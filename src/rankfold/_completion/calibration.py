@@ -135,6 +135,13 @@ class Calibration:
         reach = np.where(known, (1 + 1 / np.maximum(known, 1)) * least, np.inf)
         low = np.minimum(cells.within(np.minimum(low, cells.mean - reach)), value)
         high = np.maximum(cells.within(np.maximum(high, cells.mean + reach)), value)
+        # A forecast beyond a limit leaves the tail of its law, which is about exponential there.
+        tail = (
+            -np.log1p(-level) * cells.deviation / (1 + np.abs(value - cells.mean) / cells.deviation)
+        )
+        low, high = np.where(
+            low < high, [low, high], cells.within(np.array([low - tail, high + tail]))
+        )
         for here, classes, shares in cells.categories():
             chances = self.probabilities(columns[here[0]], classes, shares)
             sure = (chances.max(axis=1) >= level) & (classes.size == len(classes.levels) == 2)

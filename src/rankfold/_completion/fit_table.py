@@ -11,7 +11,8 @@ import numpy as np
 
 from rankfold._completion import candidates, series
 from rankfold._completion.candidates import Fit, Problem
-from rankfold._completion.imputer import Imputer, observe, without_spikes
+from rankfold._completion.imputer import Imputer, believed, observe
+from rankfold._completion.relations import WIDEST, find_relations
 from rankfold._completion.request import Request
 from rankfold._completion.table import TableCompletion
 from rankfold._completion.validation import Assessment, assess
@@ -20,7 +21,7 @@ from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.settings import check_memory
-from rankfold._description.description import Description, describe
+from rankfold._description.description import CONFIDENT, NO_LIMITS, Description, describe
 from rankfold._description.encoding import Encoding
 from rankfold._description.order import FEWEST_DATES
 from rankfold._description.table import Table, as_table, with_bounds
@@ -34,11 +35,14 @@ from rankfold._models.held_out import HeldOut
 from rankfold._models.image import looks_like_picture
 from rankfold._models.splits import FEWEST_CELLS, draw_cells
 from rankfold._stats.sampling import column_counts, learning_rows
+from rankfold._stats.sampling import sample as some_of
 
 # These take every cell as a number, and the whole table at once.
 _PLAIN = ("nuclear", "image")
 # A limit is at most this many deviations from its column's mean.
 _REACH = 5
+# The fills of so many rows are looked at, and so many of them refute a limit.
+_REVIEWED_ROWS, _REFUTING = 500, 3
 
 
 def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCompletion:
@@ -76,6 +80,8 @@ def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCo
             settings=request.settings,
             **found,
         )
+    for sentence in fit.description.code_sentences():
+        warn(sentence)
     if len(empty := fit.unknowable) and fit.method != "image":
         others = f", nor in {len(empty) - 1:,} more" if len(empty) > 1 else ""
         warn(
@@ -121,7 +127,7 @@ def _check(description: Description, sample: Table, request: Request) -> None:
             f'method="{request.method}" takes only numbers, and column {name!r} holds text.'
         )
     counts = np.flatnonzero(description.kinds == "count")
-    if len(wrong := counts[(sample.values[:, counts] < 0).any(axis=0)]):
+    if len(wrong := counts[(believed(sample.values, description, None) < 0).any(axis=0)[counts]]):
         raise InputError(
             f"Column {names(wrong, 1)[0]!r} has a value below 0, so it is not a count."
         )
@@ -140,8 +146,10 @@ def _by_model(
     description, method, order = sample.description, request.method, sample.description.order
     fences = None
     if method not in ("image", "als"):
-        fences = find_fences(sample.values, description.kinds != "category")
-    X = without_spikes(sample.values, fences)
+        fences = find_fences(
+            believed(sample.values, description, None), description.kinds != "category"
+        )
+    X = believed(sample.values, description, fences)
     encoding = Encoding.unscaled(description, X)
     encoding = replace(encoding, scale=standard_scale(encoding.encode(X)))
     usual = standard_scale(X) if encoding.classes else encoding.scale
@@ -168,13 +176,13 @@ def _by_model(
         fit = candidates.exact_if_small(problem, candidates.fit_factors(problem))
     if fit.method == "image":
         encoding = replace(encoding, description=description.as_numbers(np.nanmin(X), np.nanmax(X)))
-    test = partial(_assess, fit, problem, X, encoding, usual)
     joint = fit.joint if counts.sum() == np.count_nonzero(sample.values == sample.values) else None
     shares_unit = fit.method == "image"
     imputer = Imputer(
         fit.method, encoding, fit.model, joint, usual,  # type: ignore[arg-type]
-        None if shares_unit else counts, fit.noise, fit.exact, fences, test,
+        None if shares_unit else counts, fit.noise, fit.exact, fences,
     )  # fmt: skip
+    imputer = _tested(_reviewed(imputer, sample, X), fit, problem, X)
     # Some factors stand in for noisy columns. They help predictions, but are not signal.
     settled = request.rank or fit.exact or fit.method == "als"
     found = {
@@ -188,25 +196,49 @@ def _by_model(
         fences = None if order.axis else fences
         problem = replace(problem, rows=observe(whole, encoding, fences))
         if in_order := series.fit_series(problem, fit, order):
-            test = partial(_assess, in_order, problem, whole.values, encoding, usual)
-            own = None if order.axis else counts, fit.noise, False, fences, test
-            found["imputer"] = Imputer("temporal", encoding, None, in_order.joint, usual, *own)
+            own: Any = {"counts": None if order.axis else counts, "exact": False, "fences": fences}
+            temporal = replace(imputer, method="temporal", model=None, joint=in_order.joint, **own)
+            found["imputer"] = _tested(temporal, in_order, problem, whole.values)
             found["convergence"] = request.finish(in_order.monitor, in_order.converged)
             found["unordered"] = imputer
     return found
 
 
-def _assess(
-    fit: Fit, problem: Problem, X: np.ndarray, encoding: Encoding, usual: ColumnScale
-) -> Assessment:
+def _reviewed(imputer: Imputer, rows: Table, X: np.ndarray) -> Imputer:
+    """Fill some rows, to find the exact relations between columns, and the limits that are none.
+
+    X holds the cells of the `rows` that are believed.
+    """
+    description, (m, n) = imputer.encoding.description, X.shape
+    if not imputer.model or imputer.exact or n > min(m, WIDEST):
+        return imputer
+    some = rows.take(some_of(m, _REVIEWED_ROWS), False)
+    found = imputer.condition(some, imputer.model)
+    filled, gaps = found.known.astype(np.float64), np.nonzero(np.isnan(found.known))
+    cells = found.cells(*gaps)
+    filled[gaps] = cells.value()
+    if description.soft is not None:
+        slack, ends = CONFIDENT * cells.deviation, np.array([description.low, description.high])
+        beyond = cells.mean < ends[0, gaps[1]] - slack, cells.mean > ends[1, gaps[1]] + slack
+        refuted = np.array([np.bincount(gaps[1], each, n) >= _REFUTING for each in beyond])
+        low, high = np.where(refuted & description.soft, NO_LIMITS[:, 0], ends)
+        description = replace(description, low=low, high=high)
+    encoding = replace(imputer.encoding, description=description)
+    return replace(imputer, encoding=encoding, relations=find_relations(X, filled, description))
+
+
+def _tested(imputer: Imputer, fit: Fit, problem: Problem, X: np.ndarray) -> Imputer:
+    return replace(imputer, assess=partial(_assess, imputer, fit, problem, X))
+
+
+def _assess(imputer: Imputer, fit: Fit, problem: Problem, X: np.ndarray) -> Assessment:
+    encoding, usual = imputer.encoding, imputer.usual
     # The columns of a wide table are held out one by one, even those of one category.
     spread = encoding.sizes.repeat(encoding.sizes)[fit.held_out.columns] > 1
     kept = fit.like_gaps & ~(problem.wide & spread) & (problem.counts.sum() >= FEWEST_CELLS)
     cells, in_units = fit.held_out.take(kept), problem.request.method == "image"
     low_rank = fit.rank is not None and (fit.exact or bool(fit.like_gaps.all()))
-    found = assess(
-        cells, X, encoding, usual, exact=fit.exact, low_rank=low_rank, standardized=not in_units
-    )
+    found = assess(cells, X, encoding, usual, fit.exact, low_rank, not in_units, imputer.relations)
     return series.of_series(found, cells, encoding) if fit.method == "temporal" else found
 
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from rankfold._completion.predictive import SOLVED_TO, Predictive
+from rankfold._completion.relations import EXACT_TO, Relation, derived, reconciled
 from rankfold._completion.validation import Assessment
 from rankfold._core.parameters import DATA, UNSAVED, Saved, stored
+from rankfold._description.codes import without_codes
+from rankfold._description.description import Description
 from rankfold._description.encoding import Encoding
 from rankfold._description.table import Table
 from rankfold._description.transform import ColumnScale
 from rankfold._models.cell_test import spikes
 from rankfold._models.held_out import gaussian_multiplier
-from rankfold._models.protocols import Observed, Posterior, RowModel
+from rankfold._models.protocols import Forecast, Observed, Posterior, RowModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,8 @@ class Imputer:
         If the table had spikes: each column's median, and how far from it a lone cell is one.
     assess
         Works out what the held-out cells show, which is wanted less often than the fills.
+    relations
+        Those by which some columns follow exactly from others.
     """
 
     method: Literal["bayes", "als", "covariance", "temporal", "nuclear", "image"]
@@ -50,6 +56,7 @@ class Imputer:
     exact: bool = False
     fences: Annotated[np.ndarray | None, Saved("2 n", allow="inf")] = None
     assess: Annotated[Any, UNSAVED] = None
+    relations: tuple[Relation, ...] = ()
 
     @stored
     def assessment(self) -> Assessment:
@@ -57,6 +64,9 @@ class Imputer:
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         return "assessment" in vars(self)
+
+    def believed(self, X: np.ndarray) -> np.ndarray:
+        return believed(X, self.encoding.description, self.fences)
 
     def observe(self, rows: Table) -> Observed:
         """Rows as the model sees them: in its columns and units, and without their spikes."""
@@ -66,7 +76,9 @@ class Imputer:
         """On the fitted table as a whole, if there is a joint model; else on any rows."""
         model = model or self.joint or self.model
         assert model
-        return Imputation(self, rows.values, rows.gap_limits(), model.condition(self.observe(rows)))
+        known = derived(self.believed(rows.values), self.relations)
+        posterior = model.condition(observe(replace(rows, values=known), self.encoding, None))
+        return Imputation(self, rows.values, known, rows.gap_limits(), posterior)
 
     def interval(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
         """The intervals of some cells. `pinned` tells which of them are determined."""
@@ -86,6 +98,9 @@ class Imputer:
         rows, calibration = rows.take(np.arange(len(rows.values)), False), self.assessment[1]
         X = rows.values
         for j, classes in self.encoding.classes.items():
+            follow = derived(self.believed(X), self.relations)[:, j]
+            sure = np.isnan(X[:, j]) & (follow == follow)
+            X[sure, j] = self.encoding.description.nearest_level(follow[sure], j)
             if len(gaps := np.flatnonzero(np.isnan(X[:, j]))):
                 some, own = (
                     (rows, gaps) if self.joint else (rows.take(gaps, False), np.arange(len(gaps)))
@@ -97,33 +112,63 @@ class Imputer:
         cells = found.cells(down, across)
         scores = found.posterior.sample(down, self.encoding.starts[across], rng)
         X[down, across] = cells.possible(calibration.quantile(cells, scores))
+        if self.relations:
+            agreed = reconciled(found.known, X, self.relations, self.usual.scale)
+            X[down, across] = cells.possible(agreed[down, across])
         return X
 
 
-class Imputation(NamedTuple):
-    """Rows X, the limits of their gaps, and their law."""
+@dataclass(frozen=True, eq=False)
+class Imputation:
+    """Rows X, the limits of their gaps, and their law given what is `known` of them.
+
+    That is the cells that are believed, and the gaps that follow from those.
+    """
 
     imputer: Imputer
     X: np.ndarray
+    known: np.ndarray
     limits: np.ndarray | None
     posterior: Posterior
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
-        encoding = self.imputer.encoding
-        forecast = self.posterior.predict(*encoding.spread(rows, columns))
-        limits = None if self.limits is None else self.limits[:, rows, columns]
-        return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
+        found, encoding = self._by_model(rows, columns), self.imputer.encoding
+        if not self.imputer.relations:
+            return found
+        agreed, moved, sure = self._agreed
+        places, sizes = encoding.spread(rows, columns), encoding.sizes[columns]
+        mean = np.where(moved[rows, columns].repeat(sizes), agreed[places], found.forecast.mean)
+        variance = np.where(sure[rows, columns].repeat(sizes), EXACT_TO**2, found.forecast.variance)
+        return replace(found, forecast=Forecast(mean, variance))
 
     def filled(self) -> np.ndarray:
         filled, gaps = np.array(self.X, order="C"), np.nonzero(np.isnan(self.X))
         filled[gaps] = self.cells(*gaps).value()
         return filled
 
+    def _by_model(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
+        encoding = self.imputer.encoding
+        forecast = self.posterior.predict(*encoding.spread(rows, columns))
+        limits = None if self.limits is None else self.limits[:, rows, columns]
+        return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
 
-def without_spikes(X: np.ndarray, fences: np.ndarray | None) -> np.ndarray:
+    @cached_property
+    def _agreed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The rows in the model's units; the gaps that relations moved, and those they settle."""
+        guesses, gaps = self.known.copy(), np.nonzero(np.isnan(self.known))
+        guesses[gaps], encoding = self._by_model(*gaps).value(), self.imputer.encoding
+        agreed = reconciled(self.known, guesses, self.imputer.relations, self.imputer.usual.scale)
+        sure = (self.known == self.known) & (self.known != self.X)
+        return encoding.encode(agreed), sure | (agreed != guesses), sure
+
+
+def believed(X: np.ndarray, description: Description, fences: np.ndarray | None) -> np.ndarray:
+    """The rows, with gaps for their codes for missing and their spikes."""
+    X = without_codes(X, description.codes)
     return X if fences is None else np.where(spikes(X, fences), math.nan, X)
 
 
 def observe(rows: Table, encoding: Encoding, fences: np.ndarray | None) -> Observed:
-    Z, limits = encoding.encode(without_spikes(rows.values, fences)), rows.gap_limits()
+    Z = encoding.encode(believed(rows.values, encoding.description, fences))
+    limits = rows.gap_limits()
     return Observed(Z, None if limits is None else encoding.encode_limits(limits))

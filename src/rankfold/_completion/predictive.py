@@ -50,7 +50,7 @@ class Predictive:
     @cached_property
     def support(self) -> tuple[np.ndarray, np.ndarray]:
         description, columns = self.encoding.description, self.columns
-        low, high = description.low[columns], description.high[columns]
+        low, high = description.support(columns, self.mean, self.deviation)
         if self.exact:
             slack = SOLVED_TO * self.encoding.scale.scale[self.encoding.starts[columns]]
             low = np.where(self.mean < low - slack, -math.inf, low)

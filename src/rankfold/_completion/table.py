@@ -17,19 +17,21 @@ from rankfold._approximate.svd import truncated_svd
 from rankfold._completion import by_item
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.completion import Completion
-from rankfold._completion.imputer import Imputation, Imputer, without_spikes
+from rankfold._completion.imputer import Imputation, Imputer
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.validation import Assessment, Validation
+from rankfold._completion.validation import BY_COLUMN, Assessment, Validation
 from rankfold._core.elsewhere import fetch, to_numpy
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.parameters import UNSAVED, Saved, index, stored
 from rankfold._core.settings import check_count, check_memory, check_number, check_rng
 from rankfold._core.wording import NAMED, count, listing, percent
+from rankfold._description.codes import without_codes
 from rankfold._description.description import Description
 from rankfold._description.order import AXES
 from rankfold._description.table import Table, as_new_rows
 from rankfold._description.transform import ColumnScale
+from rankfold._description.units import unlike_units
 from rankfold._engine.blocks import allocate, map_blocks
 from rankfold._engine.places import in_memory
 from rankfold._engine.threads import own_threads
@@ -152,7 +154,7 @@ class TableCompletion(Completion):
         imputer, encoding, factors = self.imputer, self.imputer.encoding, self.most_rank is not None
         learnt = np.arange(self.shape[0]) if self.sampled is None else self.sampled
         rows = learnt[sample(len(learnt), sample_size(self.shape[1]))]
-        X = np.array(without_spikes(fetch(self.table.values, rows), imputer.fences), np.float64)
+        X = np.array(imputer.believed(fetch(self.table.values, rows)), np.float64)
         known = X == X
         X[~known] = self._numbers(rows[np.nonzero(~known)[0]], np.nonzero(~known)[1])
         Z = encoding.encode(X)[:, encoding.starts[encoding.measured]]
@@ -181,7 +183,8 @@ class TableCompletion(Completion):
     def spikes(self) -> tuple[np.ndarray, ...]:
         if (fences := self.imputer.fences) is None or not self.has_rows:
             return super().spikes
-        return tuple(pick(lambda X: np.nonzero(spikes(X, fences)), [self.table.values]))
+        codes, X = self.description.codes, self.table.values
+        return tuple(pick(lambda X: np.nonzero(spikes(without_codes(X, codes), fences)), [X]))
 
     @cached_property
     def undetermined(self) -> Any:
@@ -198,18 +201,39 @@ class TableCompletion(Completion):
 
     @cached_property
     def pca(self) -> LowRank:
-        """Of the columns that hold numbers; or, if none does, of the categories' indicators."""
+        """Of the columns that hold numbers; or, if none does, of the categories' indicators.
+
+        Columns in unlike units are divided by their deviations, or the largest would be all.
+        """
         values, labels, encoding = self.values, self.labels, self.imputer.encoding
-        if (worded := self.description.worded).all():
-            values, labels = (
-                encoding.scale.to_data(encoding.encode(values)),
-                replace(labels, columns=None),
-            )
-        elif worded.any():
-            values, labels = values[:, ~worded], replace(labels, columns=labels.columns[~worded])  # type: ignore[index]
-        return truncated_svd(
-            labels.wrap(values), min(max(self.rank, 1), *values.shape), center=True
+        numbers, units = ~self.description.worded, np.ones(self.shape[1])
+        if self.description.codes is not None:
+            values = self._by_block(_without_codes, self.alone)
+        if not numbers.any():
+            values = encoding.scale.to_data(encoding.encode(values))
+            labels = replace(labels, columns=None)
+        elif not numbers.all():
+            values, labels = values[:, numbers], replace(labels, columns=labels.columns[numbers])  # type: ignore[index]
+        if scaled := self.method != "image" and numbers.any() and unlike_units(values):
+            units = self.imputer.usual.scale
+            values = map_blocks(np.divide, [values], units[numbers], out=allocate(values))
+        rank = min(max(self.rank, 1), *values.shape)
+        found = truncated_svd(labels.wrap(values), rank, center=True)
+        found = found.with_unseen(
+            self.unseen_squares(units)[numbers] if numbers.any() else 0 * units
         )
+        own = units[numbers]
+        return replace(found, origin=found.origin * own, units=own) if scaled else found
+
+    def unseen_squares(self, units: np.ndarray) -> np.ndarray:
+        """For each column, the sum of squares by which its fills are expected to miss, in `units`.
+
+        A category's fills are levels, and so vary as much as its values do.
+        """
+        if not (tested := self.validation and self.validation.columns):
+            return np.zeros(self.shape[1])
+        errors = np.nan_to_num(tested.figures[:, BY_COLUMN.index("error")]) / units
+        return errors**2 * (self.shape[0] - self.column_counts) * self.imputer.encoding.numeric
 
     @property
     def axis(self) -> int:
@@ -363,6 +387,15 @@ class TableCompletion(Completion):
             )
         return [headline, accuracy, *notes, *rest]
 
+    def to_save(self, data: bool) -> TableCompletion:
+        """All the components of a short table would give its rows back, so few are shared."""
+        if data or not isinstance(model := self.alone.model, Components):
+            return self
+        saved, alone = replace(self), replace(self.alone, model=model.leading(max(self.rank, 1)))
+        vars(saved).update(vars(self), alone=alone)
+        vars(alone).update(assessment=self.alone.assessment)
+        return saved
+
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         X, imputer, order = self.table.values, self.imputer, self.description.order
         alone = vars(self).get("alone")
@@ -515,6 +548,11 @@ def _on_block(
 
 def _fill(rows: Table, _: range, imputer: Imputer) -> np.ndarray:
     return imputer.condition(rows).filled()
+
+
+def _without_codes(rows: Table, place: range, imputer: Imputer) -> np.ndarray:
+    X = without_codes(rows.values, rows.description.codes)
+    return _fill(replace(rows, values=X), place, imputer)
 
 
 def _draw(rows: Table, place: range, imputer: Imputer, model: RowModel, seed: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.predictive import Predictive
+from rankfold._completion.relations import Relation, derived
 from rankfold._core.parameters import Saved
 from rankfold._core.wording import count, number, percent
 from rankfold._description.encoding import Encoding
@@ -150,10 +151,10 @@ def assess(
     X: np.ndarray,
     encoding: Encoding,
     usual: ColumnScale,
-    *,
     exact: bool = False,
     low_rank: bool = False,
     standardized: bool = True,
+    relations: Sequence[Relation] = (),
 ) -> Assessment:
     """Judge cells of the table X, which `held_out` has as the model's cells of `encoding`.
 
@@ -167,6 +168,14 @@ def assess(
     rows, columns = held_out.rows[first], encoding.starts.searchsorted(held_out.columns[first])
     cells = Predictive(encoding, columns, held_out.forecast, None, exact)
     actual, guesses = X[rows, columns].astype(np.float64), cells.value()
+    if relations:
+        # Where a column's gaps mostly follow from their rows, so do the cells that stand for them.
+        follow = 2 * np.isnan(derived(X, relations)).sum(axis=0) <= len(X) - counts
+        at = np.flatnonzero(follow[columns])
+        copies, own = X[rows[at]], (np.arange(len(at)), columns[at])
+        copies[own] = math.nan
+        sure = derived(copies, relations, fewest=2)[own]
+        guesses[at] = np.where(sure == sure, sure, guesses[at])
     # A cell that was predicted several times is worth a share of one each time.
     keys = rows.astype(np.int64) * width + columns
     _, which, repeats = np.unique(keys, return_inverse=True, return_counts=True)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from rankfold._covariance.judge import Estimate
+from rankfold._covariance.spells import local_levels, time_of
 from rankfold._covariance.tails import LEVEL, MOST_BAD
 from rankfold._description.description import Description
 from rankfold._description.transform import Transform
@@ -70,6 +71,10 @@ def after_search(
         )
     if heavy or (many and (skewed & (description.low == 0)).any()):
         return "some columns are skewed" if skewed.any() else "the rows have heavy tails"
+    if len(X) == len(order.times if (order := time_of(description)) else ()):
+        calm = (squares / local_levels(squares, order))[flagged] <= fit.cutoff**2
+        if calm.sum() > max(len(flagged) / 2, 2):
+            return "the rows have volatile spells"
     # Bad rows shift a group's mean a little, which is far where the other columns fix it exactly.
     if reading.loses_a_group(X, flagged):
         return "a whole group of rows lies off the core"

@@ -16,6 +16,7 @@ from typing import Annotated
 import numpy as np
 
 from rankfold._core.parameters import POSITIVE, Saved, index
+from rankfold._description.codes import coded
 from rankfold._description.description import Description
 from rankfold._description.encoding import LARGEST, Standardisation
 from rankfold._description.transform import ColumnScale, Transform
@@ -62,6 +63,14 @@ class Units(ColumnScale):
         return lifted
 
 
+def lone_codes(X: np.ndarray, description: Description) -> np.ndarray:
+    """Mark the codes for missing. A row that is mostly codes keeps them, and so is far."""
+    found = coded(X, description.codes)
+    if description.codes is not None:
+        found &= 2 * found.sum(axis=1, keepdims=True) <= (X == X).sum(axis=1, keepdims=True)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     """The `judged` columns of a table go through `encoding`, less the effects of its `categories`.
@@ -86,7 +95,10 @@ class Reading:
         judged = numeric[read]
         plain = Standardisation.centring(description, description.center).take(judged)
         plain = replace(
-            plain, least=np.full(len(judged), -np.inf), muted=np.zeros(len(judged), bool)
+            plain,
+            least=np.full(len(judged), -np.inf),
+            muted=np.zeros(len(judged), bool),
+            codes=None,
         )
         encoding = replace(plain, center=units.center[read], scale=units.scale[read])
         floor = plain.floor / encoding.scale * (not ridged)

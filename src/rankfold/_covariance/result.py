@@ -18,9 +18,10 @@ from rankfold._core.parameters import Saved
 from rankfold._core.result import Result
 from rankfold._core.settings import check_count, check_memory
 from rankfold._core.wording import NAMED, count, listing, number, percent
+from rankfold._covariance.factors import as_factors
 from rankfold._covariance.judge import Contributions, Estimate, Verdicts
 from rankfold._covariance.outlier_map import OutlierMap
-from rankfold._covariance.reading import Units
+from rankfold._covariance.reading import Units, lone_codes
 from rankfold._covariance.tails import LEVEL
 from rankfold._description.description import Description
 from rankfold._description.table import Table, as_new_rows
@@ -77,7 +78,7 @@ class RobustCovariance(Result):
     @property
     def ordered(self) -> bool:
         """Whether the rows were taken as a series."""
-        return self.description.order is not None and self.description.order.axis == 0
+        return self.description.row_order is not None
 
     @property
     def labels(self) -> Labels:
@@ -273,6 +274,13 @@ class RobustCovariance(Result):
             "Rows off it are flagged, or lose a cell, and the rest are judged within it."
         ]
 
+    def to_save(self, data: bool) -> RobustCovariance:
+        """The covariance of fewer rows than columns gives them back, so its factors are shared."""
+        if data or self.shape[0] > self.shape[1] or not self.table.has_rows:
+            return self
+        estimate, units = as_factors(self.estimate, self.units, self.table.values)
+        return replace(self, estimate=estimate, units=units)
+
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         has_cells = self.method == "mcd" or self.estimate.bad is not None or not self.table.has_rows
         return has_cells and len(self.description.numeric) == sizes["numeric"]
@@ -301,7 +309,10 @@ class RobustCovariance(Result):
 
     def _judge(self, rows: Any) -> tuple[Table, Verdicts]:
         new = as_new_rows(to_numpy(rows), self.description)
-        return new, self.estimate.judge.verdicts(np.asarray(new.values))
+        X = np.asarray(new.values)
+        aside = lone_codes(X, self.description) & (self.method != "mcd")
+        bad, squares = self.estimate.judge.verdicts(np.where(aside, np.nan, X))
+        return new, Verdicts(bad | aside, squares)
 
     def _cell_table(self, rows: np.ndarray, columns: np.ndarray, expected: np.ndarray) -> Any:
         import pandas as pd

@@ -15,8 +15,9 @@ from rankfold._core.settings import check_choice, check_count, check_memory, che
 from rankfold._covariance import choice
 from rankfold._covariance.mcd.estimate import default_support, estimate_mcd, is_wide
 from rankfold._covariance.mcd.search import glance, sample_size, search
-from rankfold._covariance.reading import Reading, Units
+from rankfold._covariance.reading import Reading, Units, lone_codes
 from rankfold._covariance.result import RobustCovariance
+from rankfold._covariance.spells import dead_quotes, time_of
 from rankfold._covariance.student import estimate_student
 from rankfold._description.description import describe
 from rankfold._description.order import check_ordered
@@ -89,19 +90,26 @@ def robust_covariance(
         method, h = "mcd", check_count("support_size", support_size, fewest, n)
     _check_memory(matrix, 3 * n * p + 50 * min(n, p) ** 2)
     with own_threads():
-        table = describe(
-            replace(table, values=np.array(table.values)),
-            order and ("auto" if order == "auto" else "rows"),
-        )
-        result = _fit(table, method, h, rng, limits)
-    for caveat in result.caveats():
+        given, order = np.array(table.values), order and ("auto" if order == "auto" else "rows")
+        found = describe(replace(table, values=given), order).description
+        aside = dead_quotes(given, time_of(found)) & (method != "mcd")
+        if aside.any():
+            found = describe(
+                replace(table, values=np.where(aside, np.nan, given)), order
+            ).description
+        aside |= lone_codes(given, found) & (method != "mcd")
+        table = replace(table, values=given, description=found)
+        result = _fit(table, aside, method, h, rng, limits)
+    for caveat in [*result.caveats(), *found.code_sentences()]:
         warn(caveat)
     return result
 
 
 def _fit(
-    table: Table, method: str, h: int, rng: np.random.Generator, limits: Limits
+    given: Table, aside: np.ndarray, method: str, h: int, rng: np.random.Generator, limits: Limits
 ) -> RobustCovariance:
+    """The cells that are set `aside` are taken as gaps."""
+    table = replace(given, values=np.where(aside, np.nan, given.values)) if aside.any() else given
     X, description, matrix = table.values, table.description, table.numbers
     (n, p), numeric = matrix.values.shape, description.numeric
     units = Units.of(matrix.values, description.center[numeric], description.spread[numeric])
@@ -116,7 +124,7 @@ def _fit(
         _check_columns(matrix)
     choosing = method == "auto" and n >= _FEWEST_CELLS and p <= _WIDEST
     if method == "auto" and matrix.has_gaps:
-        reason = "the table has gaps"
+        reason = "some cells are codes or dead quotes" if aside.any() else "the table has gaps"
     elif choosing:
         reason = choice.before_search(matrix.values, description)
     if method != "student" and not reason:
@@ -136,10 +144,11 @@ def _fit(
         monitor = limits.monitor("robust_covariance", "step over sampling error", TOLERANCE, 200)
         fit = estimate_student(X, lifted[:, 1:], description, units, rng, monitor)
     fit = fit._replace(
+        bad=None if fit.bad is None else fit.bad | aside,
         distances=np.minimum(fit.distances, np.finfo(X.dtype).max).astype(X.dtype, copy=False),
         log_det=float(fit.log_det + 2 * np.log(units.scale).sum()),
     )
-    return RobustCovariance(table, units, fit, reason, monitor.finish(fit.converged))
+    return RobustCovariance(given, units, fit, reason, monitor.finish(fit.converged))
 
 
 def _check_columns(matrix: Matrix) -> None:

@@ -28,15 +28,17 @@ from rankfold._covariance.judge import (
     judge_rows,
 )
 from rankfold._covariance.reading import Reading, Units
+from rankfold._covariance.spells import local_levels, time_of
 from rankfold._covariance.tails import LEVEL, MOST_BAD, Tails, fit_bulk
 from rankfold._description.description import Description
+from rankfold._description.order import Order
 from rankfold._description.transform import Transform
 from rankfold._models.protocols import Observed
 from rankfold._models.student import em
 from rankfold._models.student.em import Scatter, Weigh
 from rankfold._models.student.gaps import Filled
 from rankfold._models.student.mixture import DF
-from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 from rankfold._stats.sampling import sample
 
 # The weights' degrees of freedom until the tails are known.
@@ -59,16 +61,25 @@ _FEW = 0.2
 _LUMPY = 1e-3
 # A cell this many deviations from its row is set aside even where columns jump, as stocks do.
 _JUMP = 10.0
+# In such a table, over this share of the rows are a population of its own, unless they lie so many
+# deviations away even with the correlations ignored.
+_POPULATION, _APART = 0.08, 6.0
 _SCORED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Rows with gaps. A variance under `resolution` is rounding; `blur` is added to each."""
+    """Rows with gaps. A variance under `resolution` is rounding; `blur` is added to each.
+
+    Rows that have an `order` are judged beside their neighbours in it. At most a share
+    `most_bad` of them is left out.
+    """
 
     Z: np.ndarray
     resolution: float
     blur: np.ndarray | float = 0.0
+    order: Order | None = None
+    most_bad: float = MOST_BAD
 
     @cached_property
     def seen(self) -> np.ndarray:
@@ -151,9 +162,13 @@ def estimate_student(
             transform = Transform.of(X[pilot[~cluster]]).only(transform.logged)
     reading = Reading.of(X, description, units, transform)
     as_given = reading.is_plain and len(reading.judged) == len(numeric)
-    lumpy = transform.logged[reading.judged].mean() > _FEW and not clustered
-    rows = Rows(Z if as_given else reading.apply(X), resolution, reading.blur)
-    fit = _fit_student(rows, rng, monitor, _LUMPY if lumpy else 1 - LEVEL)
+    lumpy = transform.logged[reading.judged].mean() >= _FEW
+    rows = Rows(
+        Z if as_given else reading.apply(X), resolution, reading.blur, time_of(description)
+    )
+    fit = _fit_student(rows, rng, monitor, _LUMPY if lumpy and not clustered else 1 - LEVEL)
+    if lumpy and _is_population(rows.Z, fit.support | ~fit.telling):
+        fit = _fit_student(replace(rows, most_bad=_POPULATION / 2), rng, monitor, 0)
 
     smooth = (description.step == 0) & ~transform.logged & ~(description.mass == description.low)
     judged = fit.rows.covariance(fit.scatter, fit.weigh, fit.support, smooth[reading.judged])
@@ -182,6 +197,17 @@ def estimate_student(
     log_det = ellipsoid.log_det() if ellipsoid.dimension == Z.shape[1] else -math.inf
     found = np.sqrt(squares), math.sqrt(limit), log_det, judged.spectrum.shrinkage, converged, bad
     return Estimate(ellipsoid, judge, fit.support, *found)
+
+
+def _is_population(Z: np.ndarray, support: np.ndarray) -> bool:
+    """Whether the rows that were left out are many, and hold values much like the others'.
+
+    A table that is no ellipsoid has groups and curves of its own, which lie off any thin axis.
+    """
+    if support.mean() > 1 - _POPULATION:
+        return False
+    (middle, spread), others = median_and_deviation(Z[support]), median_and_deviation(Z[~support])
+    return bool(np.sqrt(np.sum((others[0] - middle) ** 2 / (spread**2 + 1e-12))) < _APART)
 
 
 def _as_they_came(
@@ -226,7 +252,7 @@ def _open_fit(
     scatter = rows.converge(rows.start(deviations, weigh), weigh, monitor, _ROUGH)[0]
     seen = rows.under(scatter)
     cluster = find_cluster(seen.filled, weigh(seen.squares, rows.counts), scatter, rng)
-    if cluster.any():
+    if cluster.any() and chance:
         weigh = partial(_weights, telling & ~cluster, _FIRST_DF)
         rival = rows.converge(scatter, weigh, monitor, _ROUGH)[0]
         apart = rows.under(rival)
@@ -241,7 +267,7 @@ def _open_fit(
 def _fit_student(given: Rows, rng: np.random.Generator, monitor: Monitor, chance: float) -> Fitted:
     """Alternate EM with reviews of the tails, the cells and the rows."""
     picked = _pilot_rows(given, rng)
-    pilot = given if len(picked) == len(given.Z) else replace(given, Z=given.Z[picked])
+    pilot = given if len(picked) == len(given.Z) else replace(given, Z=given.Z[picked], order=None)
     scatter, seen, review = _open_fit(pilot, rng, monitor, chance)
     rows = pilot.without(review.bad)
     for left in reversed(range(_REVIEWS)):
@@ -279,9 +305,10 @@ def _review(given: Rows, scatter: Scatter, rule: CellRule, last: Review) -> tupl
     squares /= np.where(last.support, 1, scatter.spectrum.optimism)
     others = last.telling & ~last.cluster
     # The cluster counts towards the most rows that can be bad.
-    sure = (1 - MOST_BAD) * last.telling.sum() / others.sum()
+    sure = (1 - given.most_bad) * last.telling.sum() / others.sum()
     tails, limit = fit_bulk(squares[others], rule.tails.cells, _least_scale(given, scatter), sure)
     limit = max(limit, special.chdtri(tails.cells, 1 - LEVEL) / scatter.spectrum.optimism)
+    squares /= local_levels(squares, given.order)
     cluster = last.cluster & (squares > tails.limit())
     return Review(bad, last.telling, last.telling & ~cluster & (squares <= limit), cluster), tails
 

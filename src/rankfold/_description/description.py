@@ -13,6 +13,7 @@ import numpy as np
 from rankfold._core.elsewhere import on_host
 from rankfold._core.parameters import Saved, index
 from rankfold._core.wording import label, listing
+from rankfold._description.codes import MOST_CODES, find_codes, without_codes
 from rankfold._description.order import Order, find_order
 from rankfold._description.profile import profile
 from rankfold._description.transform import Transform
@@ -33,11 +34,17 @@ KINDS = {
     "category": ("category", "categories"),
     "label": ("label", "labels, which were left as they are"),
 }
+# Columns that are given these kinds hold no codes for missing.
+_UNCODED = ("number", "category")
 _SAMPLED_ROWS, _SAMPLED_CELLS = 4000, 2**22
 # Medians and skew are read from this many cells, or from 256 rows.
 _QUANTILE_CELLS = 2**16
 # The lowest and the highest value of cells of which nothing is known.
 NO_LIMITS = np.array([[[-math.inf]], [[math.inf]]])
+# A forecast crosses a limit that is not firm from this many of its own deviations beyond it.
+CONFIDENT = 3
+# A model that is saved without its data holds no text that fewer rows have.
+FEWEST_SHARED = 5
 
 Column = Annotated[np.ndarray, Saved("n", allow="inf")]
 
@@ -72,6 +79,12 @@ class Description:
         0, 1, ...: what the user's cells hold in their place.
     order
         The time axis, if there is one.
+    soft
+        Which of `low` and `high` the values only stop short of, so that a row can overrule them.
+    codes
+        Each column's codes for missing, padded with NaN. No model reads a cell that holds one.
+    rare
+        For each column of text, the positions of the levels that too few rows hold to be shared.
     """
 
     names: Annotated[pd.Index | None, Saved("width")]
@@ -94,6 +107,9 @@ class Description:
     )
     texts: dict[int, pd.Index] = field(default_factory=dict)
     order: Order | None = None
+    soft: Annotated[np.ndarray | None, Saved("2 n", dtype="bool")] = None
+    codes: Annotated[np.ndarray | None, Saved("n *", allow="nan")] = None
+    rare: Annotated[dict[int, np.ndarray], Saved("*", 0, dtype="int")] = field(default_factory=dict)
 
     @classmethod
     def plain(cls, names: pd.Index | None, width: int) -> Description:
@@ -146,6 +162,10 @@ class Description:
         several = [j for j, levels in self.levels.items() if len(levels) > 2]
         return (self.kinds == "category") & (self.worded | np.isin(range(len(self.kinds)), several))
 
+    @property
+    def row_order(self) -> Order | None:
+        return self.order if self.order and not self.order.axis else None
+
     def by_name(self) -> dict[Any, str]:
         """The kind of every column, labels included."""
         kinds = np.full(self.width, "label", object)
@@ -160,6 +180,17 @@ class Description:
             here = (columns == j) & ~np.isnan(values)
             spelt[here] = np.asarray(self.texts[j], object)[np.rint(values[here]).astype(int)]
         return spelt
+
+    def support(self, columns: Any, means: np.ndarray, deviations: np.ndarray) -> list[np.ndarray]:
+        """The lowest and the highest value of some cells, given their forecasts."""
+        low, high = self.low[columns], self.high[columns]
+        if self.soft is None:
+            return [low, high]
+        soft, slack = self.soft[:, columns], CONFIDENT * deviations
+        return [
+            np.where(soft[0] & (means < low - slack), -math.inf, low),
+            np.where(soft[1] & (means > high + slack), math.inf, high),
+        ]
 
     def nearest_level(self, values: np.ndarray, column: int) -> np.ndarray:
         levels = self.levels[column]
@@ -176,7 +207,32 @@ class Description:
             where = ("the row labels", "the headings")[self.order.axis]
             source = self.order.source
             found.append(f"Time is given by {where if source is None else label(source)}.")
-        return found
+        return found + self.code_sentences()
+
+    def code_sentences(self) -> list[str]:
+        if self.codes is None:
+            return []
+        at = np.flatnonzero((self.codes == self.codes).any(axis=1))
+        values = listing(
+            [f"{each:.10g}" for each in np.unique(self.codes[self.codes == self.codes])]
+        )
+        return [
+            f"In {listing(at if self.columns is None else self.columns[at])}, a code for missing "
+            f'({values}) was not taken as a value. If it is one, give the column the kind "number".'
+        ]
+
+    def to_save(self, data: bool) -> Description:
+        """Without the data, rare text gives way to a placeholder, which no new row will hold."""
+        if data or not self.rare:
+            return self
+        import pandas as pd
+
+        texts = dict(self.texts)
+        for j, places in self.rare.items():
+            words = np.array(texts[j], object)
+            words[places] = [f"(withheld {place})" for place in places]
+            texts[j] = pd.Index(words, object)
+        return replace(self, texts=texts, rare={})
 
     def is_like(self, other: Description) -> bool:
         """Whether the two name the same columns, and have text in the same ones."""
@@ -194,6 +250,8 @@ class Description:
             and set(levelled.tolist()) == set(self.levels)
             and all(len(own) and (np.diff(own) > 0).all() for own in self.levels.values())
             and all(self._is_numbered(j, len(words)) for j, words in self.texts.items())
+            and all(own.max() < len(self.texts.get(j, ())) for j, own in self.rare.items())
+            and (self.codes is None or self.codes.shape[1] <= 2 * MOST_CODES)
         )
 
     def _is_numbered(self, j: int, count: int) -> bool:
@@ -211,8 +269,13 @@ def describe(table: Table, ordered: bool | str = "auto") -> Table:
         column_ends(X),
     )
     own = ~_copies(some.values)
-    found = replace(given, **profile(some.values[own], ends, given.kinds)._asdict())
-    found = replace(_with_levels(found, X, given.kinds), order=find_order(table, ordered))
+    codes = find_codes(some.values, ends, ~given.worded & ~np.isin(given.kinds, _UNCODED))
+    if codes is not None:
+        some, ends = replace(some, values=without_codes(some.values, codes)), column_ends(X, codes)
+    seen = profile(some.values[own], ends, given.kinds)._asdict()
+    firm = np.array([seen.pop("firm_low"), seen.pop("firm_high")])
+    found = _with_levels(replace(given, codes=codes, **seen), X, given.kinds)
+    found = replace(found, order=find_order(table, ordered), rare=rare_levels(X, given.texts))
 
     few = sample(len(some.values), max(_QUANTILE_CELLS // n, 256))
     cells = some.values[few].astype(np.float64)
@@ -226,12 +289,16 @@ def describe(table: Table, ordered: bool | str = "auto") -> Table:
         cells[(high < ends[1]) & positive], cells[(low > center) & positive] = -math.inf, math.inf
         # Cells that were cut off at a limit look skewed, and only zero can then anchor a logarithm.
         smooth &= positive | ~np.isfinite(limits).any(axis=(0, 1))
+    transform = Transform.of(cells[own[few]]).only(smooth)
+    # Skewed values thin out towards their end, and so show it.
+    soft = np.isfinite([found.low, found.high]) & ~firm & ~transform.logged
     found = replace(
-        found, center=center, spread=spread, transform=Transform.of(cells[own[few]]).only(smooth)
+        found, center=center, spread=spread, transform=transform, soft=soft if soft.any() else None
     )
     if found.order and found.order.axis and m < n:
         # Columns that are dates are all of one kind, which a few cells of each would not show.
         found = found.as_numbers(low=0 if np.nanmin(ends) >= 0 else -math.inf)
+        found = replace(found, codes=codes, soft=np.ones((2, n), bool))
     return replace(table, description=found)
 
 
@@ -251,9 +318,24 @@ def _copies(X: np.ndarray) -> np.ndarray:
     return ~others & alone
 
 
-def column_ends(X: Any) -> np.ndarray:
+def rare_levels(X: Any, texts: Mapping[int, pd.Index]) -> dict[int, np.ndarray]:
+    """A table with text is in memory."""
+    found = {}
+    for j, words in texts.items():
+        counts = np.bincount(X[X[:, j] == X[:, j], j].astype(np.intp), minlength=len(words))
+        if counts.min() < FEWEST_SHARED and words.inferred_type != "boolean":
+            found[j] = np.flatnonzero(counts < FEWEST_SHARED)
+    return found
+
+
+def column_ends(X: Any, codes: np.ndarray | None = None) -> np.ndarray:
     """The least and the greatest cell of each column, in any place: 2 × n."""
-    parts = sum_blocks(lambda X: [(np.fmin.reduce(X), np.fmax.reduce(X))], [X], min_rows=8)
+
+    def in_block(X: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        X = without_codes(X, codes)
+        return [(np.fmin.reduce(X), np.fmax.reduce(X))]
+
+    parts = sum_blocks(in_block, [X], min_rows=8)
     low, high = np.array(parts, np.float64).swapaxes(0, 1)
     return np.array([np.fmin.reduce(low), np.fmax.reduce(high)])
 
@@ -266,6 +348,7 @@ def _with_levels(found: Description, X: Any, declared: np.ndarray) -> Descriptio
     for j, parts in zip(at, zip(*blocks, strict=True), strict=True):
         values = np.arange(len(found.texts[j])) if j in found.texts else np.unique(np.hstack(parts))
         values = values[values == values].astype(np.float64)
+        values = values if found.codes is None else np.setdiff1d(values, found.codes[j])
         if not len(values) or (len(values) > 2 and kinds[j] == "category" != declared[j]):
             kinds[j] = "number"
         else:

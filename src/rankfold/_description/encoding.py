@@ -15,7 +15,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from rankfold._core.parameters import Saved
-from rankfold._description.description import NO_LIMITS, Description
+from rankfold._description.codes import coded
+from rankfold._description.description import FEWEST_SHARED, NO_LIMITS, Description
 from rankfold._description.transform import ColumnScale, Transform
 from rankfold._stats.quantiles import column_quantiles
 
@@ -40,9 +41,12 @@ class Classes:
     def of(cls, cells: np.ndarray, levels: np.ndarray, most: int) -> Classes:
         counts = np.bincount(levels.searchsorted(cells[~np.isnan(cells)]), minlength=len(levels))
         order = np.argsort(-counts, kind="stable")
-        # One cell cannot teach a level, and also be told from it.
-        size = min(int(np.count_nonzero(counts > 1)) + 1, len(levels), most)
-        return cls(levels[order], counts[order], max(size, 2))
+        # One cell cannot teach a level, and also be told from it. And a class of very few rows
+        # among many would give their values away.
+        fewest = min(max(len(cells) // 20, 2), FEWEST_SHARED)
+        size = min(int(np.count_nonzero(counts >= fewest)) + 1, len(levels), most)
+        size -= fewest > 2 and counts[order[size - 1 :]].sum() < fewest
+        return cls(levels[order], counts[order], max(int(size), 2))
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -168,7 +172,7 @@ class Standardisation(ColumnScale):
     """A robust model sees (transform(x) − center) / scale, whose noise is at least `floor`.
 
     It sees a gap where a cell holds its column's `mass`, where it is under the `least` that it can
-    be, and throughout a column that is `muted`.
+    be or holds one of its `codes`, and throughout a column that is `muted`.
     """
 
     transform: Transform
@@ -176,6 +180,7 @@ class Standardisation(ColumnScale):
     mass: Annotated[np.ndarray, Saved("p", allow="nan")]
     least: Annotated[np.ndarray, Saved("p", allow="inf")]
     muted: Annotated[np.ndarray, Saved("p", dtype="bool")]
+    codes: Annotated[np.ndarray | None, Saved("p *", allow="nan")] = None
 
     @classmethod
     def centring(cls, description: Description, center: np.ndarray) -> Standardisation:
@@ -183,7 +188,7 @@ class Standardisation(ColumnScale):
         n, mass, muted = len(center), description.mass, description.nominal
         usual = np.where(muted, np.rint(description.center), description.center)
         center = np.where(muted | (mass == mass), usual, center).astype(center.dtype)
-        own = description.step, mass, description.least, muted
+        own = description.step, mass, description.least, muted, description.codes
         return cls(center, np.ones(n, center.dtype), Transform.none(n), *own)
 
     def standardised(self, X: np.ndarray, transform: Transform) -> Standardisation:
@@ -217,13 +222,18 @@ class Standardisation(ColumnScale):
 
     @cached_property
     def hides(self) -> bool:
-        return bool(((self.mass == self.mass) | self.muted | (self.least > -math.inf)).any())
+        own = (self.mass == self.mass) | self.muted | (self.least > -math.inf)
+        return bool(own.any()) or self.codes is not None
+
+    def is_wrong(self, X: np.ndarray) -> np.ndarray:
+        """Mark the cells that no model could make right."""
+        return (self.least > X) | coded(X, self.codes)
 
     def hide(self, X: np.ndarray) -> np.ndarray:
         """The rows, with a gap in each cell that a model is not to read."""
         if not self.hides:
             return X
-        return np.where((self.mass == X) | self.muted | (self.least > X), math.nan, X)
+        return np.where((self.mass == X) | self.muted | self.is_wrong(X), math.nan, X)
 
     def encode(self, X: Any) -> np.ndarray:
         X = self.hide(X)

@@ -38,6 +38,8 @@ class Profile(NamedTuple):
     share: np.ndarray
     step: np.ndarray
     whole: np.ndarray
+    firm_low: np.ndarray
+    firm_high: np.ndarray
 
 
 def profile(X: np.ndarray, ends: np.ndarray, declared: np.ndarray) -> Profile:
@@ -46,8 +48,8 @@ def profile(X: np.ndarray, ends: np.ndarray, declared: np.ndarray) -> Profile:
     `declared` has the kinds that the user, a type or a name gave, and "" for the others.
     """
     n, glance = X.shape[1], np.sort(X[sample(len(X), _GLANCE)], axis=0)
-    plain = [np.array("number", "U8"), -math.inf, math.inf, -math.inf, math.nan, 0.0, 0.0, False]
-    found = Profile(*(np.full(n, value) for value in plain))
+    plain = [np.array("number", "U8"), -math.inf, math.inf, -math.inf, math.nan, 0.0, 0.0]
+    found = Profile(*(np.full(n, value) for value in [*plain, False, False, False]))
     # Most columns of a large matrix take both signs and never repeat, so they are plain numbers.
     signs = np.minimum((glance < 0).mean(axis=0), (glance > 0).mean(axis=0))
     tied = (glance[1:] == glance[:-1]).any(axis=0) | ~(glance > np.floor(glance)).any(axis=0)
@@ -58,6 +60,7 @@ def profile(X: np.ndarray, ends: np.ndarray, declared: np.ndarray) -> Profile:
         if len(at) == n and _on_one_scale(ordered):
             loose = found.kinds == "number"
             found.low[loose], found.high[loose] = np.nanmin(ends), np.nanmax(ends)
+            found.firm_low[:] = found.firm_high[:] = True
     # Each column of a short, wide matrix is one chance in many to show a shape that is not there.
     unshaped = (declared == "") & (len(X) < min(n, SHORT))
     found.least[unshaped] = -math.inf
@@ -110,7 +113,10 @@ def _of_sorted(ordered: np.ndarray, ends: np.ndarray, declared: np.ndarray) -> P
     least[declared == "count"] = 0
     low = np.maximum(low, np.where(least > -math.inf, 0, -math.inf))
     whole = (fractions <= TRIM * cells) & (cells >= FEWEST) & (declared != "number")
-    return Profile(kinds, low, high, least, mass, share, step, whole)
+    # Values that merely stop short of an end do not show that it is one.
+    firm_low = (kinds != "number") | (at_least >= piled) | (least > -math.inf)
+    firm_high = (kinds != "number") | (at_most >= piled)
+    return Profile(kinds, low, high, least, mass, share, step, whole, firm_low, firm_high)
 
 
 def _counts(ordered: np.ndarray) -> np.ndarray:

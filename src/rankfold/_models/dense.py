@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
@@ -64,6 +64,11 @@ class Components:
     def of_leading(cls, filled: np.ndarray, rank: int) -> Components:
         """The first few components of a table, with the rest as noise."""
         return cls(*truncated_svd(filled, rank)._prior())
+
+    def leading(self, rank: int) -> Components:
+        """The strongest components alone. The noise was measured on held-out cells, so it stays."""
+        strongest = np.argsort(-np.linalg.norm(self.basis, axis=1), kind="stable")
+        return replace(self, basis=self.basis[strongest[:rank]])
 
     def condition(self, rows: Observed) -> _Fitted:
         return _Fitted(self, rows)

@@ -14,6 +14,7 @@ from typing import Annotated
 import numpy as np
 
 from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._description.description import FEWEST_SHARED
 
 # The variance of a level's effect, beforehand, as a share of its column's.
 _EFFECT_VARIANCE = 0.5
@@ -39,7 +40,7 @@ class Category:
         places = self.levels.searchsorted(cells).clip(max=len(self.levels) - 1)
         return np.where(self.levels[places] == cells, places, -1)
 
-    def effect(self, codes: np.ndarray) -> np.ndarray:
+    def effect(self, codes: np.ndarray | int) -> np.ndarray:
         """A gap has that of the average level."""
         average = self.counts @ self.effects / self.counts.sum()
         return np.vstack([self.effects, average])[codes]
@@ -51,6 +52,11 @@ class Category:
             second = np.interp(X[:, [self.column]], self.levels, [0, 1])
             return np.where(second == second, np.hstack([1 - second, second]), shares)
         return np.where(codes < 0, shares, codes == np.arange(len(shares)))
+
+    def to_save(self, data: bool) -> Category:
+        """The effect of a level that a few rows hold is nearly their values."""
+        shared = (self.counts >= FEWEST_SHARED) | data
+        return replace(self, effects=np.where(shared[:, np.newaxis], self.effects, self.effect(-1)))
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         return bool(len(self.levels) and (np.diff(self.levels) > 0).all())

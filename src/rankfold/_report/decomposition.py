@@ -113,7 +113,7 @@ def _worst_column(result: Decomposition) -> Iterator[Picture]:
     found = result.findings
     if not (found.flagged and in_memory(found.X) and in_memory(found.signs)):
         return
-    rows, columns, *_ = found.worst(TOP)
+    rows, columns, *_ = found.flags(TOP)
     worded = np.isin(columns, list(result.description.texts))
     if worded.all():
         return

@@ -15,8 +15,10 @@ from rankfold._approximate.svd import truncated_svd
 from rankfold._approximate.threshold import RankChoice
 from rankfold._completion.imputer import Imputer
 from rankfold._core.elsewhere import Elsewhere, fetch
-from rankfold._core.parameters import UNSAVED, Saved, index
-from rankfold._description.description import Description
+from rankfold._core.parameters import UNSAVED, Saved, index, stored
+from rankfold._core.result import Absent
+from rankfold._description.codes import coded
+from rankfold._description.description import Description, column_ends
 from rankfold._description.profile import FEWEST
 from rankfold._description.table import Table
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
@@ -26,12 +28,14 @@ from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles, pick
 from rankfold._models.cell_test import find_threshold
 from rankfold._models.components.model import ComponentModel
-from rankfold._models.components.noise import original_columns, original_rows
+from rankfold._models.components.noise import original_columns
 from rankfold._screening.choice import Fitted, Start, choose, condition, learning_sample
 from rankfold._screening.events import Events
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.screen import Screen
 from rankfold._screening.series import Runs, Series, find_runs
+from rankfold._screening.shifts import Flags, Populations, Shifts, Tally, find_groups, suspects
+from rankfold._stats.sampling import column_counts, original_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,7 @@ class Findings:
     row_events: Annotated[Events, Saved(data=True, sizes={"along": "m"})]
     stale: Annotated[Runs, Saved(data=True)]
     by_date: Annotated[np.ndarray | None, index("m", "m", data=True)] = None
+    shifts: Annotated[Shifts | None, Saved(data=True)] = None
     factors: Annotated[bool, UNSAVED] = False
     choice: Annotated[RankChoice | None, UNSAVED] = None
 
@@ -75,7 +80,7 @@ class Findings:
             events, smooth = _level(X, screen, fitted), screen.encoding.floor == 0
             if isinstance(model, ComponentModel):
                 smooth &= model.noise.columns > 2 * model.noise.floor
-            order = description.order if description.order and not description.order.axis else None
+            order = description.row_order
             sure = ordered is True or bool(order and order.dated)
             series, stale, by_date = None, Runs.none(), order.by_date if order else None
             if sure or (ordered and not chosen.exact):
@@ -88,6 +93,11 @@ class Findings:
             threshold = threshold if screen.widths is None and not series else threshold.capped()
             screen = replace(screen, threshold=threshold, series=series)
             found = cls._flag(X, screen, fitted, events, stale, by_date)
+            # Nothing was learnt of a column that never varied, so new rows may hold anything there.
+            still = ~np.less(*column_ends(X)) & ~description.nominal
+            found = found._with_shifts(~still & ~description.nominal)
+            encoding = replace(screen.encoding, muted=screen.encoding.muted | still)
+            found = replace(found, screen=replace(found.screen, encoding=encoding))
             return replace(found, X=whole, factors=chosen.factors, choice=chosen.choice)
 
     @classmethod
@@ -100,7 +110,10 @@ class Findings:
                 series.follow(scores := _in_order(fitted.scores, by_date))
                 _put_back(scores, fitted.scores, by_date)
                 stale = find_runs(_in_order(X, by_date), series.stale_from, series.open_runs)[0]
-            return cls._flag(X, screen, fitted, events, stale, by_date)
+            found = cls._flag(X, screen, fitted, events, stale, by_date)
+            if not (known := screen.populations):
+                return found
+            return found._without(known.among(found._movable(known.columns)))
 
     @classmethod
     def _flag(
@@ -120,10 +133,53 @@ class Findings:
         flagged = sum_blocks(step, blocks, writes=[scores, signs], min_rows=16)
         return cls(X, screen, A, B, scores, signs, flagged, events, stale, by_date)
 
+    def _with_shifts(self, varied: np.ndarray) -> Findings:
+        """Take the flags off the cells that moved together. Those of a wide matrix are too few."""
+        (m, n), screen = self.X.shape, self.screen
+        if not (self.flagged and varied.any()) or m < n:
+            return self
+        tally, description = Tally.of(_in_order(self.signs, self.by_date), varied), screen.description
+        if not len(columns := suspects(tally, m, description, screen.series is not None)):
+            return self
+        dates = np.argsort(_in_order(np.arange(m), self.by_date)) if screen.series else None
+        runs, others = find_groups(self.X, self._movable(columns), tally, description, dates)
+        screen = replace(screen, populations=Populations.of(others))
+        return replace(self._without(runs + others), screen=screen)
+
+    def _movable(self, columns: np.ndarray) -> Flags:
+        """The flags in some columns, but for codes for missing and stale values."""
+        flags, codes = self.flags(columns=columns), self.screen.encoding.codes
+        dates, frozen = self.stale.cells()
+        stale = (dates if self.by_date is None else self.by_date[dates]) * len(self.B.T) + frozen
+        kept = ~np.isin(flags.rows * len(self.B.T) + flags.columns, stale)
+        if codes is not None:
+            kept &= ~coded(flags.values, codes[flags.columns])
+        return flags.only(kept)
+
+    def _without(self, groups: list[Flags]) -> Findings:
+        if not groups:
+            return self
+        down, across = (np.concatenate([each[axis] for each in groups]) for axis in (0, 1))
+
+        def clear(rows: range, signs: Any) -> None:
+            own = (rows.start <= down) & (down < rows.stop)
+            signs[down[own] - rows.start, across[own]] = 0
+
+        sum_blocks(clear, [range(len(self.X)), self.signs], writes=[self.signs], min_rows=16)
+        return replace(self, flagged=self.flagged - len(down), shifts=Shifts.of(groups))
+
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         starts, lengths = self.stale.starts, self.stale.lengths
         absent = not isinstance(starts, np.ndarray)
         return absent or bool(((starts >= 0) & (starts + lengths <= sizes["m"])).all())
+
+    @stored
+    def gaps(self) -> Annotated[int, Saved(low=0)]:
+        return (
+            0
+            if isinstance(self.X, Absent)
+            else math.prod(self.X.shape) - int(column_counts(self.X).sum())
+        )
 
     def outliers(self) -> Any:
         return map_tiles(lambda _, signs: signs != 0, [self.X, self.signs], dtype=bool)
@@ -141,12 +197,13 @@ class Findings:
         out, blocks = allocate(self.X, dtype=self.X.dtype), [self.X, self.signs, self.A]
         return map_blocks(clean_block, blocks, self.screen, self.B, imputer, out=out, min_rows=16)
 
-    def worst(self, top: int | None) -> list[np.ndarray]:
-        """The rows, columns, values, expected values and scores of the worst flagged cells."""
+    def flags(self, top: int | None = None, columns: np.ndarray | None = None) -> Flags:
+        """The flagged cells, worst first: the `top` ones, or those in some `columns`."""
         screen, B = self.screen, self.B
+        wanted = columns is None or np.isin(np.arange(B.shape[1]), columns)
 
         def in_block(X: Any, signs: Any, scores: Any, A: Any) -> tuple[np.ndarray, ...]:
-            rows, columns = np.nonzero(signs)
+            rows, columns = np.nonzero(signs * wanted)
             if top is not None:
                 kept = np.argsort(-np.abs(scores[rows, columns]), kind="stable")[:top]
                 rows, columns = rows[kept], columns[kept]
@@ -155,15 +212,16 @@ class Findings:
             return rows, columns, X[rows, columns], expected, scores[rows, columns]
 
         found = pick(in_block, [self.X, self.signs, self.scores, self.A], min_rows=16)
-        order = np.argsort(-np.abs(found[-1]), kind="stable")[:top]
-        return [values[order] for values in found]
+        return Flags(*found).only(np.argsort(-np.abs(found[-1]), kind="stable")[:top])
 
 
 def clean_block(
     X: Any, signs: Any, A: Any, screen: Screen, B: np.ndarray, imputer: Imputer | None = None
 ) -> np.ndarray:
     values = np.ascontiguousarray(screen.replacements(X, A, B), np.float64)
-    keep_sound(values, np.ascontiguousarray(X), np.ascontiguousarray(signs), 0.0)
+    # That a row is odd for its city does not tell whether the city is wrong, so text stays.
+    wrong = signs * ~screen.description.worded if screen.description.texts else signs
+    keep_sound(values, np.ascontiguousarray(X), np.ascontiguousarray(wrong), 0.0)
     if imputer and len(at := np.flatnonzero(np.isnan(X).any(axis=1))):
         sound = Table(np.where(signs[at], np.nan, X[at]), description=screen.description)
         filled = screen.possible(imputer.condition(sound).filled())

@@ -11,10 +11,11 @@ import numpy as np
 from rankfold._core.elsewhere import on_host
 from rankfold._core.labels import Labels
 from rankfold._core.wording import NAMED
+from rankfold._description.units import dominant
 from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
 from rankfold._engine.tiles import pick
 from rankfold._pursuit.certificate import Certificate
-from rankfold._screening.preprocessing import Preprocessing, dominant, sampled_spreads
+from rankfold._screening.preprocessing import Preprocessing, sampled_spreads
 
 _WAYS = "in the same row", "in the same column", "one above the other", "side by side"
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._description.codes import coded
 from rankfold._description.description import Description
 from rankfold._description.encoding import Standardisation
 from rankfold._engine.blocks import allocate, sum_blocks
@@ -26,6 +27,7 @@ from rankfold._models.student.regression import Regression
 from rankfold._screening.choice import Chosen, learning_sample
 from rankfold._screening.events import Events, RowRule, causes, column_events, event_bars
 from rankfold._screening.series import Series
+from rankfold._screening.shifts import Populations
 from rankfold._stats.quantiles import column_quantiles
 
 # Under this many cells, handing rows to the threads costs more than splitting them.
@@ -51,6 +53,8 @@ class Screen:
         What makes a row an event, and the columns that are events.
     series
         None unless the rows are in order.
+    populations
+        The groups of cells that moved together in the fitted rows, and may do so in new ones.
     """
 
     description: Description
@@ -61,6 +65,7 @@ class Screen:
     broken: Annotated[Events, Saved(sizes={"along": "n"})]
     threshold: Threshold
     series: Series | None = None
+    populations: Populations | None = None
 
     @classmethod
     def of(cls, X: Any, description: Description, chosen: Chosen, rate: float) -> Screen:
@@ -75,9 +80,6 @@ class Screen:
             rule = rule.learn(A[live] @ fitted.turn, scales[live, 0])
             broken = column_events(model) if isinstance(model, ComponentModel) else broken
             widths = _column_widths(np.where(description.nominal, np.nan, scores), chosen.factors)
-        if isinstance(model, Regression):
-            usual = (np.abs(encoding.encode(cells)) < 2.5) & ~description.nominal
-            widths = np.maximum(widths, _habit_widths(scores, usual))  # type: ignore[arg-type]
         if len(at := broken.positions):
             widths = np.ones((2, X.shape[1])) if widths is None else widths
             widths[:, at] = event_bars(scores[:, at].T, model.rank)
@@ -95,6 +97,11 @@ class Screen:
     def heavy_tailed(self) -> bool:
         """Whether sound cells may reach the threshold more often than its rate says."""
         return self.threshold.at_heaviest or self.widths is not None or self.series is not None
+
+    @property
+    def unlearnt(self) -> np.ndarray:
+        """The columns of numbers that the fitted rows never varied in, and so cannot judge."""
+        return self.encoding.muted & ~self.description.nominal
 
     def level(
         self, rows: range, X: np.ndarray, A: np.ndarray, scores: np.ndarray, scales: np.ndarray,
@@ -130,7 +137,8 @@ class Screen:
             at = events[(rows.start <= events) & (events < rows.stop)] - rows.start
             scores[at] *= min(limit / _LONE_ERROR, 1)
         if self.encoding.hides:
-            scores[self.encoding.least > X] = -2 * limit
+            wrong = np.nonzero(self.encoding.is_wrong(X))
+            scores[wrong] = np.copysign(2 * limit, X[wrong] - self.description.center[wrong[1]])
         if self.series and len(at := self.series.may_leap(X)):
             expected = self.encoding.decode(A[at] @ B)
             leaps = self.series.leaps(X[at], expected, limit) & ~(np.abs(scores[at]) >= limit)
@@ -143,7 +151,8 @@ class Screen:
     def replacements(self, X: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """What the model expects of a block, as values that its columns can take."""
         found = self.description
-        values = self.encoding.decode(A @ B).clip(found.low, found.high)
+        values, noise = self.encoding.decode(A @ B), self.model.errors * self.encoding.scale
+        values = values.clip(*found.support(slice(None), values, noise))
         if (mostly := (found.share > 0.5) & ~np.isnan(self.encoding.mass)).any():
             # The model knows only the other values, which are the exception.
             np.copyto(values, self.encoding.mass, where=np.isnan(X) & mostly, casting="same_kind")
@@ -174,7 +183,12 @@ class Screen:
         if self.series:
             scores /= self.series.lone_levels
         self.mark(rows, X, A, scores, B, events[0].positions if events else np.empty(0))
-        self.split_fitted(X, A, np.abs(scores) >= self.threshold.score, low_rank, sparse, B)
+        flags = np.abs(scores) >= self.threshold.score
+        for j, low, high in zip(*self.populations or (), strict=True):
+            flags[:, j] &= (
+                (scores[:, j] < low) | (scores[:, j] > high) | coded(X, self.encoding.codes)[:, j]
+            )
+        self.split_fitted(X, A, flags, low_rank, sparse, B)
 
     def split_fitted(
         self, X: np.ndarray, A: np.ndarray, flags: np.ndarray,
@@ -202,15 +216,3 @@ def _column_widths(scores: np.ndarray, plain: bool) -> np.ndarray | None:
     usual = seen * np.median(far / np.maximum(seen, 1), axis=1, keepdims=True)
     wider = (far > usual + 4 * np.sqrt(usual + 1) + seen / 100) & (widths > 1)
     return np.maximum(widths, 1) if wider.any() else None
-
-
-def _habit_widths(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Widths for the columns that keep a relation nearly always, and break it with `usual` values.
-
-    Discounts on a list price are such a habit. Errors would not gather in one column, with values
-    that it often has. The width leaves only the worst 1.5% of its cells beyond four deviations.
-    """
-    sizes = np.where(usual, np.abs(scores), 0 * scores)
-    shares = (sizes > 4).sum(axis=0) / np.maximum((sizes == sizes).sum(axis=0), 1)
-    habit = shares > np.maximum(0.03, 4 * np.median(shares))
-    return np.where(habit, column_quantiles(sizes, 0.985, lower=True) / 4, 1)

@@ -69,7 +69,11 @@ class Repeats(NamedTuple):
         return self.cells - self.pairs - 2 * self.triples
 
     def stale_lengths(self, eligible: Any = True) -> np.ndarray:
-        """The length from which a run is stale, if runs begin, and then go on, at steady rates.
+        """Those of `chance_lengths`, but for the columns that lie largely in long runs."""
+        return self.chance_lengths(eligible & (self.in_long_runs <= _STICKY / 2 * self.rows))
+
+    def chance_lengths(self, eligible: Any) -> np.ndarray:
+        """The length that no run reaches, if runs begin, and then go on, at steady rates.
 
         The rates are read from the short runs, which a freeze does not add to.
         """
@@ -77,8 +81,7 @@ class Repeats(NamedTuple):
         go_on = np.minimum((self.triples + 1) / (self.pairs + 10), _STICKY)
         begin = (self.pairs + 0.5) / (self.rows + 1) / (1 - go_on)
         lengths = 2 + np.ceil(np.log(_CHANCE / begin) / np.log(go_on))
-        sticky = (go_on == _STICKY) | (self.in_long_runs > _STICKY / 2 * self.rows)
-        return np.where(eligible & ~sticky, lengths.clip(3), _NEVER).astype(np.int64)
+        return np.where(eligible & (go_on < _STICKY), lengths.clip(3), _NEVER).astype(np.int64)
 
 
 def _count_repeats(X: np.ndarray) -> np.ndarray:

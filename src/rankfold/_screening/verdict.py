@@ -14,10 +14,12 @@ from rankfold._core.errors import warn
 from rankfold._core.result import Absent
 from rankfold._core.settings import check_count
 from rankfold._core.wording import count, listing, percent
+from rankfold._description.description import column_ends
 from rankfold._description.order import dates_of
 from rankfold._description.table import Table, as_new_rows
 from rankfold._screening.events import Events
 from rankfold._screening.findings import Findings
+from rankfold._screening.shifts import Shifts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,6 +32,10 @@ _EVENTS = (
 )
 _LONERS = "Noise drowns any link to the others in {}{}."
 _STALE = "Values that stayed the same for too long were flagged as stale. They form {}{}."
+_SHIFTS = (
+    "Cells that moved together are no errors, and were left as they are. They form {}{}. See "
+    "shift_table()."
+)
 
 
 class RowSplit(NamedTuple):
@@ -71,16 +77,16 @@ class Verdict:
 
     @cached_property
     def outliers(self) -> Any:
-        """True for the cells whose score reaches the threshold."""
+        """True for the cells whose score reaches the threshold, but for those of a shift."""
         return self.table.by_cell(self.findings.outliers())
 
     @cached_property
     def cleaned(self) -> Any:
-        """The input with its outliers replaced, its gaps filled, and nothing else changed."""
+        """The input with its outlying numbers replaced and its gaps filled. All else is as it was."""
         values, table = self.findings.cleaned(self.imputer), self.table
         if table.layout is None:
             return table.restore(values)
-        changed = (self.findings.signs != 0) | table.gaps
+        changed = (self.findings.signs != 0) & ~self.findings.screen.description.worded | table.gaps
         return table.restore(np.where(changed, values, table.values), changed)
 
     def outlier_table(self, top: int | None = None) -> pd.DataFrame:
@@ -91,7 +97,7 @@ class Verdict:
         import pandas as pd
 
         top = None if top is None else check_count("top", top)
-        rows, columns, values, expected, scores = self.findings.worst(top)
+        rows, columns, values, expected, scores = self.findings.flags(top)
         spell = self.findings.screen.description.spell
         return pd.DataFrame(
             {
@@ -143,6 +149,22 @@ class Verdict:
             }
         )
 
+    def shift_table(self) -> pd.DataFrame:
+        """The groups of cells that moved together: column, first and last row, rows and size.
+
+        A group is a lasting shift, a second population, or the rows of one level of a category.
+        Its size is its median distance from what was expected, in the column's units.
+        """
+        import pandas as pd
+
+        (columns, first, last, rows, size), names = self._shifts, self.table.labels.names
+        places = {"column": names(columns, 1), "first": names(first, 0), "last": names(last, 0)}
+        return pd.DataFrame(places | {"rows": rows, "size": size})
+
+    @property
+    def _shifts(self) -> Shifts:
+        return self.findings.shifts or Shifts.of([])
+
     def _events(self) -> tuple[Any, Any]:
         return self.findings.row_events, self.findings.screen.broken
 
@@ -161,6 +183,7 @@ class Verdict:
             (_EVENTS, "event", rows, 0, " in these rows:" if len(rows) > 1 else " in this row:"),
             (_LONERS, "column", columns, 1, ":"),
             (_STALE, "run", self.findings.stale.columns, 1, " in"),
+            (_SHIFTS, "group", self._shifts.columns, 1, " in"),
         )
         sentences = []
         for sentence, noun, positions, axis, link in found:
@@ -170,6 +193,8 @@ class Verdict:
                     names = dict.fromkeys(self.table.labels.names(positions, axis))
                     which = f"{link} {listing(list(names))}"
                 sentences.append(sentence.format(count(len(positions), noun), which))
+        if gaps := self.findings.gaps:
+            sentences.append(f"The cleaned table also fills {count(gaps, 'gap')}.")
         return sentences
 
 
@@ -180,8 +205,8 @@ class Screening(Verdict):
     Attributes
     ----------
     new_columns, missing_columns
-        The columns that the model does not know, which pass through unjudged, and those of its
-        own that the rows lack.
+        The columns that the model does not know, or never saw vary, which pass through unjudged;
+        and those of its own that the rows lack.
     """
 
     table: Table = field()
@@ -199,6 +224,10 @@ class Screening(Verdict):
             given = table.layout.names
             new = given[~given.isin(description.names)].tolist()
             missing = table.labels.names(np.flatnonzero(table.layout.places < 0), 1)
+        if screen.unlearnt.any():
+            low, high = column_ends(on_host(table.values))
+            moved = (low < description.center) | (high > description.center)
+            new += table.labels.names(np.flatnonzero(screen.unlearnt & moved), 1)
         order = dates_of(table) if screen.series else None
         found = Findings.of_new(on_host(table.values), screen, order.by_date if order else None)
         result = cls(table, found, new, missing, fitted)

@@ -38,6 +38,12 @@ def sample_rows(shape: tuple[int, ...], wanted: int | None = None) -> np.ndarray
     return None if m < 1.5 * size else sample(m, size)
 
 
+def original_rows(X: np.ndarray) -> np.ndarray:
+    """The rows that do not repeat an earlier one, in order."""
+    whole_rows = np.ascontiguousarray(X).view(f"V{X[0].nbytes}")
+    return np.sort(np.unique(whole_rows, return_index=True)[1])
+
+
 def column_counts(table: Any) -> np.ndarray:
     """The number of observed cells in each column."""
     return sum_blocks(lambda block: (~np.isnan(block)).sum(axis=0), [table])

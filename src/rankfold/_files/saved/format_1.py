@@ -12,7 +12,7 @@ import numpy as np
 
 from rankfold._completion.calibration import LEVELS, Calibration
 from rankfold._completion.fit_table import assess_nuclear
-from rankfold._completion.imputer import without_spikes
+from rankfold._completion.imputer import believed
 from rankfold._completion.validation import BY_COLUMN, Validation
 from rankfold._core.errors import warn
 from rankfold._description.description import Description
@@ -80,10 +80,8 @@ def completion(old: Old) -> Old:
     if isinstance(X := old["data"], dict):
         return _ratings(old) | {"kind": "ratings"}
     (m, n), model, counts = X.shape, old["model"], np.count_nonzero(X == X, axis=0)
-    plain, usual = (
-        Description.plain(old["labels"]["columns"], n),
-        standard_scale(without_spikes(X, old["fences"])),
-    )
+    plain = Description.plain(old["labels"]["columns"], n)
+    usual = standard_scale(believed(X, plain, old["fences"]))
     low, high = (
         (plain.low, plain.high) if old["bounds"] is None else old["bounds"].astype(np.float64)
     )

@@ -26,7 +26,7 @@ from rankfold._covariance.judge import CellRule, Ellipsoid, Estimate, Judge
 from rankfold._covariance.reading import Reading, Units
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
-from rankfold._description.description import Description
+from rankfold._description.description import Description, rare_levels
 from rankfold._description.encoding import Classes, Encoding, Standardisation
 from rankfold._description.frames import Layout, Source
 from rankfold._description.order import Order
@@ -162,6 +162,9 @@ def decomposition(old: Old) -> Decomposition:
     (m, n), labels = solved.program.M.shape, solved.labels
     if screen and old["table"]:
         table = _table(old["table"], replace(labels, columns=screen.description.columns), m)
+        screen = replace(
+            screen, description=replace(screen.description, rare=table.description.rare)
+        )
     elif screen:
         X, n = solved.program.M, len(screen.description.kinds)
         labels = replace(labels, columns=screen.description.columns)
@@ -265,6 +268,8 @@ def _table(old: Old, labels: Labels, m: int) -> Table:
             schema = pa.schema([*arrow.schema, *floats]).serialize().to_pybytes()
         layout = Layout(names, description.modelled, kept["places"], frame, schema)
     X = _rows(old, "values", m, len(description.kinds))
+    if not isinstance(X, Absent):
+        description = replace(description, rare=rare_levels(X, description.texts))
     return Table(X, labels, layout=layout, limits=old.get("limits"), description=description)
 
 

@@ -98,6 +98,11 @@ class ComponentModel:
         """The deviation of each column, signal and noise together."""
         return self.operands.sizes * self.noise.columns
 
+    @property
+    def errors(self) -> np.ndarray:
+        """The deviation of each column's noise."""
+        return self.noise.columns
+
     def left_out_deviations(self, levels: np.ndarray) -> np.ndarray:
         """Of the errors of whole rows with these noise levels."""
         noise, n = self.noise, self.Vt.shape[1]

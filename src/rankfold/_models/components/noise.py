@@ -88,12 +88,6 @@ def live_rows(X: np.ndarray, blank: Any = 0) -> np.ndarray:
     return live if live.sum() >= max(8, len(X) // 10) else np.ones(len(X), bool)
 
 
-def original_rows(X: np.ndarray) -> np.ndarray:
-    """The rows that do not repeat an earlier one, in order."""
-    whole_rows = np.ascontiguousarray(X).view(f"V{X[0].nbytes}")
-    return np.sort(np.unique(whole_rows, return_index=True)[1])
-
-
 def original_columns(X: np.ndarray) -> np.ndarray | slice:
     """The columns that do not copy an earlier one, in any unit and but for some bad cells.
 

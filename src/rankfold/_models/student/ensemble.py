@@ -37,6 +37,8 @@ _MOST_COMPONENTS, _ROWS_A_COMPONENT = 16, 12
 _STEPS_A_SPLIT, _MOST_STEPS_A_STAGE, _RESAMPLED_STEPS = 4, 12, 3
 # The ridge falls by this factor a stage.
 FALL = 5
+# A mean that has moved so many deviations gets more steps a stage, up to so many multiplications.
+_DRIFT, _DRIFT_WORK = 0.4, 2e7
 
 
 def row_work(width: int, missing: float) -> float:
@@ -184,6 +186,10 @@ class Search:
         least = losses = self.stacking.losses(last.forecast)
         lowest, misses = losses.sum(), 0
         while misses < 2 and last.prior.rows > 1e-8 * count and not self.monitor.limit_reached:
+            # Where a column's gaps lie apart from its cells, as a winter does from a summer, its
+            # mean moves off theirs, and EM learns its slopes far more slowly.
+            if np.abs(last.mixtures.means).max() > _DRIFT and self.rows.limits is None:
+                steps = max(steps, min(2 * steps, 3 * _MOST_STEPS_A_STAGE, int(_DRIFT_WORK / self._work)))
             last, before = self._advance(last.mixtures, last.prior.rows / FALL, steps), losses.sum()
             losses = self.stacking.losses(last.forecast)
             # Some column always gains a little by chance.
@@ -199,9 +205,8 @@ class Search:
 
     def grow(self, first: Stage) -> list[Stage]:
         """Add fits of 2, 4, ... components, until the latest adds little to a stack of all."""
-        (count, width), stages, size = self.rows.values.shape, [first], 2
-        work = count * row_work(width, np.isnan(self.rows.values).mean())
-        most = min(_MOST_COMPONENTS, count / _ROWS_A_COMPONENT, _STEP_WORK / work)
+        count, stages, size = len(self.rows.values), [first], 2
+        most = min(_MOST_COMPONENTS, count / _ROWS_A_COMPONENT, _STEP_WORK / self._work)
         least = self.stacking.loss(first.forecast)
         while least and size <= most and not self.monitor.limit_reached:
             halves = _split(stages[-1].mixtures, self.free_level)
@@ -230,6 +235,12 @@ class Search:
             mixtures += [final[fold] for fold in range(split.runs)]
         shares = shares[used].repeat(split.runs, axis=0) / split.runs
         return Ensemble(tuple(mixtures), shares, split.groups, stages[0].prior, split.runs)
+
+    @cached_property
+    def _work(self) -> float:
+        """That of one component in one step."""
+        count, width = self.rows.values.shape
+        return count * row_work(width, np.isnan(self.rows.values).mean())
 
     @cached_property
     def _learnt(self) -> list[Observed]:

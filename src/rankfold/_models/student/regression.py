@@ -102,6 +102,11 @@ class Regression:
         """The deviation of each column; infinite for one that holds no number."""
         return np.where(np.isin(np.arange(self.width), self.numbers), 1.0, np.inf)
 
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """The deviation of each column, given the others; 0 for one that holds no number."""
+        return self.law.precisions[0].diagonal() ** -0.5 @ self.basis[: len(self.numbers)]
+
     def condition(self, rows: Observed) -> RegressionFit:
         return RegressionFit(self, rows.values)
 
