@@ -1,6 +1,9 @@
 """A run replaces the earlier run in its folder as a whole, and touches nothing else."""
 
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -40,14 +43,74 @@ def test_an_earlier_run_goes_and_everything_else_stays(rankfold):
     assert Path("o/components.csv").read_text() == "with my remarks"
 
 
-def test_a_folder_without_checksums_is_replaced_and_nothing_outside_it(rankfold):
+def test_a_file_with_no_checksum_is_the_users(rankfold):
     rankfold("svd x.csv --rank 1 --out o")
     summary = json.loads(Path("o/summary.json").read_text())
-    del summary["checksums"]
-    summary["files"] += ["../x.csv", str(Path("x.csv").resolve()), ".."]
+    del summary["checksums"]["low_rank.csv"]
     Path("o/summary.json").write_text(json.dumps(summary))
     assert rankfold("svd x.npy --rank 1 --out o").code == 0
-    assert ("low_rank.csv" in contents(), Path("x.csv").exists()) == (False, True)
+    assert "low_rank.csv" in contents()
+
+    del summary["checksums"]
+    Path("o/summary.json").write_text(json.dumps(summary))
+    before, ran = contents(), rankfold("covariance x.csv --out o")
+    assert (ran.code, "no checksum" in ran.err, contents()) == (2, True, before)
+
+
+def test_a_summary_names_nothing_outside_its_folder(rankfold):
+    rankfold("svd x.csv --rank 1 --out o")
+    shutil.copy("o/scores.csv", "mine.csv")
+    summary = json.loads(Path("o/summary.json").read_text())
+    for name in "../mine.csv", str(Path("mine.csv").resolve()):
+        summary["checksums"][name] = summary["checksums"]["scores.csv"]
+    Path("o/summary.json").write_text(json.dumps(summary))
+    assert rankfold("svd x.npy --rank 1 --out o").code == 0
+    assert Path("mine.csv").exists()
+
+
+def test_the_drafts_of_a_live_run_stay_and_those_of_a_killed_one_go(rankfold):
+    program = """if True:
+        import sys
+        from rankfold._cli import main, svd
+
+        def waiting(args, out):
+            out.use_scratch()
+            out.path("half.csv").write_text("1,")
+            print("started", flush=True)
+            sys.stdin.read()
+
+        svd.run = waiting
+        main(["svd", "x.csv", "--out", "o"])
+    """
+    Path("o/.rankfold-notes").mkdir(parents=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as child:
+        try:
+            assert child.stdout.readline() == "started\n"
+            for _ in range(2):
+                assert "Another run is writing" in rankfold("svd x.csv --rank 1 --out o").err
+        finally:
+            child.kill()
+    assert list(Path("o").glob(".*/half.csv"))
+    assert rankfold("svd x.csv --rank 1 --out o").code == 0
+    assert [path.name for path in Path("o").glob(".*")] == [".rankfold-notes"]
+
+
+def test_a_run_that_is_killed_between_two_moves_does_not_block_the_next(rankfold, monkeypatch):
+    rankfold("svd x.csv --rank 1 --out o")
+    rename, states = Path.rename, []
+
+    def copied(path, target):
+        states.append(shutil.copytree("o", f"state{len(states)}"))
+        return rename(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", copied)
+        rankfold("svd x.csv --rank 2 --out o")
+    assert len(states) > 12
+    for state in states:
+        assert rankfold(f"svd x.csv --rank 2 --out {state}").code == 0
+        assert contents(state).keys() == contents().keys()
 
 
 def test_an_earlier_output_that_is_now_an_input_stays(rankfold):

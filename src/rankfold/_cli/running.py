@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from rankfold._cli.output import Output, show, with_flags
 from rankfold._core.errors import ConvergenceWarning, DataWarning, InputError
@@ -21,28 +21,23 @@ def execute(args: Namespace) -> int:
     if args.input:
         out.protect(args.input)
     try:
-        out.folder.open()
-        out.reserve("summary.json", "report.html", *["model.npz"] * (args.verb != "apply"))
-        out.reserve(*["result.npz"] * args.save_result)
-        if args.verb == "stress":
-            # It waits on other processes, which joblib ends tidily if it sees Ctrl-C itself.
-            _work(args, out)
-        else:
-            _interruptibly(lambda: _work(args, out))
-        out.folder.publish()
+        with out.folder.opened():
+            out.reserve("summary.json", "report.html", *["model.npz"] * (args.verb != "apply"))
+            out.reserve(*["result.npz"] * args.save_result)
+            if args.verb == "stress":
+                # It waits on other processes, which joblib ends tidily if it sees Ctrl-C itself.
+                _work(args, out)
+            else:
+                _interruptibly(lambda: _work(args, out))
+            out.folder.publish()
     except (InputError, OSError, MemoryError) as error:
-        out.folder.discard()
         show(f"rankfold {args.verb}: error: {_explain(error, out)}", sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
-        out.folder.discard()
         show("\nInterrupted.", sys.stderr)
         if args.verb != "stress":
             os._exit(INTERRUPTED)  # An ordinary exit would wait for the threads that still compute.
         return INTERRUPTED
-    except BaseException:
-        out.folder.discard()
-        raise
     out.print(as_json=args.json)
     return 0 if out.converged else NO_CONVERGENCE
 
@@ -65,17 +60,9 @@ def _work(args: Namespace, out: Output) -> None:
 
 def _interruptibly(work: Callable[[], None]) -> None:
     """Python sees Ctrl-C only between native calls, so keep the main thread out of them."""
-    errors: list[BaseException] = []
-
-    def guarded() -> None:
-        try:
-            work()
-        except BaseException as error:
-            errors.append(error)
-
-    worker = threading.Thread(target=guarded, daemon=True)
-    worker.start()
-    while worker.is_alive():
-        worker.join(0.1)
-    if errors:
-        raise errors[0]
+    pool = ThreadPoolExecutor(1)
+    done = pool.submit(work)
+    pool.shutdown(wait=False)
+    while wait([done], 0.1).not_done:
+        pass
+    done.result()
