@@ -80,7 +80,7 @@ def patch_csv(megabytes=100):
 
         def write():
             # A block keeps the text that it has cut, so each run gets a new one.
-            columns = replace(table.columns, block=replace(table.columns.block))
+            columns = replace(table.columns, content=replace(table.content))
             replace(table, columns=columns).write(copy, filled, patched=True)
 
         ours, _ = timed(write)

@@ -127,11 +127,13 @@ def test_a_large_file_keeps_its_spelling_and_its_lines(rankfold):
         lines = ["make,a,b,c,plz", *rows[:2800], *[""] * bool(title), *rows[2800:]]
         Path("in.csv").write_bytes((title + "\r\n".join(lines) + "\r\n").encode())
         assert "set aside" in rankfold("complete in.csv --out o").out
-        written = Path("o/filled.csv").read_bytes().decode().split("\r\n")[1:-1]
-        assert [i for i, row in enumerate(rows) if row != written[i]] == [2900, 2901]
-        assert written[2900].startswith("Fiat,1.000,")
-        assert written[2900].endswith(",3.0,01006")
-        first = 2902 + 3 * bool(title)
+        given, written = (
+            Path(name).read_bytes().split(b"\r\n") for name in ("in.csv", "o/filled.csv")
+        )
+        first, pairs = 2902 + 3 * bool(title), enumerate(zip(given, written, strict=True), 1)
+        assert [line for line, (old, new) in pairs if old != new] == [first, first + 1]
+        assert written[first - 1].startswith(b"Fiat,1.000,")
+        assert written[first - 1].endswith(b",3.0,01006")
         assert listed("o/gaps.csv") == {(first, "b"), (first + 1, "a")}
 
 

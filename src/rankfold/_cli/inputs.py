@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rankfold._cli.output import Output
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_choice
+from rankfold._core.wording import count
 from rankfold._description.description import KINDS, Description
 from rankfold._files import triplets
-from rankfold._files.columns import Wishes
+from rankfold._files.columns import Wishes, find_each
 from rankfold._files.content import read_content
+from rankfold._files.rows import Rows
 from rankfold._files.source import Source
+from rankfold._files.stored import Bare
 from rankfold._files.tables import FileTable, file_table
 from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
@@ -37,24 +41,19 @@ class Input:
     @classmethod
     def open(cls, args: Namespace, out: Output) -> Input:
         source = Source.of(args.input)
-        names = ("header", "decimal", "encoding", "sheet", "variable", "keep_totals")
-        content = read_content(source, **{name: getattr(args, name) for name in names})
+        content = _read(source, args, header=args.header, sheet=args.sheet, variable=args.variable)
         if source.folder and args.out.resolve().is_relative_to(source.folder.resolve()):
             raise InputError(
                 f"What is written to {args.out} would become part of the input. "
                 "Choose an --out outside it."
             )
-        if isinstance(content, Block):
-            content = replace(content, missing=args.missing)
         return cls(source, content, args, out)
 
     def companion(self, path: Path, header: bool | None) -> Input:
         """Open a further input, which --sheet and --variable do not speak of."""
         self.out.protect(path)
-        source, args = Source.of(path), self.args
-        how = {name: getattr(args, name) for name in ("decimal", "encoding", "keep_totals")}
-        content = read_content(source, header=header, **how)
-        return replace(self, source=source, content=content)
+        source = Source.of(path)
+        return replace(self, source=source, content=_read(source, self.args, header=header))
 
     def for_screening(self) -> Input:
         """To a screen, a stray word among numbers is a finding, and no reason to stop."""
@@ -70,11 +69,11 @@ class Input:
 
     @property
     def name(self) -> str:
-        return self.content.grid.name if isinstance(self.content, Block) else self.source.name
+        return getattr(self.content, "name", self.source.name)
 
     @property
     def style(self) -> Style:
-        return self.content.style if isinstance(self.content, Block) else Style()
+        return getattr(self.content, "style", Style())
 
     def holds_ratings(self) -> bool:
         """A header can say so. Columns that only look like ratings must be declared."""
@@ -85,7 +84,7 @@ class Input:
 
     def table(
         self,
-        wanted: Collection[str] | None = None,
+        wanted: Collection[str] = (),
         text: Collection[str] = (),
         *,
         typed: bool = False,
@@ -99,9 +98,8 @@ class Input:
         kinds: dict[Any, str] = dict.fromkeys(args.text, "label")
         for name, kind in args.kinds:
             kinds[name] = check_choice(f"The kind of column {name!r}", kind, KINDS)
-        if wanted is not None:
-            # What the model was fitted on is data, even if it is named like a label.
-            kinds |= {name: "text" if name in text else "number" for name in wanted}
+        # What the model was fitted on is data, even if it is named like a label.
+        kinds |= dict.fromkeys(wanted, "number") | dict.fromkeys(text, "text")
         wishes = Wishes(
             args.index,
             kinds,
@@ -112,13 +110,8 @@ class Input:
             pass_strays=self.screened,
         )
         table = file_table(self.content, self.source, wishes)
-        table = table.with_free_text_as_labels() if typed else table
         self._describe(table, typed)
-        if (
-            args.verb != "complete"
-            and table.style.header
-            and triplets.named_as_ratings(self.content)
-        ):
+        if args.verb != "complete" and triplets.named_as_ratings(table.content):
             warn(
                 "The columns are named like ratings, which only `rankfold complete` reads as such."
             )
@@ -131,63 +124,53 @@ class Input:
 
         Columns go by name, or by position where either side has no names.
         """
-        found = [0] if self.is_sparse else triplets.column_names(self.content)
-        fitted = description.columns
-        if fitted is None or isinstance(description.names, pd.RangeIndex) or found[0] == 0:
-            table = self.table(
-                typed=description.width > len(description.modelled) or bool(description.texts)
-            )
+        fitted, modelled = description.columns, description.modelled
+        unnamed = self.is_sparse or not self.style.header or self.content.names[0] == 0
+        if unnamed or fitted is None or isinstance(description.names, pd.RangeIndex):
+            labelled = description.width > len(modelled)
+            table = self.table(typed=labelled or bool(description.texts))
             frame = table.frame
-            if frame.shape[1] == description.width and description.width > len(
-                description.modelled
-            ):
-                frame = frame.iloc[:, description.modelled]
+            if frame.shape[1] == description.width > len(modelled):
+                frame = frame.iloc[:, modelled]
             elif not description.texts:
                 frame = table.numbers
-            if frame.shape[1] != len(description.modelled):
+            if frame.shape[1] != len(modelled):
                 raise InputError(
                     f"{self.name} has {frame.shape[1]} columns to match by position, but the "
-                    f"model has {len(description.modelled)}."
+                    f"model has {len(modelled)}."
                 )
         else:
             wanted = [*map(str, fitted)]
-            table = self.table(wanted, [wanted[j] for j in description.texts], typed=True)
+            table = self.table(wanted, [*compress(wanted, description.worded)], typed=True)
             frame = table.frame.iloc[:, _order(table.frame.columns, wanted, self.name)]
         rows = frame.set_axis(range(frame.shape[1]) if fitted is None else fitted, axis=1)
         for j, levels in description.texts.items():
             # TRUE is a word in one file, and a truth value in another.
-            known = {str(level): level for level in levels if not isinstance(level, str)}
-            if known and table.columns.block:
+            if levels.inferred_type != "string":
+                known = dict(zip(map(str, levels), levels, strict=True))
                 rows.isetitem(j, rows.iloc[:, j].astype(object).replace(known))
         return table, rows, lambda values: values.set_axis(frame.columns, axis=1)
 
     def _describe(self, table: FileTable, typed: bool) -> None:
         columns, header = table.columns, table.style.header
-        if typed:
-            aside = [columns.names[at] for at in sorted(columns.ids) if at not in columns.in_labels]
-            labels = [name for name, kind in (table.kinds or {}).items() if kind == "label"]
-            handed = table.frame.drop(columns=labels)
-        else:
-            aside, handed = table.set_aside, table.numbers
+        handed, aside = table.modelled() if typed else (table.numbers, table.set_aside)
         strays = sum(map(len, columns.strays.values()))
-        gaps, width = int(handed.isna().to_numpy().sum()) - strays, handed.shape[1]
-        said = [f"{gaps:,} gap{'s' * (gaps != 1)}" if gaps else "no gaps"]
+        gaps = int(handed.isna().to_numpy().sum()) - strays
+        said = [count(gaps, "gap") if gaps else "no gaps"]
         if limits := sum(len(column.strays) for column in columns.limits.values()):
             said.append(f"{limits:,} cells given as limits")
         said.append(f"columns {_listed(handed.columns)}" if header else "no header")
-        if columns.label_place is not None:
-            name = (
-                repr(table.label_name) if header and table.label_name else columns.label_place + 1
-            )
+        if places := columns.label_places:
+            name = repr(table.label_name) if header and table.label_name else places[0] + 1
             said.append(f"row labels from column {name}")
         if aside:
             said.append(f"set aside {_listed(aside)}")
         if self.is_sparse:
             said.append("cells that are not listed are 0")
-        if columns.block and columns.block.grid.encoding == "cp1252":
+        if isinstance(self.content, Block) and self.content.grid.encoding == "cp1252":
             said.append("text in Windows-1252 (if names look wrong, give --encoding)")
         self._say(
-            f"a table of {len(handed):,} rows and {width:,} column{'s' * (width != 1)}: "
+            f"a table of {len(handed):,} rows and {count(handed.shape[1], 'column')}: "
             + "; ".join(said),
             {"kind": "table", "shape": handed.shape, "gaps": gaps, "header": header}
             | {"row_labels": table.label_name, "set_aside": aside},
@@ -209,12 +192,8 @@ class Input:
             return Ratings.from_sparse(self.sparse("missing"))
         places = triplets.find_places(self.content, self.name, self.args.columns)
         ratings = as_ratings(self.content, places, self.args.columns is not None)
-        names = triplets.column_names(self.content)
         roles = [role for role in places if role != "time" or ratings.timed]
-        used = [
-            names[at] if isinstance(names[at], str) else at + 1
-            for at in (places[role] for role in roles)
-        ]
+        used = [self.content.name_of(places[role]) for role in roles]
         self._say(
             f"{repr(ratings).partition(' ')[2]}: {', '.join(roles[:-1])} and {roles[-1]} "
             f"from the columns {_listed(used)}",
@@ -227,28 +206,32 @@ class Input:
         self.out.facts.setdefault("input", {"file": self.name, **facts})
 
 
+def _read(source: Source, args: Namespace, **own: Any) -> Any:
+    shared = "sep", "decimal", "encoding", "missing", "keep_totals"
+    return read_content(source, **{name: getattr(args, name) for name in shared}, **own)
+
+
 def refuse_if_like_ratings(content: Any, name: str) -> None:
-    if triplets.shaped_as_ratings(content):
+    """`content` is a file's rows, or an array."""
+    if triplets.shaped_as_ratings(content if isinstance(content, Rows) else Bare.of(content, name)):
         raise InputError(
             f"{name} could hold ratings or a log of users and items, or be a narrow table. "
             "Say which: --ratings or --table."
         )
 
 
-def _order(names: pd.Index, wanted: list[str], file: str) -> list[int]:
+def _order(names: pd.Index, wanted: list[str], file: str) -> np.ndarray:
     """Where each wanted column is. Those of one name are taken in their order."""
-    places: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        places.setdefault(str(name), []).append(place)
-    for name, count in Counter(wanted).items():
-        if len(places.get(name, ())) < count:
-            raise InputError(
-                f"{file} has no column named {name!r}, which the model needs. "
-                "Add it, with empty cells if its values are unknown."
-            )
-        if len(places[name]) > count:
-            raise InputError(f"{file} has more columns named {name!r} than the model has.")
-    return [places[name].pop(0) for name in wanted]
+    found = [*map(str, names)]
+    places = find_each(found, wanted)
+    if places.min() < 0:
+        raise InputError(
+            f"{file} has no column named {wanted[places.argmin()]!r}, which the model needs. "
+            "Add it, with empty cells if its values are unknown."
+        )
+    if spare := sorted({*np.delete(found, places).tolist()} & {*wanted}):
+        raise InputError(f"{file} has more columns named {spare[0]!r} than the model has.")
+    return places
 
 
 def _listed(names: Any) -> str:

@@ -67,12 +67,13 @@ def add_input(parser: ArgumentParser, **details: Any) -> None:
     add("--index", metavar="COLUMN", help="the column of row labels, by name or number from 1")
     add("--no-index", dest="index", action="store_const", const=False, help="there is none")
     add("--text", action="append", default=[], metavar="COLUMN", help="set a column aside")
-    about = "what a column is: number, count, ordinal, category or label"
+    about = "what a column is: number, count, ordinal, category, label, unit or time"
     add("--kinds", action="append", default=[], type=kind, metavar="COLUMN=KIND", help=about)
     about = "a further word or number that marks a gap, as in --missing=-999"
     add("--missing", action="append", default=[], metavar="WORD", help=about)
     add("--keep-totals", action="store_true", help="take rows of totals as data")
     add("--header", action=BooleanOptionalAction, help="whether a row names the columns")
+    add("--sep", metavar="MARK", help=r"what stands between the cells of a text file; \t for tabs")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="for text that is not Unicode or Windows-1252")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")

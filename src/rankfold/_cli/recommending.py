@@ -28,7 +28,8 @@ def open_head(args: Namespace, out: Output) -> Input:
             f"--scheduler needs a table as .npy or ratings as plain text, not {args.input}."
         )
     head = pieces.head_of(args.input)
-    content = read_content(head, header=args.header, decimal=args.decimal, encoding=args.encoding)
+    dialect = {"sep": args.sep, "decimal": args.decimal, "encoding": args.encoding}
+    content = read_content(head, header=args.header, **dialect)
     return Input(head, content, args, out)
 
 
@@ -39,6 +40,7 @@ def spread(head: Input) -> Any:
     usable = read_events(head.content, places, args.columns is not None)
     places = {role: place for role, place in places.items() if role in usable}
     dialect = {"header": style.header, "decimal": style.decimal, "encoding": args.encoding}
+    dialect["sep"] = args.sep
     frame = pieces.spread_ratings(args.input, places, connect(args, head.out), **dialect)
     head.out.say(f"Read {head.name} as ratings, in {frame.npartitions:,} parts on the workers.")
     head.out.facts["input"] = {"file": head.name, "kind": "ratings", "place": "cluster"}

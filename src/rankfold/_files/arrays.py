@@ -49,20 +49,20 @@ def read_array(source: Source, variable: str | None) -> Any:
 
 def _chosen(found: dict[str, Any], source: Source, variable: str | None) -> Any:
     matrices = {name: X for name, X in found.items() if X.dtype.kind in "biuf" and X.ndim == 2}
-    if variable is not None:
-        if variable not in matrices:
-            raise InputError(f"{source.name} has no matrix {variable!r}, only {list(matrices)}.")
-        return matrices[variable]
-    # MATLAB stores scalars and vectors with two dimensions too.
-    names = [name for name, X in matrices.items() if min(X.shape) > 1] or list(matrices)
-    if source.suffix != ".npz":
-        # A variable comes before anything inside a struct or a cell array.
-        names = [name for name in names if name.isidentifier()] or names
-    if len(names) > 1:
-        raise InputError(f"{source.name} holds the matrices {names}. Choose one with --variable.")
-    if not names:
+    if not matrices:
         held = ", ".join(f"{X.dtype} of shape {X.shape}" for X in found.values()) or "nothing"
         raise InputError(f"{source.name} has no matrix of real numbers: it holds {held}.")
+    if variable not in (None, *matrices):
+        raise InputError(f"{source.name} has no matrix {variable!r}, only {list(matrices)}.")
+
+    def standing(name: str) -> tuple[bool, ...]:
+        """MATLAB's scalars and vectors come last, and a variable before what is inside another."""
+        inside = re.search("[.({]", name) and source.suffix != ".npz"
+        return name == variable, min(matrices[name].shape) > 1, not inside
+
+    first = max(map(standing, matrices))
+    if len(names := [name for name in matrices if standing(name) == first]) > 1:
+        raise InputError(f"{source.name} holds the matrices {names}. Choose one with --variable.")
     return matrices[names[0]]
 
 

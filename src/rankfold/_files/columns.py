@@ -1,21 +1,37 @@
-"""A file's columns once they are sorted, and what the user says of them."""
+"""A file's columns as numbers, text and row labels, without its totals.
+
+Only spellings are read here. What kind a column is, the library's description decides.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress, count, repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from rankfold._core.errors import InputError
-from rankfold._files.text.block import Block
-from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import Parsed, levels_of, matches
+from rankfold._core.errors import InputError, warn
+from rankfold._core.wording import listing
+from rankfold._description.columns import is_id
+from rankfold._files.labels import are_dates, identifies, names_rows
+from rankfold._files.rows import Numbers, Rows
+from rankfold._files.text.spelling import LIMIT, Parsed, matches, parse_numbers
+from rankfold._files.text.totals import TOTAL_WORD, find_totals
 
-_SET_ASIDE = "set the column aside with --text"
+_OR_LEVELS = "give --missing WORD, --kinds COLUMN=category or --text COLUMN"
+# Totals are named at the left of a table.
+_NAMING_COLUMNS = 3
+_MOST_SLIPS = 0.05
+# The kinds that say whose row it is, and when. The library needs such a column as it came.
+KEYS = ("unit", "time")
 
 
 @dataclass(frozen=True)
@@ -49,106 +65,193 @@ class Columns:
 
     Attributes
     ----------
-    numbers, places
-        The measured columns as floats, and their places.
-    others
-        The rest as the file has them, in its order. `ids` are those that must not be modelled.
-    whole
-        Measured columns that must stay whole numbers.
+    found, kinds
+        The columns of numbers; and the kinds that the user gave.
+    label_places, labels
+        The columns that label the rows, if any do, and those labels.
+    ids
+        Columns of any type that are no measurements: codes, empty ones, and the row labels.
     limits
         Measured columns with cells such as <0.5, which are NaN among the numbers.
     strays
         Measured columns with cells that are words or infinite, and so NaN too: their text, by row.
-    block, stored
-        The cells of a text file or a workbook; the frame of a Parquet file, whose first
-        `index_levels` columns were its index and whose `rows` are kept.
     """
 
-    names: list[Any]
-    numbers: pd.DataFrame
-    places: list[int]
-    others: dict[int, pd.Series]
-    style: Style
-    ids: frozenset[int] = frozenset()
-    whole: frozenset[int] = frozenset()
+    content: Any
+    found: Numbers
+    kinds: dict[int, str]
+    label_places: list[int]
+    labels: pd.Index | None
+    ids: set[int]
     limits: dict[int, Parsed] = field(default_factory=dict)
     strays: dict[int, dict[int, str]] = field(default_factory=dict)
-    label_place: int | None = None
-    labels: pd.Index | None = None
-    block: Block | None = None
-    stored: pd.DataFrame | None = None
-    index_levels: int = 0
-    rows: Any = None
 
     @cached_property
-    def in_labels(self) -> set[int | None]:
-        return {self.label_place, *range(self.index_levels)}
+    def measured(self) -> list[int]:
+        return sorted(set(self.found.places) - self.ids)
 
     @cached_property
-    def lines(self) -> np.ndarray | None:
-        """Each row's line in the file, or its number from 1. A bare matrix has only positions."""
-        if self.block is not None:
-            return self.block.lines
-        return None if self.rows is None else self.rows + 1
+    def others(self) -> list[int]:
+        return sorted(set(range(len(self.content.names))).difference(self.measured))
 
-    def original(self, place: int) -> pd.Series:
-        if self.block is not None:
-            return self.block.text(place).to_pandas().rename(self.names[place])
-        return (self.numbers if self.stored is None else self.stored).iloc[:, place]
+    def numbers(self, places: Sequence[int]) -> pd.DataFrame:
+        """Some of the columns of numbers, in rising order."""
+        at = np.searchsorted(self.found.places, places)
+        # A slice is no copy.
+        unbroken = len(at) and at[-1] - at[0] < len(at)
+        return self.found.frame.iloc[:, slice(at[0], at[-1] + 1) if unbroken else at]
 
     def typed(self, place: int) -> pd.Series:
-        """A column that is more than floats, as the library takes it."""
-        if place in self.others:
-            if self.block is None:
-                return self.others[place]
-            return levels_of(self.block.blanked(self.block.text(place))).to_pandas()
-        numbers = self.numbers.iloc[:, self.places.index(place)]
-        if place not in self.limits or self.block is None:
-            return numbers.astype("Int64")
-        parsed, cells = self.limits[place], numbers.astype(object)
-        below = matches(self.block.cells[place].take(parsed.strays), "[<≤]")
-        cells[parsed.strays] = np.char.add(
-            np.where(below, "<", ">"), np.asarray(parsed.limits, str)
-        )
-        return cells
+        """A column as the library takes it: numbers stay numbers, and <0.5 stays so."""
+        if place not in self.found.places:
+            return self.content.levels(place)
+        numbers = self.numbers([place]).iloc[:, 0]
+        if place in self.limits:
+            rows, limits = self.limits[place].strays, np.asarray(self.limits[place].limits, str)
+            below = matches(self.content.words(place).take(rows), "[<≤]")
+            numbers = numbers.astype(object)
+            numbers[rows] = np.char.add(np.where(below, "<", ">"), limits)
+            return numbers
+        # The type is how the library learns that a fill must be whole.
+        whole = place in self.found.whole or self.kinds.get(place) in ("count", "ordinal", *KEYS)
+        fits = not ((numbers % 1 > 0) | (numbers.abs() > 2**53)).any()
+        return numbers.astype("Int64") if whole and fits else numbers
 
     def refuse_limits(self) -> None:
-        if self.block is not None:
-            for place, parsed in self.limits.items():
-                self.block.refuse_strays(place, parsed, _SET_ASIDE)
+        for place, parsed in self.limits.items():
+            self.content.refuse_strays(place, parsed, "set the column aside with --text")
 
-    def with_strays(self, rows_by_place: dict[int, np.ndarray]) -> Columns:
-        """Make gaps of these cells and of any infinite ones, and keep their text."""
-        infinite, strays = np.isinf(self.numbers.to_numpy()), {}
-        for at in np.flatnonzero(infinite.any(axis=0) | np.isin(self.places, [*rows_by_place])):
-            place = self.places[at]
-            rows = [*rows_by_place.get(place, ()), *np.flatnonzero(infinite[:, at])]
-            texts = map(str, self.original(place).take(rows))
-            strays[place] = dict(zip(rows, texts, strict=True))
-        numbers = self.numbers.mask(infinite) if infinite.any() else self.numbers
-        return replace(self, numbers=numbers, strays=strays)
 
-    def setting_aside(self, places: set[int]) -> Columns:
-        moved = places.difference(self.others)
-        if not moved:
-            return self
-        kept = [at for at, place in enumerate(self.places) if place not in moved]
-        others = self.others | {place: self.original(place) for place in moved}
-        return replace(
-            self,
-            # A slice is no copy.
-            numbers=self.numbers.iloc[:, slice(1, None) if moved == {self.places[0]} else kept],
-            places=[self.places[at] for at in kept],
-            others=dict(sorted(others.items())),
-            ids=self.ids | moved,
-            whole=self.whole - moved,
+def sort_columns(content: Rows, wishes: Wishes) -> Columns:
+    kinds = wishes.kinds_by_place(content.names, content.name)
+    found = content.numbers(kinds)
+    if wishes.missing:
+        marks = parse_numbers(pa.array(wishes.missing), content.style.decimal).values
+        found = found._replace(frame=found.frame.mask(found.frame.isin(marks)))
+    if not wishes.keep_totals and (totals := _totals(content, found)).size:
+        return sort_columns(content.without(totals), wishes)
+
+    places, labels = _labels(content, found, kinds, wishes.index)
+    ids = {place for place, kind in kinds.items() if kind in ("label", *KEYS)}
+    ids |= {*found.codes, *_unmeasured(content, found, wishes)}.difference(kinds)
+    ids |= {*places}
+    # An id with a word among its numbers is text.
+    text = [place for place in ids & found.parsed.keys() if found.parsed[place].strays.size]
+    kept = ~np.isin(found.places, text)
+    found = found._replace(frame=found.frame.loc[:, kept], places=[*compress(found.places, kept)])
+    columns = Columns(content, found, kinds, places, labels, ids)
+    return _with_strays(columns, wishes.pass_strays)
+
+
+def _totals(content: Rows, found: Numbers) -> np.ndarray:
+    """The rows that total others, which are named in a warning."""
+    lines, totals = content.lines, np.empty(0, np.intp)
+    if lines is None or not found.places:
+        return totals
+    left = range(min(_NAMING_COLUMNS, len(content.names)))
+    naming = [*map(content.words, filter(content.is_text, sorted({*left} - {*found.places})))]
+    # Total, under years or ids, cannot be one of them.
+    for place in found.parsed.keys() & left:
+        rows = found.parsed[place].strays
+        totals = np.union1d(totals, rows[matches(content.words(place).take(rows), TOTAL_WORD)])
+    totals = totals if totals.size else find_totals(found.frame.to_numpy(), naming)
+    noun = content.noun
+    if 0 < totals.size < len(lines):
+        warn(
+            f"Left out {noun}{'s' * (totals.size > 1)} {listing(lines[totals])}, as a total of "
+            "other rows. To take totals as data, give --keep-totals."
         )
+        return totals
+    for cells in naming:
+        for row in np.flatnonzero(matches(cells, "^(Total|TOTAL|Subtotal|Grand Total)$"))[:1]:
+            name = f"{noun.title()} {lines[row]} is named {cells[row]}"
+            warn(f"{name} but does not add up, so it is data.")
+    return totals[:0]
+
+
+def _labels(
+    content: Rows, found: Numbers, kinds: dict[int, str], index: str | int | bool | None
+) -> tuple[list[int], pd.Index | None]:
+    """Labels that are found must tell the rows apart. A column that repeats is data."""
+    names = content.names
+    if index is False:
+        return [], None
+    if index is not None:
+        place = position(names, index, content.name)
+        return [place], content.labels(place)
+    if content.index is not None:
+        return list(range(content.index.nlevels)), content.index
+    text = set(range(len(names))).difference(found.places)
+    first = 0 in text or names_rows(names[0], found.frame.iloc[:, 0].to_numpy())
+    for place in sorted({0, *text}):
+        fits = are_dates(content.words(place, 99)) if place else first
+        free = kinds.get(place, "label") == "label"
+        if fits and free and identifies(labels := content.labels(place)):
+            return [place], labels
+    return [], None
+
+
+def _unmeasured(content: Rows, found: Numbers, wishes: Wishes) -> Iterator[int]:
+    """The columns of numbers that the library takes for ids, and those with nothing in them."""
+    values = found.frame.to_numpy()
+    whole = ~(values[:32] > np.floor(values[:32])).any(axis=0) & content.style.header
+    for at in np.flatnonzero(whole).tolist():
+        name, cells = content.names[found.places[at]], values[:, at]
+        # The name alone rules most columns out.
+        named = wishes.find_ids and is_id(name, np.zeros(1)) and is_id(name, cells)
+        # An empty year or wavelength is one of a series, whose neighbours tell of it.
+        unused = wishes.pass_empty and not re.search(r"\d", str(name)) and np.isnan(cells).all()
+        if named or unused:
+            yield found.places[at]
+
+
+def _with_strays(columns: Columns, passed: bool) -> Columns:
+    """Refuse a word among numbers. If slips are `passed`, they and infinities become gaps."""
+    content, found, limits, slips = columns.content, columns.found, {}, {}
+    for place in sorted(found.parsed.keys() & columns.measured):
+        content.refuse_doubts(place, parsed := found.parsed[place])
+        if parsed.limits is not None:
+            limits[place] = parsed
+        elif passed and _are_slips(parsed.strays, columns, place):
+            slips[place] = parsed.strays
+        else:
+            content.refuse_strays(place, parsed, _OR_LEVELS)
+    if not passed:
+        return replace(columns, limits=limits)
+    infinite = np.isinf(found.frame.to_numpy()) & np.isin(found.places, columns.measured)
+    strays = {}
+    for at in np.flatnonzero(infinite.any(axis=0) | np.isin(found.places, [*slips])):
+        place = found.places[at]
+        rows = [*slips.get(place, ()), *np.flatnonzero(infinite[:, at])]
+        strays[place] = dict(zip(rows, content.words(place).take(rows).to_pylist(), strict=True))
+    found = found._replace(frame=found.frame.mask(infinite))
+    return replace(columns, found=found, limits=limits, strays=strays)
+
+
+def _are_slips(rows: np.ndarray, columns: Columns, place: int) -> bool:
+    """Words that are many or repeat are codes, and a row with no number is a heading."""
+    if not 0 < rows.size <= max(_MOST_SLIPS * len(columns.content.rows), 1):
+        return False
+    words = columns.content.words(place).take(rows)
+    in_data = columns.numbers(columns.measured).iloc[rows].notna().any(axis=1).all()
+    return bool(in_data) and len(words.unique()) == rows.size and not matches(words, LIMIT).any()
 
 
 def position(names: list[Any], wanted: str | int, file: str) -> int:
     """Find a column by its name, or by its number from 1."""
     if isinstance(wanted, str) and wanted in names:
         return names.index(wanted)
-    if str(wanted).isdecimal() and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
+    with suppress(ValueError, TypeError):
+        return range(1, len(names) + 1).index(int(wanted))
     raise InputError(f"{file} has no column {wanted!r}. Give a name, or a number from 1.")
+
+
+def find_each(names: Iterable[Any], wanted: Iterable[Any]) -> np.ndarray:
+    """Where each wanted name is, or −1. Columns of one name are taken in their order."""
+
+    def numbered(names: Iterable[Any]) -> list[tuple[Any, int]]:
+        seen: defaultdict[Any, Iterator[int]] = defaultdict(count)
+        return [(name, next(seen[name])) for name in names]
+
+    places = dict(zip(numbered(names), count()))
+    return np.array(list(map(places.get, numbered(wanted), repeat(-1))), np.intp)

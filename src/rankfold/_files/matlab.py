@@ -34,15 +34,14 @@ def matlab_variables(data: bytes) -> Variables:
     # -P keeps a scipy.py in the user's folder from being imported.
     ran = subprocess.run([sys.executable, "-P", "-c", _READER], input=data, capture_output=True)
     if ran.returncode:
-        said = ran.stderr.decode(errors="replace").strip().rpartition("\n")[2].partition(": ")[2]
-        raise ValueError(f"it is damaged ({said})" if said else "it is damaged")
+        said = re.findall(r"\w+Error(: .*)\s*\Z", ran.stderr.decode(errors="replace"))
+        raise ValueError("".join(["it is damaged", *said]))
     for name, value in pickle.loads(ran.stdout).items():
-        if not name.startswith("__"):
-            yield from _unpacked(name, value)
+        yield from _unpacked(name, value)
 
 
 def _unpacked(name: str, value: Any) -> Variables:
-    if not hasattr(value, "dtype"):
+    if not hasattr(value, "dtype") or name.startswith("__"):
         return
     if value.dtype.names:
         for number, record in enumerate(value.ravel(order="F"), 1):

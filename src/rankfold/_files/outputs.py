@@ -1,7 +1,8 @@
-"""Write tables: an input with some cells changed, or a list of our own. Floats keep every digit."""
+"""Write delimited text: an input with some cells changed, or a list. Floats keep every digit."""
 
 from __future__ import annotations
 
+import re
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,58 +14,30 @@ import pyarrow.compute as pc
 
 from rankfold._engine.threads import run
 from rankfold._files.patch import Patch
-from rankfold._files.text.block import Block
 from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import escape, without_marks
+from rankfold._files.text.spelling import escape
 
 _BATCH_CELLS, _BATCHES_AT_ONCE = 2**19, 8
 
 
 def write_list(frame: pd.DataFrame, path: Path, style: Style) -> None:
-    """Write the columns of `frame`, without its index, as delimited text."""
-    doubles = [place for place, kind in enumerate(frame.dtypes) if kind == np.float64]
-    others = sorted(set(range(frame.shape[1])).difference(doubles))
-    text = {place: _column(frame.iloc[:, place], style) for place in others}
-    patch = Patch(doubles, frame.iloc[:, doubles].to_numpy(np.float64))
-    _write_delimited(path, _words(frame.columns.to_series()), text, patch, style)
+    """Write the columns of `frame`, without its index."""
+    doubles = frame.dtypes.isin([np.dtype(float)]).to_numpy()
+    text = {at: _column(frame.iloc[:, at], style) for at in np.flatnonzero(~doubles).tolist()}
+    patch = Patch(np.flatnonzero(doubles).tolist(), frame.iloc[:, doubles].to_numpy(np.float64))
+    names = quoted(escape(as_words(frame.columns.to_series())), style).to_pylist()
+    header = (style.delimiter.join(names) + style.newline) * style.header
+    between = pa.concat_arrays([pa.array([header]), pa.repeat("", len(frame))])
+    write_delimited(path, text, patch, between, style)
 
 
-def write_block(block: Block, patch: Patch, path: Path) -> None:
-    """Write a text file's header and rows of data, patched."""
-    style, text = block.style, {}
-    for place in sorted(set(range(block.cells.num_columns)).difference(patch.places)):
-        cells = block.text(place).combine_chunks()
-        if place in patch.levels:
-            changed, levels = patch.levels[place]
-            cells = pc.replace_with_mask(cells, changed, _words(pd.Series(levels)))
-        text[place] = _quoted(escape(cells), style)
-    for place in () if patch.is_whole else patch.places:
-        text[place] = block.text(place)
-        # A column that Arrow took for floats has no marks, and is not even copied.
-        if block.cells[place].type == pa.string() or style.decimal == style.delimiter:
-            text[place] = _quoted(without_marks(text[place].combine_chunks(), block.decimal), style)
-    _write_delimited(path, pa.array(block.header or [], pa.string()), text, patch, style)
-
-
-def write_matrix(values: np.ndarray, path: Path) -> None:
-    """Write a matrix with no labels, in the format of the path's suffix."""
-    if path.suffix == ".npy":
-        np.save(path, values)
-    elif path.suffix == ".mat":
-        from scipy.io import savemat
-
-        savemat(path, {path.stem: values})
-    else:
-        patch = Patch(list(range(values.shape[1])), values)
-        _write_delimited(path, None, {}, patch, Style(header=False))
-
-
-def _write_delimited(
-    path: Path, names: pa.Array, text: dict[int, pa.Array], patch: Patch, style: Style
+def write_delimited(
+    path: Path, text: dict[int, Any], patch: Patch, between: pa.Array, style: Style
 ) -> None:
-    """Only the changed numbers are spelled, which is the slow part. The rest is one gather.
+    """Write rows of `text`, patched. `between` has what stands before each, and after the last.
 
-    Arrow's own writer would quote all text and knows no decimal comma.
+    Only the changed numbers are spelled, which is the slow part. The rest is one gather. Arrow's
+    own writer would quote all text and knows no decimal comma.
     """
     width, where = len({*text, *patch.places}), patch.where
     step = max(_BATCH_CELLS // width, 1)
@@ -84,18 +57,35 @@ def _write_delimited(
             i, j = np.nonzero(changed)
             order[i, np.array(patch.places, int)[j]] = np.arange(len(new))
         old = (getattr(part := column[rows], "chunks", [part]) for column in text.values())
-        cells = pa.concat_arrays([new, *chain.from_iterable(old)])
-        made[start] = _lines(cells.take(order.ravel()), width, style)
+        cells = pa.concat_arrays([new, *chain.from_iterable(old)]).take(order.ravel())
+        lines = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, width, dtype=np.int32), cells)
+        parts = between[start : start + len(order)], pc.binary_join(lines, style.delimiter)
+        made[start] = _bytes(pc.binary_join_element_wise(*parts, style.newline, ""))
 
     with path.open("wb") as file:
-        if style.mark:
-            file.write("\ufeff".encode())
-        if style.header:
-            file.writelines(_lines(_quoted(escape(names), style), width, style))
+        file.write("\ufeff".encode() * style.mark)
         for first in range(0, len(starts), _BATCHES_AT_ONCE):
             some = starts[first : first + _BATCHES_AT_ONCE]
             run(lambda k, some=some: spell(some[k]), len(some))  # type: ignore[misc]
-            file.writelines(piece for start in some for piece in made.pop(start))
+            file.writelines(map(made.pop, some))
+        file.write(between[-1].as_py().encode())
+
+
+def as_words(column: pd.Series) -> pa.Array:
+    if isinstance(column.dtype, pd.StringDtype):
+        return pa.table({"": column})[0].cast(pa.string()).combine_chunks().fill_null("")
+    return pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
+
+
+def quoted(text: pa.Array, style: Style) -> pa.Array:
+    """Put quotes round the cells that need them."""
+    marks = f"\r\n{style.delimiter}" + '"' * style.quoting
+    # A search of the bytes is many times as quick as a test of each cell.
+    if not any(map(_bytes(pa.concat_arrays([text])).to_pybytes().__contains__, marks.encode())):
+        return text
+    needed = pc.match_substring_regex(text, f"[{re.escape(marks)}]")
+    inside = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(needed, inside, text)
 
 
 def _column(column: pd.Series, style: Style) -> pa.Array:
@@ -105,34 +95,17 @@ def _column(column: pd.Series, style: Style) -> pa.Array:
     if column.dtype == object and (floats := column.map(pd.api.types.is_float)).any():
         numbers = _numbers(column.where(floats).to_numpy(np.float64), style)
         return pc.if_else(floats.to_numpy(), numbers, _column(column.astype("string"), style))
-    return _quoted(escape(_words(column)), style)
+    return quoted(escape(as_words(column)), style)
 
 
 def _numbers(values: object, style: Style) -> pa.Array:
     text = pc.cast(pa.array(values, from_pandas=True), pa.string()).fill_null("")
     if style.decimal == ".":
         return text
-    return _quoted(pc.replace_substring(text, ".", style.decimal), style)
+    return quoted(pc.replace_substring(text, ".", style.decimal), style)
 
 
-def _words(column: pd.Series) -> pa.Array:
-    if isinstance(column.dtype, pd.StringDtype):
-        return pa.table({"": column})[0].cast(pa.string()).combine_chunks().fill_null("")
-    return pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
-
-
-def _quoted(text: pa.Array, style: Style) -> pa.Array:
-    # A search of the bytes is many times as quick as a test of each cell.
-    raw = pa.concat_arrays([text]).buffers()[2].to_pybytes()
-    if not any(mark.encode() in raw for mark in f'"\r\n{style.delimiter}'):
-        return text
-    needed = pc.match_substring_regex(text, rf'["\r\n{style.delimiter}]')
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-    return pc.if_else(needed, quoted, text)
-
-
-def _lines(cells: pa.Array, width: int, style: Style) -> list[Any]:
-    """Cells in reading order as lines of text."""
-    rows = pa.ListArray.from_arrays(np.arange(0, len(cells) + 1, width, dtype=np.int32), cells)
-    lines = pa.ListArray.from_arrays([0, len(rows)], pc.binary_join(rows, style.delimiter))
-    return [pc.binary_join(lines, style.newline)[0].as_buffer(), style.newline.encode()]
+def _bytes(text: pa.Array) -> pa.Buffer:
+    """The cells of a new array, one after another."""
+    _, offsets, data = text.buffers()
+    return data[: np.frombuffer(offsets, np.int32)[len(text)]]

@@ -52,7 +52,7 @@ def _parse_piece(
         file = replace(file, name=f"part {number + 1} of {file.name}")
         dialect = dialect | {"header": False}
     content = read_content(replace(file, data=data), **dialect)
-    if content.cells.num_columns <= max(places.values()):
+    if len(content.names) <= max(places.values()):
         raise InputError(f"There are too few columns in {file.name}.")
     frame = pd.DataFrame(read_events(content, places, named=True))[list(places)]
     if "time" in places:

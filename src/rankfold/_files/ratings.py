@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from rankfold._core.errors import InputError, warn
 from rankfold._files.content import read_content
+from rankfold._files.rows import Rows
 from rankfold._files.source import Source
 from rankfold._files.text.block import Block
 from rankfold._files.text.spelling import gaps, matches, warn_of_twins
@@ -25,6 +26,7 @@ def read_ratings(
     *,
     columns: Sequence[Any] | None = None,
     header: bool | None = None,
+    sep: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -39,9 +41,8 @@ def read_ratings(
     the ratings. The other settings are those of `read_table`.
     """
     source = Source.of(path)
-    content = read_content(
-        source, header=header, decimal=decimal, encoding=encoding, sheet=sheet, variable=variable
-    )
+    dialect: dict[str, Any] = {"header": header, "sep": sep, "decimal": decimal}
+    content = read_content(source, **dialect, encoding=encoding, sheet=sheet, variable=variable)
     if hasattr(content, "tocsr"):
         return Ratings.from_sparse(content)
     return as_ratings(content, find_places(content, source.name, columns), columns is not None)
@@ -71,73 +72,64 @@ def read_events(content: Any, places: dict[str, int], named: bool) -> dict[str, 
     return found
 
 
-def _read_times(content: Any, place: int) -> Any:
+def _read_times(content: Rows, place: int) -> Any:
     if not isinstance(content, Block):
-        return pd.DataFrame(content).iloc[:, place]
+        return content.original(place)
     numbers = content.parse(place).values
     if np.isfinite(numbers).all():
         return numbers
-    return pc.utf8_trim_whitespace(content.text(place)).to_numpy(zero_copy_only=False)
+    return pc.utf8_trim_whitespace(content.words(place)).to_numpy(zero_copy_only=False)
 
 
-def _read_values(content: Any, places: dict[str, int]) -> tuple[Any, pd.Series]:
+def _read_values(content: Rows, places: dict[str, int]) -> tuple[Rows, pd.Series]:
     """The content without the rows that hold nothing, and the ratings of the rest."""
     if isinstance(content, Block):
         parsed = content.parse(places["rating"])
         content.refuse_doubts(places["rating"], parsed)
         content.refuse_strays(places["rating"], parsed, "name the columns with --columns")
-        values = parsed.values
+        values = pd.Series(parsed.values, copy=False)
     else:
-        content = pd.DataFrame(content).reset_index(drop=True)
-        values = content.iloc[:, places["rating"]].array
+        values = content.original(places["rating"])
     # A rule such as -,-,- or an outer join's NULLs would turn every id into text.
-    if (void := np.flatnonzero(pd.isna(values))).size:
-        user, item = (_absent(content, places[role], void) for role in ("user", "item"))
+    if (void := np.flatnonzero(values.isna())).size:
+        user, item = (gaps(content.words(places[role]).take(void)) for role in ("user", "item"))
         void = void[user | item]
-    if void.size:
-        if void.size == len(values):
-            raise InputError("The file has no ratings.")
-        warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
-        content = content.without(void) if isinstance(content, Block) else content.drop(void)
-        values = values[np.delete(np.arange(len(values)), void)]
-    return content, pd.Series(values, copy=False)
+    if not void.size:
+        return content, values
+    if void.size == len(values):
+        raise InputError("The file has no ratings.")
+    warn(f"Left out {void.size:,} of the rows, which lack both a rating and an id.")
+    return content.without(void), values.drop(void).reset_index(drop=True)
 
 
-def _absent(content: Any, place: int, rows: np.ndarray) -> np.ndarray:
-    if isinstance(content, Block):
-        return gaps(content.text(place).take(rows))
-    ids = content.iloc[rows, place]
-    return (ids.isna() | ids.isin([""])).to_numpy()
-
-
-def read_ids(content: Any, place: int) -> Any:
+def read_ids(content: Rows, place: int) -> Any:
     """One column of ids: integers if all are plain whole numbers, and text otherwise."""
-    if not isinstance(content, Block):
-        ids = pd.DataFrame(content).iloc[:, place]
+    if isinstance(content, Block):
+        ids, absent = _spelled_ids(content, place)
+    else:
+        ids = content.original(place)
         absent = ids.isna() | ids.isin([""] * (ids.dtype.kind == "O"))
-        if absent.any():
-            column = ids.name if isinstance(ids.name, str) else place + 1
-            raise InputError(
-                f"Row {np.argmax(absent) + 1}, column {column!r}: the id is missing. "
-                "Give it, or delete the row."
-            )
-        whole = ids.dtype.kind == "i" or (ids.dtype.kind == "f" and (ids % 1 == 0).all())
-        return ids.astype("int64") if whole else ids
-    # Each distinct id is looked at once, however many ratings it has.
-    coded = pc.dictionary_encode(content.text(place)).combine_chunks()
+        if ids.dtype.kind in "if" and (ids % 1 == 0).fillna(False).all():
+            ids = ids.astype("int64")
+    if absent.any():
+        problem = "the id is missing. Give it, or delete the row."
+        raise content.error(int(absent.argmax()), place, problem)
+    return ids
+
+
+def _spelled_ids(block: Block, place: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ids, and which are missing. Each is looked at once, however many ratings it has."""
+    coded = pc.dictionary_encode(block.words(place)).combine_chunks()
     distinct, codes = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
     # 007 and 7 are different ids, and stay so as text.
     plain, absent = matches(distinct, r"^(0|-?[1-9]\d{0,17})(\.0+)?$"), gaps(distinct)
+    if plain.all():
+        whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
+        return pc.cast(whole, pa.int64()).to_numpy()[codes], absent
     # NA is a name among names, but a gap among numbers.
     if not (plain.any() and (plain | absent).all()):
         absent = matches(distinct, "^$")
-    if absent.any():
-        row = int(absent[codes].argmax())
-        raise content.error(row, place, "the id is missing. Give it, or delete the row.")
-    if plain.all():
-        whole = pc.replace_substring_regex(distinct, r"\.0+$", "")
-        return pc.cast(whole, pa.int64()).to_numpy()[codes]
     # Generated ids are ASCII, and may differ in any one mark.
     if not pc.all(pc.string_is_ascii(distinct)).as_py():
-        warn_of_twins(pc.unique(distinct), content.name_of(place), ignore_case=False)
-    return distinct.to_numpy(zero_copy_only=False)[codes]
+        warn_of_twins(pc.unique(distinct), block.name_of(place), ignore_case=False)
+    return distinct.to_numpy(zero_copy_only=False)[codes], absent[codes]

@@ -16,7 +16,8 @@ from typing import Any
 from rankfold._core.errors import InputError, missing_extra
 from rankfold._core.settings import check_memory
 
-PARQUET = (".parquet", ".pq")
+# The folders by which a table format says that only some of its parts are current.
+_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json": "an Iceberg"}
 _UNPACKERS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _CHUNK = 2**28
 # The bytes, the cells cut from them and the numbers are all held at one moment.
@@ -47,9 +48,15 @@ class Source:
         way_out = "Split it, or save it as .npy, which svd, complete and rpca can stream."
         with reading(str(path)):
             if path.is_dir():
+                for log, kind in _LOGS.items():
+                    if any([*path.rglob(log), *path.resolve().parent.glob(log)]):
+                        raise InputError(
+                            f"{path} holds {kind} table, whose log says which parts are current. "
+                            "Export it as Parquet."
+                        )
                 if not parquet_parts(path):
                     raise InputError(f"{path} is a folder, with no Parquet files in it.")
-                return cls(path.resolve().name, PARQUET[0], b"", path)
+                return cls(path.resolve().name, ".parquet", b"", path)
             if suffix == ".zip":
                 with zipfile.ZipFile(path) as archive:
                     member = _only_member(archive, path.name)
@@ -71,24 +78,23 @@ class Source:
 
 def parquet_parts(folder: Path) -> list[Path]:
     """A folder's Parquet files, without the hidden ones and the notes that Spark leaves."""
-    parts = (part.relative_to(folder) for part in folder.rglob("*") if part.is_file())
-    shown = (part for part in parts if all(name[0] not in "._" for name in part.parts))
-    return sorted((folder / part for part in shown if part.suffix in PARQUET), key=natural_order)
+    shown = re.compile(r"([^._][^/]*/)*[^._][^/]*\.(parquet|pq)").fullmatch
+    files = filter(Path.is_file, folder.rglob("*"))
+    parts = (file for file in files if shown(file.relative_to(folder).as_posix()))
+    return sorted(parts, key=natural_order)
 
 
-def natural_order(path: Path) -> list[str | int]:
+def natural_order(path: Path) -> str:
     """A key by which part2 comes before part10."""
-    pieces = re.split(r"([0-9]+)", str(path))
-    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)]
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(32), str(path))
 
 
 def _only_member(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
     """The one file in an archive, not counting the hidden ones that macOS adds."""
-    files = [item for item in archive.infolist() if not item.is_dir()]
-    files = [item for item in files if not Path(item.filename).name.startswith(".")]
+    files = list(filter(re.compile(r"(.*/)?[^./][^/]*").fullmatch, archive.namelist()))
     if len(files) != 1:
         raise InputError(f"{name} holds {len(files)} files. Unpack it, and name one of them.")
-    return files[0]
+    return archive.getinfo(files[0])
 
 
 @contextmanager

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import LINES
+from rankfold._core.settings import check_memory
 from rankfold._description.columns import read_column
-from rankfold._files import outputs
-from rankfold._files.columns import Columns, Wishes
+from rankfold._files.columns import KEYS, Columns, Wishes, find_each, sort_columns
 from rankfold._files.content import read_content
 from rankfold._files.labels import as_dates, identifies
-from rankfold._files.parquet import write_parquet
+from rankfold._files.outputs import as_words
 from rankfold._files.patch import Patch
-from rankfold._files.sorting import sort_columns
+from rankfold._files.rows import Rows
 from rankfold._files.source import Source
+from rankfold._files.stored import Bare
 from rankfold._files.text.grid import Style
 from rankfold._files.text.spelling import warn_of_twins
-from rankfold._files.workbook import write_workbook
 
 
 @dataclass(frozen=True)
@@ -37,23 +39,23 @@ class FileTable:
     """
 
     columns: Columns
-    source: Source
-    given_kinds: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def content(self) -> Rows:
+        return self.columns.content
 
     @property
     def style(self) -> Style:
-        return self.columns.style
+        return self.content.style
 
     @property
     def label_name(self) -> Any:
-        place = self.columns.label_place
-        return None if place is None else self.columns.names[place]
+        return next(iter(self._names(self.columns.label_places)), None)
 
     @property
     def set_aside(self) -> list[Any]:
-        """The names of the columns that are neither numbers nor row labels."""
-        columns = self.columns
-        return [columns.names[place] for place in columns.others if place not in columns.in_labels]
+        """The names of the columns that are neither measured numbers nor row labels."""
+        return self._names(sorted({*self.columns.others} - {*self.columns.label_places}))
 
     @cached_property
     def index(self) -> pd.Index:
@@ -61,58 +63,48 @@ class FileTable:
 
         Failing those, the rows' lines, so that whatever is said of a row leads to it in the file.
         """
-        labels, lines = self.columns.labels, self.columns.lines
-        if labels is not None and identifies(labels):
-            dates = as_dates(labels)
-            return dates if dates is not None and dates.is_unique else labels
-        if lines is None:
-            return pd.RangeIndex(len(self.columns.numbers))
+        if self._in_index:
+            return as_dates(self.columns.labels)
+        if (lines := self.content.lines) is None:
+            return pd.RangeIndex(len(self.content.rows))
         unbroken = lines[-1] - lines[0] == len(lines) - 1
         return pd.Index(range(lines[0], lines[-1] + 1) if unbroken else lines, name=LINES)
 
     @cached_property
     def numbers(self) -> pd.DataFrame:
         """The measured columns, as floats."""
-        if self.columns.numbers.empty:
-            raise InputError(f"{self.source.name} has no column of numbers.")
+        return self.measured().set_axis(self.index)
+
+    def measured(self) -> pd.DataFrame:
+        """The same, with rows that are numbered from 0."""
+        if not (places := self.columns.measured):
+            raise InputError(f"{self.content.name} has no column of numbers.")
         self.columns.refuse_limits()
-        return self.columns.numbers.set_axis(self.index)
+        return self.columns.numbers(places).set_axis(self._heading(places), axis=1)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """Every column but the row labels, typed. Text has NaN in its gaps, and <0.5 stays so."""
-        columns = self.columns
-        typed = {place: columns.typed(place) for place in self._typed_places}
-        frame = columns.numbers
+        """Every column that is not in the index, typed. Text has NaN in its gaps."""
+        columns, places = self.columns, self._frame_places
+        special = {*columns.others, *columns.limits, *columns.found.whole, *columns.kinds}
+        plain, typed = sorted({*places} - special), sorted({*places} & special)
+        frame = columns.numbers(plain)
         if typed:
-            plain = [at for at, place in enumerate(columns.places) if place not in typed]
-            frame = pd.concat([frame.iloc[:, plain], *typed.values()], axis=1)
-            frame = frame.iloc[:, np.argsort([*(columns.places[at] for at in plain), *typed])]
-            frame.columns = self._frame_names
-        return frame.set_axis(self.index)
+            frame = pd.concat([frame, *map(columns.typed, typed)], axis=1)
+            frame = frame.iloc[:, np.argsort([*plain, *typed])]
+        return frame.set_axis(self._heading(places), axis=1).set_axis(self.index)
 
     @property
     def kinds(self) -> dict[Any, str] | None:
-        """The kinds that the user gave, or that only the file's own spelling shows."""
-        columns = self.columns
-        kinds = dict.fromkeys(columns.limits, "number") | dict.fromkeys(columns.ids, "label")
-        kinds |= self.given_kinds
-        named = zip(self._frame_places, self._frame_names, strict=True)
-        return {name: kinds[at] for at, name in named if at in kinds} or None
+        """The kinds that the user gave, or that only the file shows."""
+        places = self._frame_places
+        named = zip(places, self._heading(places), strict=True)
+        return {name: self._kinds[at] for at, name in named if at in self._kinds} or None
 
-    def with_free_text_as_labels(self) -> FileTable:
-        """Ask the library which columns of text it would not model, so that a verb can say so."""
-        columns = self.columns
-        text = columns.others.keys() - columns.ids - columns.in_labels - self.given_kinds.keys()
-        free = set()
-        for at in sorted(text):
-            column = read_column(columns.typed(at), columns.names[at])
-            if column.kind == "label":
-                free.add(at)
-            elif column.texts is not None:
-                levels = pa.array([*map(str, column.texts)])
-                warn_of_twins(levels, columns.names[at], ignore_case=True)
-        return replace(self, columns=replace(columns, ids=columns.ids | free))
+    def modelled(self) -> tuple[pd.DataFrame, list[Any]]:
+        """The part of `frame` that the library will model, and the names of the other columns."""
+        frame = self.frame.iloc[:, ~np.isin(self._frame_places, self._passed)]
+        return frame, self._names(sorted({*self._passed} - {*self.columns.label_places}))
 
     def write(self, path: Path, values: Any, *, patched: bool, where: Any = None) -> None:
         """Write the file with a solver's table in it, whose columns are among those handed over.
@@ -120,25 +112,16 @@ class FileTable:
         `patched` changes only the cells that differ, or those marked in `where`, and keeps each
         column's type. Otherwise the solver's numbers replace their columns whole.
         """
-        columns, patch = self.columns, self._patch(values, patched, where)
-        if columns.block is not None:
-            write = outputs.write_block if columns.block.grid.typed is None else write_workbook
-            write(columns.block, patch, path)
-        elif self.style.suffix == ".parquet":
-            write_parquet(self.source, columns.rows, columns.index_levels, patch, path)
-        else:
-            matrix = columns.numbers.to_numpy(patch.numbers.dtype, copy=True)
-            matrix[:, patch.places] = np.where(patch.where, patch.numbers, matrix[:, patch.places])
-            outputs.write_matrix(matrix, path)
+        self.content.write(self._patch(values, patched, where), path)
 
     def by_row(self, found: Mapping[str, Any], *, lines: bool = True) -> pd.DataFrame:
         """One row for each of the file's: its label or position, its text, `found`, its line."""
-        left = list(self.columns.others.values())
-        if self.columns.label_place is None:
+        left = list(map(self.content.original, self.columns.others))
+        if not self.columns.label_places:
             left.insert(0, self._row_names)
         right = pd.DataFrame({name: np.asarray(values) for name, values in found.items()})
-        if lines and self.columns.lines is not None:
-            right["line"] = self.columns.lines
+        if lines and self.content.lines is not None:
+            right["line"] = self.content.lines
         return pd.concat([*left, right], axis=1)
 
     def located(self, found: pd.DataFrame) -> pd.DataFrame:
@@ -146,7 +129,7 @@ class FileTable:
 
         The rows are in the column `row`; or in `label`, where the column `axis` says "row".
         """
-        found, columns = found.reset_index(drop=True), self.columns
+        found, lines = found.reset_index(drop=True), self.content.lines
         key = "row" if "row" in found else "label"
         listed = found[key] if key == "row" else found[key][found["axis"] == "row"].infer_objects()
         rows = self.index.get_indexer(pd.Index(listed))
@@ -155,89 +138,107 @@ class FileTable:
             if key == "label":
                 names = found[key].astype(object).mask(found["axis"] == "row", names.astype(object))
             found[key] = names
-        if columns.lines is not None:
-            found["line"] = pd.Series(columns.lines[rows], listed.index, "Int64")
+        if lines is not None:
+            found["line"] = pd.Series(lines[rows], listed.index, "Int64")
         return found
 
     def stray_table(self, mended: pd.DataFrame) -> pd.DataFrame:
         """The words among numbers: row, column, value as spelled, and what `mended` expects."""
-        columns, places = self.columns, self._places_of(mended)
         cells = [
             (self.index[row], mended.columns[at], text, mended.iloc[row, at])
-            for at, place in enumerate(places)
-            for row, text in columns.strays.get(place, {}).items()
+            for at, place in enumerate(self._places_of(mended))
+            for row, text in self.columns.strays.get(place, {}).items()
         ]
         return pd.DataFrame(cells, columns=["row", "column", "value", "expected"])
 
-    @property
+    def _names(self, places: Sequence[int]) -> list[Any]:
+        return list(map(self.content.names.__getitem__, places))
+
+    def _heading(self, places: Sequence[int]) -> pd.Index:
+        return pd.Index(self._names(places) if self.style.header else range(len(places)))
+
+    @cached_property
     def _row_names(self) -> pd.Series:
-        if (place := self.columns.label_place) is None:
-            return pd.Series(range(len(self.index)), name="row")
-        return self.columns.others[place]
+        if places := self.columns.label_places:
+            return self.content.original(places[0])
+        return pd.Series(range(len(self.index)), name="row")
+
+    @cached_property
+    def _in_index(self) -> set[int]:
+        """Labels that repeat stay columns, and so do those that were named the unit or the time."""
+        places, labels = self.columns.label_places, self.columns.labels
+        keyed = {*map(self.columns.kinds.get, places)} & {*KEYS}
+        return set(places) if places and not keyed and identifies(labels) else set()
+
+    @cached_property
+    def _seen_as_labels(self) -> set[int]:
+        """Ask the library which of the columns that are no measurements it would not model."""
+        columns, labels = self.columns, set()
+        for place in sorted({*columns.others} - self._in_index - columns.kinds.keys()):
+            column = read_column(columns.typed(place), name := self.content.names[place])
+            if column.kind in ("label", *KEYS):
+                labels.add(place)
+            elif column.texts is not None:
+                warn_of_twins(pa.array(map(str, column.texts), pa.string()), name, ignore_case=True)
+        return labels
+
+    @cached_property
+    def _kinds(self) -> dict[int, str]:
+        """An id that the library sees for itself is left open: it may be the unit or the time."""
+        columns = self.columns
+        unseen = dict.fromkeys(columns.ids - self._in_index - self._seen_as_labels, "label")
+        return dict.fromkeys(columns.limits, "number") | unseen | columns.kinds
+
+    @cached_property
+    def _passed(self) -> list[int]:
+        """The columns outside the index that the library will not model."""
+        return sorted((self.columns.ids | self._seen_as_labels) - self._in_index)
 
     @cached_property
     def _frame_places(self) -> list[int]:
-        columns = self.columns
-        # `kinds` goes by name, so it cannot mark an id where names repeat.
-        repeat = len(set(columns.names)) < len(columns.names)
-        left_out = columns.in_labels | (columns.ids if repeat else set())
-        return [at for at in range(len(columns.names)) if at not in left_out]
-
-    @property
-    def _frame_names(self) -> pd.Index:
-        names, places = self.columns.names, self._frame_places
-        return pd.Index([names[at] for at in places] if self.style.header else range(len(places)))
-
-    @property
-    def _typed_places(self) -> list[int]:
-        """The frame's columns that are more than floats."""
-        columns = self.columns
-        typed = {*columns.others, *columns.limits, *columns.whole}
-        return [at for at in self._frame_places if at in typed]
+        names = self.content.names
+        # `kinds` goes by name, so it cannot mark a label where names repeat.
+        left_out = self._in_index.union(self._passed * (len(set(names)) < len(names)))
+        return sorted(set(range(len(names))) - left_out)
 
     def _places_of(self, values: Any) -> list[int]:
-        columns, names = self.columns, getattr(values, "columns", None)
-        handed = (columns.places, columns.numbers.columns), (self._frame_places, self._frame_names)
-        for places, own in handed:
-            if len(own) == values.shape[1] and (names is None or own.equals(names)):
-                return places
-        # Columns of one name keep their order.
-        by_name: dict[Any, list[int]] = {}
-        for place, name in zip(self._frame_places, self._frame_names, strict=True):
-            by_name.setdefault(name, []).append(place)
-        return [by_name[name].pop(0) for name in values.columns]
+        measured, names = self.columns.measured, getattr(values, "columns", None)
+        if len(measured) == values.shape[1] and (
+            names is None or self._heading(measured).equals(names)
+        ):
+            return measured
+        places = self._frame_places
+        return np.take(places, find_each(self._heading(places), names)).tolist()
 
     def _patch(self, values: Any, patched: bool, where: Any) -> Patch:
-        columns, places = self.columns, self._places_of(values)
-        values, found = pd.DataFrame(values), {place: at for at, place in enumerate(places)}
-        own = [at for at, place in enumerate(columns.places) if place in found]
-        theirs = [found[columns.places[at]] for at in own]
+        columns, found = self.columns, dict(zip(self._places_of(values), count()))
+        values, own = pd.DataFrame(values), sorted(found.keys() & columns.measured)
+        theirs = list(map(found.get, own))
         new = values.iloc[:, theirs]
-        if any(kind.kind == "O" for kind in new.dtypes):
+        if np.dtype(object) in set(new.dtypes):
             new = new.apply(pd.to_numeric, errors="coerce")  # a limit that is left as it was
         single = set(new.dtypes) == {np.dtype(np.float32)}
         numbers = new.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
-        patch = Patch([columns.places[at] for at in own], numbers)
         if not patched:
-            return patch
+            return Patch(own, numbers)
         marked = np.ones(values.shape, bool) if where is None else np.asarray(where)
-        differs = (numbers != columns.numbers.iloc[:, own].to_numpy()) & ~np.isnan(numbers)
+        differs = (numbers != columns.numbers(own).to_numpy()) & ~np.isnan(numbers)
         levels = {}
-        for place in found.keys() & columns.others.keys() - columns.ids:
+        for place in found.keys() - {*own, *self._passed}:
             old, cells = columns.typed(place), values.iloc[:, found[place]].reset_index(drop=True)
-            changed = cells.notna().to_numpy() & marked[:, found[place]]
-            if not cells.equals(old):
-                both = changed & old.notna().to_numpy()
-                changed[both] = cells[both].astype(str).array != old[both].astype(str).array
+            changed = np.asarray(pc.not_equal(as_words(cells), as_words(old)))
+            if (changed := changed & cells.notna().to_numpy() & marked[:, found[place]]).any():
                 levels[place] = changed, cells[changed].to_numpy(object)
-        levels = {place: change for place, change in levels.items() if change[0].any()}
-        return replace(patch, changed=differs & marked[:, theirs], levels=levels)
+        return Patch(own, numbers, differs & marked[:, theirs], levels)
 
 
 def file_table(content: Any, source: Source, wishes: Wishes) -> FileTable:
     """Take what `read_content` found as a table."""
-    columns = sort_columns(content, source, wishes)
-    return FileTable(columns, source, wishes.kinds_by_place(columns.names, source.name))
+    if hasattr(content, "toarray"):
+        size = 8.0 * content.shape[0] * content.shape[1]
+        check_memory(size, f"A dense copy of {source.name}", "svd and complete keep it sparse.")
+        content = Bare.of(content.toarray(), source.name, source.suffix)
+    return FileTable(sort_columns(content.with_index(), wishes))
 
 
 def read_table(
@@ -248,6 +249,7 @@ def read_table(
     missing: Collection[str] = (),
     keep_totals: bool = False,
     header: bool | None = None,
+    sep: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -255,9 +257,10 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table of numbers as a labelled DataFrame of floats, NaN where a cell is missing.
 
-    The file may be CSV or other delimited text, a workbook, Parquet, .npy, .npz, .mat, Matrix
-    Market or Octave text, compressed or not; "-" is standard input. Text and id columns are set
-    aside with a `DataWarning`. A stray word among numbers, or a real ambiguity, is an `InputError`.
+    The file may be CSV or other delimited text, a workbook, Parquet, Feather, JSON Lines, Stata,
+    SPSS, SAS, .npy, .npz, .mat, Matrix Market or Octave text, compressed or not; "-" is standard
+    input. Text and id columns are set aside with a `DataWarning`. A stray word among numbers, or a
+    real ambiguity, is an `InputError`.
 
     Parameters
     ----------
@@ -269,26 +272,30 @@ def read_table(
         Further words or numbers that mark a gap, such as "nil" or "-999".
     keep_totals
         Take rows of totals as data.
-    header, decimal, encoding
-        Whether a row names the columns; "." or ","; a codec. Each is found if not given.
+    header, sep, decimal, encoding
+        Whether a row names the columns; what stands between cells; "." or ","; a codec. Each is
+        found if not given.
     sheet, variable
         Which part of a workbook, or of a .npz, .mat or Octave file.
     """
-    source = Source.of(path)
-    dialect: dict[str, Any] = {"header": header, "decimal": decimal, "encoding": encoding}
+    source, words = Source.of(path), [*map(str, _listed(missing))]
+    dialect: dict[str, Any] = {"header": header, "sep": sep, "decimal": decimal, "sheet": sheet}
     content = read_content(
-        source, **dialect, sheet=sheet, variable=variable, keep_totals=keep_totals
+        source,
+        **dialect,
+        encoding=encoding,
+        variable=variable,
+        missing=words,
+        keep_totals=keep_totals,
     )
-    labels = dict.fromkeys([text] if isinstance(text, str) else text, "label")
-    words = [missing] if isinstance(missing, str) else [*map(str, missing)]
+    labels = dict.fromkeys(_listed(text), "label")
     wishes = Wishes(index, labels, words, keep_totals, find_ids=index is None)
     table = file_table(content, source, wishes)
-    numbers, rows = table.columns.numbers, table.columns.labels
-    if numbers.empty:
-        raise InputError(f"{source.name} has no column of numbers.")
-    table.columns.refuse_limits()
+    numbers, rows = table.measured(), table.columns.labels
     if table.set_aside:
         warn(f"Set aside the text columns {table.set_aside} of {source.name}.")
-    if rows is not None:
-        numbers.index = rows
-    return numbers
+    return numbers if rows is None else numbers.set_axis(rows)
+
+
+def _listed(given: Any) -> Collection[Any]:
+    return [given] if isinstance(given, str) else given

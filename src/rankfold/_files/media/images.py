@@ -78,12 +78,12 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def _decode(image: Image.Image) -> Picture:
     # Pillow names the depth only to its decoder: as a raw mode, or as a PPM file's highest level.
-    decoders = [str(tile[3]) for tile in getattr(image, "tile", ())]
-    top = re.findall(r", (\d+)\)", "".join(decoders)) if image.format == "PPM" else []
-    deep = re.search(";16[BLN]", "".join(decoders)) or any(int(level) > 255 for level in top)
+    decoders = repr(getattr(image, "tile", ()))
+    levels = re.findall(r"'ppm(?:_plain)?'.*?'\w+', (\d+)\)", decoders)
+    deep = re.search(";16[BLN]", decoders) or max(map(int, levels), default=0) > 255
     if image.mode[0] not in "IF" and deep:
         warn("The picture has 16 bits a channel, and only grey ones are read so: it now has 8.")
-    image = ImageOps.exif_transpose(image) or image
+    image = ImageOps.exif_transpose(image)
     profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
     if image.mode[0] in "IF":
         # Pillow's own conversion would clip these to 8 bits.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
@@ -11,12 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rankfold._core.errors import InputError, warn
-from rankfold._files.text.grid import flatten
 
 Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 # What a cell holds. A measure is a number with a unit, a currency or a per cent sign.
-EMPTY, GAP, NUMBER, MEASURE, WORD = range(5)
+EMPTY, GAP, NUMBER, MEASURE, DATE, WORD = range(6)
 
 GAP_WORDS = [
     *("na", "n/a", "n.a.", "n.a", "nan", "-nan", "nat", "<na>", "missing"),
@@ -28,6 +27,16 @@ GAP_WORDS = [
 DOUBTFUL = r"(?i)^(none|nil)$"
 _GAPS = pa.array(["", *GAP_WORDS, "none", "nil"])
 LIMIT = r"^\s*[<>≤≥]=?\s*"
+
+# A footnote's mark: a sign, a letter in brackets, or a letter that is no common unit or magnitude.
+_FOOTNOTE = r"\s*(?:[*†‡]+|\p{Lm}|\[[a-z]\]|\([a-z]\))|\s+(?:[a-fijn-suvx-z]|[b-fprsuz]{2,3})"
+# Punctuation alone, but for a per cent sign, which is a unit; or Eurostat's gap with a footnote.
+_PUNCTUATION = r"^(([^\PP%‰]|[−\s])+|: [a-z]{1,3})$"
+_LIST = r"^[\[({]?-?[\d.]+(?:(?:[,;|] ?| )-?[\d.]+)+[\])}]?$|^[\[{]-?[\d.]*[\]}]$"
+_DATE = (
+    r"(?i)^(\d{4}[-/ .]?[qmw]?\d\d?(\b|t)|\d\d?[-/. ]\w+[-/. ]\d\d"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]\d\d)"
+)
 
 _FORMULA = r"'*[\s]*[-+=@]"
 
@@ -60,19 +69,28 @@ class Parsed(NamedTuple):
     limits: np.ndarray | None = None
 
 
-def kinds(cells: pa.Table) -> np.ndarray:
-    """What each cell holds, under either decimal mark."""
-    flat = pc.utf8_trim_whitespace(flatten(cells))
+def kinds(cells: Cells, width: int, missing: Sequence[str] = ()) -> np.ndarray:
+    """What each of some rows' trimmed cells holds, under either decimal mark."""
     # Most cells are numbers, so only the others take the further tests.
-    other = ~matches(flat, _pattern(_EITHER, unit="", currency=""))
-    rest, held, limits = flat.filter(other), np.full(len(flat), NUMBER), np.zeros_like(other)
-    tests = [_mask(pc.equal(rest, "")), _mask(_is_gap(rest)), matches(rest, _pattern(_EITHER))]
-    held[other] = np.select(tests, [EMPTY, GAP, MEASURE], WORD)
-    # <18 may name a column or a level, but under a name and among numbers it is a limit.
-    limits[other] = matches(rest, f"{LIMIT}-?{_EITHER}$")
-    held, limits = (each.reshape(cells.shape, order="F") for each in (held, limits))
-    named = np.logical_or.accumulate((held == WORD) & ~limits)
-    held[limits & named & (held == NUMBER).any(axis=0)] = NUMBER
+    other = ~matches(cells, _pattern(_EITHER, unit="", currency=""))
+    rest, held = cells.filter(other), np.full(len(cells), NUMBER)
+    absent = _mask(_is_gap(rest)) | _mask(pc.is_in(rest, pa.array(missing, pa.string())))
+    tests = {
+        EMPTY: _mask(pc.equal(rest, "")),
+        GAP: absent | matches(rest, _PUNCTUATION),
+        MEASURE: matches(rest, _pattern(_EITHER)),
+        DATE: matches(rest, _DATE),
+    }
+    held[other] = np.select(list(tests.values()), list(tests), WORD)
+    marked, lists = np.zeros((2, len(cells)), bool)
+    marked[other] = matches(rest, f"{LIMIT}-?{_EITHER}$|^[-−]?{_EITHER}(?:{_FOOTNOTE})$")
+    lists[other] = matches(rest, _LIST)
+    held, marked, lists = (each.reshape(-1, width) for each in (held, marked, lists))
+    # <18 or 5 y may name a column or a level. Under a name and among numbers, each is a number.
+    named = np.logical_or.accumulate((held >= MEASURE) & ~marked | (held == NUMBER))
+    held[marked & named & (held == NUMBER).any(axis=0)] = NUMBER
+    # Beside 1,2,3 a cell such as 1,2 is a list too.
+    held[(held == NUMBER) & (2 * lists.sum(axis=0) > (held == NUMBER).sum(axis=0) + 2)] = WORD
     return held
 
 
@@ -80,7 +98,7 @@ def decimal_mark(cells: Cells, delimiter: str, name: str) -> str:
     """The mark that more of the cells can only be read with. 1,234 alone settles nothing."""
     if delimiter != ";" and not matches(cells, r",|\..*\.").any():
         return "."
-    cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), LIMIT, "")
+    cells = pc.replace_substring_regex(_bare(pc.utf8_trim_whitespace(cells)), LIMIT, "")
     point, comma = (matches(cells, _pattern(_DIGITS[mark])) for mark in ".,")
     if (point != comma).any():
         return "," if comma.sum() > point.sum() else "."
@@ -103,7 +121,7 @@ def parse_numbers(cells: Cells, decimal: str) -> Parsed:
             # A cast that fails still visits every cell, so try a few first.
             pc.cast(plain[:32], pa.float64())
             return Parsed(_floats(plain), np.empty(0, np.intp), True)
-    cells = pc.utf8_trim_whitespace(cells)
+    cells = _bare(pc.utf8_trim_whitespace(cells))
     if (rows := np.flatnonzero(matches(cells, LIMIT))).size:
         bare = _parse_decorated(pc.replace_substring_regex(cells, LIMIT, ""), decimal)
         values, limits = bare.values.copy(), bare.values[rows]
@@ -125,7 +143,8 @@ def _plain_spellings(cells: Cells, decimal: str) -> Iterator[Cells]:
 
 def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
     """Read the numbers that carry the column's commonest unit, or none."""
-    filled = ~gaps(cells)
+    marks = matches(cells, _PUNCTUATION) & ~gaps(cells)
+    filled = ~gaps(cells) & ~marks
     values = np.full(len(cells), np.nan)
     # A number under the wrong decimal mark is a stray, and no reason to call its column text.
     numbers, needed = int(matches(cells, _pattern(_EITHER)).sum()), 0.5
@@ -141,7 +160,18 @@ def _parse_decorated(cells: Cells, decimal: str) -> Parsed:
         needed = 0.9 if unit.isalpha() else needed
         numbers *= not matches(cells.filter(filled), r"^\d+-$").all()
     strays = np.flatnonzero(filled & np.isnan(values))
-    return Parsed(values, strays, numbers >= needed * filled.sum())
+    # Stars with no number among them are levels. One list may be a slip, but two are not.
+    odd = cells.take(strays)
+    lists = matches(odd, _LIST) & ~matches(odd, _pattern(_EITHER))
+    enough = numbers >= max(needed * filled.sum(), marks.any())
+    return Parsed(values, strays, enough and lists.sum() < 2)
+
+
+def _bare(cells: Cells) -> Cells:
+    """Numbers without their footnotes."""
+    if not matches(cells, f"(?:{_FOOTNOTE})$").any():
+        return cells
+    return pc.replace_substring_regex(cells, rf"([\d%)])(?:{_FOOTNOTE})$", r"\1")
 
 
 def _signed(found: Cells, decimal: str, unit: str) -> np.ndarray:
@@ -161,10 +191,10 @@ def _digits(found: Cells, decimal: str) -> Cells:
 
 
 def has_marks(cells: Cells, decimal: str) -> np.ndarray:
-    """Which cells of a column of numbers have a unit or a thousands mark."""
+    """Which cells of a column of numbers have a unit or a thousands mark, and no footnote."""
     marked = ~matches(cells, rf"(?i)^[\s(+−-]*([\d\{decimal}]*(e[-+]?\d+)?|inf\w*)[\s)-]*$")
     rest = pc.utf8_trim_whitespace(cells.filter(marked))
-    marked[marked] = matches(rest, _pattern(_DIGITS[decimal]))
+    marked[marked] = matches(rest, _pattern(_DIGITS[decimal])) & ~matches(rest, f"(?:{_FOOTNOTE})$")
     return marked
 
 
@@ -191,19 +221,19 @@ def _joined(found: Cells, *groups: str) -> Cells:
 
 def escape(cells: Cells) -> Cells:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not matches(cells, f"^{_FORMULA}").any():
+    if not matches(cells, f'^"?{_FORMULA}').any():
         return cells
-    escaped = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+    escaped = pc.replace_substring_regex(cells, f'^("?)({_FORMULA})', r"\1'\2")
     # A number or a telephone number can call nothing.
-    harmless = pc.match_substring_regex(cells, r"^\s*[-+][-\d.,()/ ]*([eE][-+]?\d+)?%?$")
-    return pc.if_else(harmless, cells, escaped)
+    number = rf'^"?\s*[-+][-\d.,()/ ]*([eE][-+]?\d+)?%?({_FOOTNOTE})?\s*"?$'
+    return pc.if_else(pc.match_substring_regex(cells, number), cells, escaped)
 
 
 def unescape(cells: Cells) -> Cells:
     """Undo `escape`."""
-    if not pc.any(pc.starts_with(cells, "'")).as_py():
+    if not matches(cells, "^\"?'").any():
         return cells
-    return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
+    return pc.replace_substring_regex(cells, f"^(\"?)'({_FORMULA})", r"\1\2")
 
 
 def matches(cells: Cells, pattern: str) -> np.ndarray:
