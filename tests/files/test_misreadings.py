@@ -12,6 +12,10 @@ import scipy.io
 from numpy.testing import assert_array_equal
 
 import rankfold as rf
+from rankfold._files.columns import Wishes
+from rankfold._files.content import read_content
+from rankfold._files.source import Source
+from rankfold._files.tables import file_table
 
 X = np.array([[1.5, 0, 3], [0, -2.25, 7]])
 MARKET = "%%MatrixMarket matrix coordinate {} general\n{}\n"
@@ -24,6 +28,12 @@ def read(tmp_path):
         return rf.read_table(tmp_path / name, **options)
 
     return read
+
+
+def rewritten(path):
+    table = file_table(read_content(source := Source.of(path)), source, Wishes())
+    table.write(path, table.frame, patched=True)
+    return path.read_text("utf-8")
 
 
 def workbook(*sheets):
@@ -200,3 +210,78 @@ def test_a_rating_in_parquet_with_no_id(tmp_path, absent):
     frame.assign(rating=[1, None, 3]).to_parquet(path)
     with pytest.warns(rf.DataWarning, match="Left out 1"):
         assert rf.read_ratings(path).items.tolist() == ["x", "z"]
+
+
+@pytest.mark.parametrize("cell", ['"Big" film', '5" x', "1;2;" * 40_000, "x" * 3_000_000], ids=len)
+def test_a_tsv_is_split_at_tabs_whatever_its_cells_hold(read, tmp_path, cell):
+    text = "name\ta\tb\n" + "".join(
+        f"{cell if i == 2 else f'k{i}'}\t{i}.5\t{i}\n" for i in range(5)
+    )
+    table = read(text, "in.tsv")
+    assert (table.shape, table.index[2]) == ((5, 2), cell)
+    assert rewritten(tmp_path / "in.tsv") == text
+
+
+@pytest.mark.parametrize("sep", [";", "^", "||", "\t", r"\t", " ", "§"])
+def test_sep_settles_the_separator(read, sep):
+    text = "k,l a b\nx,y,z 1 2\nu,v,w 3 4\n".replace(" ", sep.replace(r"\t", "\t"))
+    for name in "in.csv", "in.tsv":
+        assert read(text, name, sep=sep).to_dict("list") == {"a": [1, 3], "b": [2, 4]}
+
+
+@pytest.mark.parametrize("sep", ["", '"', "\n", 1])
+def test_a_sep_that_cannot_be_one(read, sep):
+    with pytest.raises(rf.InputError, match="sep must be"):
+        read("a,b\n1,2\n", sep=sep)
+
+
+@pytest.mark.parametrize("mark", [" b", " ep", "*", " [r]", "(p)", "†", "ᵃ"])
+def test_a_footnote_is_read_past_and_goes_back(read, tmp_path, mark):
+    text = f"k,a,b\nw,1.5{mark},1\nx,-2{mark},2\ny,3,3\nz,4{mark},4\n"
+    assert read(text)["a"].tolist() == [1.5, -2, 3, 4]
+    assert rewritten(tmp_path / "in.csv") == text
+
+
+@pytest.mark.parametrize("cell", ["5 k", "5 m", "5 bn", "5 kg", "5b", "+", "1;2;3"])
+def test_a_magnitude_a_unit_or_a_sign_is_no_footnote_and_no_gap(read, cell):
+    with pytest.raises(rf.InputError, match="line 3, column 'a'"):
+        read(f"k,a,b\nw,1.5,1\nx,{cell},2\ny,3,3\nz,4,4\n", sep=",")
+
+
+@pytest.mark.parametrize("gap", ["…", "**", "(-)", "___", ": c", "/", "-.-"])
+def test_punctuation_among_numbers_is_missing(read, gap):
+    assert_array_equal(
+        read(f"k,a,b\nw,{gap},1\nx,2,{gap}\ny,{gap},3\n"), [[np.nan, 1], [2, np.nan], [np.nan, 3]]
+    )
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["*", "", "**", "*"],
+        ["7", "8;9;10", "4", "1;2"],
+        ["7", "8,9,10", "1,2,3", "5"],
+        ["[7]", "[1, 2]", "[]", "[3]"],
+    ],
+)
+def test_a_column_of_stars_or_of_lists_is_text(read, cells):
+    with pytest.warns(rf.DataWarning, match="'parts'"):
+        assert read(
+            pd.DataFrame({"a": [1, 2, 3, 4], "parts": cells}).to_csv(sep="\t"), "in.tsv"
+        ).shape == (4, 1)
+
+
+def test_pairs_in_a_column_of_lists_are_no_decimal_commas(read):
+    rows = "".join(f"{i}.5\t{cell}\n" for i, cell in enumerate(["1,2", "3,4,5"] * 5))
+    with pytest.warns(rf.DataWarning, match="'parts'"):
+        assert read("a\tparts\n" + rows, "in.tsv")["a"][1] == 1.5
+
+
+def test_many_words_above_dates_are_labels_and_no_codes(read):
+    labels = ["March", "April", "May", "June", *(f"2024-01-0{day}" for day in range(1, 8))]
+    assert read("when,a,b\n" + ",1,2.5\n".join([*labels, ""])).index.tolist() == labels
+
+
+def test_a_table_of_text_under_the_index_of_a_frame_has_its_header(tmp_path):
+    pd.DataFrame({"tea": [*"yyn"], "home": [*"abb"]}).to_csv(path := tmp_path / "in.csv")
+    assert read_content(Source.of(path)).names == ["", "tea", "home"]

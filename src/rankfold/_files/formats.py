@@ -102,7 +102,9 @@ def _statistical(kind: str, source: Source) -> Read:
     from pyarrow import parquet
 
     frame, about = getattr(pyreadstat, f"read_{kind}")(io.BytesIO(source.data))
-    codes = {}
+    # These formats have no gap for text but the empty string.
+    text, codes = frame.columns[frame.eq("").any()], {}
+    frame[text] = frame[text].mask(frame[text] == "").astype("string")
     for name, labels in about.variable_value_labels.items():
         levels = pd.Index(labels.values())
         if levels.is_unique and frame[name].dropna().isin(labels).all():

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from rankfold._engine.threads import run
 from rankfold._files.patch import Patch
 from rankfold._files.text.grid import Style
-from rankfold._files.text.spelling import escape
+from rankfold._files.text.spelling import IN_QUOTES, escape
 
 _BATCH_CELLS, _BATCHES_AT_ONCE = 2**19, 8
 
@@ -25,7 +25,7 @@ def write_list(frame: pd.DataFrame, path: Path, style: Style) -> None:
     doubles = frame.dtypes.isin([np.dtype(float)]).to_numpy()
     text = {at: _column(frame.iloc[:, at], style) for at in np.flatnonzero(~doubles).tolist()}
     patch = Patch(np.flatnonzero(doubles).tolist(), frame.iloc[:, doubles].to_numpy(np.float64))
-    names = quoted(escape(as_words(frame.columns.to_series())), style).to_pylist()
+    names = as_cells(as_words(frame.columns.to_series()), style).to_pylist()
     header = (style.delimiter.join(names) + style.newline) * style.header
     between = pa.concat_arrays([pa.array([header]), pa.repeat("", len(frame))])
     write_delimited(path, text, patch, between, style)
@@ -77,6 +77,11 @@ def as_words(column: pd.Series) -> pa.Array:
     return pa.array(column.astype(str).where(column.notna(), "").to_numpy(object), pa.string())
 
 
+def as_cells(text: pa.Array, style: Style) -> pa.Array:
+    """Text that a spreadsheet reads as the same text."""
+    return quoted(escape(text, IN_QUOTES * (not style.quoting)), style)
+
+
 def quoted(text: pa.Array, style: Style) -> pa.Array:
     """Put quotes round the cells that need them."""
     marks = f"\r\n{style.delimiter}" + '"' * style.quoting
@@ -95,7 +100,7 @@ def _column(column: pd.Series, style: Style) -> pa.Array:
     if column.dtype == object and (floats := column.map(pd.api.types.is_float)).any():
         numbers = _numbers(column.where(floats).to_numpy(np.float64), style)
         return pc.if_else(floats.to_numpy(), numbers, _column(column.astype("string"), style))
-    return quoted(escape(as_words(column)), style)
+    return as_cells(as_words(column), style)
 
 
 def _numbers(values: object, style: Style) -> pa.Array:

@@ -25,6 +25,7 @@ from rankfold._files.text.spelling import (
     DATE,
     DOUBTFUL,
     EMPTY,
+    IN_QUOTES,
     LIMIT,
     MEASURE,
     NUMBER,
@@ -189,7 +190,7 @@ class Block(Rows):
             warn(f"Read None in {self.name} as missing. Where it means zero, write 0.")
 
     def write(self, patch: Patch, path: Path) -> None:
-        """A computed table has only the header round it. A patched one has all that the file had."""
+        """A computed table has only its header. A patched one has all that the file had."""
         style, text = self.style, {}
         numeric = np.take(self.places, patch.places).tolist()
         for column in sorted(set(range(self.cells.num_columns)).difference(numeric)):
@@ -198,7 +199,7 @@ class Block(Rows):
             column = self.places[place]
             new = outputs.as_words(pd.Series(levels))
             text[column] = pc.replace_with_mask(text[column], changed, new)
-        text = {column: outputs.quoted(escape(cells), style) for column, cells in text.items()}
+        text = {column: outputs.as_cells(cells, style) for column, cells in text.items()}
         around = self.layout.heading
         if not patch.is_whole:
             around = np.delete(np.arange(len(self.grid.lines)), self.layout.rows)
@@ -217,8 +218,9 @@ class Block(Rows):
         """Lines of text, in which only a formula changes. Names are spelled as the cells are."""
         lists, style = self.grid.split(records), self.style
         naming = np.isin(records, self.layout.heading)
-        raw = escape(unescape(lists.flatten()))
-        names = outputs.quoted(self.grid.unquoted(raw), style)
+        raw = lists.flatten()
+        names = outputs.as_cells(unescape(self.grid.unquoted(raw)), style)
+        raw = pc.if_else(matches(raw, "^\"?'"), raw, escape(raw, IN_QUOTES))
         cells = pc.if_else(naming[lists.value_parent_indices()], names, raw)
         marks = pc.if_else(naming, style.delimiter, self.grid.delimiter)
         lines = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, cells), marks)

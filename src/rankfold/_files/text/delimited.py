@@ -15,7 +15,7 @@ from rankfold._files.text.grid import QUOTED, Grid, Style
 
 # Given every code page, the detector takes a few accents among numbers for Arabic or Japanese.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_SAMPLE_BYTES = 2**11
+_SAMPLE_BYTES = 2**10
 _HEAD_BYTES = 2**16
 _WHOLE_RECORDS = re.compile(rb'^(?:(?:[^"\n]|"[^"]*")*+\n)*+')
 _CRLF = re.compile(rb"[^\r\n]*\r\n")
@@ -57,8 +57,10 @@ def read_delimited(
 
 def _encoding(source: Source) -> str:
     """The first that fits. Numbers are no prose, so the least of the text is judged as such."""
+    # An ASCII file shows all that it can in its first lines.
+    data = source.data[:_HEAD_BYTES] if source.data.isascii() else source.data
     found = from_bytes(
-        source.data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        data, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if found is None:
         raise _not_text(source.name)

@@ -59,7 +59,9 @@ class Grid:
     def of(cls, name: str, data: bytes, delimiter: str, style: Style) -> Grid:
         """Join the lines that a quoted cell runs over."""
         offsets, mark = _line_offsets(data), re.escape(delimiter)
-        opens, quoted, end = np.ones(len(offsets), bool), b'"' in data, 0
+        opening = rf'"(?<![^{mark}\r\n]")'.encode()
+        quoted = b'"' in data and re.search(opening, data) is not None
+        opens, end = np.ones(len(offsets), bool), 0
         cell = rf'(?:{QUOTED}|(?:[^"{mark}\r\n][^{mark}\r\n]*+)?)'
         record = rf"{cell}(?:{mark}{cell})*+(?:\r\n|\r|\n|$)"
         if quoted:
@@ -72,11 +74,12 @@ class Grid:
                     end = found.end()
                     opens[line + 1 : offsets.searchsorted(end)] = False
                 elif delimiter == "\t":
-                    opens[:], quoted, style = True, False, replace(style, quoting=False)
+                    opens[:], quoted = True, False
                     break
                 else:
                     raise InputError(f"{name}, line {line + 1}: a quote is out of place.")
         lines = np.flatnonzero(opens[:-1]) + 1
+        style = replace(style, quoting=quoted or delimiter != "\t")
         return cls(name, data, delimiter, style, offsets[opens], lines, quoted, not opens.all())
 
     @cached_property
@@ -154,13 +157,17 @@ class Grid:
 
 def _line_offsets(data: bytes) -> np.ndarray:
     """Where each line starts, and where the last one ends. A line may end in CR alone."""
-    text, ends = np.frombuffer(data, np.uint8), [np.zeros(1, np.int64)]
-    for start in range(0, len(data) - 1, _CHUNK):
-        chunk = text[start : start + _CHUNK + 1]
-        feeds = chunk == ord("\n")
-        returns = (chunk[:-1] == ord("\r")) & ~feeds[1:]
-        ends.append(np.flatnonzero(feeds[:-1] | returns) + (start + 1))
-    return np.concatenate([*ends, np.full(min(len(data), 1), len(data))])
+    text = np.frombuffer(data, np.uint8)
+
+    def after(mark: bytes) -> np.ndarray:
+        # A chunk stays in the cache, and one search shows that most files have no CR.
+        starts = range(data.find(mark) % (len(data) + 1), len(data) - 1, _CHUNK)
+        found = [np.flatnonzero(text[:-1][at : at + _CHUNK] == ord(mark)) + at + 1 for at in starts]
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    returns = after(b"\r")
+    ends = np.concatenate([[0], after(b"\n"), returns[text[returns] != ord("\n")], [len(data)]])
+    return np.sort(ends, kind="stable")[: len(data) + 1]
 
 
 def _records(data: bytes, offsets: np.ndarray) -> pa.Array:

@@ -44,8 +44,11 @@ from rankfold._files.text.spelling import (
 
 _RUN = re.compile(r"(?:[dyt]|[cs](?![^d]*[hw]))(?:[^ ]++| ++(?![ #nlrsw]*(?:[hy]|w *s)))*+")
 # What follows a run's last row of data is part of it only if it follows at once.
-_ROWS = re.compile(r".*[dycs][lhwr]*|t+")
-_UNDER_NAMES = re.compile(r"[hcn #]*")
+_ROWS = ".*[dycs][lhwr]*|t*"
+# Codes take a few rows. More words above dates are labels like the dates.
+_UNDER_NAMES = "[hn #]*(c[hn #]*){1,3}+(?!c)|[hn #]*"
+# What stands above the first row of numbers; or, in a table of sparse rows, above the first of all.
+_ABOVE = "[^dyt]*?(?=[dyt]|c(?![^d]*[hw]))|[^s]*"
 _NOTE = r"(?i)^([*©]|(sources?|notes?)\b.*:)"
 _TOTAL = (
     r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt|averages?|avg\.?|mean|median"
@@ -181,6 +184,9 @@ class Look:
         total = matches(opening, _TOTAL) & ~matches(opening, "^[A-Z]{3,4}$") & (not keep_totals)
         total &= (alone | (numbers > 0)) & ~opening.to_pandas().duplicated(False).to_numpy()
         heading = (numbers == 0) & (2 * words > filled[:, numeric].sum(axis=1))
+        # Where the only numbers are a data frame's index, no name stands above them.
+        unnamed_index = (filled != numeric).all(axis=1) & (np.cumsum(numbers) == 0)
+        unnamed_index &= numeric[0] & (numeric.sum() == 1)
         years = matches(self.text, r"^(19|20)\d\d$").reshape(held.shape)[:, numeric].sum(axis=1)
         years = (years == numbers) & (years > 1)
         looks = {
@@ -190,7 +196,7 @@ class Look:
             "n": ~self.full | note | alone & (dated | (not self.labelled)),
             "l": alone,
             "h": heading & ((words > 1) | unnamed),
-            "w": heading,
+            "w": heading | unnamed_index,
             "y": years & (2 * years.sum() <= np.count_nonzero(numbers)),
             "c": dated & worded & (lead == self.left) | dashes & unnamed & self.labelled,
             "s": (numbers == 0) & numeric.any() | worded & (cells <= 2) & (cells.max() > 2),
@@ -211,7 +217,7 @@ def find_layout(look: Look, header: bool | None, keep_totals: bool) -> Layout:
         raise InputError(f"{grid.name} has no rows of numbers.")
     longest = int(np.argmax([len(run[0]) - run[0].count(" ") for run in runs]))
     top, first = runs[longest - 1].end() * (longest > 0), runs[longest].start()
-    end = first + len(_ROWS.findall(runs[longest][0])[0])
+    end = first + _length(_ROWS, runs[longest][0])
     looked = np.flatnonzero((look.at >= top) & (look.at < end))
     own = "".join(map(letters.__getitem__, look.at[looked]))
 
@@ -224,7 +230,7 @@ def find_layout(look: Look, header: bool | None, keep_totals: bool) -> Layout:
         if start - 1 in look.at[damaged] and letters[start - 1] != "#":
             raise grid.ragged(start - 1, look.width)
     else:
-        start = heading[-1] + 1 + len(_UNDER_NAMES.findall(letters[heading[-1] + 1 : end])[0])
+        start = heading[-1] + 1 + _length(_UNDER_NAMES, letters[heading[-1] + 1 : end])
     if start >= end:
         raise InputError(f"{grid.name} has no rows of numbers.")
     codes = np.frombuffer(letters.encode(), np.uint8)
@@ -266,8 +272,7 @@ def _header(
     """
     if header is False:
         return rows[:0], None
-    # The first row with numbers; or, in a table of sparse rows, the first of all.
-    first = len(re.findall(r"[^dyt]*?(?=[dyt]|c(?![^d]*[hw]))|[^s]*", letters)[0])
+    first = _length(_ABOVE, letters)
     filled = look.held[rows[: first + 1]] != EMPTY
     # A title fills few cells of its row, and the first of them.
     wide = 2 * filled.sum(axis=1) >= filled[first].sum() + filled[:, 0]
@@ -280,8 +285,7 @@ def _header(
             return rows[:0], None
         named, letters = [first], f"{letters[:first]}h{letters[first + 1 :]}"
     best = max(named, key=lambda at: len({*spelt[at]} - {""}))
-    top, below = len(letters[:best].rstrip("h")), re.findall("h*y?", letters[best + 1 :])[0]
-    end = best + 1 + len(below)
+    top, end = len(letters[:best].rstrip("h")), best + _length(".h*y?", letters[best:])
     distinct = (
         pd.Index(spelt[best, look.numeric]).is_unique & (spelt[best, look.numeric] != "").all()
     )
@@ -356,7 +360,7 @@ def _has_corner(look: Look, rows: np.ndarray) -> bool:
 
 
 def _edges(grid: Grid, blanks: np.ndarray) -> np.ndarray:
-    """The records to look at. They include the comments, and the first marks that may be decimal."""
+    """The records to look at, with the comments and the first marks that may be decimal."""
     offsets, last = grid.offsets, len(grid.lines)
     comments = grid.starting(" #%", r"^\s*[#%]")
     pauses = np.union1d(blanks, comments)
@@ -368,6 +372,11 @@ def _edges(grid: Grid, blanks: np.ndarray) -> np.ndarray:
     windows = map(np.arange, [*starts, tail], [*stops, last])
     rows = np.concatenate([*windows, comments, offsets.searchsorted(marks, "right") - 1])
     return np.setdiff1d(rows[(rows >= 0) & (rows < last)], blanks)
+
+
+def _length(pattern: str, letters: str) -> int:
+    """How many letters at the start fit a pattern, which may fit none."""
+    return next(re.finditer(pattern, letters)).end()
 
 
 def _spans(grid: Grid, at: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ _DATE = (
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]\d\d)"
 )
 
-_FORMULA = r"'*[\s]*[-+=@]"
+_FORMULA, IN_QUOTES = r"'*[\s]*[-+=@]", '"?'
 
 _SPACES = r"[ '’\x{a0}\x{202f}\x{2009}]"
 _DIGITS = {
@@ -219,21 +219,24 @@ def _joined(found: Cells, *groups: str) -> Cells:
     return pc.binary_join_element_wise(*(pc.struct_field(found, name) for name in groups), "")
 
 
-def escape(cells: Cells) -> Cells:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    if not matches(cells, f'^"?{_FORMULA}').any():
+def escape(cells: Cells, opening: str = "") -> Cells:
+    """Put an apostrophe before text that a spreadsheet would run as a formula.
+
+    `opening` is `IN_QUOTES` for cells that are written with any quotes that they have.
+    """
+    if not matches(cells, f"^{opening}{_FORMULA}").any():
         return cells
-    escaped = pc.replace_substring_regex(cells, f'^("?)({_FORMULA})', r"\1'\2")
+    escaped = pc.replace_substring_regex(cells, f"^({opening})({_FORMULA})", r"\1'\2")
     # A number or a telephone number can call nothing.
-    number = rf'^"?\s*[-+][-\d.,()/ ]*([eE][-+]?\d+)?%?({_FOOTNOTE})?\s*"?$'
+    number = rf"^{opening}\s*[-+][-\d.,()/ ]*([eE][-+]?\d+)?%?({_FOOTNOTE})?\s*{opening}$"
     return pc.if_else(pc.match_substring_regex(cells, number), cells, escaped)
 
 
 def unescape(cells: Cells) -> Cells:
     """Undo `escape`."""
-    if not matches(cells, "^\"?'").any():
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
-    return pc.replace_substring_regex(cells, f"^(\"?)'({_FORMULA})", r"\1\2")
+    return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
 
 
 def matches(cells: Cells, pattern: str) -> np.ndarray:
