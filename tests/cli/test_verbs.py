@@ -85,6 +85,9 @@ def test_complete_keeps_style_text_and_observed_cells(rankfold):
         ("mat", lambda path, X: scipy.io.savemat(path, {"X": X.to_numpy()})),
         ("xlsx", lambda path, X: X.to_excel(path)),
         ("parquet", lambda path, X: X.to_parquet(path)),
+        ("dta", lambda path, X: X.to_stata(path)),
+        ("feather", lambda path, X: X.reset_index().to_feather(path)),
+        ("jsonl", lambda path, X: X.reset_index().to_json(path, orient="records", lines=True)),
         ("tsv", lambda path, X: X.to_csv(path, sep="\t")),
     ],
 )
@@ -94,6 +97,13 @@ def test_outputs_take_the_format_of_the_input(rankfold, suffix, write):
     pd.testing.assert_frame_equal(
         rf.read_table(f"o/low_rank.{suffix}"), rf.read_table(f"x.{suffix}")
     )
+
+
+def test_sep_is_used_for_reading_and_for_writing(rankfold):
+    TRUTH.to_csv("x.csv", sep="^")
+    assert rankfold("svd x.csv --sep ^ --rank 2 --out o").code == 0
+    pd.testing.assert_frame_equal(read("o/low_rank.csv", sep="^"), TRUTH)
+    assert len(read("o/scores.csv", sep="^").columns) == 2
 
 
 def test_ratings_are_declared_or_named_and_never_guessed(rankfold):

@@ -124,6 +124,14 @@ def test_value_labels_are_categories_and_their_codes_go_back(kind):
     assert (kept.variable_value_labels, kept.column_labels[0]) == (labels, "Albumin")
 
 
+def test_a_labelled_gap_of_statas_is_a_gap():
+    labels = {"sex": {1: "f", 2: "m", "a": "refused"}}
+    about = {"variable_value_labels": labels, "missing_user_values": {"sex": ["a"]}}
+    pyreadstat.write_dta(NUMBERS.assign(sex=[1, 2, "a", 2]), "in.dta", **about)
+    back, kept = pyreadstat.read_dta(filled("in.dta"))
+    assert (back.sex.tolist(), kept.variable_value_labels) == ([1, 2, 1, 2], labels)
+
+
 def test_json_lines_keep_their_dates_and_long_ids():
     given = NUMBERS.assign(id=2**60 + np.arange(4), on=["2024-01-02"] * 3 + ["2024-01-03T09:00:00"])
     json_lines(given, "in.ndjson")
@@ -228,7 +236,8 @@ def test_another_kind_of_workbook_goes_back_as_values():
             else f'office:value-type="float" office:value="{cell}"/>'
             for cell in cells
         )
-        return f"<table:table-row><table:table-cell {'<table:table-cell '.join(typed)}</table:table-row>"
+        inside = "<table:table-cell ".join(["", *typed])
+        return f"<table:table-row>{inside}</table:table-row>"
 
     sheets = {"Notes": row("=kept"), "Trial": row("a", "b") + row("NA", 1) + row(2, 3) + row(4, 5)}
     tables = "".join(f'<table:table table:name="{k}">{v}</table:table>' for k, v in sheets.items())
@@ -252,6 +261,11 @@ def test_a_unit_and_a_time_reach_the_library_as_they_came(suffix):
     FORMATS[suffix][0](NUMBERS.assign(day=[f"2024-01-0{day}" for day in "1234"]), path)
     assert "day" not in opened(path).frame
     assert opened(path, kinds={"day": "time"}).frame.day.iloc[0] == "2024-01-01"
+
+
+def test_a_stored_index_is_no_measurement_though_another_column_labels_the_rows():
+    NUMBERS.set_axis([5, 9, 9, 2]).assign(k=[*"wxyz"]).to_parquet("in.parquet")
+    assert opened("in.parquet", index="k").numbers.columns.tolist() == ["a", "b"]
 
 
 def test_a_stored_index_that_repeats_stays_in_the_frame():

@@ -66,3 +66,15 @@ def test_a_deep_ppm_is_cut_with_notice(tmp_path, data):
     (tmp_path / "in.ppm").write_bytes(data)
     with pytest.warns(rf.DataWarning, match="16 bits"):
         assert read_picture(tmp_path / "in.ppm").pixels.tolist() == [[[255, 0, 0]]]
+
+
+def test_hd_colours_are_decoded_by_the_matrix_that_the_file_names(tmp_path):
+    # Pure red under BT.709. BT.601 would show these levels as (232, 0, 1).
+    planes = np.repeat(np.uint8([63, 102, 240]), [16 * 32, 8 * 16, 8 * 16]).reshape(24, 32)
+    with av.open(str(path := tmp_path / "in.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, {"crf": "0"})
+        stream.height, stream.width, stream.pix_fmt = 16, 32, "yuv420p"
+        stream.codec_context.colorspace = 1
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
+        container.mux(stream.encode())
+    assert np.abs(next(iter(Video(path))) - np.array([255, 0, 0])).max() <= 3

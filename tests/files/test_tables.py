@@ -93,6 +93,7 @@ def test_spellings_of_one_table(read, name):
         (CSV + "\nSource: the exchange\n", "Source"),
         (HEADER + "Transform:,5,5,2\n" + BODY, "line 2 .'Transform: 5 5 2'"),
         (HEADER + ",kg,$,\n" + BODY, "line 2"),
+        (HEADER + ",-,$,-\n" + BODY, "line 2"),
         (HEADER + "Ticker,A,A,A\nDay,,,\n" + BODY, "second row"),
         (HEADER + ROWS[0] + ",,,\n" + ROWS[1] + ROWS[2], "1 wholly empty row"),
         (CSV.replace("\n", ",NA x\n"), "text columns"),

@@ -220,15 +220,16 @@ def refuse_if_like_ratings(content: Any, name: str) -> None:
         )
 
 
-def _order(names: pd.Index, wanted: list[str], file: str) -> np.ndarray:
+def _order(names: pd.Index, wanted: list[str], file: str) -> list[int]:
     """Where each wanted column is. Those of one name are taken in their order."""
     found = [*map(str, names)]
-    places = find_each(found, wanted)
-    if places.min() < 0:
+    try:
+        places = find_each(found, wanted)
+    except KeyError as absent:
         raise InputError(
-            f"{file} has no column named {wanted[places.argmin()]!r}, which the model needs. "
+            f"{file} has no column named {absent.args[0][0]!r}, which the model needs. "
             "Add it, with empty cells if its values are unknown."
-        )
+        ) from None
     if spare := sorted({*np.delete(found, places).tolist()} & {*wanted}):
         raise InputError(f"{file} has more columns named {spare[0]!r} than the model has.")
     return places

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import compress, count, repeat
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
@@ -134,7 +134,7 @@ def sort_columns(content: Rows, wishes: Wishes) -> Columns:
     places, labels = _labels(content, found, kinds, wishes.index)
     ids = {place for place, kind in kinds.items() if kind in ("label", *KEYS)}
     ids |= {*found.codes, *_unmeasured(content, found, wishes)}.difference(kinds)
-    ids |= {*places}
+    ids |= {*places, *range(getattr(content.index, "nlevels", 0))}
     # An id with a word among its numbers is text.
     text = [place for place in ids & found.parsed.keys() if found.parsed[place].strays.size]
     kept = ~np.isin(found.places, text)
@@ -157,9 +157,10 @@ def _totals(content: Rows, found: Numbers) -> np.ndarray:
     totals = totals if totals.size else find_totals(found.frame.to_numpy(), naming)
     noun = content.noun
     if 0 < totals.size < len(lines):
+        named = f"{noun}{'s' * (totals.size > 1)} {listing(lines[totals].tolist())}"
         warn(
-            f"Left out {noun}{'s' * (totals.size > 1)} {listing(lines[totals])}, as a total of "
-            "other rows. To take totals as data, give --keep-totals."
+            f"Left out {named}, as a total of other rows, here and in any copy. "
+            "To take totals as data, give --keep-totals."
         )
         return totals
     for cells in naming:
@@ -246,12 +247,11 @@ def position(names: list[Any], wanted: str | int, file: str) -> int:
     raise InputError(f"{file} has no column {wanted!r}. Give a name, or a number from 1.")
 
 
-def find_each(names: Iterable[Any], wanted: Iterable[Any]) -> np.ndarray:
-    """Where each wanted name is, or −1. Columns of one name are taken in their order."""
+def find_each(names: Iterable[Any], wanted: Iterable[Any]) -> list[int]:
+    """Where each wanted name is, or `KeyError`. Columns of one name are taken in their order."""
 
     def numbered(names: Iterable[Any]) -> list[tuple[Any, int]]:
         seen: defaultdict[Any, Iterator[int]] = defaultdict(count)
         return [(name, next(seen[name])) for name in names]
 
-    places = dict(zip(numbered(names), count()))
-    return np.array(list(map(places.get, numbered(wanted), repeat(-1))), np.intp)
+    return list(map(dict(zip(numbered(names), count())).__getitem__, numbered(wanted)))

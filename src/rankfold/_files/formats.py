@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import pandas as pd
@@ -24,7 +25,7 @@ _NOTES = {"column_labels": "column_labels", "file_label": "file_label"}
 _LABELS = {"variable_value_labels": "variable_value_labels"}
 _FORMATS = {"variable_format": "original_variable_types"}
 _KEPT = {
-    "dta": _NOTES | _LABELS | _FORMATS,
+    "dta": _NOTES | _LABELS | _FORMATS | {"missing_user_values": "missing_user_values"},
     "sav": _NOTES | _LABELS | _FORMATS | {"variable_measure": "variable_measure"},
     "xport": _NOTES | {"table_name": "table_name"},
 }
@@ -110,6 +111,9 @@ def _statistical(kind: str, source: Source) -> Read:
         if levels.is_unique and frame[name].dropna().isin(labels).all():
             frame[name] = pd.Categorical(frame[name].map(labels), levels)
             codes[name] = dict(zip(levels, labels, strict=True))
+
+    # Stata's gaps .a to .z may have labels, which its writer takes only once they are declared.
+    about.missing_user_values = {name: [*ascii_lowercase] for name in about.variable_value_labels}
 
     def save(table: pa.Table, path: Path) -> None:
         frame = table.to_pandas(integer_object_nulls=True, ignore_metadata=True)

@@ -39,7 +39,8 @@ def spread_ratings(path: Path, places: dict[str, int], client: Any, **dialect: A
     frames = client.compute([parse(p, k, empty, places, dialect) for k, p in enumerate(pieces)])
     # An id column is text throughout if it is text anywhere.
     kinds = client.gather(client.map(lambda frame: frame.dtypes, frames))
-    text = {name: str for kind in kinds for name in _IDS if kind[name] != np.int64}
+    whole = pd.DataFrame(kinds)[list(_IDS)].isin([np.dtype(np.int64)]).all()
+    text = dict.fromkeys(whole.index[~whole], str)
     return dd.from_delayed([delayed(frame).astype(text) for frame in frames])
 
 

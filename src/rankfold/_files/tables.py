@@ -208,12 +208,12 @@ class FileTable:
         ):
             return measured
         places = self._frame_places
-        return np.take(places, find_each(self._heading(places), names)).tolist()
+        return np.array(places)[find_each(self._heading(places), values.columns)].tolist()
 
     def _patch(self, values: Any, patched: bool, where: Any) -> Patch:
         columns, found = self.columns, dict(zip(self._places_of(values), count()))
         values, own = pd.DataFrame(values), sorted(found.keys() & columns.measured)
-        theirs = list(map(found.get, own))
+        theirs = list(map(found.__getitem__, own))
         new = values.iloc[:, theirs]
         if np.dtype(object) in set(new.dtypes):
             new = new.apply(pd.to_numeric, errors="coerce")  # a limit that is left as it was

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +69,9 @@ class Video(Clip):
             if len(set(np.diff(self._times))) > 1:
                 codec.max_b_frames = 0
             starts = iter(self._times)
-            lengths: dict[Any, int] = {start: end - start for start, end in pairwise(self._times)}
+            lengths: dict[Any, int] = dict(
+                zip(self._times, np.diff(self._times).tolist(), strict=False)
+            )
 
             def mux(frame: Any) -> None:
                 for packet in stream.encode(frame):
@@ -127,11 +128,9 @@ def _timeline(stamps: list[Any], stream: Any, rate: Fraction) -> tuple[Fraction,
 
     A file with no times, or with times that do not rise, goes by its mean rate.
     """
-    rising = None not in stamps and all(a < b for a, b in pairwise(stamps))
-    if len(stamps) < 2 or not (rising and stream.time_base):
-        return 1 / rate.limit_denominator(1001), list(range(len(stamps) + 1))
-    times, end = [stamp - stamps[0] for stamp in stamps], stream.duration or 0
-    return _fraction(stream.time_base), [
-        *times,
-        end if end > times[-1] else 2 * times[-1] - times[-2],
-    ]
+    times = np.array(stamps, float) - np.array(stamps[:1], float)  # NaN where there is none
+    if len(times) < 2 or not ((np.diff(times) > 0).all() and stream.time_base):
+        return 1 / rate.limit_denominator(1001), list(range(len(times) + 1))
+    end = stream.duration or 0
+    end = end if end > times[-1] else 2 * times[-1] - times[-2]
+    return _fraction(stream.time_base), np.append(times, end).astype(int).tolist()

@@ -89,22 +89,24 @@ class Block(Rows):
         for place in np.flatnonzero(~used).tolist():
             used[place] = matches(cells[place], r"\S").any()
         if layout.names is None:
+            # An empty column of a matrix keeps its place among the others.
             used[used.argmax() : len(used) - used[::-1].argmax()] = True
-        places = np.flatnonzero(used).tolist()
-        # numpy.savetxt makes a comment of the header.
-        first_name, *others = cls._unescaped(names).take(places).to_pylist()
-        named = [first_name.removeprefix("# "), *others]
+            named: list[Any] = list(range(used.sum()))
+        else:
+            # numpy.savetxt makes a comment of the header.
+            named = cls._unescaped(names).filter(used).to_pylist()
+            named[0] = named[0].removeprefix("# ")
         worded = ((held >= DATE).sum(axis=0) >= _ENOUGH_WORDS) & ~numbers.any(axis=0)
         return cls(
             name=grid.name,
-            names=named if layout.names else list(range(len(places))),
+            names=named,
             style=replace(grid.style, decimal=decimal, header=bool(layout.names)),
             rows=layout.rows,
             noun=grid.noun,
             missing=missing,
             grid=grid,
             layout=layout,
-            places=places,
+            places=np.flatnonzero(used).tolist(),
             cells=cells,
             worded=worded[used],
             **more,
@@ -117,6 +119,7 @@ class Block(Rows):
     def numbers(self, kinds: Mapping[int, str]) -> Numbers:
         cells = self.cells.select(self.places)
         floats = np.array(cells.schema.types) == pa.float64()
+        text = {place for place, kind in kinds.items() if kind == "text"}
         unsure, parsed, codes = np.flatnonzero(~floats & ~self.worded).tolist(), {}, set()
 
         def read(task: int) -> None:
@@ -131,7 +134,6 @@ class Block(Rows):
                 parsed[place] = found
 
         run(read, len(unsure))
-        text = {place for place, kind in kinds.items() if kind == "text"}
         places = sorted({*np.flatnonzero(floats).tolist(), *parsed} - text)
         # Arrow gathers the columns into one array in a single pass, on all cores.
         values = {str(at): parsed[at].values if at in parsed else cells[at] for at in places}

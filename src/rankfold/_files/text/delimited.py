@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import re
 from dataclasses import replace
 
@@ -79,7 +80,7 @@ def _delimiter(data: bytes, decimal: str | None, name: str) -> str:
     """Ask the detector, which is slow, about a few lines. One column is said to have tabs."""
     if re.match(rb"\w+::\w+::", data):  # MovieLens 1M and 10M
         return "::"
-    head = data[: data.find(b"\n", _HEAD_BYTES) + 1 or _HEAD_BYTES]
+    head = b"".join(io.BytesIO(data).readlines(_HEAD_BYTES))
     if single := _ONE_COLUMN.fullmatch(head.replace(b"\r", b"\n").strip() + b"\n"):
         if single["name"] and decimal is None:
             raise InputError(

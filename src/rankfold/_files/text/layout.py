@@ -4,7 +4,7 @@ Each record gets a letter for its look, and the rule is a pattern over those let
 
     d  data: numbers in the columns of numbers    h  a heading: words in those columns
     s  sparse: one number at most, after a word   w  just one word there, beside a label
-    l  a label alone                              c  codes: a word above dates, or only dashes
+    l  a label alone                              c  codes above dates, or units among dashes
     t  data under a name such as Total            y  years, where the data are not
     n  a note                                     r  numbers in too few or too many cells
     #  a comment, or a rule of dashes             (a space)  a blank row
@@ -184,6 +184,7 @@ class Look:
         total = matches(opening, _TOTAL) & ~matches(opening, "^[A-Z]{3,4}$") & (not keep_totals)
         total &= (alone | (numbers > 0)) & ~opening.to_pandas().duplicated(False).to_numpy()
         heading = (numbers == 0) & (2 * words > filled[:, numeric].sum(axis=1))
+        units = unnamed & (numbers == 0) & ((words > 0) | dashes & self.labelled)
         # Where the only numbers are a data frame's index, no name stands above them.
         unnamed_index = (filled != numeric).all(axis=1) & (np.cumsum(numbers) == 0)
         unnamed_index &= numeric[0] & (numeric.sum() == 1)
@@ -198,7 +199,7 @@ class Look:
             "h": heading & ((words > 1) | unnamed),
             "w": heading | unnamed_index,
             "y": years & (2 * years.sum() <= np.count_nonzero(numbers)),
-            "c": dated & worded & (lead == self.left) | dashes & unnamed & self.labelled,
+            "c": dated & worded & (lead == self.left) | units,
             "s": (numbers == 0) & numeric.any() | worded & (cells <= 2) & (cells.max() > 2),
         }
         found = np.select(list(looks.values()), list(map(ord, looks)), ord("d")).astype(np.uint8)

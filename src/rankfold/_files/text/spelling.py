@@ -73,7 +73,8 @@ def kinds(cells: Cells, width: int, missing: Sequence[str] = ()) -> np.ndarray:
     """What each of some rows' trimmed cells holds, under either decimal mark."""
     # Most cells are numbers, so only the others take the further tests.
     other = ~matches(cells, _pattern(_EITHER, unit="", currency=""))
-    rest, held = cells.filter(other), np.full(len(cells), NUMBER)
+    rest = cells.filter(other)
+    held: np.ndarray = np.full(len(cells), NUMBER)
     absent = _mask(_is_gap(rest)) | _mask(pc.is_in(rest, pa.array(missing, pa.string())))
     tests = {
         EMPTY: _mask(pc.equal(rest, "")),
@@ -281,8 +282,7 @@ def _is_gap(cells: Cells) -> Cells:
 
 
 def _floats(cells: Cells) -> np.ndarray:
-    floats = cells if cells.type == pa.float64() else pc.cast(cells, pa.float64())
-    return floats.to_numpy(zero_copy_only=False)
+    return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _mask(flags: Cells) -> np.ndarray:

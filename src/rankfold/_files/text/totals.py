@@ -86,12 +86,10 @@ def _named(values: np.ndarray, unit: np.ndarray, names: Iterable[Cells]) -> np.n
     members = _members(values, unit, named, is_mean, passed=named)
     # A named row that is data after all belongs in the others' totals, so look again with it.
     members = np.maximum(members, _members(values, unit, named, is_mean, named[members > 0]))
-    for word in set(words):
-        own = members[words == word]
-        # Total Recall and Mean Girls may agree by chance, and a row may repeat its neighbour.
-        if 3 * np.count_nonzero(own) < 2 * own.size or own.max() < 2:
-            members[words == word] = 0
-    return named[members > 0]
+    # Total Recall and Mean Girls may agree by chance, and a row may repeat its neighbour.
+    _, word, uses = np.unique(words, return_inverse=True, return_counts=True)
+    meant = (3 * np.bincount(word, members > 0) >= 2 * uses) & (np.bincount(word, members > 1) > 0)
+    return named[(members > 0) & meant[word]]
 
 
 def _members(
