@@ -39,7 +39,8 @@ def spread_ratings(path: Path, places: dict[str, int], client: Any, **dialect: A
     frames = client.compute([parse(p, k, empty, places, dialect) for k, p in enumerate(pieces)])
     # An id column is text throughout if it is text anywhere.
     kinds = client.gather(client.map(lambda frame: frame.dtypes, frames))
-    text = {name: str for kind in kinds for name in _IDS if kind[name] != np.int64}
+    whole = pd.DataFrame(kinds)[list(_IDS)].isin([np.dtype(np.int64)]).all()
+    text = dict.fromkeys(whole.index[~whole], str)
     return dd.from_delayed([delayed(frame).astype(text) for frame in frames])
 
 
@@ -52,7 +53,7 @@ def _parse_piece(
         file = replace(file, name=f"part {number + 1} of {file.name}")
         dialect = dialect | {"header": False}
     content = read_content(replace(file, data=data), **dialect)
-    if content.cells.num_columns <= max(places.values()):
+    if len(content.names) <= max(places.values()):
         raise InputError(f"There are too few columns in {file.name}.")
     frame = pd.DataFrame(read_events(content, places, named=True))[list(places)]
     if "time" in places:
