@@ -279,6 +279,9 @@ def test_any_small_odd_table_gets_a_covariance(tmp_path, seed):
     fit.save(tmp_path / "model.npz", data=False)
     shared = rf.load(tmp_path / "model.npz").distances_to(X)
     # What few rows show is left out: a wide table's minor axes, and a rare level's effect.
-    rare = any(np.unique(x[x == x], return_counts=True)[1].min() < 5 and len(set(x[x == x])) == 2 for x in X.T)
+    rare = any(
+        np.unique(x[x == x], return_counts=True)[1].min() < 5 and len(set(x[x == x])) == 2
+        for x in X.T
+    )
     assert np.isfinite(shared).all()
     assert n <= p or rare or np.allclose(shared, fit.distances_to(X))

@@ -127,7 +127,9 @@ def _check(description: Description, sample: Table, request: Request) -> None:
             f'method="{request.method}" takes only numbers, and column {name!r} holds text.'
         )
     counts = np.flatnonzero(description.kinds == "count")
-    if len(wrong := counts[(believed(sample.values, description, None) < 0).any(axis=0)[counts]]):
+    if len(
+        wrong := counts[(believed(sample.values, description, None)[:, counts] < 0).any(axis=0)]
+    ):
         raise InputError(
             f"Column {names(wrong, 1)[0]!r} has a value below 0, so it is not a count."
         )
@@ -181,6 +183,7 @@ def _by_model(
     imputer = Imputer(
         fit.method, encoding, fit.model, joint, usual,  # type: ignore[arg-type]
         None if shares_unit else counts, fit.noise, fit.exact, fences,
+        reach=None if fit.exact else np.ceil(1.5 * np.fmax.reduce(np.abs(rows.values), initial=1)),
     )  # fmt: skip
     imputer = _tested(_reviewed(imputer, sample, X), fit, problem, X)
     # Some factors stand in for noisy columns. They help predictions, but are not signal.

@@ -15,7 +15,7 @@ from rankfold._completion.relations import EXACT_TO, Relation, derived, reconcil
 from rankfold._completion.validation import Assessment
 from rankfold._core.parameters import DATA, UNSAVED, Saved, stored
 from rankfold._description.codes import without_codes
-from rankfold._description.description import Description
+from rankfold._description.description import CONFIDENT, Description
 from rankfold._description.encoding import Encoding
 from rankfold._description.table import Table
 from rankfold._description.transform import ColumnScale
@@ -44,6 +44,8 @@ class Imputer:
         Works out what the held-out cells show, which is wanted less often than the fills.
     relations
         Those by which some columns follow exactly from others.
+    reach
+        For each of the model's columns, a size well beyond its cells. No vague fill is more.
     """
 
     method: Literal["bayes", "als", "covariance", "temporal", "nuclear", "image"]
@@ -57,6 +59,7 @@ class Imputer:
     fences: Annotated[np.ndarray | None, Saved("2 n", allow="inf")] = None
     assess: Annotated[Any, UNSAVED] = None
     relations: tuple[Relation, ...] = ()
+    reach: Annotated[np.ndarray | None, Saved("p", 0)] = None
 
     @stored
     def assessment(self) -> Assessment:
@@ -148,7 +151,12 @@ class Imputation:
 
     def _by_model(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
         encoding = self.imputer.encoding
-        forecast = self.posterior.predict(*encoding.spread(rows, columns))
+        places = encoding.spread(rows, columns)
+        mean, variance = forecast = self.posterior.predict(*places)
+        if self.imputer.reach is not None and self.limits is None:
+            beyond = mean - mean.clip(*np.outer([-1, 1], self.imputer.reach[places[1]]))
+            doubt = (2 - 2 * np.abs(beyond) / (CONFIDENT * forecast.deviation)).clip(0, 1)
+            forecast = Forecast(mean - beyond * doubt * (variance > 1), variance)
         limits = None if self.limits is None else self.limits[:, rows, columns]
         return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
 

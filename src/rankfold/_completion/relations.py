@@ -86,7 +86,7 @@ class Lookup:
         if data:
             return self
         shared = self.counts >= FEWEST_SHARED
-        kept, values = shared.any(axis=1), np.where(shared, self.values, math.nan)
+        kept, values = shared.sum(axis=1) > 0, np.where(shared, self.values, math.nan)
         levels = self.levels[kept] if kept.any() else np.zeros(1)
         kept[0] |= not kept.any()
         return replace(self, levels=levels, values=values[kept], counts=self.counts[kept])
@@ -162,14 +162,15 @@ def _lookups(X: np.ndarray) -> Iterator[Lookup]:
 
 def _identities(X: np.ndarray, filled: np.ndarray, numbers: np.ndarray) -> Iterator[Identity]:
     """Forward selection on the filled rows proposes the terms, which whole rows must bear out."""
-    positive = numbers[((filled > 0).mean(axis=0) > 0.8)[numbers] & ~(X < 0).any(axis=0)[numbers]]
+    positive = numbers[(((filled > 0).mean(axis=0) > 0.8) & ~(X < 0).any(axis=0))[numbers]]
     columns = np.concatenate([numbers, positive])
     logged = np.arange(len(columns)) >= len(numbers)
     F = _terms(filled[:, columns], logged)
     F /= np.fmax.reduce(np.abs(F), axis=0, initial=1e-300)
     F = np.nan_to_num(F - np.nanmean(F, axis=0))
     F /= np.linalg.norm(F, axis=0) + 1e-12
-    glance, related = X[sample(len(X), 4 * _GLANCE)], set()
+    glance = X[sample(len(X), 4 * _GLANCE)]
+    related: set[int] = set()
     for target, chosen in _forward_selection(F.T @ F, columns):
         if columns[target] in related:
             continue
@@ -186,7 +187,8 @@ def _identities(X: np.ndarray, filled: np.ndarray, numbers: np.ndarray) -> Itera
 
 def _forward_selection(R: np.ndarray, columns: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """For each term that others predict closely, those others. R holds all their correlations."""
-    targets, found = np.flatnonzero(R.diagonal() > 0.5), []
+    targets = np.flatnonzero(R.diagonal() > 0.5)
+    found: list[tuple[int, np.ndarray]] = []
     left, variances = R[targets], np.tile(R.diagonal(), (len(targets), 1))
     roots, chosen = np.empty((len(targets), 0, len(R))), np.empty((len(targets), 0), np.intp)
     while len(targets):
@@ -217,7 +219,9 @@ def _fit(X: np.ndarray, columns: np.ndarray, logged: np.ndarray) -> Identity | N
     center, scale = F.mean(axis=0), np.ptp(F, axis=0) + 1e-300
     Z = (F - center) / scale
     # A term that those before it give is part of another identity, and would only fit rounding.
-    fresh = np.abs(np.linalg.qr(Z[:, 1:], "r").diagonal()) > EXACT_TO * np.linalg.norm(Z[:, 1:], axis=0)
+    fresh = np.abs(np.linalg.qr(Z[:, 1:]).R.diagonal()) > EXACT_TO * np.linalg.norm(
+        Z[:, 1:], axis=0
+    )
     weights = np.append(-1.0, 0 * fresh)
     weights[1:][fresh] = np.linalg.lstsq(Z[:, 1:][:, fresh], Z[:, 0])[0]
     sizes, errors = np.abs(weights) * Z.std(axis=0), Z @ weights

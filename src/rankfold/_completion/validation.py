@@ -172,9 +172,9 @@ def assess(
         # Where a column's gaps mostly follow from their rows, so do the cells that stand for them.
         follow = 2 * np.isnan(derived(X, relations)).sum(axis=0) <= len(X) - counts
         at = np.flatnonzero(follow[columns])
-        copies, own = X[rows[at]], (np.arange(len(at)), columns[at])
-        copies[own] = math.nan
-        sure = derived(copies, relations, fewest=2)[own]
+        copies, hidden = X[rows[at]], (np.arange(len(at)), columns[at])
+        copies[hidden] = math.nan
+        sure = derived(copies, relations, fewest=2)[hidden]
         guesses[at] = np.where(sure == sure, sure, guesses[at])
     # A cell that was predicted several times is worth a share of one each time.
     keys = rows.astype(np.int64) * width + columns

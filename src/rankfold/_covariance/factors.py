@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def as_factors(estimate: Estimate, units: Units, X: np.ndarray) -> tuple[Estimat
     if rule:
         middle = float(Tails(cells, rule.tails.df, 1.0).limit(0.5))
         rule = rule._replace(tails=Tails(cells, rule.tails.df, max(typical / middle, 1e-300)))
-    found = {"ellipsoid": ellipsoid, "cutoff": estimate.cutoff * math.sqrt(ratio)}
+    found: Any = {"ellipsoid": ellipsoid, "cutoff": estimate.cutoff * math.sqrt(ratio)}
     estimate = estimate._replace(judge=Judge(reading, judged, rule), **found)
     return estimate, replace(units, scale=units.scale * scale)
 

@@ -163,9 +163,7 @@ def estimate_student(
     reading = Reading.of(X, description, units, transform)
     as_given = reading.is_plain and len(reading.judged) == len(numeric)
     lumpy = transform.logged[reading.judged].mean() >= _FEW
-    rows = Rows(
-        Z if as_given else reading.apply(X), resolution, reading.blur, time_of(description)
-    )
+    rows = Rows(Z if as_given else reading.apply(X), resolution, reading.blur, time_of(description))
     fit = _fit_student(rows, rng, monitor, _LUMPY if lumpy and not clustered else 1 - LEVEL)
     if lumpy and _is_population(rows.Z, fit.support | ~fit.telling):
         fit = _fit_student(replace(rows, most_bad=_POPULATION / 2), rng, monitor, 0)

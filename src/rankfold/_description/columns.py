@@ -121,11 +121,11 @@ def _words(name: Any) -> list[str]:
 def _read_text(cells: pd.Series, name: Any, kind: str | None) -> Column:
     try:
         codes, texts = pd.factorize(cells)
-    except TypeError:
+        spelt = pd.Series(np.asarray(texts, object)).astype(str)
+    except (TypeError, UnicodeDecodeError):
         if kind is None:
             return Column("label")
         raise InputError(f"Column {name!r} holds lists or the like, so it is a label.") from None
-    spelt = pd.Series(np.asarray(texts, object)).astype(str)
     if (blank := (spelt.str.strip() == "").to_numpy()).any():
         codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
         texts, spelt = texts[~blank], spelt[~blank].reset_index(drop=True)

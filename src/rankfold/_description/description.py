@@ -217,7 +217,7 @@ class Description:
             [f"{each:.10g}" for each in np.unique(self.codes[self.codes == self.codes])]
         )
         return [
-            f"In {listing(at if self.columns is None else self.columns[at])}, a code for missing "
+            f"In {listing(at.tolist() if self.columns is None else self.columns[at])}, a code for missing "
             f'({values}) was not taken as a value. If it is one, give the column the kind "number".'
         ]
 

@@ -138,7 +138,10 @@ class Findings:
         (m, n), screen = self.X.shape, self.screen
         if not (self.flagged and varied.any()) or m < n:
             return self
-        tally, description = Tally.of(_in_order(self.signs, self.by_date), varied), screen.description
+        tally, description = (
+            Tally.of(_in_order(self.signs, self.by_date), varied),
+            screen.description,
+        )
         if not len(columns := suspects(tally, m, description, screen.series is not None)):
             return self
         dates = np.argsort(_in_order(np.arange(m), self.by_date)) if screen.series else None

@@ -82,7 +82,7 @@ class Verdict:
 
     @cached_property
     def cleaned(self) -> Any:
-        """The input with its outlying numbers replaced and its gaps filled. All else is as it was."""
+        """The input with its outlying numbers replaced and its gaps filled, and no more."""
         values, table = self.findings.cleaned(self.imputer), self.table
         if table.layout is None:
             return table.restore(values)

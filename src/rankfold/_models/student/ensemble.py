@@ -189,7 +189,9 @@ class Search:
             # Where a column's gaps lie apart from its cells, as a winter does from a summer, its
             # mean moves off theirs, and EM learns its slopes far more slowly.
             if np.abs(last.mixtures.means).max() > _DRIFT and self.rows.limits is None:
-                steps = max(steps, min(2 * steps, 3 * _MOST_STEPS_A_STAGE, int(_DRIFT_WORK / self._work)))
+                steps = max(
+                    steps, min(2 * steps, 3 * _MOST_STEPS_A_STAGE, int(_DRIFT_WORK / self._work))
+                )
             last, before = self._advance(last.mixtures, last.prior.rows / FALL, steps), losses.sum()
             losses = self.stacking.losses(last.forecast)
             # Some column always gains a little by chance.
