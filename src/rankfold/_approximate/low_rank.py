@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from rankfold._core.elsewhere import beside, export, fetch
 from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.parameters import POSITIVE, Saved
-from rankfold._core.result import Result
+from rankfold._core.result import Absent, Result
 from rankfold._core.settings import check_memory
 from rankfold._core.wording import count, number, percent
 from rankfold._engine.blocks import allocate, map_blocks
@@ -29,6 +29,19 @@ from rankfold._engine.places import (
 
 # Below this share of the largest eigenvalue, a row's normal equations hold only rounding.
 _ROUNDING = 1e-14
+
+
+class Stream(NamedTuple):
+    """The rows' mean, the next directions after Vt times their values, and two sums of squares.
+
+    `total` is that of all the rows. `lost` is the most of it that any k directions could hold of
+    what merging has cut off.
+    """
+
+    mean: Annotated[np.ndarray, Saved("n")]
+    spare: Annotated[np.ndarray, Saved("* n")]
+    total: Annotated[float, Saved(low=0)]
+    lost: Annotated[float, Saved(low=0)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +73,8 @@ class LowRank(Result):
         U, s, Vt, the centre and any scale as they are stored: all but U are always NumPy's.
     left_mean
         The column means of U, where a saved file holds them in its place.
+    stream
+        What `update` keeps in place of U, once it has been called.
     """
 
     # Orthonormal rows and columns have no cell above 1.
@@ -77,6 +92,7 @@ class LowRank(Result):
     left_mean: Annotated[np.ndarray | None, Saved("k", -1.01, 1.01, name="U_mean")] = None
     units: Annotated[np.ndarray | None, Saved("n", POSITIVE, name="scale")] = None
     unseen: Annotated[np.ndarray | None, Saved("n", 0, 1)] = None
+    stream: Stream | None = None
 
     @classmethod
     def from_factors(
@@ -192,6 +208,48 @@ class LowRank(Result):
         new = admit_rows(rows, self.labels, self.shape[1], gaps=True)
         return new.wrap(self._fill(new.values, shrink))
 
+    @property
+    def update_cost(self) -> float:
+        """At most this share of the variation was missed, beside one SVD of all the rows."""
+        own = self.stream
+        return min(own.lost / own.total, self.error**2) if own and own.total else 0.0
+
+    def update(self, rows: Any) -> LowRank:
+        """The SVD of the same rank with a dense or sparse batch of rows added, in one pass.
+
+        It holds no U, since that grows with the rows: `project` gives any row's scores.
+
+        >>> import numpy as np, rankfold as rf
+        >>> X = np.outer(np.arange(10), [3, 0, 4])
+        >>> fit = rf.svd(X[:5], 1, center=True).update(X[5:])
+        >>> fit.shape, fit.center.tolist(), bool(fit.update_cost < 1e-9)
+        ((10, 3), [13.5, 0.0, 18.0], True)
+        """
+        from rankfold._approximate.merge import merge
+
+        (m, n), k, kind, units = self.shape, self.rank, self.values.dtype, self._units
+        if hasattr(rows, "tocsr"):
+            _check_width(rows, n)
+            X = admit_sparse(rows).multiply(1 / units).tocsr()
+        else:
+            new = admit_rows(rows, self.labels, n, gaps=True)
+            X = fetch(self._fill(new.values, shrink=True) if new.has_gaps else new.values)
+            X = X if self.units is None else X / units
+        own, centred = self.stream or self._first_stream(), self.settings.get("center")
+        centred = bool(self.origin.any() if centred is None else centred)
+        D = np.vstack([self.values[:, np.newaxis] * self.right, own.spare])
+        # Twice the rank is kept, and one more value shows how much is cut off.
+        mean, s, Vt, added = merge(own.mean, D, m, X, 2 * k + 1, centred)
+        m, squares, total = m + X.shape[0], s.astype(np.float64) ** 2, own.total + added
+        spare, lost = (s[:, np.newaxis] * Vt)[k : 2 * k], own.lost + k * squares[2 * k :].sum()
+        average = (Vt[:k] @ mean * (not centred) / s[:k].clip(1e-30)).clip(-1, 1)
+        return replace(
+            self, left=Absent((m, k)), values=s[:k].astype(kind), right=Vt[:k].astype(kind),
+            origin=(mean * units * centred).astype(kind), labels=replace(self.labels, rows=None),
+            error=math.sqrt(max(1 - squares[:k].sum() / total, 0)) if total else 0.0,
+            left_mean=average, unseen=None, stream=Stream(mean, spare, total, float(lost)),
+        )  # fmt: skip
+
     def with_unseen(self, squares: np.ndarray) -> LowRank:
         """Given each column's expected sum of its fills' squared errors, in the fit's units."""
         total = math.hypot(*self.values) ** 2 / max(1 - self.error**2, 1e-16)
@@ -219,6 +277,11 @@ class LowRank(Result):
             f"Rebuilt from {'it' if self.rank == 1 else 'them'}, the data has {about} relative "
             f"error of {number(self.error)}, where 0 is exact and 1 is no better than {naive}.",
         ]
+        if self.stream:
+            sentences.append(
+                f"The rows were learnt in batches. One SVD of them all would hold at most "
+                f"{percent(self.update_cost)} more, and the error is at most as stated."
+            )
         if self.choice:
             sentences.append(self.choice.reason)
         if self.filled_cells:
@@ -236,6 +299,7 @@ class LowRank(Result):
             "error": self.error,
             "error_is_estimate": self.error_is_estimate,
             "filled_cells": self.filled_cells,
+            "update_cost": self.update_cost,
             "centered": bool(self.origin.any()),
             "scaled": self.units is not None,
             "singular_values": self.values.tolist(),
@@ -246,6 +310,13 @@ class LowRank(Result):
     @property
     def _units(self) -> np.ndarray:
         return np.ones_like(self.origin) if self.units is None else self.units
+
+    def _first_stream(self) -> Stream:
+        """No direction that the first fit left out held more than its last one."""
+        squares, n = self.values.astype(np.float64) ** 2, self.shape[1]
+        total = float(squares.sum()) / max(1 - self.error**2, 1e-16)
+        lost = min(self.rank * float(squares[-1:].sum()), total * self.error**2)
+        return Stream(self.origin / self._units + self._prior()[0], np.empty((0, n)), total, lost)
 
     def _fill(self, rows: Any, shrink: bool) -> Any:
         mean, *model = self._prior() if shrink else (0.0, self.right[self.values > 0], None)
@@ -288,9 +359,13 @@ def _score(rows: Any, out: Any, center: np.ndarray, Vt: np.ndarray) -> None:
     np.matmul(rows - center, Vt.T, out=out)
 
 
+def _check_width(rows: Any, width: int) -> None:
+    if rows.shape[-1] != width:
+        raise InputError(f"The rows must have {width} columns, as the model has.")
+
+
 def _score_sparse(rows: Any, center: np.ndarray, Vt: np.ndarray) -> Any:
-    if rows.shape[-1] != len(center):
-        raise InputError(f"The rows must have {len(center)} columns, as the model has.")
+    _check_width(rows, len(center))
     shift = center @ Vt.T
     if in_memory(rows := admit_sparse(rows)):
         return rows @ Vt.T - shift

@@ -113,7 +113,9 @@ def _run_table(args: Namespace, table: FileTable, out: Output) -> Result:
     else:
         out.conclusions.append("The gaps are too many for gaps.csv: --save-result keeps them.")
     _write_accuracy(result, out, table.style)
-    labels = [name for name, kind in result.kinds.items() if kind == "label"]
+    labels = [
+        name for name, kind in result.kinds.items() if kind == "label" and name in table.frame
+    ]
     if left := [str(name) for name in labels if table.frame[name].isna().to_numpy().any()]:
         names = ", ".join(left[:5]) + " and more" * (len(left) > 5)
         out.conclusions.append(
@@ -122,14 +124,15 @@ def _run_table(args: Namespace, table: FileTable, out: Output) -> Result:
     return result
 
 
-def fill_new_rows(model: Any, given: Input, out: Output) -> str:
+def fill_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
     """What `apply` does with the model of a table."""
-    table, rows, back = given.table_for(model.description)
+    known = model.description.widened(model.later and model.later.feed.admitted)
+    table, rows, back = given.table_for(known, lenient=bool(model.later))
     out.reserve("filled", "gaps.csv", suffix=table.style.suffix)
     gaps = model.gap_table(rows=rows)
     out.write_patched("filled", table, back(model.fold_in(rows)))
     out.write_list("gaps", table.located(gaps), table.style)
-    return f"Filled {len(gaps):,} gaps in {len(rows):,} new rows."
+    return f"Filled {len(gaps):,} gaps in {len(rows):,} new rows.", rows
 
 
 def _write_accuracy(result: Any, out: Output, style: Style) -> None:

@@ -2,7 +2,8 @@
 
 Writes covariance.csv, location.csv, distances.csv (every row), outliers.csv (the flagged rows,
 farthest first), blamed_cells.csv (the cells that make the first 1,000 far) and bad_cells.csv (the
-cells that were set aside). Gaps are taken as they are.
+cells that were set aside). For a series, forecast.csv has the covariance of the next
+rows. Gaps are taken as they are.
 
 Example:
   rankfold covariance returns.csv --out results
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from rankfold._cli.output import Output
     from rankfold._core.result import Result
     from rankfold._files.tables import FileTable
+    from rankfold._files.text.grid import Style
 
 _WIDEST, _MOST_BLAMED = 2000, 1000
 
@@ -42,6 +44,7 @@ def configure(parser: ArgumentParser) -> None:
         help="how many rows MCD trusts, which selects it (default: just over half)",
     )
     options.add_ordered(parser)
+    options.add_horizon(parser)
     options.add_seed(parser)
     options.add_limits(parser)
 
@@ -51,49 +54,59 @@ def run(args: Namespace, out: Output) -> Result:
     from rankfold._covariance.robust_covariance import robust_covariance
 
     out.reserve("distances.csv", "outliers.csv", "location.csv", "covariance.csv")
-    out.reserve("blamed_cells.csv", "bad_cells.csv")
+    out.reserve("blamed_cells.csv", "bad_cells.csv", "forecast.csv")
     table = Input.open(args, out).table(typed=True)
     table.columns.refuse_limits()
     result = robust_covariance(table.frame, kinds=table.kinds, **args.settings)
-    _write_distances(out, table, result.distances, result.outliers, support=result.support)
-    out.write_list("blamed_cells", table.located(result.outlier_table(_MOST_BLAMED)), table.style)
-    out.write_list("bad_cells", table.located(result.bad_cell_table()), table.style)
-    tables = {"location": result.location.to_frame("location")}
+    figures = {"distance": result.distances, "outlier": result.outliers, "support": result.support}
+    cells = {
+        "blamed_cells": result.outlier_table(_MOST_BLAMED),
+        "bad_cells": result.bad_cell_table(),
+    }
+    _write_lists(out, table, result, figures, cells)
+    out.write_by_column("location", result.location.to_frame("location"), table.style)
     if result.shape[1] <= _WIDEST:
-        tables["covariance"] = result.covariance
+        out.write_by_column("covariance", result.covariance, table.style)
+        write_forecast(result, args, out, table.style)
     else:
         out.conclusions.append("The covariance is too large for a CSV file: model.npz holds it.")
-    for name, frame in tables.items():
-        out.write_by_column(name, frame, table.style)
     return result
 
 
-def measure_new_rows(model: Any, given: Input, out: Output) -> str:
+def measure_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
     """What `apply` does with a saved covariance."""
     import numpy as np
     import pandas as pd
 
-    out.reserve("distances.csv", "outliers.csv", "bad_cells.csv")
-    table, rows, _ = given.table_for(model.description)
+    out.reserve("distances.csv", "outliers.csv", "bad_cells.csv", "forecast.csv")
+    table, rows, _ = given.table_for(model.long or model.description, lenient=bool(model.moving))
     table.columns.refuse_limits()
     distances, bad = model.distances_to(rows), model.bad_cells_in(rows)
-    _write_distances(out, table, distances, flagged := distances > model.cutoff)
-    found = f"Flagged {flagged.sum():,} of {len(rows):,} new rows"
-    if model.method == "mcd":
-        return f"{found}."
     at, columns = np.nonzero(np.asarray(bad))
-    names = rows.columns[columns]
-    cells = pd.DataFrame({"row": table.index[at], "column": names})
-    out.write_list("bad_cells", table.located(cells), table.style)
-    return f"{found}, and set aside {len(cells):,} bad cells."
+    cells = pd.DataFrame({"row": bad.index[at], "column": bad.columns[columns]})
+    figures = {"distance": distances, "outlier": distances > model.cutoff}
+    _write_lists(out, table, model, figures, {} if model.method == "mcd" else {"bad_cells": cells})
+    found = f"Flagged {figures['outlier'].sum():,} of {len(distances):,} new rows"
+    aside = f", and set aside {len(cells):,} bad cells" * (model.method != "mcd")
+    return f"{found}{aside}.", rows
 
 
-def _write_distances(
-    out: Output, table: FileTable, distances: Any, flagged: Any, **more: Any
+def write_forecast(model: Any, args: Namespace, out: Output, style: Style) -> None:
+    if model.moving and model.shape[1] <= _WIDEST:
+        out.write_by_column("forecast", model.forecast(args.horizon), style)
+
+
+def _write_lists(
+    out: Output, table: FileTable, model: Any, figures: dict[str, Any], cells: dict[str, Any]
 ) -> None:
+    """The rows of a long table's covariance are its dates, and not the file's lines."""
     import numpy as np
+    import pandas as pd
 
-    rows = table.by_row({"distance": distances, "outlier": flagged, **more})
-    farthest = np.argsort(-np.asarray(distances), kind="stable")
+    rows = pd.DataFrame(figures).reset_index() if model.long else table.by_row(figures)
+    farthest = np.argsort(-np.asarray(figures["distance"]), kind="stable")
     out.write_list("distances", rows, table.style)
-    out.write_list("outliers", rows.iloc[farthest[np.asarray(flagged)[farthest]]], table.style)
+    flagged = farthest[np.asarray(figures["outlier"])[farthest]]
+    out.write_list("outliers", rows.iloc[flagged], table.style)
+    for name, found in cells.items():
+        out.write_list(name, found if model.long else table.located(found), table.style)

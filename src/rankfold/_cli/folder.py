@@ -78,7 +78,7 @@ class Folder:
     def checksums(self) -> dict[str, str]:
         """Of this run's files, and of earlier ones that stay because they are its inputs."""
         kept = filter(self._is_ours, filter(self._is_input, self._earlier))
-        return {path.name: _checksum(path) for path in sorted([*kept, *self.staging.iterdir()])}
+        return {path.name: checksum(path) for path in sorted([*kept, *self.staging.iterdir()])}
 
     def publish(self) -> None:
         """Move the earlier run out and this one in; or, if any move fails, put everything back.
@@ -120,12 +120,12 @@ class Folder:
             # A summary may come from anywhere, and may only name what lies beside it.
             names = sorted(set(os.listdir(self.path)).intersection(listed))  # noqa: PTH208
             found = {self.path / name: listed[name] for name in names}
-            return found | {self.path / _SUMMARY: _checksum(self.path / _SUMMARY)}
+            return found | {self.path / _SUMMARY: checksum(self.path / _SUMMARY)}
         return {}
 
     def _is_ours(self, path: Path) -> bool:
         listed = path in self._earlier and path.exists() and not path.is_symlink()
-        return listed and self._earlier[path] == _checksum(path)
+        return listed and self._earlier[path] == checksum(path)
 
     def _is_input(self, target: Path) -> bool:
         """Whether a file is an input, or a folder holds one."""
@@ -145,7 +145,7 @@ def _quietly(remove: Callable[[], None]) -> None:
         remove()
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     """A file's size and CRC-32. For a folder of frames, the CRC-32 of their names and sizes."""
     if path.is_dir():
         listing = [(file.name, file.stat().st_size) for file in sorted(path.glob("[!.]*"))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -18,7 +18,7 @@ from rankfold._core.settings import check_choice
 from rankfold._core.wording import count
 from rankfold._description.description import KINDS, Description
 from rankfold._files import triplets
-from rankfold._files.columns import Wishes, find_each
+from rankfold._files.columns import KEYS, Wishes, find_each
 from rankfold._files.content import read_content
 from rankfold._files.rows import Rows
 from rankfold._files.source import Source
@@ -85,21 +85,21 @@ class Input:
     def table(
         self,
         wanted: Collection[str] = (),
-        text: Collection[str] = (),
+        known: Mapping[str, str] | None = None,
         *,
         typed: bool = False,
     ) -> FileTable:
         """The file as a table. `typed` says that the solver will take `frame`, text and all.
 
-        Given the columns `wanted` by a model, all others pass through. Those of them in which the
-        model knows `text` stay text, whatever they look like here.
+        Given the columns `wanted` by a model, all others pass through. Those that it has `known`
+        as text or as keys stay so, whatever they look like here.
         """
         args = self.args
         kinds: dict[Any, str] = dict.fromkeys(args.text, "label")
         for name, kind in args.kinds:
             kinds[name] = check_choice(f"The kind of column {name!r}", kind, KINDS)
         # What the model was fitted on is data, even if it is named like a label.
-        kinds |= dict.fromkeys(wanted, "number") | dict.fromkeys(text, "text")
+        kinds |= dict.fromkeys(wanted, "number") | dict(known or {})
         wishes = Wishes(
             args.index,
             kinds,
@@ -118,13 +118,14 @@ class Input:
         return table
 
     def table_for(
-        self, description: Description
+        self, description: Description, *, lenient: bool = False
     ) -> tuple[FileTable, pd.DataFrame, Callable[[Any], Any]]:
         """The table, its rows as a fitted model knows them, and the way back to the file's names.
 
-        Columns go by name, or by position where either side has no names.
+        Columns go by name, or by position where either side has no names. Any keys and dates come
+        last. If `lenient`, the file may lack some columns, and its new ones are handed on too.
         """
-        fitted, modelled = description.columns, description.modelled
+        fitted, modelled, more = description.columns, description.modelled, pd.DataFrame()
         unnamed = self.is_sparse or not self.style.header or self.content.names[0] == 0
         if unnamed or fitted is None or isinstance(description.names, pd.RangeIndex):
             labelled = description.width > len(modelled)
@@ -140,16 +141,32 @@ class Input:
                     f"model has {len(modelled)}."
                 )
         else:
-            wanted = [*map(str, fitted)]
-            table = self.table(wanted, [*compress(wanted, description.worded)], typed=True)
+            whole, here = description, fitted.map(str).isin(triplets.column_names(self.content))
+            if lenient and here.any():
+                description, fitted = description.only(here), fitted[here]
+            wanted, kinds = [*map(str, fitted)], {str(k): v for k, v in whole.by_name().items()}
+            keys = {
+                name: kinds[name] for name in kinds if kinds[name] in KEYS and name not in wanted
+            }
+            known = keys | dict.fromkeys(compress(wanted, description.worded), "text")
+            table = self.table(wanted, known, typed=True)
             frame = table.frame.iloc[:, _order(table.frame.columns, wanted, self.name)]
+            names, source = table.frame.columns, whole.order and whole.order.source
+            handed = names.isin([*keys, source]) | (lenient & ~names.isin([*kinds]))
+            more = table.frame.loc[:, handed & ~names.isin(wanted) & ~names.duplicated()]
         rows = frame.set_axis(range(frame.shape[1]) if fitted is None else fitted, axis=1)
         for j, levels in description.texts.items():
             # TRUE is a word in one file, and a truth value in another.
             if levels.inferred_type != "string":
                 known = dict(zip(map(str, levels), levels, strict=True))
                 rows.isetitem(j, rows.iloc[:, j].astype(object).replace(known))
-        return table, rows, lambda values: values.set_axis(frame.columns, axis=1)
+
+        def back(values: pd.DataFrame) -> pd.DataFrame:
+            if more.shape[1]:
+                values = values.loc[:, ~values.columns.isin(more.columns)]
+            return values.set_axis(frame.columns, axis=1)
+
+        return table, pd.concat([rows, more], axis=1) if more.shape[1] else rows, back
 
     def _describe(self, table: FileTable, typed: bool) -> None:
         columns, header = table.columns, table.style.header

@@ -134,6 +134,11 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def add_horizon(parser: ArgumentParser) -> None:
+    about = "the rows that a series' forecast.csv looks ahead (default: 1)"
+    parser.add_argument("--horizon", type=int, default=1, metavar="N", help=about)
+
+
 def add_seed(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seed", dest="rng", action=Setting, type=seed, metavar="N", help="(default: 0)"

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import rankfold
 from rankfold._cli.folder import Folder
+from rankfold._core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,7 +31,8 @@ class Output:
     """One command's folder, sentences and summary.
 
     `facts` are added to summary.json, and `conclusions` are said after the result's own finding.
-    `model`, if set, is saved and drawn in the result's stead. `held` closes once all is written.
+    `model`, if set, is saved and drawn in the result's stead. `held` closes once all is written,
+    and `last` once all is in place.
     Where the result is only a means, `finding` is said in place of its own, and the report shows
     the `answer`. `lists`, if it is a dictionary, keeps those that are written.
     """
@@ -44,7 +46,7 @@ class Output:
         self.lists: dict[str, pd.DataFrame] | None = None
         self.converged = True
         self.model: Result | None = None
-        self.held = ExitStack()
+        self.held, self.last = ExitStack(), ExitStack()
         self._sentences: list[str] = []
         self._warnings: list[str] = []
 
@@ -59,6 +61,16 @@ class Output:
     def protect(self, path: Path) -> None:
         """Mark a file or a folder as an input, which no output may replace."""
         self.folder.inputs.append(path)
+
+    def lock(self, path: Path) -> None:
+        """Keep other runs from a file that this one will replace."""
+        from filelock import FileLock, Timeout
+
+        try:
+            lock = FileLock(path.with_name(f".{path.name}.lock"))
+            self.last.enter_context(lock.acquire(blocking=False))
+        except Timeout:
+            raise InputError(f"Another run is updating {path}.") from None
 
     def reserve(self, *names: str, suffix: str = "") -> None:
         """Refuse now, before solving, to replace the user's files. Bare names take the `suffix`."""

@@ -1,8 +1,8 @@
 """Separate a matrix into a low-rank part and bad cells, with a certificate.
 
 Writes low_rank, sparse, cleaned (the input with only flagged cells and gaps replaced),
-outliers.csv (worst first), events.csv (whole rows or columns that break the model) and, for a
-series, stale.csv (runs of frozen values).
+outliers.csv (worst first), events.csv (whole rows or columns that break the model), shifts.csv
+(any cells that moved together) and, for a series, stale.csv (runs of frozen values).
 The input may also be a video or a folder of frames. A .npy file that does not fit in memory is
 streamed from the disk.
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # The file, the solver's state, the findings and three outputs.
 _BYTES_A_CELL = 100
 _MOST_LISTED = 200_000
-_LISTS = "outliers.csv", "events.csv", "stale.csv"
+_LISTS = "outliers.csv", "events.csv", "stale.csv", "shifts.csv"
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -92,29 +92,24 @@ def run(args: Namespace, out: Output) -> Result | None:
     return result
 
 
-def screen_new_rows(model: Any, given: Input, out: Output) -> str:
-    """The work of `apply`. Unlike the other models, a screen goes on where columns come and go."""
+def screen_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
+    """The work of `apply`. A screen goes on where columns come and go."""
     import pandas as pd
 
-    from rankfold._files.triplets import column_names
-
-    shown = full = model.description
-    found = [0] if given.is_sparse else column_names(given.content)
-    named = not (full.names is None or isinstance(full.names, pd.RangeIndex) or found[0] == 0)
-    if named and len(kept := full.columns[full.columns.map(str).isin(found)]):
-        shown = full.only(full.columns.isin(kept))
-    table, rows, back = given.for_screening().table_for(shown)
+    known = model.description.widened(model.later and model.later.feed.admitted)
+    table, rows, back = given.for_screening().table_for(known, lenient=True)
     out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
-    width = rows.shape[1]
-    if named:
-        new = table.frame.loc[:, ~table.frame.columns.isin(full.names.map(str))]
-        rows = pd.concat([rows, new.loc[:, ~new.columns.duplicated()]], axis=1)
-    verdict = model.screen(rows)
+    verdict, texts = (
+        model.screen(rows),
+        [] if known.columns is None else known.columns[known.worded],
+    )
     for name, part in (verdict.split()._asdict() | {"scores": verdict.scores}).items():
-        out.write_like(name, table, back(pd.DataFrame(part).iloc[:, :width]).loc[:, ~shown.worded])
-    out.write_patched("cleaned", table, cleaned := back(verdict.cleaned.iloc[:, :width]))
+        part = pd.DataFrame(part)
+        numbers = ~part.columns.isin(texts)[: (own := back(part)).shape[1]]
+        out.write_like(name, table, own.loc[:, numbers])
+    out.write_patched("cleaned", table, cleaned := back(verdict.cleaned))
     _write_lists(out, verdict, table, _tell_strays(out, table, cleaned))
-    return " ".join(verdict.describe())
+    return " ".join(verdict.describe()), rows
 
 
 def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | None:
@@ -143,7 +138,7 @@ def _write_lists(
     strays: pd.DataFrame | None = None,
     top: int | None = None,
 ) -> int:
-    """Write the flagged cells, the events and any stale runs. Return how many cells are listed."""
+    """Write the flagged cells, events, shifts and stale runs. Return how many cells are listed."""
     import pandas as pd
 
     from rankfold._files.text.grid import Style
@@ -156,10 +151,11 @@ def _write_lists(
     if table is not None:
         lists = {name: table.located(found) for name, found in lists.items()}
     if verdict.ordered:
-        lists["stale"] = stale = verdict.stale_table()
-        for end in "first", "last":
-            if table is not None:
-                stale[end] = table.located(stale[[end]].set_axis(["row"], axis=1))["row"]
+        lists["stale"] = verdict.stale_table()
+    if len(shifts := verdict.shift_table()):
+        lists["shifts"] = shifts
     for name, found in lists.items():
+        for end in found.columns.intersection(["first", "last"]) if table else ():
+            found[end] = table.located(found[[end]].set_axis(["row"], axis=1))["row"]  # type: ignore[union-attr]
         out.write_list(name, found, Style() if table is None else table.style)
     return len(lists["outliers"])

@@ -21,7 +21,7 @@ def execute(args: Namespace) -> int:
     if args.input:
         out.protect(args.input)
     try:
-        with out.folder.opened():
+        with out.folder.opened(), out.last:
             out.reserve("summary.json", "report.html", *["model.npz"] * (args.verb != "apply"))
             out.reserve(*["result.npz"] * args.save_result)
             if args.verb == "stress":

@@ -236,7 +236,7 @@ def fit_covariance(problem: Problem) -> Fit:
 
 def _link(problem: Problem) -> Link | None:
     """To the transformed table. The rows of a wide one are compared, so most must gain from it."""
-    (Z, limits), transform = problem.rows, problem.transform
+    (Z, limits, _), transform = problem.rows, problem.transform
     if transform.logged.mean() <= problem.wide / 2:
         return None
     if limits is None:
@@ -311,7 +311,7 @@ def _of_factors(problem: Problem, link: Link, found: Checked) -> Fit:
 
 def exact_if_small(problem: Problem, fit: Fit) -> Fit:
     """Prefer the fewest factors that reproduce every cell, where they can be searched for."""
-    request, (values, limits), link = problem.request, problem.rows, _factor_link(problem)
+    request, (values, limits, _), link = problem.request, problem.rows, _factor_link(problem)
     if (
         request.method == "als"
         or limits is not None

@@ -123,7 +123,10 @@ class Completion(Result):
 
     @abstractmethod
     def fold_in(self, rows: Any) -> Any:
-        """Return new rows with their gaps filled, without a refit. Each row is filled alone.
+        """Return new rows with their gaps filled, without a refit.
+
+        Each row is filled alone, but for those that follow a series or a long table, which also
+        draw on earlier dates, as if `update` had learnt each in turn.
 
         `rows` is one row or a table, with NaN in the gaps. It may also be one user's
         `{item: rating}`, or `Ratings` or a sparse matrix of several users.

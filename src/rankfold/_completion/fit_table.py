@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 from rankfold._completion import candidates, series
 from rankfold._completion.candidates import Fit, Problem
 from rankfold._completion.imputer import Imputer, believed, observe
-from rankfold._completion.relations import WIDEST, find_relations
+from rankfold._completion.long import fit_panel
+from rankfold._completion.relations import WIDEST, derived, find_relations
 from rankfold._completion.request import Request
 from rankfold._completion.table import TableCompletion
 from rankfold._completion.validation import Assessment, assess
@@ -33,6 +35,8 @@ from rankfold._models.cells import Cells, means_without
 from rankfold._models.dense import DenseModel
 from rankfold._models.held_out import HeldOut
 from rankfold._models.image import looks_like_picture
+from rankfold._models.paths import tracker
+from rankfold._models.paths.model import varies_within
 from rankfold._models.splits import FEWEST_CELLS, draw_cells
 from rankfold._stats.sampling import column_counts, learning_rows
 from rankfold._stats.sampling import sample as some_of
@@ -43,17 +47,56 @@ _PLAIN = ("nuclear", "image")
 _REACH = 5
 # The fills of so many rows are looked at, and so many of them refute a limit.
 _REVIEWED_ROWS, _REFUTING = 500, 3
+# The models of an array are compared on this many of its lines on each side of its middle.
+_SIDE = 24
 
 
 def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCompletion:
-    channels = None
-    if isinstance(X, np.ndarray) and X.ndim == 3 and X.size:
-        if request.method not in ("auto", "image") or request.rank is not None:
-            raise InputError('X has three dimensions, which only method="image" takes.')
-        X, channels = X.reshape(len(X), -1), X.shape[2]
-        request = replace(request, method="image", ordered=False)
+    if not (isinstance(X, np.ndarray) and X.ndim == 3 and X.size):
+        table = as_table(X, kinds, stay=not is_foreign(X), keys=bool(request.ordered))
+        return _complete(with_bounds(table, bounds), request)
+    if request.method not in ("auto", "image") or request.rank is not None:
+        raise InputError('X has three dimensions, which only the methods "auto" and "image" take.')
+    free = request.method == "auto" and bool(request.ordered)
+    return _complete_array(X, request, kinds, bounds, free and _is_panel(X, request))
+
+
+def _complete_array(
+    X: np.ndarray, request: Request, kinds: Any, bounds: Any, panel: bool
+) -> TableCompletion:
+    """As units, dates and variables; or else as a picture's rows, columns and channels."""
+    if not panel:
+        table = with_bounds(as_table(X.reshape(len(X), -1), kinds), bounds)
+        return _complete(table, replace(request, method="image", ordered=False), X.shape[2])
+    import pandas as pd
+
+    table = with_bounds(as_table(X.reshape(-1, X.shape[2]), kinds), bounds)
+    keys = np.indices(X.shape[:2], float).reshape(2, -1).T
+    table = replace(table, keys=keys, units=pd.RangeIndex(len(X)))
+    return _complete(table, replace(request, ordered=False), dates=X.shape[1])
+
+
+def _is_panel(X: np.ndarray, request: Request) -> bool:
+    """Whether the panel model fills held-out cells of the array's middle better than a picture's.
+
+    Cells that are like their neighbours both down and across leave no doubt, and are spared that.
+    """
+    middle = tuple(slice(max(size // 2 - _SIDE, 0), size // 2 + _SIDE) for size in X.shape)
+    some = np.ma.filled(X[middle].astype(float), math.nan)
+    known, hidden = np.flatnonzero(some == some), np.zeros(some.shape, bool)
+    hidden.flat[request.rng.permutation(known)[::10]] = True
+    if hidden.sum() < FEWEST_CELLS or looks_like_picture(X[..., 0].astype(float)):
+        return False
+    shown, scale = np.where(hidden, math.nan, some), standard_scale(np.concatenate(some)).scale
+    with warnings.catch_warnings(action="ignore"):
+        fits = [_complete_array(shown, request, None, None, panel) for panel in (False, True)]
+    return bool(np.argmin([np.abs((each.filled - some) / scale)[hidden].mean() for each in fits]))
+
+
+def _complete(
+    table: Table, request: Request, channels: int | None = None, dates: int | None = None
+) -> TableCompletion:
     with own_threads():
-        table = with_bounds(as_table(X, kinds, stay=not is_foreign(X)), bounds)
         if in_memory(table.values):
             table = replace(table, values=np.array(table.values, order="C"))
         counts, learnt, smooth = _survey(table, request)
@@ -70,13 +113,15 @@ def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCo
         if request.method == "nuclear":
             found = _by_program(sample, counts, request)
         else:
-            found = _by_model(sample, whole, counts, request, smooth, channels or 1)
+            found = _by_model(sample, whole, counts, request, smooth, channels or 1, learnt)
         table = replace(table, description=found["imputer"].encoding.description)
         fit = TableCompletion(
             table=table,
             column_counts=counts,
             sampled=None if found["imputer"].joint else learnt,
             channels=channels,
+            dates=dates,
+            follows=_follows(table, found["imputer"].method) and not dates,
             settings=request.settings,
             **found,
         )
@@ -89,6 +134,13 @@ def complete_table(X: Any, request: Request, kinds: Any, bounds: Any) -> TableCo
             "Such a column is unknowable: it is filled with a placeholder, and marked undetermined."
         )
     return fit
+
+
+def _follows(table: Table, method: str) -> bool:
+    """Whether new rows will be filled from those before them too."""
+    order, X = table.description.row_order, table.values
+    in_order = bool(order and (method == "temporal" or (order.dated and method not in _PLAIN)))
+    return (in_order or method == "panel") and in_memory(X) and X.shape[1] <= tracker.WIDEST
 
 
 def fit_imputer(rows: Table) -> Imputer:
@@ -108,7 +160,8 @@ def _survey(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray | No
     if request.method in _PLAIN and limited:
         raise InputError(f'method="{request.method}" takes no limits on the gaps. Use "auto".')
     free = request.method == "auto" and not (request.rank or limited or table.description.texts)
-    smooth = free and request.ordered in ("auto", False) and in_memory(X) and looks_like_picture(X)
+    free &= request.ordered in ("auto", False) and table.keys is None
+    smooth = free and in_memory(X) and looks_like_picture(X)
     if request.method not in _PLAIN and not smooth:
         learnt = learning_rows(X, request.rng, counts=counts)
     m, n = len(X if learnt is None else learnt), X.shape[1]
@@ -134,7 +187,8 @@ def _check(description: Description, sample: Table, request: Request) -> None:
             f"Column {names(wrong, 1)[0]!r} has a value below 0, so it is not a count."
         )
     order = description.order
-    if request.ordered not in ("auto", False) and (not order or len(order.times) < FEWEST_DATES):
+    insisted = request.ordered not in ("auto", False) and sample.keys is None
+    if insisted and (not order or len(order.times) < FEWEST_DATES):
         raise InputError(
             f"An order takes at least {FEWEST_DATES} dates, and a table that is in memory or short "
             "enough to be learnt from whole. Leave out ordered=, or load X first."
@@ -142,9 +196,15 @@ def _check(description: Description, sample: Table, request: Request) -> None:
 
 
 def _by_model(
-    sample: Table, whole: Table, counts: np.ndarray, request: Request, smooth: bool, channels: int
+    sample: Table,
+    whole: Table,
+    counts: np.ndarray,
+    request: Request,
+    smooth: bool,
+    channels: int,
+    learnt: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """`whole` has all the rows, if they have an order."""
+    """`whole` has all the rows, if they have an order or units. The `sample` is those `learnt`."""
     description, method, order = sample.description, request.method, sample.description.order
     fences = None
     if method not in ("image", "als"):
@@ -185,7 +245,7 @@ def _by_model(
         None if shares_unit else counts, fit.noise, fit.exact, fences,
         reach=None if fit.exact else np.ceil(1.5 * np.fmax.reduce(np.abs(rows.values), initial=1)),
     )  # fmt: skip
-    imputer = _tested(_reviewed(imputer, sample, X), fit, problem, X)
+    imputer = _tested(_reviewed(imputer, sample, X), fit, problem, replace(sample, values=X))
     # Some factors stand in for noisy columns. They help predictions, but are not signal.
     settled = request.rank or fit.exact or fit.method == "als"
     found = {
@@ -194,14 +254,24 @@ def _by_model(
         "known_rank": fit.rank if settled else None,
         "most_rank": fit.rank,
     }
+    if whole.keys is not None and request.method == "auto" and not request.rank:
+        problem = replace(problem, rows=observe(whole, encoding, None))
+        constant = ~varies_within(believed(whole.values, description, None), whole.keys)
+        imputer = replace(imputer, constants=np.flatnonzero(constant) if constant.any() else None)
+        found["imputer"] = _tested(imputer, fit, problem, sample) if learnt is None else imputer
+        if not fit.exact and (long := fit_panel(problem, fit, encoding, learnt)):
+            # A large unit is no spike, and a growing one passes any size so far.
+            own: Any = {"joint": long.joint, "fences": None, "reach": None}
+            panel = replace(imputer, method="panel", model=None, **own)
+            return found | {"imputer": _tested(panel, long, problem, whole), "unordered": imputer}
     if order and (request.ordered != "auto" or series.may_gain(fit, whole.gaps, order)):
         # Within one date, a large series beside small ones is no spike.
         fences = None if order.axis else fences
         problem = replace(problem, rows=observe(whole, encoding, fences))
         if in_order := series.fit_series(problem, fit, order):
-            own: Any = {"counts": None if order.axis else counts, "exact": False, "fences": fences}
+            own = {"counts": None if order.axis else counts, "exact": False, "fences": fences}
             temporal = replace(imputer, method="temporal", model=None, joint=in_order.joint, **own)
-            found["imputer"] = _tested(temporal, in_order, problem, whole.values)
+            found["imputer"] = _tested(temporal, in_order, problem, whole)
             found["convergence"] = request.finish(in_order.monitor, in_order.converged)
             found["unordered"] = imputer
     return found
@@ -230,19 +300,34 @@ def _reviewed(imputer: Imputer, rows: Table, X: np.ndarray) -> Imputer:
     return replace(imputer, encoding=encoding, relations=find_relations(X, filled, description))
 
 
-def _tested(imputer: Imputer, fit: Fit, problem: Problem, X: np.ndarray) -> Imputer:
-    return replace(imputer, assess=partial(_assess, imputer, fit, problem, X))
+def _tested(imputer: Imputer, fit: Fit, problem: Problem, rows: Table) -> Imputer:
+    return replace(imputer, assess=partial(_assess, imputer, fit, problem, rows))
 
 
-def _assess(imputer: Imputer, fit: Fit, problem: Problem, X: np.ndarray) -> Assessment:
-    encoding, usual = imputer.encoding, imputer.usual
+def _assess(imputer: Imputer, fit: Fit, problem: Problem, rows: Table) -> Assessment:
+    encoding, usual, X = imputer.encoding, imputer.usual, rows.values
     # The columns of a wide table are held out one by one, even those of one category.
     spread = encoding.sizes.repeat(encoding.sizes)[fit.held_out.columns] > 1
     kept = fit.like_gaps & ~(problem.wide & spread) & (problem.counts.sum() >= FEWEST_CELLS)
     cells, in_units = fit.held_out.take(kept), problem.request.method == "image"
     low_rank = fit.rank is not None and (fit.exact or bool(fit.like_gaps.all()))
-    found = assess(cells, X, encoding, usual, fit.exact, low_rank, not in_units, imputer.relations)
+    settled = _settled(imputer, rows, cells) if imputer.binds else None
+    found = assess(cells, X, encoding, usual, fit.exact, low_rank, not in_units, settled)
     return series.of_series(found, cells, encoding) if fit.method == "temporal" else found
+
+
+def _settled(imputer: Imputer, table: Table, cells: HeldOut) -> np.ndarray:
+    """Where a column's gaps mostly follow from other cells, so do the cells that stand for them."""
+    X, starts = table.values, imputer.encoding.starts
+    first = np.isin(cells.columns, starts)
+    rows, columns = cells.rows[first], starts.searchsorted(cells.columns[first])
+    follow = 2 * np.isnan(imputer.known(table)).sum(axis=0) <= np.isnan(X).sum(axis=0)
+    copies, hidden = X[rows], (np.arange(len(rows)), columns)
+    copies[hidden] = math.nan
+    found = derived(copies, imputer.relations, fewest=2)[hidden]
+    if imputer.constants is not None:
+        found = np.where(np.isin(columns, imputer.constants), X[rows, columns], found)
+    return np.where(follow[columns], found, math.nan)
 
 
 def _by_program(table: Table, counts: np.ndarray, request: Request) -> dict[str, Any]:

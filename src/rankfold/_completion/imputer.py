@@ -6,22 +6,30 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 
 from rankfold._completion.predictive import SOLVED_TO, Predictive
-from rankfold._completion.relations import EXACT_TO, Relation, derived, reconciled
+from rankfold._completion.relations import (
+    EXACT_TO,
+    Relation,
+    by_unit,
+    derived,
+    projected,
+    reconciled,
+)
 from rankfold._completion.validation import Assessment
-from rankfold._core.parameters import DATA, UNSAVED, Saved, stored
+from rankfold._core.parameters import DATA, UNSAVED, Saved, index, stored
 from rankfold._description.codes import without_codes
 from rankfold._description.description import CONFIDENT, Description
 from rankfold._description.encoding import Encoding
 from rankfold._description.table import Table
 from rankfold._description.transform import ColumnScale
+from rankfold._engine.threads import own_threads
 from rankfold._models.cell_test import spikes
 from rankfold._models.held_out import gaussian_multiplier
-from rankfold._models.protocols import Forecast, Observed, Posterior, RowModel
+from rankfold._models.protocols import Forecast, Learner, Observed, Posterior, RowModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +54,11 @@ class Imputer:
         Those by which some columns follow exactly from others.
     reach
         For each of the model's columns, a size well beyond its cells. No vague fill is more.
+    constants
+        In a long table, the columns that no unit has two values of.
     """
 
-    method: Literal["bayes", "als", "covariance", "temporal", "nuclear", "image"]
+    method: Literal["bayes", "als", "covariance", "temporal", "panel", "nuclear", "image"]
     encoding: Encoding
     model: Annotated[RowModel | None, Saved(sizes={"m": "-1"})]
     joint: Annotated[RowModel | None, DATA]
@@ -60,6 +70,7 @@ class Imputer:
     assess: Annotated[Any, UNSAVED] = None
     relations: tuple[Relation, ...] = ()
     reach: Annotated[np.ndarray | None, Saved("p", 0)] = None
+    constants: Annotated[np.ndarray | None, index("constants", "n")] = None
 
     @stored
     def assessment(self) -> Assessment:
@@ -68,8 +79,31 @@ class Imputer:
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         return "assessment" in vars(self)
 
+    def with_model(self, model: RowModel) -> Imputer:
+        """For new rows, with the same calibration."""
+        found = replace(self, model=model, assess=None)
+        vars(found).update(assessment=self.assessment)
+        return found
+
+    def updated(self, rows: Observed, count: int) -> Imputer:
+        rows = rows.take((rows.values == rows.values).any(axis=1))
+        if not len(rows.values):
+            return self
+        with own_threads():
+            return self.with_model(cast(Learner, self.model).updated(rows, count))
+
     def believed(self, X: np.ndarray) -> np.ndarray:
         return believed(X, self.encoding.description, self.fences)
+
+    def known(self, rows: Table) -> np.ndarray:
+        """The cells that are believed, and the gaps that follow from those."""
+        return derived(
+            by_unit(self.believed(rows.values), rows.keys, self.constants), self.relations
+        )
+
+    @property
+    def binds(self) -> bool:
+        return bool(self.relations) or self.constants is not None
 
     def observe(self, rows: Table) -> Observed:
         """Rows as the model sees them: in its columns and units, and without their spikes."""
@@ -79,9 +113,9 @@ class Imputer:
         """On the fitted table as a whole, if there is a joint model; else on any rows."""
         model = model or self.joint or self.model
         assert model
-        known = derived(self.believed(rows.values), self.relations)
+        known = self.known(rows)
         posterior = model.condition(observe(replace(rows, values=known), self.encoding, None))
-        return Imputation(self, rows.values, known, rows.gap_limits(), posterior)
+        return Imputation(self, rows.values, known, rows.gap_limits(), posterior, rows.keys)
 
     def interval(self, cells: Predictive, level: float, pinned: Callable[[], np.ndarray]) -> Any:
         """The intervals of some cells. `pinned` tells which of them are determined."""
@@ -101,7 +135,7 @@ class Imputer:
         rows, calibration = rows.take(np.arange(len(rows.values)), False), self.assessment[1]
         X = rows.values
         for j, classes in self.encoding.classes.items():
-            follow = derived(self.believed(X), self.relations)[:, j]
+            follow = self.known(rows)[:, j]
             sure = np.isnan(X[:, j]) & (follow == follow)
             X[sure, j] = self.encoding.description.nearest_level(follow[sure], j)
             if len(gaps := np.flatnonzero(np.isnan(X[:, j]))):
@@ -111,13 +145,20 @@ class Imputer:
                 cells = self.condition(some, model).cells(own, np.full(len(gaps), j))
                 [(_, _, shares)] = cells.categories()
                 X[gaps, j] = classes.draw(calibration.probabilities(j, classes, shares), rng)
-        (down, across), found = np.nonzero(np.isnan(X)), self.condition(rows, model)
-        cells = found.cells(down, across)
+            X[:] = by_unit(
+                X,
+                rows.keys,
+                np.intersect1d(j, () if self.constants is None else self.constants).astype(int),
+                overrule=True,
+            )
+        found = self.condition(rows, model)
+        (down, across), gaps = found.open, np.isnan(X)
+        cells = found.by_model(down, across)
         scores = found.posterior.sample(down, self.encoding.starts[across], rng)
-        X[down, across] = cells.possible(calibration.quantile(cells, scores))
-        if self.relations:
-            agreed = reconciled(found.known, X, self.relations, self.usual.scale)
-            X[down, across] = cells.possible(agreed[down, across])
+        drawn = found.agreeing(cells, calibration.quantile(cells, scores), cells.possible)
+        X[gaps] = (
+            found.by_model(*np.nonzero(gaps)).possible(drawn[gaps]) if self.binds else drawn[gaps]
+        )
         return X
 
 
@@ -133,10 +174,11 @@ class Imputation:
     known: np.ndarray
     limits: np.ndarray | None
     posterior: Posterior
+    keys: np.ndarray | None = None
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
-        found, encoding = self._by_model(rows, columns), self.imputer.encoding
-        if not self.imputer.relations:
+        found, encoding = self.by_model(rows, columns), self.imputer.encoding
+        if not self.imputer.binds:
             return found
         agreed, moved, sure = self._agreed
         places, sizes = encoding.spread(rows, columns), encoding.sizes[columns]
@@ -146,28 +188,59 @@ class Imputation:
 
     def filled(self) -> np.ndarray:
         filled, gaps = np.array(self.X, order="C"), np.nonzero(np.isnan(self.X))
-        filled[gaps] = self.cells(*gaps).value()
+        values, known = self.cells(*gaps).value(), self.known[gaps]
+        # The way to the model's units and back must not round a copy of a known value.
+        filled[gaps] = np.where(np.isclose(values, known, 1e-9, 0), known, values)
         return filled
 
-    def _by_model(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
+    def by_model(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
         encoding = self.imputer.encoding
         places = encoding.spread(rows, columns)
         mean, variance = forecast = self.posterior.predict(*places)
         if self.imputer.reach is not None and self.limits is None:
             beyond = mean - mean.clip(*np.outer([-1, 1], self.imputer.reach[places[1]]))
+            # A row that is far out in most of its other cells is believed.
+            if len(at := np.flatnonzero(beyond * (variance > 1))):
+                sizes = np.abs(encoding.encode(self.known[places[0][at]]))
+                beyond[at] *= (sizes > CONFIDENT).sum(axis=1) <= (sizes <= CONFIDENT).sum(axis=1)
             doubt = (2 - 2 * np.abs(beyond) / (CONFIDENT * forecast.deviation)).clip(0, 1)
             forecast = Forecast(mean - beyond * doubt * (variance > 1), variance)
         limits = None if self.limits is None else self.limits[:, rows, columns]
         return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
 
     @cached_property
+    def open(self) -> tuple[np.ndarray, ...]:
+        """The cells that are left to the model."""
+        return np.nonzero(np.isnan(self.known))
+
+    def agreeing(self, cells: Predictive, values: np.ndarray, allowed: Any) -> np.ndarray:
+        """The rows, with `allowed` values in their open `cells` that keep every relation."""
+        imputer, (guesses, deviations) = (
+            self.imputer,
+            np.array([self.known, 0 * np.isnan(self.known)]),
+        )
+        guesses[self.open], deviations[self.open] = allowed(values), cells.deviation
+        if not imputer.binds:
+            return guesses
+        guesses[self.open] = allowed(
+            projected(guesses, deviations * imputer.encoding.numeric, imputer.relations)[self.open]
+        )
+        guesses = by_unit(guesses, self.keys, imputer.constants, overrule=True)
+        agreed = reconciled(self.known, guesses, imputer.relations)
+        # Where identities and limits conflict, a value that is plausible beats one that agrees.
+        wild = (np.abs(agreed - guesses) > CONFIDENT**2 * deviations) & imputer.encoding.numeric
+        return np.where(wild, guesses, agreed)
+
+    @cached_property
     def _agreed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows in the model's units; the gaps that relations moved, and those they settle."""
-        guesses, gaps = self.known.copy(), np.nonzero(np.isnan(self.known))
-        guesses[gaps], encoding = self._by_model(*gaps).value(), self.imputer.encoding
-        agreed = reconciled(self.known, guesses, self.imputer.relations, self.imputer.usual.scale)
+        cells, encoding = self.by_model(*self.open), self.imputer.encoding
+        values, numeric = cells.value(), encoding.numeric[self.open[1]]
+        agreed = self.agreeing(cells, values, lambda own: np.where(numeric, cells.within(own), own))
         sure = (self.known == self.known) & (self.known != self.X)
-        return encoding.encode(agreed), sure | (agreed != guesses), sure
+        moved = sure.copy()
+        moved[self.open] = agreed[self.open] != values
+        return encoding.encode(agreed), moved, sure
 
 
 def believed(X: np.ndarray, description: Description, fences: np.ndarray | None) -> np.ndarray:
@@ -179,4 +252,4 @@ def believed(X: np.ndarray, description: Description, fences: np.ndarray | None)
 def observe(rows: Table, encoding: Encoding, fences: np.ndarray | None) -> Observed:
     Z = encoding.encode(believed(rows.values, encoding.description, fences))
     limits = rows.gap_limits()
-    return Observed(Z, None if limits is None else encoding.encode_limits(limits))
+    return Observed(Z, None if limits is None else encoding.encode_limits(limits), rows.keys)

@@ -108,25 +108,52 @@ def derived(X: np.ndarray, relations: Sequence[Relation], fewest: int = 1) -> np
     return X
 
 
-def reconciled(
-    X: np.ndarray, guesses: np.ndarray, relations: Sequence[Relation], units: np.ndarray
+def by_unit(
+    X: np.ndarray, keys: np.ndarray | None, columns: np.ndarray | None, overrule: bool = False
 ) -> np.ndarray:
-    """Fill the gaps with the `guesses`, column by column, but for those that then follow.
+    """Give each unit's first value in some columns to its gaps, or to `overrule` all its rows."""
+    if keys is None or columns is None:
+        return X
+    X, units = X.copy(), keys[:, 0].astype(np.intp)
+    for j in columns:
+        values, known = np.full(units.max() + 2, math.nan), np.flatnonzero(X[:, j] == X[:, j])[::-1]
+        values[units[known]] = X[known, j]
+        np.copyto(
+            X[:, j], values[units], "same_kind", (units >= 0) & (np.isnan(X[:, j]) | overrule)
+        )
+    return X
 
-    A small part that is derived from a guess of its total may be far off. So the columns are taken
-    in both orders, and each row keeps what is nearer to its guesses, in the columns' `units`.
-    """
-    related = np.unique(np.concatenate([each.columns for each in relations]))
-    X = derived(X, relations)
-    open_rows = np.flatnonzero(np.isnan(X[:, related]).any(axis=1))
-    guessed, tries = guesses[open_rows], np.array([X[open_rows]] * 2)
-    for rows, order in zip(tries, (related, related[::-1]), strict=True):
-        for j in order:
-            if len(at := np.flatnonzero(np.isnan(rows[:, j]))):
-                rows[at, j] = guessed[at, j]
-                rows[at] = derived(rows[at], relations)
-    distances = np.nansum(np.abs(tries - guessed) / units, axis=2)
-    X[open_rows] = tries[distances.argmin(axis=0), np.arange(len(open_rows))]
+
+def projected(
+    guesses: np.ndarray, deviations: np.ndarray, relations: Sequence[Relation]
+) -> np.ndarray:
+    """Move some guesses onto the identities, each as far as its deviation allows."""
+    X, identities = (
+        guesses.astype(np.float64),
+        [each for each in relations if type(each) is Identity],
+    )
+    for own in identities * 3:
+        rows = np.flatnonzero(np.count_nonzero(deviations[:, own.columns], axis=1) > 1)
+        cells = np.ix_(rows, own.columns)
+        values, spreads = X[cells], deviations[cells]
+        values = np.where(own.logged, np.maximum(values, spreads / 10), values)
+        terms = _terms(values, own.logged)
+        variances = (spreads / np.where(own.logged & (values > 0), values, 1)) ** 2
+        misses = np.nan_to_num(terms @ own.weights - own.constant) / (variances @ own.weights**2)
+        terms -= misses[:, np.newaxis] * own.weights * variances
+        X[cells] = np.where(
+            spreads > 0, np.exp(terms.clip(max=700), terms, where=own.logged), X[cells]
+        )
+    return X
+
+
+def reconciled(X: np.ndarray, guesses: np.ndarray, relations: Sequence[Relation]) -> np.ndarray:
+    """Fill the gaps with the `guesses`, column by column, but for those that then follow."""
+    X = X.astype(np.float64)
+    for j in sorted({j for each in relations for j in each.columns.tolist()}):
+        if len(rows := np.flatnonzero(np.isnan(X[:, j]))):
+            X[rows, j] = guesses[rows, j]
+            X[rows] = derived(X[rows], relations)
     return np.where(np.isnan(X), guesses, X)
 
 

@@ -18,12 +18,14 @@ from rankfold._completion import by_item
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.completion import Completion
 from rankfold._completion.imputer import Imputation, Imputer
+from rankfold._completion.later import WILD, fitted_part, follow, numbers
 from rankfold._completion.predictive import Predictive
 from rankfold._completion.validation import BY_COLUMN, Assessment, Validation
 from rankfold._core.elsewhere import fetch, to_numpy
-from rankfold._core.errors import InputError
+from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.parameters import UNSAVED, Saved, index, stored
+from rankfold._core.result import since_the_fit
 from rankfold._core.settings import check_count, check_memory, check_number, check_rng
 from rankfold._core.wording import NAMED, count, listing, percent
 from rankfold._description.codes import without_codes
@@ -39,6 +41,7 @@ from rankfold._engine.tiles import pick
 from rankfold._models.cell_test import spikes
 from rankfold._models.dense import Components
 from rankfold._models.factor.determined import Pattern, ThinRows, row_batches, rows_with_under
+from rankfold._models.paths.later import Later
 from rankfold._models.protocols import RowModel
 from rankfold._models.student.ensemble import sample_size
 from rankfold._models.wrappers import Link, Transformed
@@ -52,9 +55,14 @@ _MODELS = {
     "als": "patterns that the rows share (ridge-penalised factors of rank {fit.rank})",
     "covariance": "the other cells of their {line} (the covariance model)",
     "temporal": "their neighbours in order, and the rest of the table (the temporal model)",
+    "panel": "their unit's other rows, the rest of their own, and all units (the panel model)",
     "nuclear": "the simplest table that fits the rest (least nuclear norm, rank {fit.rank})",
     "image": "the pixels around them",
 }
+_LATER_ROWS = (
+    "A fill draws on its unit's later rows as well as its earlier ones, so a backtest must not use "
+    "it as if it had been known at the time."
+)
 _LISTED = 1000
 
 Rank = Annotated[int | None, Saved(low=0, high=2**16)]
@@ -72,8 +80,11 @@ class TableCompletion(Completion):
         The rank, where it was given or is exact; the number of factors, if the model has some.
     sampled
         The rows that the model was learnt from, unless it was all of them.
-    channels
-        For a picture that came with three dimensions. They lie side by side in the table.
+    channels, dates
+        For an array of three dimensions. A picture's channels lie side by side in the table, and
+        a unit's dates one below the other.
+    follows, later_rows
+        Whether new rows follow the fitted ones; and how many `update` has learnt from.
     """
 
     table: Table
@@ -84,6 +95,9 @@ class TableCompletion(Completion):
     most_rank: Rank = None
     sampled: Annotated[np.ndarray | None, index("sampled", "m", data=True)] = None
     channels: Annotated[int | None, Saved(low=1)] = None
+    dates: Annotated[int | None, Saved(low=1)] = None
+    follows: bool = False
+    later_rows: Annotated[int, Saved(low=0)] = 0
 
     is_table = True
 
@@ -105,13 +119,14 @@ class TableCompletion(Completion):
 
     @property
     def kinds(self) -> dict[Any, str]:
-        """What each column was taken for: "number", "count", "ordinal", "category" or "label"."""
+        """What each column, and any key in the index, was taken for."""
         return self.description.by_name()
 
     @property
     def ordered(self) -> bool:
         """Whether the fills follow an order."""
-        return self.method == "temporal"
+        keys = self.description.keys
+        return self.method == "temporal" or (self.method == "panel" and bool(not keys or keys.time))
 
     @property
     def has_rows(self) -> bool:
@@ -119,9 +134,7 @@ class TableCompletion(Completion):
 
     @cached_property
     def filled(self) -> Any:
-        if self.channels:
-            return self.values.reshape(self.shape[0], -1, self.channels).copy()
-        return self.table.restore(self.values.copy() if in_memory(self.values) else self.values)
+        return self._restored(self.values.copy() if in_memory(self.values) else self.values)
 
     @stored
     def values(self) -> Annotated[Any, Saved("m n", data=True)]:
@@ -188,6 +201,9 @@ class TableCompletion(Completion):
 
     @cached_property
     def undetermined(self) -> Any:
+        if self.method == "panel":
+            unseen = self._unit_gaps[:, ~self.description.timing].all(axis=1)
+            return ThinRows(np.flatnonzero(unseen), self.unknowable, self.rank)
         if not self.ordered:
             return self._pattern.undetermined(self.column_counts)
         # Neighbouring dates speak for any cell of a series that has a value at all.
@@ -206,23 +222,23 @@ class TableCompletion(Completion):
         Columns in unlike units are divided by their deviations, or the largest would be all.
         """
         values, labels, encoding = self.values, self.labels, self.imputer.encoding
-        numbers, units = ~self.description.worded, np.ones(self.shape[1])
+        numeric, units = ~self.description.worded, np.ones(self.shape[1])
         if self.description.codes is not None:
             values = self._by_block(_without_codes, self.alone)
-        if not numbers.any():
+        if not numeric.any():
             values = encoding.scale.to_data(encoding.encode(values))
             labels = replace(labels, columns=None)
-        elif not numbers.all():
-            values, labels = values[:, numbers], replace(labels, columns=labels.columns[numbers])  # type: ignore[index]
-        if scaled := self.method != "image" and numbers.any() and unlike_units(values):
+        elif not numeric.all():
+            values, labels = values[:, numeric], replace(labels, columns=labels.columns[numeric])  # type: ignore[index]
+        if scaled := self.method != "image" and numeric.any() and unlike_units(values):
             units = self.imputer.usual.scale
-            values = map_blocks(np.divide, [values], units[numbers], out=allocate(values))
+            values = map_blocks(np.divide, [values], units[numeric], out=allocate(values))
         rank = min(max(self.rank, 1), *values.shape)
         found = truncated_svd(labels.wrap(values), rank, center=True)
         found = found.with_unseen(
-            self.unseen_squares(units)[numbers] if numbers.any() else 0 * units
+            self.unseen_squares(units)[numeric] if numeric.any() else 0 * units
         )
-        own = units[numbers]
+        own = units[numeric]
         return replace(found, origin=found.origin * own, units=own) if scaled else found
 
     def unseen_squares(self, units: np.ndarray) -> np.ndarray:
@@ -246,7 +262,7 @@ class TableCompletion(Completion):
         model: Any = self.imputer.joint
         while hasattr(model, "model"):
             model = model.model
-        return model.periods() if self.ordered else []
+        return model.periods() if self.method == "temporal" else []
 
     @stored
     def alone(self) -> Imputer:
@@ -268,6 +284,34 @@ class TableCompletion(Completion):
         test = partial(Assessment, own, Calibration.uniform(self.shape[1]))
         return replace(imputer, model=model, joint=None, counts=self.column_counts, assess=test)
 
+    @stored
+    def later(self) -> Later | None:
+        """What fills new rows, beside `alone`, if they follow the fitted ones."""
+        if not (self.follows and self.has_rows):
+            return None
+        table = self.table.take(None)
+        return Later.of(table, numbers(replace(table, values=self.imputer.believed(table.values))))
+
+    def update(self, rows: Any) -> TableCompletion:
+        """A new result, whose `fold_in` has learnt from these rows too.
+
+        A series or a long table admits new columns and units, and refuses a date that it has seen.
+        The fills and the accuracy stay those of the fitted rows.
+        """
+        later, alone, keys = self.later, self.alone, self.description.keys
+        if later:
+            new = later.read(to_numpy(rows), self.description, learn=True)
+            table, later = new.table, later.updated(new, numbers(new.table), WILD)
+        else:
+            table = self._new_rows(rows)
+        # A backtest in one call must equal the daily job, so rows in order teach only the tracker.
+        if not later or (keys and keys.grouping):
+            seen = alone.observe(replace(fitted_part(table, alone), bounds=self.table.bounds))
+            alone = alone.updated(seen, self.shape[0] + self.later_rows)
+        return self.changed(
+            later=later, alone=alone, later_rows=self.later_rows + len(table.values)
+        )
+
     def gap_table(self, level: float = 0.9, *, rows: Any = None) -> pd.DataFrame:
         """One line for each gap: row, column, value, low, high, determined.
 
@@ -284,11 +328,11 @@ class TableCompletion(Completion):
             )
             down, across = pick(lambda X: np.nonzero(np.isnan(X)), [self.table.values])
             return self.cell_table(down, across, level)
-        new = self._new_rows(rows)
-        down, across = np.nonzero(new.gaps)
+        new, found, _ = self._conditioned(rows)
+        down, across = np.nonzero(new.gaps[:, : self.shape[1]])
         known = np.count_nonzero(new.values == new.values, axis=1)
         determined = np.minimum(known[down], self.column_counts[across]) >= max(self.rank, 1)
-        parts = [(slice(None), self.alone.condition(new).cells(down, across))]
+        parts = [(slice(None), found.cells(down, across))]
         return _cell_table(self.alone, new.labels, down, across, determined, parts, level)
 
     def cell_table(self, rows: np.ndarray, columns: np.ndarray, level: float = 0.9) -> pd.DataFrame:
@@ -318,16 +362,19 @@ class TableCompletion(Completion):
                     drawn = imputer.draw(known, other, rng)
                 else:
                     drawn = self._by_block(_draw, imputer, other, rng.integers(2**63))
-            shaped = self.channels and drawn.reshape(len(X), -1, self.channels)
-            tables.append(shaped if self.channels else self.table.restore(drawn))
+            tables.append(self._restored(drawn))
         return tables
 
     def fold_in(self, rows: Any) -> Any:
         if not self.description.texts and by_item.is_by_item(rows, table=True):
             cells, wrap = by_item.read_new_users(rows, self)
             return wrap(self.alone.condition(self._like(cells.to_table())).filled())
-        new = self._new_rows(rows)
-        return new.restore(self.alone.condition(new).filled())
+        new, found, late = self._conditioned(rows)
+        return new.restore(np.hstack([found.filled(), late], dtype=new.values.dtype))
+
+    def fill_alone(self, rows: Any) -> Any:
+        """As `fold_in`, for rows that may be from any time."""
+        return self.changed(later=None).fold_in(rows)
 
     def recommend(self, user: Any = None, n: int = 10, **for_ratings: Any) -> Any:
         """The `n` gaps of a row with the highest fills, as `{column: fill}`, best first.
@@ -372,7 +419,7 @@ class TableCompletion(Completion):
 
     def describe(self) -> list[str]:
         headline, accuracy, *rest = super().describe()
-        notes = self._order_notes() if self.ordered else []
+        notes = self._order_notes() if self.method == "temporal" else [_LATER_ROWS] * self.ordered
         notes += self.description.sentences() if self.method != "image" else []
         by_row = self.method == "covariance" and self.has_rows
         if by_row and len(empty := rows_with_under(self.table.values, 1)):
@@ -385,24 +432,25 @@ class TableCompletion(Completion):
             notes.append(
                 "Gaps with limits were filled within them. No known cell can test those fills."
             )
-        return [headline, accuracy, *notes, *rest]
+        later = since_the_fit(self.later_rows, "The fills and their test are")
+        return [headline, accuracy, *notes, *rest, *later]
 
     def to_save(self, data: bool) -> TableCompletion:
         """All the components of a short table would give its rows back, so few are shared."""
         if data or not isinstance(model := self.alone.model, Components):
             return self
-        saved, alone = replace(self), replace(self.alone, model=model.leading(max(self.rank, 1)))
-        vars(saved).update(vars(self), alone=alone)
-        vars(alone).update(assessment=self.alone.assessment)
-        return saved
+        return self.changed(alone=self.alone.with_model(model.leading(max(self.rank, 1))))
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         X, imputer, order = self.table.values, self.imputer, self.description.order
-        alone = vars(self).get("alone")
+        alone, later = vars(self).get("alone"), vars(self).get("later")
         if (
             sizes["n"] % (self.channels or 1)
             or (alone and not alone.model)
-            or (self.ordered and not order)
+            or (later and not later.fits(sizes["n"]))
+            or sizes["m"] % (self.dates or 1)
+            or (self.method == "temporal" and not order)
+            or (self.method == "panel" and self.has_rows and self.table.keys is None)
         ):
             return False
         same = all(
@@ -437,7 +485,7 @@ class TableCompletion(Completion):
         found = [
             f"The order of the {lines} helped, so a fill draws on later {lines} as well as earlier "
             "ones, and a backtest must not use it as if it had been known at the time. New rows "
-            "have no neighbours, so this test does not speak for them. If the order is an accident "
+            "have no later ones, so this test does not speak for them. If the order is an accident "
             "of how the table was kept, pass ordered=False."
         ]
         if order and self.has_rows:
@@ -456,7 +504,7 @@ class TableCompletion(Completion):
         found = super()._figures() | {"kinds": dict(kinds[:_LISTED])}
         if self.sampled is not None:
             found["sampled_rows"] = len(self.sampled)
-        if self.ordered:
+        if self.method == "temporal":
             found["order"] = {"along": AXES[self.axis], "periods": self.periods}
         return found
 
@@ -492,6 +540,8 @@ class TableCompletion(Completion):
         return low, high
 
     def _determined(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if self.method == "panel":
+            return ~self._unit_gaps[rows, columns] | self._pattern.pinned(rows, columns)
         if self.ordered:
             return ~self._series_gaps.all(axis=0)[rows if self.axis else columns]
         return self._pattern.pinned(rows, columns)
@@ -506,8 +556,31 @@ class TableCompletion(Completion):
         blocks = [X, *((None, None) if limits is None else limits), range(len(X))]
         return map_blocks(_on_block, blocks, like, step, operands, out=allocate(X, dtype=X.dtype))
 
+    def _restored(self, values: Any) -> Any:
+        if self.channels:
+            return values.reshape(self.shape[0], -1, self.channels)
+        if self.dates:
+            return values.reshape(-1, self.dates, self.shape[1])
+        return self.table.restore(values)
+
     def _like(self, values: np.ndarray) -> Table:
         return Table(values, bounds=self.table.bounds, description=self.description)
+
+    def _conditioned(self, rows: Any) -> tuple[Table, Imputation, np.ndarray]:
+        """New rows, the law of their fitted columns, and the fills of any that were admitted."""
+        # Bare rows follow on only from a series whose own rows were bare.
+        labelled = hasattr(rows, "columns") or self.labels.library is None
+        later = self.later if labelled and not (self.dates or isinstance(rows, Mapping)) else None
+        if not (later and later.tracker):
+            new = self._new_rows(rows)
+            return new, self.alone.condition(new), new.values[:, :0]
+        arrival = later.read(to_numpy(rows), self.description, learn=False)
+        arrival = arrival._replace(table=replace(arrival.table, bounds=self.table.bounds))
+        later.feed.check_age(arrival)
+        table, known = arrival.table, self.description.widened(later.feed.admitted)
+        if strangers := table.strangers(known):
+            warn(f"The model does not know these columns yet: {listing(strangers)}.")
+        return table, *follow(arrival, later.tracker, self.alone)
 
     def _new_rows(self, rows: Any) -> Table:
         if isinstance(rows, Mapping):
@@ -531,6 +604,15 @@ class TableCompletion(Completion):
     @cached_property
     def _pattern(self) -> Pattern:
         return Pattern(self.table.values, self.sampled, max(self.rank, 1))
+
+    @cached_property
+    def _unit_gaps(self) -> np.ndarray:
+        """The gaps in whose column their unit has no value at all."""
+        gaps, keys = np.isnan(self.table.values), self.table.keys
+        assert keys is not None
+        units = keys[:, 0].astype(int) + 1
+        seen = np.array([np.bincount(units, column) for column in ~gaps.T]).T
+        return gaps & ((seen[units] == 0) | (units == 0)[:, np.newaxis])
 
     @cached_property
     def _series_gaps(self) -> Any:

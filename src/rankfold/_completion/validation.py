@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -11,7 +11,6 @@ import numpy as np
 
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.predictive import Predictive
-from rankfold._completion.relations import Relation, derived
 from rankfold._core.parameters import Saved
 from rankfold._core.wording import count, number, percent
 from rankfold._description.encoding import Encoding
@@ -154,12 +153,13 @@ def assess(
     exact: bool = False,
     low_rank: bool = False,
     standardized: bool = True,
-    relations: Sequence[Relation] = (),
+    settled: np.ndarray | None = None,
 ) -> Assessment:
     """Judge cells of the table X, which `held_out` has as the model's cells of `encoding`.
 
     `usual` has each column's mean and deviation. `low_rank` says that the model is, and that the
-    cells may miss what it leaves undetermined.
+    cells may miss what it leaves undetermined. `settled` has the values of the cells that follow
+    exactly from others, as their column's gaps do, and NaN elsewhere.
     """
     width, counts = X.shape[1], np.count_nonzero(X == X, axis=0)
     if not len(held_out):
@@ -168,14 +168,8 @@ def assess(
     rows, columns = held_out.rows[first], encoding.starts.searchsorted(held_out.columns[first])
     cells = Predictive(encoding, columns, held_out.forecast, None, exact)
     actual, guesses = X[rows, columns].astype(np.float64), cells.value()
-    if relations:
-        # Where a column's gaps mostly follow from their rows, so do the cells that stand for them.
-        follow = 2 * np.isnan(derived(X, relations)).sum(axis=0) <= len(X) - counts
-        at = np.flatnonzero(follow[columns])
-        copies, hidden = X[rows[at]], (np.arange(len(at)), columns[at])
-        copies[hidden] = math.nan
-        sure = derived(copies, relations, fewest=2)[hidden]
-        guesses[at] = np.where(sure == sure, sure, guesses[at])
+    if settled is not None:
+        guesses = np.where(settled == settled, settled, guesses)
     # A cell that was predicted several times is worth a share of one each time.
     keys = rows.astype(np.int64) * width + columns
     _, which, repeats = np.unique(keys, return_inverse=True, return_counts=True)

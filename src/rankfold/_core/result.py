@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
 from abc import ABC, abstractmethod
 from html import escape
 from importlib import import_module
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import Elsewhere
 from rankfold._core.errors import InputError
+from rankfold._core.wording import count
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,6 +67,12 @@ class Result(ABC):
         """
         _outer("_files.saved.archive").save(self, path, data)
 
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other attributes, which keeps all else that has been worked out."""
+        found = copy.copy(self)
+        vars(found).update(attributes)
+        return found
+
     def __repr__(self) -> str:
         lines = (
             textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    ")
@@ -82,6 +90,12 @@ class Result(ABC):
         return [f"The solver stopped short. {self.convergence.status.message}", *self.describe()]
 
 
+def since_the_fit(rows: int, what: str) -> list[str]:
+    """For a result that has been updated, unless `rows` is 0."""
+    learnt = f"It has since learnt from {count(rows, 'more row')}, which it does not hold."
+    return [f"{learnt} {what} those of the fitted rows."] * (rows > 0)
+
+
 class RowsAbsentError(InputError):
     """A model that was saved without its data is asked about its own rows."""
 
@@ -94,7 +108,8 @@ class Absent(Elsewhere):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise RowsAbsentError(
-            "This needs the rows that the model was fitted on, and it was saved without them. "
+            "This needs the rows that the model learnt from, and it was saved without them, or "
+            "updated with others. "
             "Use it on new rows, or load a file from save(path, data=True) or --save-result."
         )
 

@@ -13,19 +13,23 @@ import numpy as np
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import to_numpy
+from rankfold._core.errors import warn
 from rankfold._core.labels import Labels
-from rankfold._core.parameters import Saved
-from rankfold._core.result import Result
+from rankfold._core.parameters import Saved, stored
+from rankfold._core.result import Result, since_the_fit
 from rankfold._core.settings import check_count, check_memory
 from rankfold._core.wording import NAMED, count, listing, number, percent
+from rankfold._covariance import later
 from rankfold._covariance.factors import as_factors
 from rankfold._covariance.judge import Contributions, Estimate, Verdicts
+from rankfold._covariance.later import Moving
 from rankfold._covariance.outlier_map import OutlierMap
 from rankfold._covariance.reading import Units, lone_codes
 from rankfold._covariance.tails import LEVEL
 from rankfold._description.description import Description
 from rankfold._description.table import Table, as_new_rows
 from rankfold._engine.linalg import fix_signs
+from rankfold._engine.threads import own_threads
 from rankfold._models.protocols import Observed
 
 if TYPE_CHECKING:
@@ -47,6 +51,10 @@ class RobustCovariance(Result):
         Why method="auto" did not keep MCD, if it did not.
     units, estimate
         Those of the numeric columns; and what was found, in those units and by position.
+    long
+        If the input was a long table, its columns. `table` then has a column for each unit.
+    later_rows
+        How many rows `update` has learnt from.
     """
 
     table: Table
@@ -54,6 +62,8 @@ class RobustCovariance(Result):
     estimate: Annotated[Estimate, Saved(sizes={"numeric": "numeric"})]
     reason: str
     convergence: Convergence
+    long: Annotated[Description | None, Saved(sizes={"n": "", "p": ""})] = None
+    later_rows: Annotated[int, Saved(low=0)] = 0
 
     @property
     def method(self) -> str:
@@ -73,7 +83,7 @@ class RobustCovariance(Result):
     @property
     def kinds(self) -> dict[Any, str]:
         """The kind of each column."""
-        return self.description.by_name()
+        return (self.long or self.description).by_name()
 
     @property
     def ordered(self) -> bool:
@@ -176,6 +186,66 @@ class RobustCovariance(Result):
         U, s, Vt, center = map(self._cast, (U, s, Vt, self._location))
         return LowRank(U, s, Vt, center, 0.0, labels, self.convergence)
 
+    @stored
+    def moving(self) -> Annotated[Moving | None, Saved(sizes={"p": "moving"})]:
+        """What `forecast` reads, if the rows are a series."""
+        if not (self.ordered and self.table.has_rows) or self.shape[1] > later.WIDEST:
+            return None
+        with own_threads():
+            return Moving.of(self.table, self._location, self._bad)
+
+    def forecast(self, horizon: int = 1) -> Any:
+        """The mean covariance of one row over the next `horizon` rows.
+
+        For a series it follows recent volatility and correlation, and has the columns that `update`
+        admitted but not those that it retired. For rows in no order it is `covariance`.
+
+        >>> import numpy as np, rankfold as rf
+        >>> X = np.random.default_rng(0).normal(size=(600, 4))
+        >>> X[-60:] *= 3
+        >>> fit = rf.robust_covariance(X, ordered=True)
+        >>> bool(fit.forecast(1).trace() > fit.forecast(250).trace() > fit.covariance.trace())
+        True
+        """
+        horizon = check_count("horizon", horizon)
+        if not (moving := self.moving):
+            if self.ordered:
+                warn(
+                    "This model keeps nothing of its recent rows, so the forecast is `covariance`."
+                )
+            return self.covariance
+        live, found = moving.forecast(horizon)
+        if (names := self.labels.columns) is None:
+            whole = np.full((self.shape[1],) * 2, np.nan)
+            whole[np.ix_(live, live)] = found
+            return self._cast(whole)
+        names = (names if moving.feed.admitted is None else names.append(moving.feed.admitted))[
+            live
+        ]
+        return replace(self.labels, rows=names, columns=names).wrap(self._cast(found))
+
+    def update(self, rows: Any) -> RobustCovariance:
+        """A new result, which has learnt from these rows too, but not from their bad cells.
+
+        For a series, it is `forecast` that moves on: it admits new columns, and refuses a date that
+        it has seen. For rows in no order, `location` and `covariance` do.
+        """
+        rows, found = self._wide(rows), dict[str, Any]()
+        with own_threads():
+            if moving := self.moving:
+                new = moving.feed.read(rows, self.description, learn=True)
+                X, bad = np.asarray(new.table.values), np.zeros(new.table.values.shape, bool)
+                n = len(self.description.kinds)
+                bad[:, :n] = self._verdicts(X[:, :n]).bad
+                found["moving"] = moving.updated(new, bad)
+            else:
+                table, count = as_new_rows(rows, self.description), self.shape[0] + self.later_rows
+                X, df = np.asarray(table.values), self.degrees_of_freedom
+                found["estimate"] = later.learn(self.estimate, self.units, table, count, df)
+        result = self.changed(later_rows=self.later_rows + len(X), **found)
+        vars(result).pop("covariance", None)
+        return result
+
     def precision(self) -> np.ndarray:
         """The inverse of `covariance`; on an exact fit, its inverse within the plane."""
         return self.estimate.ellipsoid.pseudo_inverse() / np.outer(
@@ -246,7 +316,12 @@ class RobustCovariance(Result):
         )
 
     def describe(self) -> list[str]:
-        (n, p), described = self.shape, [*self.description.sentences(), *_columns(self)]
+        (n, p), described = (
+            self.shape,
+            [*(self.long or self.description).sentences(), *_columns(self)],
+        )
+        what = "All but the forecast are" if self.ordered else "The distances and the flags are"
+        described += since_the_fit(self.later_rows, what)
         if not self.table.has_rows:
             saved = (
                 f"A robust covariance of {p:,} columns, saved without its {n:,} rows. A new row is "
@@ -276,13 +351,17 @@ class RobustCovariance(Result):
 
     def to_save(self, data: bool) -> RobustCovariance:
         """The covariance of fewer rows than columns gives them back, so its factors are shared."""
-        if data or self.shape[0] > self.shape[1] or not self.table.has_rows:
+        if data or self.shape[0] + self.later_rows > self.shape[1]:
             return self
+        if not self.table.has_rows:
+            return self.changed(moving=None)
         estimate, units = as_factors(self.estimate, self.units, self.table.values)
-        return replace(self, estimate=estimate, units=units)
+        return self.changed(estimate=estimate, units=units, moving=None)
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         has_cells = self.method == "mcd" or self.estimate.bad is not None or not self.table.has_rows
+        if moving := vars(self).get("moving"):
+            has_cells &= len(moving.center) == sizes["numeric"] + moving.feed.extra
         return has_cells and len(self.description.numeric) == sizes["numeric"]
 
     def _figures(self) -> dict[str, Any]:
@@ -308,11 +387,24 @@ class RobustCovariance(Result):
         }
 
     def _judge(self, rows: Any) -> tuple[Table, Verdicts]:
-        new = as_new_rows(to_numpy(rows), self.description)
-        X = np.asarray(new.values)
+        new = as_new_rows(self._wide(rows), self.description, lenient=self.ordered)
+        return new, self._verdicts(np.asarray(new.values))
+
+    def _wide(self, rows: Any) -> Any:
+        """Rows of a long table may come long, or with a column for each unit."""
+        rows, long = to_numpy(rows), self.long
+        if not long or (
+            hasattr(rows, "columns") and not any(name in rows.columns for name in long.by_name())
+        ):
+            return rows
+        from rankfold._description.keys import by_date_and_unit
+
+        return by_date_and_unit(rows, as_new_rows(rows, long))
+
+    def _verdicts(self, X: np.ndarray) -> Verdicts:
         aside = lone_codes(X, self.description) & (self.method != "mcd")
         bad, squares = self.estimate.judge.verdicts(np.where(aside, np.nan, X))
-        return new, Verdicts(bad | aside, squares)
+        return Verdicts(bad | aside, squares)
 
     def _cell_table(self, rows: np.ndarray, columns: np.ndarray, expected: np.ndarray) -> Any:
         import pandas as pd

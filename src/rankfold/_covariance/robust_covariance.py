@@ -12,6 +12,7 @@ from rankfold._core.errors import InputError, warn
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import Matrix
 from rankfold._core.settings import check_choice, check_count, check_memory, check_rng
+from rankfold._core.wording import listing
 from rankfold._covariance import choice
 from rankfold._covariance.mcd.estimate import default_support, estimate_mcd, is_wide
 from rankfold._covariance.mcd.search import glance, sample_size, search
@@ -26,7 +27,7 @@ from rankfold._engine.threads import own_threads
 from rankfold._models.student.em import TOLERANCE
 
 METHODS = ("auto", "mcd", "student")
-_FEWEST_CELLS = 3
+FEWEST_CELLS = 3
 # Student's estimate works on square matrices, so a complete table with more columns keeps MCD.
 _WIDEST = 4000
 
@@ -50,6 +51,7 @@ def robust_covariance(
     X
         n rows (samples) by p columns. NaN is a gap. The covariance is that of the numbers. A
         frame's categories are allowed for in the distances, and its ids and dates pass through.
+        A long table of a time, a unit and one number gives the covariance between its units.
     kinds, ordered
         As in `rankfold.robust_pca`.
     method
@@ -77,7 +79,17 @@ def robust_covariance(
     """
     limits, rng = Limits(max_iter, time_limit, progress), check_rng(rng)
     check_choice("method", method, METHODS)
-    order, table = check_ordered(ordered), as_table(X, kinds, stay=False)
+    order, long = check_ordered(ordered), None
+    table = as_table(X, kinds, stay=False, keys=bool(order))
+    if _has_one_value(table):
+        from rankfold._description.keys import by_date_and_unit
+
+        long, order, wide = table.description, True, by_date_and_unit(X, table)
+        if (short := wide.count() < FEWEST_CELLS).any() and not short.all():
+            names = listing(wide.columns[short].tolist())
+            warn(f"Units with under {FEWEST_CELLS} values were left out: {names}.")
+            wide = wide.loc[:, ~short]
+        table = as_table(wide, "number", stay=False)
     if not len(table.description.numeric):
         raise InputError("X has only text, and a covariance needs a column of numbers.")
     matrix = table.numbers
@@ -99,10 +111,18 @@ def robust_covariance(
             ).description
         aside |= lone_codes(given, found) & (method != "mcd")
         table = replace(table, values=given, description=found)
-        result = _fit(table, aside, method, h, rng, limits)
+        result = replace(_fit(table, aside, method, h, rng, limits), long=long)
     for caveat in [*result.caveats(), *found.code_sentences()]:
         warn(caveat)
     return result
+
+
+def _has_one_value(table: Table) -> bool:
+    """Whether it is a long table of a time, a unit and one number."""
+    found = table.description
+    values = ~found.timing
+    timed = table.keys is not None and bool(found.keys and found.keys.time)
+    return timed and values.sum() == 1 and not found.worded[values].any()
 
 
 def _fit(
@@ -122,7 +142,7 @@ def _fit(
         )
     if matrix.has_gaps or method == "student":
         _check_columns(matrix)
-    choosing = method == "auto" and n >= _FEWEST_CELLS and p <= _WIDEST
+    choosing = method == "auto" and n >= FEWEST_CELLS and p <= _WIDEST
     if method == "auto" and matrix.has_gaps:
         reason = "some cells are codes or dead quotes" if aside.any() else "the table has gaps"
     elif choosing:
@@ -153,11 +173,11 @@ def _fit(
 
 def _check_columns(matrix: Matrix) -> None:
     counts = np.count_nonzero(~np.isnan(matrix.values), axis=0)
-    if counts.min() < _FEWEST_CELLS:
+    if counts.min() < FEWEST_CELLS:
         name = matrix.labels.names([counts.argmin()], 1)[0]
         raise InputError(
             f"Column {name} is missing in all but {counts.min()} rows, and its variance needs "
-            f"{_FEWEST_CELLS} values. Leave it out."
+            f"{FEWEST_CELLS} values. Leave it out."
         )
 
 

@@ -93,7 +93,7 @@ def is_id(name: Any, values: np.ndarray) -> bool:
     known = values[~np.isnan(values)]
     if not len(known) or (known != np.round(known)).any() or known.min() < 0:
         return False
-    words = _words(name)
+    words = words_of(name)
     if words[-1] in _ID_WORDS or (words[0] == "id" and len(words) > 1):
         # "has phone" is a yes or a no.
         return bool(known.max() != 1 or known.min() == 1)
@@ -113,7 +113,7 @@ def _look_like_codes(known: np.ndarray) -> bool:
     return bool(repeat or dense or lengths.max() >= 0.8 * len(known))
 
 
-def _words(name: Any) -> list[str]:
+def words_of(name: Any) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name if isinstance(name, str) else "")
     return re.findall(r"[^\W_]+", spaced.lower()) or [""]
 
@@ -133,7 +133,7 @@ def _read_text(cells: pd.Series, name: Any, kind: str | None) -> Column:
     if kind is None:
         if (
             not len(texts)
-            or _words(name)[-1] in _ID_WORDS | _CODE_WORDS
+            or words_of(name)[-1] in _ID_WORDS | _CODE_WORDS
             or _DATE.fullmatch(spelt[0])
         ):
             return Column("label")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
 from rankfold._core.elsewhere import on_host
+from rankfold._core.labels import Labels
 from rankfold._core.parameters import Saved, index
 from rankfold._core.wording import label, listing
 from rankfold._description.codes import MOST_CODES, find_codes, without_codes
@@ -33,6 +34,8 @@ KINDS = {
     "ordinal": ("ordered scale", "ordered scales"),
     "category": ("category", "categories"),
     "label": ("label", "labels, which were left as they are"),
+    "unit": ("unit", "the unit"),
+    "time": ("time", "the time"),
 }
 # Columns that are given these kinds hold no codes for missing.
 _UNCODED = ("number", "category")
@@ -47,6 +50,25 @@ CONFIDENT = 3
 FEWEST_SHARED = 5
 
 Column = Annotated[np.ndarray, Saved("n", allow="inf")]
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """Where a table's `unit` and `time` are: among its columns, or back from −1 among `levels`.
+
+    A unit is not modelled, but for a category that is only a `grouping` of the rows. A time counts
+    in `weekdays`, or else has two columns and so many `parts` to a year.
+    """
+
+    unit: tuple[int, ...]
+    time: tuple[int, ...]
+    levels: list[Any]
+    weekdays: bool = False
+    parts: Annotated[int, Saved(low=0)] = 0
+    grouping: bool = False
+
+    def name(self, place: int, names: pd.Index | None) -> Any:
+        return self.levels[-1 - place] if place < 0 else place if names is None else names[place]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +107,8 @@ class Description:
         Each column's codes for missing, padded with NaN. No model reads a cell that holds one.
     rare
         For each column of text, the positions of the levels that too few rows hold to be shared.
+    keys
+        Those of a long table, which has no `order` of its own; or a time that was declared.
     """
 
     names: Annotated[pd.Index | None, Saved("width")]
@@ -110,6 +134,7 @@ class Description:
     soft: Annotated[np.ndarray | None, Saved("2 n", dtype="bool")] = None
     codes: Annotated[np.ndarray | None, Saved("n *", allow="nan")] = None
     rare: Annotated[dict[int, np.ndarray], Saved("*", 0, dtype="int")] = field(default_factory=dict)
+    keys: Keys | None = None
 
     @classmethod
     def plain(cls, names: pd.Index | None, width: int) -> Description:
@@ -122,9 +147,23 @@ class Description:
     def as_numbers(self, low: Any = -math.inf, high: Any = math.inf) -> Description:
         """The same columns, all taken as plain numbers between two ends. None may hold text."""
         plain = Description.plain(self.names, n := len(self.kinds))
-        kept = {key: getattr(self, key) for key in ("width", "modelled", "integers", "order")}
+        kept = {
+            key: getattr(self, key) for key in ("width", "modelled", "integers", "order", "keys")
+        }
         ends: Any = {"low": np.full(n, low, float), "high": np.full(n, high, float)}
         return replace(plain, center=self.center, spread=self.spread, **ends, **kept)
+
+    def widened(self, names: pd.Index | None) -> Description:
+        """With more columns, of plain numbers, after its own."""
+        if names is None or self.names is None:
+            return self
+        plain, count = Description.plain(names, len(names)), len(names)
+        found = joined(self, replace(plain, modelled=plain.modelled + self.width))
+        if self.soft is not None:
+            found["soft"] = np.pad(self.soft, ((0, 0), (0, count)))
+        if self.codes is not None:
+            found["codes"] = np.pad(self.codes, ((0, count), (0, 0)), constant_values=math.nan)
+        return replace(self, names=self.names.append(names), width=self.width + count, **found)
 
     def only(self, chosen: np.ndarray) -> Description:
         """The names and the text of some modelled columns, which is all that reading needs."""
@@ -167,11 +206,22 @@ class Description:
         return self.order if self.order and not self.order.axis else None
 
     def by_name(self) -> dict[Any, str]:
-        """The kind of every column, labels included."""
+        """The kind of every column, labels included, and of any key in the index."""
         kinds = np.full(self.width, "label", object)
         kinds[self.modelled] = self.kinds
         names = range(self.width) if self.names is None else self.names
-        return dict(zip(names, map(str, kinds), strict=True))
+        found = dict(zip(names, map(str, kinds), strict=True))
+        if (keys := self.keys) and not keys.grouping:
+            for kind, places in ("unit", keys.unit), ("time", keys.time):
+                for at in places:
+                    name = keys.name(at, self.names)
+                    found[f"index level {-1 - at}" if name is None else name] = kind
+        return found
+
+    @cached_property
+    def timing(self) -> np.ndarray:
+        """Which of the modelled columns give the time."""
+        return np.isin(self.modelled, self.keys.time if self.keys else ())
 
     def spell(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Some cells' values as the user wrote them: objects, if there is text among them."""
@@ -203,6 +253,9 @@ class Description:
         if len(groups["number"]) < len(kinds):
             parts = (f"{KINDS[kind][1]} ({listing(own)})" for kind, own in groups.items() if own)
             found.append(f"The columns were taken as {'; '.join(parts)}.")
+        if self.keys and self.keys.grouping:
+            name = label(self.keys.name(self.keys.unit[0], self.names))
+            found.append(f"The rows of each {name} were taken to have a level of their own.")
         if self.order and self.order.dated:
             where = ("the row labels", "the headings")[self.order.axis]
             source = self.order.source
@@ -216,9 +269,10 @@ class Description:
         values = listing(
             [f"{each:.10g}" for each in np.unique(self.codes[self.codes == self.codes])]
         )
+        names = listing(Labels(None, self.columns).names(at, 1))
         return [
-            f"In {listing(at.tolist() if self.columns is None else self.columns[at])}, a code for missing "
-            f'({values}) was not taken as a value. If it is one, give the column the kind "number".'
+            f"In {names}, a code for missing ({values}) was not taken as a value. If it is one, "
+            'give the column the kind "number".'
         ]
 
     def to_save(self, data: bool) -> Description:
@@ -242,6 +296,7 @@ class Description:
         )
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
+        keys = self.keys
         levelled = np.flatnonzero((self.kinds == "category") | (self.kinds == "ordinal"))
         return bool(
             (np.diff(self.modelled) > 0).all()
@@ -251,12 +306,28 @@ class Description:
             and all(len(own) and (np.diff(own) > 0).all() for own in self.levels.values())
             and all(self._is_numbered(j, len(words)) for j, words in self.texts.items())
             and all(own.max() < len(self.texts.get(j, ())) for j, own in self.rare.items())
+            and (
+                not keys
+                or all(-len(keys.levels) <= at < self.width for at in keys.unit + keys.time)
+            )
             and (self.codes is None or self.codes.shape[1] <= 2 * MOST_CODES)
         )
 
     def _is_numbered(self, j: int, count: int) -> bool:
         ends = self.low[j], self.high[j]
         return np.array_equal(self.levels[j], np.arange(count)) and ends == (0, count - 1)
+
+
+def joined(first: Any, second: Any) -> dict[str, Any]:
+    """The fields in which two objects have an entry for each column, put end to end."""
+    found: dict[str, Any] = {}
+    for key in (each.name for each in fields(first)):
+        own, other = getattr(first, key), getattr(second, key)
+        if isinstance(own, Transform):
+            found[key] = replace(own, **joined(own, other))
+        elif isinstance(own, np.ndarray) and isinstance(other, np.ndarray):
+            found[key] = np.concatenate([own, other])
+    return found
 
 
 def describe(table: Table, ordered: bool | str = "auto") -> Table:
@@ -275,7 +346,10 @@ def describe(table: Table, ordered: bool | str = "auto") -> Table:
     seen = profile(some.values[own], ends, given.kinds)._asdict()
     firm = np.array([seen.pop("firm_low"), seen.pop("firm_high")])
     found = _with_levels(replace(given, codes=codes, **seen), X, given.kinds)
-    found = replace(found, order=find_order(table, ordered), rare=rare_levels(X, given.texts))
+    order = (
+        None if given.keys and given.keys.unit and given.keys.time else find_order(table, ordered)
+    )
+    found = replace(found, order=order, rare=rare_levels(X, given.texts))
 
     few = sample(len(some.values), max(_QUANTILE_CELLS // n, 256))
     cells = some.values[few].astype(np.float64)

@@ -55,10 +55,14 @@ _YEARS = 1700, 2200
 
 
 class Times(NamedTuple):
-    """One number a label. Those that are not `dated` may be wavelengths, or mere ids."""
+    """One number a label. Those that are not `dated` may be wavelengths, or mere ids.
+
+    Dates count in seconds, or in `weekdays`, from one origin.
+    """
 
     values: np.ndarray
     dated: bool
+    weekdays: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +78,7 @@ class Order:
     dated: bool
     persistent: bool
     source: Any = None
+    weekdays: bool = False
 
     @property
     def by_date(self) -> np.ndarray | None:
@@ -93,7 +98,7 @@ def find_order(table: Table, ordered: bool | str) -> Order | None:
     if table.description.texts and ordered == "columns":
         raise InputError('ordered="columns" takes only numbers, and X has text.')
     found = []
-    for axis, times, source in _layouts(table, ordered, FEWEST_DATES):
+    for axis, times, source in _layouts(table, ordered):
         # Most tables show at a glance that their neighbours are not alike.
         for pairs in _GLANCE, _PAIRS:
             correlation, error, evidence = _serial_dependence(
@@ -102,7 +107,7 @@ def find_order(table: Table, ordered: bool | str) -> Order | None:
             if correlation <= 2 * error or len(times.values) <= pairs:
                 break
         persistent = correlation > max(_LEAST + 2 * error, _ACROSS * (axis and not times.dated))
-        order = Order(axis, times.values, times.dated, persistent, source)
+        order = Order(axis, times.values, times.dated, persistent, source, times.weekdays)
         if times.dated:
             return order
         if ordered != "auto" or (persistent and evidence > _SIGNIFICANT):
@@ -110,20 +115,26 @@ def find_order(table: Table, ordered: bool | str) -> Order | None:
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def dates_of(table: Table) -> Order | None:
-    """The order of some new rows, which only their dates can give."""
-    dated = (times for _, times, _ in _layouts(table, "rows", 2) if times.dated)
-    return next((Order(0, times.values, True, False) for times in dated), None)
+def dates_of(table: Table) -> np.ndarray | None:
+    """The times of some new rows, which only their dates can give, counted as the fit's were."""
+    order = table.description.row_order
+    if table.times is not None or not order or not order.dated:
+        return table.times
+    found = (read_times(each, order.weekdays) for each in (table.labels.rows, table.date_column))
+    return next((own.values for own in found if own and own.dated), None)
 
 
-def _layouts(table: Table, ordered: bool | str, fewest: int) -> Iterator[tuple[int, Times, Any]]:
+def _layouts(table: Table, ordered: bool | str) -> Iterator[tuple[int, Times, Any]]:
     """Each way that time might run: rows before columns, and labels before positions."""
     for axis in {"rows": [0], "columns": [1], False: []}.get(ordered, [0, 1]):
         count, as_given = table.values.shape[axis], True
-        if count < fewest:
+        if count < FEWEST_DATES:
             continue
         if axis and table.description.texts:
             return
+        if not axis and (keys := table.description.keys) and table.times is not None:
+            source = keys.name(keys.time[0], table.description.names)
+            yield 0, Times(table.times, True, keys.weekdays), source
         indexes = [(table.labels.columns if axis else table.labels.rows, None)]
         if not axis and (column := table.date_column) is not None:
             indexes.append((column, column.name))
@@ -192,8 +203,11 @@ def _normal_scores(cells: np.ndarray) -> np.ndarray:
     return cells / np.sqrt(np.nansum(cells**2, axis=0) / counts + 1e-300)
 
 
-def read_times(labels: Any) -> Times | None:
-    """For a pandas Index. None unless every label is a date, or every one a number."""
+def read_times(labels: Any, weekdays: bool | None = None) -> Times | None:
+    """For a pandas Index. None unless every label is a date, or every one a number.
+
+    Weekends take no time in a table that has none, unless `weekdays` says how a fit counted.
+    """
     if labels is None:
         return None
     import pandas as pd
@@ -202,18 +216,18 @@ def read_times(labels: Any) -> Times | None:
     if isinstance(labels, pd.RangeIndex | pd.MultiIndex) or labels.hasnans or labels.name == LINES:
         return None
     if isinstance(labels, pd.PeriodIndex):
-        return Times((labels.asi8 - labels.asi8.min()).astype(float), dated=True)
+        return Times(labels.asi8.astype(float), dated=True)
     if labels.dtype.kind in "iuf":
         numbers = labels.to_numpy(float)
         return _numbered(numbers) if np.isfinite(numbers).all() else None
     if labels.dtype.kind == "m":
-        return Times(((labels - labels.min()) / pd.Timedelta(1, "s")).to_numpy(float), dated=True)
+        return Times((labels / pd.Timedelta(1, "s")).to_numpy(float), dated=True)
     first = labels[0]
     try:
         if isinstance(first, date) or (isinstance(first, str) and _ISO_DATE.fullmatch(first)):
             if not isinstance(labels, pd.DatetimeIndex):
                 labels = pd.to_datetime(labels.astype(object), format="ISO8601", utc=True)
-            return Times(_elapsed(labels), dated=True)
+            return _elapsed(labels, weekdays)
         if isinstance(first, str) and _QUARTER.fullmatch(first):
             return read_times(pd.PeriodIndex(labels.str.replace(" ", ""), freq="Q"))
     except (ValueError, TypeError, AttributeError):
@@ -221,13 +235,16 @@ def read_times(labels: Any) -> Times | None:
     return _numbers_in(labels) if len(labels) <= _MOST_NAMES else None
 
 
-def _elapsed(dates: Any) -> np.ndarray:
-    """Weekends take no time in a table that has none. Otherwise it is counted in seconds."""
-    clock = dates.tz_localize(None).to_numpy()
-    days = clock.astype("datetime64[D]")
-    if np.is_busday(days).all() and len(np.unique(days)) == len(days):
-        return np.busday_count(days.min(), days).astype(float)
-    return (dates - dates.min()).total_seconds().to_numpy()
+def _elapsed(dates: Any, weekdays: bool | None) -> Times:
+    days = dates.tz_localize(None).to_numpy().astype("datetime64[D]")
+    if weekdays is None:
+        weekdays = bool(np.is_busday(days).all()) and len(np.unique(days)) == len(days)
+    if not weekdays:
+        since = dates.tz_convert(None) if dates.tz else dates
+        return Times((since - np.datetime64(0, "s")).total_seconds().to_numpy(), True)
+    # A later row at a weekend falls between its Friday and its Monday.
+    early = np.array([0, 0, 0, 0, 0, 2 / 3, 1 / 3])[dates.day_of_week]
+    return Times(np.busday_count(np.datetime64(0, "D"), days) - early, True, True)
 
 
 def _numbered(numbers: np.ndarray) -> Times:

@@ -41,6 +41,10 @@ class Table(Matrix):
         And those that hold for every gap of a column, in new rows too: 2 × n.
     unknown
         In new rows, the cells that hold a level which the description lacks, if there are any.
+    keys, units
+        In a long table, each row's position among the `units`, or −1, and its time: m × 2.
+    times
+        Each row's time, in a table without units whose time was declared.
     """
 
     values: Annotated[Any, Saved("m n", allow="nan", data=True)]
@@ -50,6 +54,9 @@ class Table(Matrix):
     limits: Annotated[np.ndarray | None, Saved("2 m n", allow="inf", data=True)] = None
     unknown: Annotated[np.ndarray | None, UNSAVED] = None
     bounds: Annotated[np.ndarray | None, Saved("2 n", allow="inf")] = None
+    keys: Annotated[np.ndarray | None, Saved("m 2", allow="nan", data=True)] = None
+    units: Annotated[pd.Index | None, DATA] = None
+    times: Annotated[np.ndarray | None, UNSAVED] = None
 
     @property
     def has_rows(self) -> bool:
@@ -98,6 +105,15 @@ class Table(Matrix):
                 return pd.Index(cells.tolist() if native else cells, name=cells.name)
         return None
 
+    def strangers(self, known: Description) -> list[Any]:
+        """In new rows, the columns that a model does not know."""
+        given = self.layout.names if self.layout else self.labels.columns
+        if given is None or known.names is None or given.equals(known.names):
+            return []
+        return given[
+            ~given.isin([*known.names, *(known.keys.levels if known.keys else ())])
+        ].tolist()
+
     def take(self, rows: np.ndarray | None, labelled: bool = True) -> Table:
         """Some rows, or all, in memory. If `labelled`, they keep their labels and other columns."""
         values = np.ascontiguousarray(fetch(self.values, rows))
@@ -105,6 +121,7 @@ class Table(Matrix):
             return replace(self, values=values)
         limits = None if self.limits is None else self.limits[:, rows]
         part = Table(values, limits=limits, bounds=self.bounds, description=self.description)
+        part = part if self.keys is None else replace(part, keys=self.keys[rows], units=self.units)
         if not labelled:
             return part
         import pandas as pd
@@ -136,22 +153,26 @@ class Table(Matrix):
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         texts = self.description.texts
         named = self.labels.library and self.labels.columns is not None
+        units = -1 if self.units is None else len(self.units)
+        if self.keys is not None and not np.isin(self.keys[:, 0], np.arange(-1, units)).all():
+            return False
         return (bool(named) or not texts) and all(
             np.isin(np.nan_to_num(self.values[:, j]), np.arange(len(words))).all()
             for j, words in (texts.items() if self.has_rows else ())
         )
 
 
-def as_table(X: Any, kinds: Any = None, *, stay: bool = True) -> Table:
+def as_table(X: Any, kinds: Any = None, *, stay: bool = True, keys: bool = False) -> Table:
     """Check X, and note the kinds that `kinds`, its types and its names give.
 
-    With `stay`, a matrix on disk, on a cluster or on a device is left there.
+    With `stay`, a matrix on disk, on a cluster or on a device is left there. With `keys`, a unit
+    and a time are sought even if `kinds` names none.
     """
     source = _source_of(X)
     if source is None:
         matrix = (admit(X) if stay else as_matrix(X)).check_cells(gaps=True)
         given = given_kinds(kinds, matrix.labels, matrix.values.shape[1])
-        if "label" not in given:
+        if not {"label", "unit", "time"} & set(given):
             plain = Description.plain(matrix.labels.columns, len(given))
             description = replace(plain, kinds=np.array([kind or "" for kind in given], "U8"))
             return Table(matrix.values, matrix.labels, description=description)
@@ -160,9 +181,21 @@ def as_table(X: Any, kinds: Any = None, *, stay: bool = True) -> Table:
         from rankfold._description.frames import Source
 
         source = Source.of_array(matrix.values)
+    from rankfold._description.columns import Column
+    from rankfold._description.keys import find_keys, level_kinds
+
+    kinds, declared = level_kinds(source.frame, kinds)
     given = given_kinds(kinds, source.labels, source.frame.shape[1])
+    declared |= {at: kind for at, kind in enumerate(given) if kind}
+    # A time that is a number is modelled like any other, and a unit is a label.
+    given = [None if kind == "time" else "label" if kind == "unit" else kind for kind in given]
     columns = source.read(given)
     given = [columns[at].kind if at in columns else kind for at, kind in enumerate(given)]
+    infer = keys and source.labels.library is not None
+    found = find_keys(source.frame, columns, declared, infer) if infer or declared else None
+    for at in found.unit if found and not found.grouping else ():
+        if at >= 0:
+            given[at], columns[at] = "label", Column("label")
     modelled = np.flatnonzero([kind != "label" for kind in given])
     if not len(modelled):
         raise InputError(
@@ -180,11 +213,29 @@ def as_table(X: Any, kinds: Any = None, *, stay: bool = True) -> Table:
         kinds=np.array([given[at] or "" for at in modelled], "U8"),
         integers=integers & np.isnan(values).any(axis=0) if integers.any() else integers,
         texts={j: words for j, words in texts.items() if words is not None},
+        keys=found,
     )
     labels = replace(source.labels, columns=description.columns)
     table = Table(values, labels, layout=layout, limits=limits, description=description)
     table.check_cells(gaps=True)
-    return table
+    return _with_keys(table, source)
+
+
+def _with_keys(table: Table, source: Source) -> Table:
+    if not (keys := table.description.keys):
+        return table
+    from rankfold._description.keys import read_panel, read_time
+
+    if panel := read_panel(source.frame, keys, table.description.names):
+        return replace(table, keys=panel.keys, units=panel.names)
+    if keys.unit or not (times := read_time(source.frame, keys, table.description.names)):
+        return table
+    if len(np.unique(times.values[times.values == times.values])) < len(times.values):
+        raise InputError(
+            "The time is missing or repeats in some rows, and no column says whose each row is. "
+            'Give that column the kind "unit".'
+        )
+    return replace(table, times=times.values)
 
 
 def as_new_rows(rows: Any, description: Description, *, lenient: bool = False) -> Table:
@@ -194,7 +245,7 @@ def as_new_rows(rows: Any, description: Description, *, lenient: bool = False) -
     `lenient`, other columns may come and go too, and the rows keep their own order of columns.
     """
     names, n = description.names, len(description.modelled)
-    plain = n == description.width and not description.texts
+    plain = n == description.width and not (description.texts or description.keys)
     source, flat = _source_of_rows(rows, description, plain)
     if source is None:
         new = admit_rows(rows, Labels(None, description.columns), n, gaps=True)
@@ -202,13 +253,14 @@ def as_new_rows(rows: Any, description: Description, *, lenient: bool = False) -
             new.labels if new.labels.library else replace(new.labels, columns=description.columns)
         )
         return Table(new.values, named, new.single_row, description=description)
-    given, places = source.frame.columns, description.modelled
+    whole, given, places = source, source.frame.columns, description.modelled
     if names is None and len(given) != description.width:
         raise InputError(
             f"The rows have {len(given)} columns, but the model has {description.width}."
         )
     if names is not None and not given.equals(names):
-        source, places = _matched(source, names, description.modelled, lenient)
+        levels = description.keys.levels if description.keys else []
+        source, places = _matched(source, names, description.modelled, levels, lenient)
     columns, unknown = source.read_like(places, description.texts)
     values, limits, layout = source.stack(places, columns)
     own = (
@@ -217,20 +269,32 @@ def as_new_rows(rows: Any, description: Description, *, lenient: bool = False) -
     labels = replace(source.labels, columns=own)
     table = Table(values, labels, flat, layout, limits, unknown, description=description)
     table.check_cells(gaps=True)
-    return table
+    return _with_keys(table, whole)
+
+
+def new_numbers(rows: Any, description: Description) -> pd.Index | None:
+    """The columns of some new rows that hold floats, and that the description lacks, if any."""
+    known, names = description.names, getattr(rows, "columns", None)
+    if known is None or names is None or known.equals(names) or not (source := _source_of(rows)):
+        return None
+    levels, frame = description.keys.levels if description.keys else [], source.frame
+    frame = frame.loc[:, ~frame.columns.isin([*known, *levels])].select_dtypes("floating")
+    new = frame.columns[frame.notna().any().to_numpy(bool)]
+    return new if len(new) and new.is_unique else None
 
 
 def _matched(
-    source: Source, names: pd.Index, modelled: np.ndarray, lenient: bool
+    source: Source, names: pd.Index, modelled: np.ndarray, levels: list[Any], lenient: bool
 ) -> tuple[Source, np.ndarray]:
     """The rows, and the place among their columns of each modelled one."""
     given = source.frame.columns
     if not (given.is_unique and names.is_unique):
         raise InputError("Column names repeat, so give the columns in the model's order.")
     if not lenient:
-        if len(unknown := given.difference(names, sort=False)):
+        if len(unknown := given.difference([*names, *levels], sort=False)):
             raise InputError(f"The model was not fitted on a column labelled {unknown[0]!r}.")
         wanted = names[names.isin(given) | np.isin(np.arange(len(names)), modelled)]
+        wanted = given[~given.isin(names)].append(wanted) if not given.isin(names).all() else wanted
         source = source.take(source.labels.positions(wanted, 1, len(given)))
     places = source.frame.columns.get_indexer(names[modelled])
     if (places < 0).all():

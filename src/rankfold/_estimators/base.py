@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
@@ -32,6 +32,16 @@ class Estimator(BaseEstimator):
     def n_iter_(self) -> int:
         """A direct solve counts as one iteration."""
         return max(self.result_.convergence.iterations, 1)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the first batch of rows, and learn from each later one with no refit."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X)
+        self._update(self._checked(X, reset=False))
+        return self
+
+    def _update(self, X: Any) -> None:
+        self.result_ = self.result_.update(X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")

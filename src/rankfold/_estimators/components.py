@@ -38,6 +38,6 @@ class Components(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self._pca = pca
         self.components_, self.singular_values_, self.mean_ = pca.Vt, pca.s, pca.center
         self.n_components_ = self._n_features_out = pca.rank
-        self.n_samples_ = len(pca.U)
+        self.n_samples_ = pca.shape[0]
         self.explained_variance_ = pca.s**2 / max(self.n_samples_ - 1, 1)
         self.explained_variance_ratio_ = pca.explained_variance_ratio

@@ -9,10 +9,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import get_tags
 
-from rankfold._core.matrix import check_matrix
-from rankfold._core.settings import check_number
-from rankfold._covariance.robust_covariance import robust_covariance
+from rankfold._core.matrix import as_matrix, check_matrix
+from rankfold._core.settings import check_count, check_number
+from rankfold._covariance.robust_covariance import FEWEST_CELLS, robust_covariance
 from rankfold._estimators.base import Estimator, all_numbers, seed
+
+_MONTH = 21
 
 
 class _Covariance(Estimator):
@@ -25,10 +27,14 @@ class _Covariance(Estimator):
         self.result_ = result = robust_covariance(
             X, kinds=kinds, rng=seed(self.random_state), **settings
         )
-        self.location_, self.support_ = np.array(result.location), ~np.asarray(result.outliers)
+        self.support_ = ~np.asarray(result.outliers)
         self.dist_ = np.square(result.estimate.distances, dtype=np.float64)
         self.offset_ = -(result.cutoff**2)
         return self
+
+    @property
+    def location_(self) -> np.ndarray:
+        return np.array(self.result_.location)
 
     # The square matrices are formed on request, as wide data may have no room for them.
     @property
@@ -47,7 +53,13 @@ class _Covariance(Estimator):
         """The squared robust distances of rows."""
         rows = self._new_rows(X)
         check_matrix(rows, gaps=get_tags(self).input_tags.allow_nan)
-        return self.result_.distances_to(rows) ** 2
+        return self.result_.distances_to(self._fitted_columns(rows)) ** 2
+
+    def _fitted_columns(self, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def _update(self, X: Any) -> None:
+        super()._update(all_numbers(X)[0])
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus the squared robust distances: the lower, the more outlying."""
@@ -75,12 +87,16 @@ class _Covariance(Estimator):
 class RobustCovarianceEstimator(_Covariance):
     """A covariance for data with gaps, bad cells, bad rows or heavy tails, in place of LedoitWolf.
 
-    skfolio accepts it as a `covariance_estimator`.
+    skfolio accepts it as a `covariance_estimator`, also online. An asset that is all NaN is not
+    listed yet, and has NaN in `covariance_` until `partial_fit` has seen it.
 
     Parameters
     ----------
     method, random_state
         As `method` and `rng` of `rankfold.robust_covariance`.
+    horizon
+        Take the rows as a series, and let `covariance_` be the forecast for so many more. Without
+        it, that is so only once `partial_fit` has moved a series on, and the horizon is 21.
 
     Attributes
     ----------
@@ -101,8 +117,11 @@ class RobustCovarianceEstimator(_Covariance):
     ('student', [1.0, 1.0, 1.0])
     """
 
-    def __init__(self, *, method: str = "auto", random_state: Any = 0) -> None:
+    def __init__(
+        self, *, method: str = "auto", horizon: int | None = None, random_state: Any = 0
+    ) -> None:
         self.method = method
+        self.horizon = horizon
         self.random_state = random_state
         # skfolio insists on its own abstract class. Importing it here would cost everyone seconds.
         if moments := sys.modules.get("skfolio.moments"):
@@ -110,13 +129,69 @@ class RobustCovarianceEstimator(_Covariance):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the good rows and cells of X."""
-        result = self._fit(self._checked(X), method=self.method).result_
+        X, ordered = self._checked(X), self.horizon is not None
+        if ordered:
+            check_count("horizon", self.horizon)
+        cells = as_matrix(X).values
+        self._listed = np.count_nonzero(cells == cells, axis=0) >= min(FEWEST_CELLS, len(cells))
+        self._listed |= not self._listed.any() or self.method == "mcd"
+        if not self._listed.all():
+            # Assets come and go only in time.
+            X, ordered = self._named(X).loc[:, self._listed], True
+        result = self._fit(X, method=self.method, ordered=ordered or "auto").result_
         self.method_, self.shrinkage_ = result.method, result.shrinkage
         return self
 
     @property
+    def location_(self) -> np.ndarray:
+        found = np.full(len(self._listed), np.nan)
+        found[self._listed] = self.result_.location
+        return found
+
+    @property
+    def covariance_(self) -> np.ndarray:
+        found = self.result_.covariance
+        if self._forecasts:
+            found = self.result_.forecast(self.horizon or _MONTH)
+        if hasattr(found, "reindex") and (len(found) < len(self._listed) or not self._listed.all()):
+            names = self.result_.labels.columns if self._listed.all() else self._names
+            found = found.reindex(index=names, columns=names)
+        return np.asarray(found)
+
+    @property
+    def precision_(self) -> np.ndarray:
+        if self._listed.all() and not self._forecasts:
+            return self.result_.precision()
+        found = self.covariance_.copy()
+        live = np.ix_(*[np.isfinite(found.diagonal())] * 2)
+        found[live] = np.linalg.pinv(found[live], hermitian=True)
+        return found
+
+    @property
     def bad_cells_(self) -> np.ndarray:
-        return np.asarray(self.result_.bad_cells)
+        found = np.zeros((self.result_.shape[0], len(self._listed)), bool)
+        found[:, self._listed] = self.result_.bad_cells
+        return found
+
+    @property
+    def _forecasts(self) -> bool:
+        return self.result_.ordered and bool(self.horizon or self.result_.later_rows)
+
+    @property
+    def _names(self) -> Any:
+        return getattr(self, "feature_names_in_", range(self.n_features_in_))
+
+    def _named(self, X: Any) -> Any:
+        import pandas as pd
+
+        matrix = as_matrix(X)
+        return pd.DataFrame(matrix.values, matrix.labels.rows, self._names)
+
+    def _fitted_columns(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, self._listed]
+
+    def _update(self, X: Any) -> None:
+        super()._update(X if self._listed.all() else self._named(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -88,7 +88,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """Fill the gaps of rows. A row's answer does not depend on the others."""
         rows = self._rows(X)
-        return _plain(self.result_.fold_in(rows))
+        return _plain(self.result_.fill_alone(rows))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Minus the root mean squared error on hidden cells of X, in its columns' deviations.
@@ -104,6 +104,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         worded = list(fit.description.texts)
         errors[:, worded], spreads[worded] = errors[:, worded] != 0, 1
         return -math.sqrt(np.mean((errors / np.where(spreads > 0, spreads, 1)) ** 2))
+
+    def _update(self, X: Any) -> None:
+        super()._update(self._rows(X))
 
     def _rows(self, X: Any) -> Any:
         """scikit-learn has compared the names, and goes by position where it could not."""

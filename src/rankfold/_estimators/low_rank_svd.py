@@ -105,6 +105,10 @@ class LowRankSVD(Components):
         errors = hidden_cell_errors(self._new_rows(X), self.result_.fold_in)
         return -math.sqrt(np.mean(errors**2))
 
+    def _update(self, X: Any) -> None:
+        super()._update(X)
+        self._adopt(self.result_)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True

@@ -116,6 +116,12 @@ class RobustPCA(Components):
     def outliers_(self) -> np.ndarray:
         return np.asarray(self.result_.outliers)
 
+    def _update(self, X: Any) -> None:
+        X = all_numbers(X)[0]
+        cleaned = self.result_.screen(X).cleaned
+        super()._update(X)
+        self._adopt(self._pca.update(cleaned))
+
     def _cleaned(self, rows: np.ndarray) -> np.ndarray:
-        low_rank, sparse = self.result_.fold_in(rows)
+        low_rank, sparse = self.result_.split_alone(rows)
         return np.where(np.isnan(rows) | (sparse != 0), low_rank, rows)

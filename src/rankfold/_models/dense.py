@@ -11,6 +11,7 @@ from typing import Annotated
 import numpy as np
 
 from rankfold._approximate.low_rank import fit_scores
+from rankfold._approximate.merge import merge
 from rankfold._approximate.svd import truncated_svd
 from rankfold._core.parameters import Saved
 from rankfold._models.protocols import Forecast, Observed
@@ -76,6 +77,13 @@ class Components:
     def resampled(self, rows: Observed, rng: np.random.Generator) -> Components:
         return self
 
+    def updated(self, rows: Observed, count: float) -> Components:
+        X, total = rows.values, count + len(rows.values)
+        filled = np.where(X == X, X, self.condition(rows).mean)
+        found = merge(self.mean, math.sqrt(count) * self.basis, count, filled, len(self.basis))
+        basis = found.values[:, np.newaxis] / math.sqrt(total) * found.axes
+        return Components(found.mean, basis, self.noise)
+
 
 @dataclass(frozen=True, eq=False)
 class _Fitted:
@@ -90,7 +98,7 @@ class _Fitted:
         basis, seen = self.model.basis, ~np.isnan(self.rows.values)
         unexplained = np.maximum(1 - seen.sum(axis=1) / len(basis), 0)[rows]
         variance = self.model.noise**2 + unexplained * np.einsum("kj,kj->j", basis, basis)[columns]
-        found = Forecast(self._mean[rows, columns], variance)
+        found = Forecast(self.mean[rows, columns], variance)
         limits = self.rows.limits
         return found if limits is None else truncated(found, limits[:, rows, columns])
 
@@ -98,7 +106,7 @@ class _Fitted:
         return rng.standard_normal(len(rows))
 
     @cached_property
-    def _mean(self) -> np.ndarray:
+    def mean(self) -> np.ndarray:
         model = self.model
         scores = fit_scores(self.rows.values - model.mean, model.basis, model.noise)
         return model.mean + scores @ model.basis

@@ -16,23 +16,27 @@ class Observed(NamedTuple):
     """Rows in a model's own columns and units, with NaN in their gaps.
 
     `limits`, if any are known, holds the lowest and the highest value of each gap: 2 × m × n.
+    `keys`, in a long table, has each row's unit, as a number or −1, and its time: m × 2.
     """
 
     values: np.ndarray
     limits: np.ndarray | None = None
+    keys: np.ndarray | None = None
 
     def take(self, rows: np.ndarray | slice) -> Observed:
-        return Observed(self.values[rows], None if self.limits is None else self.limits[:, rows])
+        limits = None if self.limits is None else self.limits[:, rows]
+        return Observed(self.values[rows], limits, None if self.keys is None else self.keys[rows])
 
     def without(self, *cells: np.ndarray) -> Observed:
         """With gaps in the cells of a mask, or of paired rows and columns."""
         values = self.values.copy()
         values[cells] = np.nan
-        return Observed(values, self.limits)
+        return self._replace(values=values)
 
     def changed(self, change: Callable[[np.ndarray], np.ndarray]) -> Observed:
         """The values and their limits, after a rising function of each cell."""
-        return Observed(change(self.values), None if self.limits is None else change(self.limits))
+        limits = None if self.limits is None else change(self.limits)
+        return Observed(change(self.values), limits, self.keys)
 
     def transposed(self) -> Observed:
         limits = None if self.limits is None else np.ascontiguousarray(self.limits.mT)
@@ -82,3 +86,10 @@ class RowModel(Protocol):
 
     def resampled(self, rows: Observed, rng: np.random.Generator) -> RowModel:
         """Parameters that other rows like these might have given."""
+
+
+class Learner(RowModel, Protocol):
+    """A model of rows in no order. Rows in order are learnt by a `Tracker`."""
+
+    def updated(self, rows: Observed, count: float) -> Learner:
+        """What these rows would have given together with the `count` that it has learnt from."""

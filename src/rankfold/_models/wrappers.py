@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 
 from rankfold._core.parameters import Saved
 from rankfold._description.transform import ColumnScale, Transform, standard_scale
-from rankfold._models.protocols import Forecast, Observed, Posterior, RowModel
+from rankfold._models.protocols import Forecast, Learner, Observed, Posterior, RowModel
 from rankfold._stats.sampling import sample
 
 # No forecast is more than this many times as far out as the farthest cell, unless it is told to be.
@@ -75,6 +75,10 @@ class Transformed:
     def resampled(self, rows: Observed, rng: np.random.Generator) -> Transformed:
         return replace(self, model=self.model.resampled(rows.changed(self.link.apply), rng))
 
+    def updated(self, rows: Observed, count: float) -> Transformed:
+        model = cast(Learner, self.model).updated(rows.changed(self.link.apply), count)
+        return replace(self, model=model)
+
 
 class _Restored(NamedTuple):
     link: Link
@@ -132,6 +136,10 @@ class Averaged:
         return Averaged(
             plain, self.logged.resampled(rows, np.random.default_rng(seed)), self.shares
         )
+
+    def updated(self, rows: Observed, count: float) -> Averaged:
+        plain = cast(Learner, self.plain).updated(rows, count)
+        return Averaged(plain, self.logged.updated(rows, count), self.shares)
 
 
 def average(plain: Forecast, logged: Forecast, shares: np.ndarray) -> Forecast:

@@ -18,16 +18,18 @@ from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.parameters import POSITIVE, Saved, stored
-from rankfold._core.result import Absent, Result
+from rankfold._core.result import Absent, Result, since_the_fit
 from rankfold._core.wording import count, percent
 from rankfold._description.description import Description, describe
 from rankfold._description.table import Table, as_new_rows
 from rankfold._engine.tiles import map_tiles
+from rankfold._models.paths.later import Later
 from rankfold._models.student.regression import Regression
 from rankfold._pursuit.certificate import Certificate
 from rankfold._screening.audit import Audit
 from rankfold._screening.choice import Start, learning_sample
 from rankfold._screening.findings import Findings, components
+from rankfold._screening.later import learn_alone, learn_in_order, prepare
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.sensitivity import Sensitivity
 from rankfold._screening.verdict import RowSplit, Screening, Verdict
@@ -49,6 +51,8 @@ class Decomposition(Verdict, Result):
         of it, so that only one of the two is kept. Read `certificate` and `data`.
     table
         The input. Its kinds are those that were given, until `description` is asked for.
+    later_rows
+        How many rows `update` has learnt from.
     """
 
     solved: Annotated[Certificate, Saved(sizes={"n": "numeric"})]
@@ -57,6 +61,7 @@ class Decomposition(Verdict, Result):
     false_discovery_rate: Annotated[float, Saved(low=POSITIVE, high=1)]
     order_setting: bool | Literal["auto"]
     convergence: Convergence
+    later_rows: Annotated[int, Saved(low=0)] = 0
 
     @cached_property
     def certificate(self) -> Certificate:
@@ -121,9 +126,14 @@ class Decomposition(Verdict, Result):
         # A wide matrix is learnt from all its rows, which a cluster must then send.
         X = fetch_whole(X, "Screening a wide matrix") if len(X) < X.shape[1] else X
         ordered = self.order_setting and ("rows" if self.order_setting is True else "auto")
-        description = describe(replace(self.table, values=X), ordered).description
-        start = Start.of(self.solved, self.preprocessing, description)
-        return Findings.of(X, description, start, self.false_discovery_rate, self.order_setting)
+        table = describe(replace(self.table, values=X), ordered)
+        start = Start.of(self.solved, self.preprocessing, table.description)
+        return Findings.of(table, start, self.false_discovery_rate, self.order_setting)
+
+    @stored
+    def later(self) -> Later | None:
+        """What new rows are judged with, beside the screen, if they follow the fitted ones."""
+        return prepare(replace(self.table, description=self.description), self.findings)
 
     @stored
     def pca(self) -> Annotated[LowRank, Saved(sizes={"n": "numeric"})]:
@@ -153,19 +163,38 @@ class Decomposition(Verdict, Result):
         """Judge new rows, or one flat row, by the fitted model and threshold.
 
         Columns are matched by name: a new one passes through, and a missing one is taken as gaps,
-        each with a warning. Rows of a series must follow on from the fitted ones.
+        each with a warning. A series' rows are judged by earlier dates alone, as if `update` had
+        learnt each in turn. Without dates, they follow on from the fitted ones.
 
         >>> import numpy as np, rankfold as rf
         >>> fit = rf.robust_pca(np.outer(np.arange(1, 9), [1, 2, 1, 2, 1, 2]))
         >>> fit.screen([[3, 6, 50, 6, 3, 6], [4, 8, 4, 8, 4, 8]])
         Flagged 1 cell and found 0 events in 2 new rows.
         """
-        return Screening.of(rows, self)
+        return Screening.of(rows, self, self.later)
+
+    def update(self, rows: Any) -> Decomposition:
+        """A new result, whose `screen` has learnt from the unflagged cells of these rows too.
+
+        A series or a long table admits new columns and units, and refuses a date that it has seen.
+        The convex answer, its certificate and the findings stay those of the fitted rows.
+        """
+        screen, later = self.findings.screen, self.later
+        if later:
+            new = later.read(rows, screen.description, learn=True)
+            count, (later, screen) = len(new.order), learn_in_order(later, new, screen)
+        else:
+            found = Screening.of(rows, self, None).findings
+            count, screen = len(found.X), learn_alone(found, self.shape[0] + self.later_rows)
+        findings = replace(self.findings, screen=screen)
+        vars(findings).update(vars(self.findings), screen=screen)
+        return self.changed(findings=findings, later=later, later_rows=self.later_rows + count)
 
     def fold_in(self, rows: Any) -> RowSplit:
         """Split new rows, or one flat row, against the fitted components.
 
-        Each row is judged alone, by the fitted threshold. `screen` gives the whole verdict.
+        Each row is judged alone, by the fitted threshold, unless it has a date or is of a series
+        in levels: then it is as in `screen`, which gives the whole verdict.
 
         >>> import numpy as np, rankfold as rf
         >>> fit = rf.robust_pca(np.outer(np.arange(1, 9), [1, 2, 1, 2, 1, 2]))
@@ -173,6 +202,15 @@ class Decomposition(Verdict, Result):
         >>> low_rank.round(3), sparse.round(3)
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
+        screen, plain = self.findings.screen, isinstance(rows, np.ndarray | list)
+        if screen.followed is None or (plain and screen.by_path is None):
+            return self.split_alone(rows)
+        found = self.screen(rows)
+        parts, numbers = found.parts(), found.table.numbers
+        return RowSplit(*(numbers.wrap(part[:, found.table.description.numeric]) for part in parts))
+
+    def split_alone(self, rows: Any) -> RowSplit:
+        """As `fold_in`, for rows that may be from any time."""
         new = as_new_rows(rows, self.description)
         parts, numbers = self.findings.screen.split(on_host(new.values)), new.numbers
         if numbers.values is not new.values:
@@ -215,7 +253,7 @@ class Decomposition(Verdict, Result):
         if not isinstance(self.findings.screen.model, Regression):
             patterns = f"{count(self._signal_rank, 'shared pattern')} (rank {self._signal_rank})"
             sentences.append(f"Beneath its noise, the data has {patterns}.")
-        return sentences
+        return sentences + since_the_fit(self.later_rows, "These findings and the proof are")
 
     def _figures(self) -> dict[str, Any]:
         certificate, program = self.solved.summary(), self.solved.program
@@ -240,14 +278,14 @@ class Decomposition(Verdict, Result):
     def to_save(self, data: bool) -> Decomposition:
         """With the kinds that were found, in place of those that were given."""
         table = replace(self.table, description=self.description)
-        saved = replace(self, table=table)
-        vars(saved).update(findings=self.findings, pca=self.pca, imputer=self.imputer)
-        return saved
+        return self.changed(table=table, later=self.later, pca=self.pca, imputer=self.imputer)
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         given, found = self.table.description, vars(self).get("findings")
         same = not found or given.is_like(found.screen.description)
         named = (given.columns is None) == (self.labels.columns is None)
+        later = vars(self).get("later")
+        same &= not later or later.fits(len(given.kinds))
         return same and named and len(given.numeric) == sizes["numeric"]
 
     @property

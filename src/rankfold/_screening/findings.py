@@ -18,22 +18,25 @@ from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._core.parameters import UNSAVED, Saved, index, stored
 from rankfold._core.result import Absent
 from rankfold._description.codes import coded
-from rankfold._description.description import Description, column_ends
+from rankfold._description.description import column_ends
 from rankfold._description.profile import FEWEST
 from rankfold._description.table import Table
-from rankfold._engine.blocks import allocate, map_blocks, sum_blocks
+from rankfold._engine.blocks import allocate, is_mapped, map_blocks, sum_blocks
 from rankfold._engine.cells import cellwise, where
 from rankfold._engine.linalg import norm_and_count
+from rankfold._engine.places import in_memory
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles, pick
 from rankfold._models.cell_test import find_threshold
 from rankfold._models.components.model import ComponentModel
 from rankfold._models.components.noise import original_columns
+from rankfold._models.paths.feed import keys_of
 from rankfold._screening.choice import Fitted, Start, choose, condition, learning_sample
 from rankfold._screening.events import Events
+from rankfold._screening.paths import judge_by_paths
 from rankfold._screening.preprocessing import Preprocessing
 from rankfold._screening.screen import Screen
-from rankfold._screening.series import Runs, Series, find_runs
+from rankfold._screening.series import Runs, Series
 from rankfold._screening.shifts import Flags, Populations, Shifts, Tally, find_groups, suspects
 from rankfold._stats.sampling import column_counts, original_rows
 
@@ -63,10 +66,9 @@ class Findings:
     choice: Annotated[RankChoice | None, UNSAVED] = None
 
     @classmethod
-    def of(
-        cls, X: Any, description: Description, start: Start, rate: float, ordered: bool | str
-    ) -> Findings:
-        """Learn a screen from X, and flag its cells at a false-discovery rate."""
+    def of(cls, table: Table, start: Start, rate: float, ordered: bool | str) -> Findings:
+        """Learn a screen from a described table, and flag its cells at a false-discovery rate."""
+        X, description, keys = table.values, table.description, keys_of(table)
         with own_threads():
             # A repeated row would pass for a lack of noise, so it is learnt from only once.
             learnt, distinct = X, _distinct_rows(X)
@@ -77,22 +79,32 @@ class Findings:
             fitted = chosen.fitted if distinct is None else condition(X, screen.encoding, model)
             # A matrix that is no larger than a sample was fitted in this process.
             whole, X = X, X if isinstance(fitted.scores, Elsewhere) else fetch(X)
-            events, smooth = _level(X, screen, fitted), screen.encoding.floor == 0
+            events, smooth = level(X, screen, fitted), screen.encoding.floor == 0
             if isinstance(model, ComponentModel):
                 smooth &= model.noise.columns > 2 * model.noise.floor
             order = description.row_order
             sure = ordered is True or bool(order and order.dated)
             series, stale, by_date = None, Runs.none(), order.by_date if order else None
-            if sure or (ordered and not chosen.exact):
-                cells, scores = (_in_order(part, by_date) for part in (X, fitted.scores))
+            local = in_memory(X) and not (chosen.exact or is_mapped(X))
+            paths = None if keys is None or not local else judge_by_paths(X, keys, screen, fitted)
+            if paths:
+                fitted, events = paths.fitted, paths.events or events
+                screen = replace(screen, by_path=paths.chosen)
+                chosen = chosen._replace(factors=False)
+            if table.keys is None and (sure or (ordered and not chosen.exact)):
+                cells, scores = (in_order(part, by_date) for part in (X, fitted.scores))
                 series, stale = Series.of(cells, scores, ~description.nominal, smooth, sure)
-                _put_back(scores, fitted.scores, by_date)
+                put_back(scores, fitted.scores, by_date)
             scores = fitted.scores if distinct is None else fetch(fitted.scores, distinct)
             rank, lightest = None if chosen.exact else model.rank, series.df if series else math.inf
             threshold = find_threshold(scores, rate, rank, lightest, smooth.mean() >= 0.5)
-            threshold = threshold if screen.widths is None and not series else threshold.capped()
-            screen = replace(screen, threshold=threshold, series=series)
-            found = cls._flag(X, screen, fitted, events, stale, by_date)
+            screen = replace(screen, series=series)
+            threshold = (
+                threshold.capped() if screen.in_time or screen.widths is not None else threshold
+            )
+            followed = screen.to_follow() if paths or (local and sure and order) else None
+            screen = replace(screen, threshold=threshold, followed=followed)
+            found = cls._flag(X, screen, fitted, events, stale, by_date, paths and paths.jumps)
             # Nothing was learnt of a column that never varied, so new rows may hold anything there.
             still = ~np.less(*column_ends(X)) & ~description.nominal
             found = found._with_shifts(~still & ~description.nominal)
@@ -101,26 +113,24 @@ class Findings:
             return replace(found, X=whole, factors=chosen.factors, choice=chosen.choice)
 
     @classmethod
-    def of_new(cls, X: Any, screen: Screen, by_date: np.ndarray | None) -> Findings:
-        """Judge new rows. If rows are in order, these follow the fitted ones."""
-        with own_threads():
-            fitted, stale = condition(X, screen.encoding, screen.model), Runs.none()
-            events = _level(X, screen, fitted)
-            if series := screen.series:
-                series.follow(scores := _in_order(fitted.scores, by_date))
-                _put_back(scores, fitted.scores, by_date)
-                stale = find_runs(_in_order(X, by_date), series.stale_from, series.open_runs)[0]
-            found = cls._flag(X, screen, fitted, events, stale, by_date)
-            if not (known := screen.populations):
-                return found
-            return found._without(known.among(found._movable(known.columns)))
+    def of_new(
+        cls, X: Any, screen: Screen, fitted: Fitted, events: Events, stale: Runs, by_date: Any,
+        shifts: Shifts | None = None,
+    ) -> Findings:  # fmt: skip
+        """Flag new rows. A frozen value is flagged only once its run is too long."""
+        lengths = screen.series.stale_from if screen.series else None
+        found = cls._flag(X, screen, fitted, events, stale, by_date, shifts, lengths)
+        if not (known := screen.populations):
+            return found
+        return found._without(known.among(found._movable(known.columns)))
 
     @classmethod
     def _flag(
-        cls, X: Any, screen: Screen, fitted: Fitted, events: Events, stale: Runs, by_date: Any
-    ) -> Findings:
+        cls, X: Any, screen: Screen, fitted: Fitted, events: Events, stale: Runs, by_date: Any,
+        shifts: Any, lengths: np.ndarray | None = None,
+    ) -> Findings:  # fmt: skip
         (A, scores, _, B, _), limit = fitted, screen.threshold.score
-        dates, columns = stale.cells()
+        dates, columns = stale.cells(lengths)
         frozen = dates if by_date is None else by_date[dates], columns
 
         def step(rows: range, X: Any, A: Any, scores: Any, signs: Any) -> int:
@@ -131,7 +141,7 @@ class Findings:
         signs = allocate(X, dtype=np.int8)
         blocks = [range(len(X)), X, A, scores, signs]
         flagged = sum_blocks(step, blocks, writes=[scores, signs], min_rows=16)
-        return cls(X, screen, A, B, scores, signs, flagged, events, stale, by_date)
+        return cls(X, screen, A, B, scores, signs, flagged, events, stale, by_date, shifts)
 
     def _with_shifts(self, varied: np.ndarray) -> Findings:
         """Take the flags off the cells that moved together. Those of a wide matrix are too few."""
@@ -139,12 +149,12 @@ class Findings:
         if not (self.flagged and varied.any()) or m < n:
             return self
         tally, description = (
-            Tally.of(_in_order(self.signs, self.by_date), varied),
+            Tally.of(in_order(self.signs, self.by_date), varied),
             screen.description,
         )
         if not len(columns := suspects(tally, m, description, screen.series is not None)):
             return self
-        dates = np.argsort(_in_order(np.arange(m), self.by_date)) if screen.series else None
+        dates = np.argsort(in_order(np.arange(m), self.by_date)) if screen.series else None
         runs, others = find_groups(self.X, self._movable(columns), tally, description, dates)
         screen = replace(screen, populations=Populations.of(others))
         return replace(self._without(runs + others), screen=screen)
@@ -169,7 +179,9 @@ class Findings:
             signs[down[own] - rows.start, across[own]] = 0
 
         sum_blocks(clear, [range(len(self.X)), self.signs], writes=[self.signs], min_rows=16)
-        return replace(self, flagged=self.flagged - len(down), shifts=Shifts.of(groups))
+        shifts = Shifts.of(groups)
+        shifts = Shifts(*map(np.append, self.shifts, shifts)) if self.shifts else shifts
+        return replace(self, flagged=self.flagged - len(down), shifts=shifts)
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         starts, lengths = self.stale.starts, self.stale.lengths
@@ -228,7 +240,8 @@ def clean_block(
     if imputer and len(at := np.flatnonzero(np.isnan(X).any(axis=1))):
         sound = Table(np.where(signs[at], np.nan, X[at]), description=screen.description)
         filled = screen.possible(imputer.condition(sound).filled())
-        values[at] = np.where(np.isnan(X[at]), filled, values[at])
+        own = True if screen.by_path is None else ~screen.by_path
+        values[at] = np.where(np.isnan(X[at]) & own, filled, values[at])
     return values
 
 
@@ -239,16 +252,16 @@ def _keep_sound(_: float, expected: Any, X: Any, sign: Any) -> tuple[Any, tuple[
 keep_sound = cellwise(_keep_sound)
 
 
-def _in_order(X: Any, by_date: np.ndarray | None) -> Any:
+def in_order(X: Any, by_date: np.ndarray | None) -> Any:
     return X if by_date is None else X[by_date]
 
 
-def _put_back(in_order: Any, X: Any, by_date: np.ndarray | None) -> None:
+def put_back(cells: Any, X: Any, by_date: np.ndarray | None) -> None:
     if by_date is not None:
-        X[by_date] = in_order
+        X[by_date] = cells
 
 
-def _level(X: Any, screen: Screen, fitted: Fitted) -> Events:
+def level(X: Any, screen: Screen, fitted: Fitted) -> Events:
     blocks = [range(len(X)), X, *fitted[:3]]
     found = sum_blocks(screen.level, blocks, *fitted[3:], writes=[fitted.scores], min_rows=16)
     return Events.joined(found)

@@ -55,10 +55,12 @@ def robust_pca(
         takes the first where the columns' units differ, unless `lam` or a `noise` level is given.
     kinds
         `{column: "number" | "count" | "ordinal" | "category" | "label"}`, for the columns whose
-        kind is not to be inferred. A label is neither modelled nor judged.
+        kind is not to be inferred. A label is neither modelled nor judged. "unit" and "time" are
+        the keys of a long table.
     ordered
         Whether the rows are a series. Noise then follows its recent level, and a run of frozen
-        values is flagged. "auto" says so of dates, or where the data shows it.
+        values is flagged. "auto" says so of dates, or where the data shows it. False also looks
+        for no unit.
     false_discovery_rate
         The share of `outliers` that may be expected to be mere noise.
     tol
@@ -76,7 +78,7 @@ def robust_pca(
     """
     rate = check_number("false_discovery_rate", false_discovery_rate, 0, 1)
     order: Any = check_ordered(ordered)
-    table = as_table(X, kinds)
+    table = as_table(X, kinds, keys=bool(order))
     if not len(table.description.numeric):
         raise InputError("X has only text, and robust PCA needs a column of numbers.")
     matrix = table.numbers

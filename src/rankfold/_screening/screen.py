@@ -16,12 +16,13 @@ import numpy as np
 from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._description.codes import coded
-from rankfold._description.description import Description
+from rankfold._description.description import Description, joined
 from rankfold._description.encoding import Standardisation
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._models.cell_test import CUT, Threshold
 from rankfold._models.components.model import ComponentModel
 from rankfold._models.components.noise import live_rows
+from rankfold._models.paths.tracker import WIDEST
 from rankfold._models.protocols import Observed
 from rankfold._models.student.regression import Regression
 from rankfold._screening.choice import Chosen, learning_sample
@@ -36,7 +37,9 @@ _SMALL_BATCH = 2**13
 _LONE_ERROR = 5.0
 # A column's scores are measured this far from each end, where a Gaussian's lie so far out.
 _END, _GAUSSIAN_END = 0.03, 1.881
-_BEYOND_DOUBT = 8.0
+BEYOND_DOUBT = 8.0
+# In a column that is largely noise, the rest of the row leaves this share of the deviation.
+_NOISY = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,8 @@ class Screen:
         None unless the rows are in order.
     populations
         The groups of cells that moved together in the fitted rows, and may do so in new ones.
+    by_path, followed
+        The columns that were judged by their paths, and those whose new cells a tracker judges.
     """
 
     description: Description
@@ -66,6 +71,8 @@ class Screen:
     threshold: Threshold
     series: Series | None = None
     populations: Populations | None = None
+    by_path: Annotated[np.ndarray | None, Saved("n", dtype="bool")] = None
+    followed: Annotated[np.ndarray | None, Saved("n", dtype="bool")] = None
 
     @classmethod
     def of(cls, X: Any, description: Description, chosen: Chosen, rate: float) -> Screen:
@@ -96,12 +103,48 @@ class Screen:
     @property
     def heavy_tailed(self) -> bool:
         """Whether sound cells may reach the threshold more often than its rate says."""
-        return self.threshold.at_heaviest or self.widths is not None or self.series is not None
+        return self.threshold.at_heaviest or self.widths is not None or self.in_time
+
+    @property
+    def in_time(self) -> bool:
+        """Whether a cell is judged by the rows around it too."""
+        return self.series is not None or self.by_path is not None
 
     @property
     def unlearnt(self) -> np.ndarray:
         """The columns of numbers that the fitted rows never varied in, and so cannot judge."""
         return self.encoding.muted & ~self.description.nominal
+
+    def numbers(self, X: np.ndarray) -> np.ndarray:
+        """A copy of the cells that a path can read, with gaps for the others."""
+        unread = (self.encoding.mass == X) | self.description.nominal | self.encoding.is_wrong(X)
+        return np.where(unread, math.nan, X).astype(np.float64, copy=False)
+
+    def to_follow(self) -> np.ndarray | None:
+        """The columns with a path, and those that are largely noise, whose size changes with time.
+
+        A moving scale would blur a close relation between columns, or a category's effect.
+        """
+        model = self.model
+        noisy = (model.errors > _NOISY * model.spreads) & (not getattr(model, "categories", ()))
+        found = noisy & ~self.encoding.muted if self.by_path is None else noisy | self.by_path
+        return found if len(found) <= WIDEST else None
+
+    def widened(self, description: Description) -> Screen:
+        """For a tracker's columns: also those that came later, or that had never varied."""
+        count, followed = len(description.kinds) - len(self.unlearnt), self.followed
+        if followed is None or not (count or self.unlearnt.any()):
+            return self
+        wide = Standardisation.centring(description, description.center)
+        own = replace(self.encoding, muted=self.description.nominal, codes=None)
+        more = wide.take(slice(len(followed), None))
+        return replace(
+            self,
+            description=description,
+            encoding=replace(own, codes=wide.codes, **joined(own, more)),
+            series=self.series and self.series.widened(count),
+            followed=np.append(followed | self.unlearnt, np.ones(count, bool)),
+        )
 
     def level(
         self, rows: range, X: np.ndarray, A: np.ndarray, scores: np.ndarray, scales: np.ndarray,
@@ -151,7 +194,8 @@ class Screen:
     def replacements(self, X: np.ndarray, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         """What the model expects of a block, as values that its columns can take."""
         found = self.description
-        values, noise = self.encoding.decode(A @ B), self.model.errors * self.encoding.scale
+        values, errors = self.encoding.decode(A @ B), self.model.errors
+        noise = np.append(errors, np.zeros(len(B.T) - len(errors))) * self.encoding.scale
         values = values.clip(*found.support(slice(None), values, noise))
         if (mostly := (found.share > 0.5) & ~np.isnan(self.encoding.mass)).any():
             # The model knows only the other values, which are the exception.
@@ -208,7 +252,7 @@ def _column_widths(scores: np.ndarray, plain: bool) -> np.ndarray | None:
     Where `plain` components suit the data, its noise is taken to be Gaussian. Errors that fall at
     random then widen all the columns alike, so some column must exceed the others beyond chance.
     """
-    sound = np.where(np.abs(scores) < _BEYOND_DOUBT, scores, np.nan)
+    sound = np.where(np.abs(scores) < BEYOND_DOUBT, scores, np.nan)
     widths = column_quantiles(sound, [_END, 1 - _END]) / [[-_GAUSSIAN_END], [_GAUSSIAN_END]]
     if not plain:
         return np.maximum(widths, 1)

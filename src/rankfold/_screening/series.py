@@ -15,6 +15,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import Elsewhere, fetch
 from rankfold._core.parameters import POSITIVE, Saved, index
+from rankfold._description.description import joined
 from rankfold._engine.blocks import allocate, sum_blocks
 from rankfold._engine.jit import kernel
 from rankfold._stats.quantiles import median_and_mad
@@ -44,9 +45,13 @@ class Runs(NamedTuple):
     def only(self, chosen: np.ndarray) -> Runs:
         return Runs(*(part[chosen] for part in self))
 
-    def cells(self) -> tuple[np.ndarray, np.ndarray]:
-        """The frozen cells. A run's first value was news, unless 0: a frozen price's return."""
-        first = np.maximum(self.starts + (self.values != 0), 0)
+    def cells(self, lengths: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The frozen cells. A run's first value was news, unless 0: a frozen price's return.
+
+        With `lengths`, only those by which each run was that long, and so known to be stale.
+        """
+        sound = self.values != 0 if lengths is None else lengths[self.columns] - 1
+        first = np.maximum(self.starts + sound, 0)
         counts = np.maximum(self.starts + self.lengths - first, 0)
         offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         return np.repeat(first, counts) + offsets, np.repeat(self.columns, counts)
@@ -103,8 +108,7 @@ def find_runs(X: Any, lengths: np.ndarray, before: Runs) -> tuple[Runs, Runs]:
     )
     heads = np.flatnonzero(np.append(True, ~joined))
     runs = runs.only(heads)._replace(lengths=np.add.reduceat(counts, heads))
-    # A last value is kept only if it is 0 or repeats, so that a saved model holds no whole row.
-    last = (runs.starts + runs.lengths == len(X)) & ((runs.lengths > 1) | (runs.values == 0))
+    last = (runs.starts + runs.lengths == len(X)) & (runs.values == runs.values)
     still = runs.only(last & (lengths[runs.columns] < _NEVER))
     stale = (runs.lengths >= lengths[runs.columns]) & (runs.starts + runs.lengths > 0)
     return runs.only(stale), still._replace(starts=-still.lengths)
@@ -162,6 +166,16 @@ class Series:
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         return np.array_equal(self.open_runs.starts, -self.open_runs.lengths)
+
+    def to_save(self, data: bool) -> Series:
+        """Without the data, a last value is kept only if it is 0."""
+        return replace(self, open_runs=self.open_runs.only((self.open_runs.values == 0) | data))
+
+    def widened(self, count: int) -> Series:
+        """With so many more columns, in which nothing is stale or leaps."""
+        ones = np.ones(count)
+        more = Series(ones, ones, np.full(count, _NEVER), Runs.none(), 0 * ones)
+        return replace(self, **joined(self, more))
 
     @classmethod
     def of(
@@ -271,6 +285,14 @@ def _persistence(values: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.n
 
 def _beyond_chance(totals: np.ndarray, squares: np.ndarray) -> bool:
     return bool(totals.sum() > 5 * squares.sum() ** 0.5 or (totals > 5 * squares**0.5).any())
+
+
+def local_variances(scores: np.ndarray) -> np.ndarray:
+    """Each cell's, as the rows on both sides of it foretell it."""
+    variances = np.zeros(scores.shape)
+    for way in 1, -1:
+        _add_variances(scores, np.ones(scores.shape[1]), variances, way)
+    return variances / 2
 
 
 def _divide(scores: np.ndarray, variances: np.ndarray, count: int, least: np.ndarray) -> None:

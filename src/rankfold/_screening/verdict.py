@@ -15,10 +15,12 @@ from rankfold._core.result import Absent
 from rankfold._core.settings import check_count
 from rankfold._core.wording import count, listing, percent
 from rankfold._description.description import column_ends
-from rankfold._description.order import dates_of
-from rankfold._description.table import Table, as_new_rows
+from rankfold._description.table import Table
+from rankfold._models.paths.later import Later
+from rankfold._models.recent import YOUNG
 from rankfold._screening.events import Events
 from rankfold._screening.findings import Findings
+from rankfold._screening.later import judge_alone, judge_in_order
 from rankfold._screening.shifts import Shifts
 
 if TYPE_CHECKING:
@@ -73,7 +75,8 @@ class Verdict:
     @property
     def ordered(self) -> bool:
         """Whether the rows were taken as a series."""
-        return self.findings.screen.series is not None
+        screen, keys = self.findings.screen, self.findings.screen.description.keys
+        return screen.in_time and not (keys and keys.unit and not keys.time)
 
     @cached_property
     def outliers(self) -> Any:
@@ -84,7 +87,7 @@ class Verdict:
     def cleaned(self) -> Any:
         """The input with its outlying numbers replaced and its gaps filled, and no more."""
         values, table = self.findings.cleaned(self.imputer), self.table
-        if table.layout is None:
+        if table.layout is None and table.unknown is None:
             return table.restore(values)
         changed = (self.findings.signs != 0) & ~self.findings.screen.description.worded | table.gaps
         return table.restore(np.where(changed, values, table.values), changed)
@@ -174,7 +177,10 @@ class Verdict:
         how = f"About {percent(screen.threshold.rate)} of flags are expected to be false alarms"
         if screen.heavy_tailed:
             how = "In data like this a rare true value can be that far out too, so check each flag"
-        return f"A cell is flagged if it is far from what the rest of its row suggests. {how}."
+        basis = "the rest of its row suggests"
+        if screen.by_path is not None:
+            basis = "the rest of its row, and its neighbours in time or in its unit, suggest"
+        return f"A cell is flagged if it is far from what {basis}. {how}."
 
     def _notes(self) -> list[str]:
         """A sentence for each kind of finding that is not a lone cell."""
@@ -214,37 +220,51 @@ class Screening(Verdict):
     new_columns: list[Any]
     missing_columns: list[Any]
     fitted: Verdict
+    tracked: bool = False
 
     @classmethod
-    def of(cls, rows: Any, fitted: Verdict) -> Screening:
-        screen = fitted.findings.screen
-        description, new, missing = screen.description, [], []
-        table = as_new_rows(rows, description, lenient=True)
-        if table.layout and description.names is not None:
-            given = table.layout.names
-            new = given[~given.isin(description.names)].tolist()
-            missing = table.labels.names(np.flatnonzero(table.layout.places < 0), 1)
-        if screen.unlearnt.any():
+    def of(cls, rows: Any, fitted: Verdict, later: Later | None) -> Screening:
+        screen, tracked = fitted.findings.screen, bool(later and later.tracker)
+        if later:
+            later.feed.check_age(arrival := later.read(rows, screen.description, learn=False))
+            table, found = judge_in_order(later, arrival, screen)
+        else:
+            table, found = judge_alone(rows, screen)
+        known = screen.description.widened(later.feed.admitted if later else None)
+        new, missing = table.strangers(known), []
+        if table.layout and known.names is not None:
+            absent = table.layout.places < 0
+            absent &= ~later.retired(len(absent)) if later else True
+            missing = table.labels.names(np.flatnonzero(absent), 1)
+        if screen.unlearnt.any() and not tracked:
             low, high = column_ends(on_host(table.values))
-            moved = (low < description.center) | (high > description.center)
+            moved = (low < known.center) | (high > known.center)
             new += table.labels.names(np.flatnonzero(screen.unlearnt & moved), 1)
-        order = dates_of(table) if screen.series else None
-        found = Findings.of_new(on_host(table.values), screen, order.by_date if order else None)
-        result = cls(table, found, new, missing, fitted)
+        result = cls(table, found, new, missing, fitted, tracked)
         for notice in result._notices():
             warn(notice)
         return result
 
     @property
     def imputer(self) -> Imputer | None:
-        return self.fitted.imputer
+        """A tracker fills the gaps of the columns that it follows."""
+        followed = self.findings.screen.followed
+        return (
+            None
+            if self.tracked and followed is not None and followed.any()
+            else self.fitted.imputer
+        )
 
     def split(self) -> RowSplit:
         """The signal of rows in memory, and their outliers' distances from it, by cell."""
+        return RowSplit(*map(self.table.by_cell, self.parts()))
+
+    def parts(self) -> np.ndarray:
+        """The same for the modelled columns, without their labels."""
         found = self.findings
-        low_rank, sparse = np.empty((2, *found.X.shape), found.X.dtype)
+        low_rank, sparse = parts = np.empty((2, *found.X.shape), found.X.dtype)
         found.screen.split_fitted(found.X, found.A, found.signs, low_rank, sparse, found.B)
-        return RowSplit(self.table.by_cell(low_rank), self.table.by_cell(sparse))
+        return parts
 
     def describe(self) -> list[str]:
         """The verdict, in a few plain sentences."""
@@ -263,8 +283,9 @@ class Screening(Verdict):
         return self.findings.row_events, Events.joined([])
 
     def _notices(self) -> list[str]:
+        how = f"judged only after {YOUNG} numbers" if self.tracked else "not judged"
         notices = {
-            "The model does not know {} ({}), left as given and not judged.": self.new_columns,
+            f"The model does not know {{}} ({{}}), left as given and {how}.": self.new_columns,
             "The rows lack {} of the model's ({}), taken as gaps.": self.missing_columns,
         }
         return [

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
+from collections.abc import Sequence
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -40,9 +41,18 @@ _KINDS = {
 }
 
 
-def save(result: Result, path: str | PathLike[str], data: bool = True) -> None:
-    """Write a result to exactly this path."""
-    write_parameters(path, _with_kind(write(result, data)))
+def save(
+    result: Result, path: str | PathLike[str], data: bool = True, files: Sequence[str] = ()
+) -> None:
+    """Write a result to exactly this path. `files` are checksums, as `files_learnt` gives them."""
+    write_parameters(path, _with_kind(write(result, data)) | ({"files": [*files]} if files else {}))
+
+
+def files_learnt(path: Path) -> list[str]:
+    """The checksums of the files that the command has updated a saved model with."""
+    with np.load(path) as archive:
+        tree = json.loads(archive["header"].item())["result"]
+    return [*map(str, decode(tree.get("files", []), {}))]
 
 
 def load(path: str | PathLike[str]) -> Any:

@@ -205,12 +205,13 @@ def _late_names(cls: type) -> dict[str, Any]:
     from rankfold._description.frames import Layout
     from rankfold._models.dense import Components, DenseModel
     from rankfold._models.factor.model import FactorRows
+    from rankfold._models.paths.panel import PanelModel
     from rankfold._models.student.ensemble import Ensemble
     from rankfold._models.temporal.model import TemporalModel
     from rankfold._models.wrappers import Averaged, Transformed, Transposed
     from rankfold._pursuit.certificate import Certificate
 
-    models = Ensemble | FactorRows | TemporalModel | Components | DenseModel
+    models = Ensemble | FactorRows | TemporalModel | PanelModel | Components | DenseModel
     wrappers = Transformed | Transposed | Averaged
     return {"pd": pd, "Layout": Layout, "Certificate": Certificate, "RowModel": models | wrappers}
 

@@ -14,6 +14,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from rankfold._approximate.merge import merge
 from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._description.encoding import LARGEST
 from rankfold._engine.blocks import allocate, sum_blocks
@@ -125,6 +126,20 @@ class ComponentModel:
 
     def condition(self, rows: Observed) -> RobustFit:
         return RobustFit(self, rows.values)
+
+    def updated(self, rows: Observed, count: float) -> ComponentModel:
+        """At the same rank and noise. A row that is noisier than the others counts for less."""
+        (_, _, _, levels), filled = self.condition(rows).with_filled()
+        if not self.rank:
+            return self
+        mean, D = self.mean @ self.Vt, count**0.5 * self.deviations[:, np.newaxis] * self.Vt
+        filled = mean + (filled - mean) / np.maximum(levels, 1)[:, np.newaxis]
+        # The mean lies among the components, so they are merged about zero, and then centred.
+        found = merge(mean, np.vstack([D, count**0.5 * mean]), count, filled, self.rank, False)
+        mean, squares = found.axes @ found.mean, found.values**2 / (count + len(filled))
+        variances, turn = np.linalg.eigh(np.diag(squares) - np.outer(mean, mean))
+        Vt = np.ascontiguousarray(turn.T @ found.axes)
+        return ComponentModel(Vt, mean @ turn, np.sqrt(variances.clip(0)), self.noise)
 
 
 class RobustFit(NamedTuple):

@@ -170,6 +170,24 @@ class FactorRows:
         """The columns' factors are drawn anew in `sample`."""
         return self
 
+    def updated(self, rows: Observed, count: float) -> FactorRows:
+        """One sweep: the new rows' factors, and then the columns', from their old posteriors."""
+        model, seen = self.factors, rows.values == rows.values
+        U, doubt, _ = (part[:-1] for part in _in_double(model.of_new(Cells.of(rows.values)).rows))
+        V, variance, noisiness = (part[:-1] for part in _in_double(model.columns))
+        weights = seen * (model.scale**2 / (model.noise**2 * noisiness + 1e-300))
+        errors = np.where(seen, (rows.values - model.offset) / model.scale - U @ V.T, 0)
+        pull = (weights * errors).T @ U - (weights.T @ doubt) * V
+        information = np.stack([weights.T @ (own * U.T).T for own in U.T], axis=1)
+        diagonal = np.einsum("jkk->jk", information)
+        diagonal += weights.T @ doubt + 1 / variance.clip(1e-30)
+        V += np.linalg.solve(information, pull[..., np.newaxis])[..., 0]
+        mean, variance = model.columns.mean.copy(), model.columns.variance.copy()
+        mean[:-1], variance[:-1] = V, 1 / diagonal
+        return FactorRows(
+            replace(model, columns=replace(model.columns, mean=mean, variance=variance))
+        )
+
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         m, p = self.factors.shape
         return p == sizes["p"] and (m == sizes.get("m") or not self.fitted)

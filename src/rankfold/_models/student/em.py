@@ -146,6 +146,31 @@ class Ridge(NamedTuple):
         return Mixture(rows / rows.sum(axis=-1, keepdims=True), means, *inverse(scatters))
 
 
+class Earlier(NamedTuple):
+    """So many `rows`, known only by the `law` that they gave: the conjugate prior."""
+
+    law: Mixture
+    rows: float
+
+    def maximise(self, law: Mixture, moments: Moments) -> Mixture:
+        old, (masses, means, scatters) = self.law, _centred(moments)
+        earlier = self.rows * old.weights[..., np.newaxis]
+        total, step = earlier + masses, means - old.means
+        scatters += moments.conditional + earlier[..., np.newaxis] * inverse(old.precisions)[0]
+        scatters += (earlier * masses / total * step)[..., np.newaxis] * step[..., np.newaxis, :]
+        rows = earlier[..., 0] + moments.counts
+        means, scatters = old.means + masses / total * step, scatters / total[..., np.newaxis]
+        return Mixture(rows / rows.sum(), means, *inverse(scatters), old.df)
+
+
+def updated(law: Mixture, rows: Observed, count: float) -> Mixture:
+    """EM on new rows beside the `count` that gave the law. The more they are, the more steps."""
+    laws, prior = law[np.newaxis], Earlier(law[np.newaxis], count)
+    for _ in range(min(math.ceil(4 * len(rows.values) / count), 2 * _PATIENCE)):
+        laws = step(laws, [rows], prior)[0]
+    return laws[0]
+
+
 class Spectrum(NamedTuple):
     """The rising eigenvalues of the correlations of `size` rows, as `seen` and as `shrunk`.
 

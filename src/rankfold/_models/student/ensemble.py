@@ -88,6 +88,9 @@ class Ensemble:
             mixtures.append(laws[0])
         return replace(self, mixtures=tuple(mixtures), shares=self.runs * self.shares[run], runs=1)
 
+    def updated(self, rows: Observed, count: float) -> Ensemble:
+        return replace(self, mixtures=tuple(em.updated(own, rows, count) for own in self.mixtures))
+
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         ends = self.groups[:1].tolist(), self.groups[-1:].tolist()
         rising = (np.diff(self.groups) > 0).all() and ends == ([0], [sizes["p"]])
@@ -113,22 +116,9 @@ class EnsemblePosterior:
 
     def sample(self, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The errors of filling the same gaps in Gaussian rows with the first mixture's scatter."""
-        X, first = self.rows.values, self.model.mixtures[0]
+        first = self.model.mixtures[0]
         precision = np.tensordot(first.weights, first.precisions, 1)
-        law = Mixture.single(np.zeros(len(precision)), precision)
-        lengths, axes = np.linalg.eigh(precision)
-        twins = rng.standard_normal(X.shape) @ (axes / np.sqrt(np.abs(lengths))).T
-
-        def step(X: np.ndarray, twins: np.ndarray) -> None:
-            filled, variance = found = Forecast(*np.zeros((2, *X.shape)))
-            law.condition(Observed(twins + 0 * X)).add_forecasts(
-                found, np.ones(len(axes)), NO_GROUPS
-            )
-            twins -= filled
-            twins /= np.sqrt(np.where(variance > 0, variance, math.inf))
-
-        sum_blocks(step, [X, twins], effort=4)
-        return twins[rows, columns]
+        return correlated_scores(precision, self.rows.values, rng)[rows, columns]
 
     @cached_property
     def _gaps(self) -> Forecast:
@@ -144,6 +134,22 @@ class EnsemblePosterior:
         effort = min(sum(len(mixture.weights) for mixture in self.model.mixtures), 8)
         sum_blocks(step, [range(len(rows.values)), *total], effort=effort)
         return total
+
+
+def correlated_scores(precision: np.ndarray, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The standardised errors of filling the gaps of X in Gaussian rows with this precision."""
+    law = Mixture.single(np.zeros(len(precision)), precision)
+    lengths, axes = np.linalg.eigh(precision)
+    twins = rng.standard_normal(X.shape) @ (axes / np.sqrt(np.abs(lengths))).T
+
+    def step(X: np.ndarray, twins: np.ndarray) -> None:
+        filled, variance = found = Forecast(*np.zeros((2, *X.shape)))
+        law.condition(Observed(twins + 0 * X)).add_forecasts(found, np.ones(len(axes)), NO_GROUPS)
+        twins -= filled
+        twins /= np.sqrt(np.where(variance > 0, variance, math.inf))
+
+    sum_blocks(step, [X, twins], effort=4)
+    return twins
 
 
 def _capped(mean: np.ndarray, variance: np.ndarray) -> Forecast:

@@ -157,7 +157,7 @@ class Conditional:
 
         Each set comes with its `Law`, as a plain tuple, whose type Numba tells far sooner.
         """
-        law, (X, limits) = self.law, self.rows
+        law, (X, limits, _) = self.law, self.rows
         limits = _NO_LIMITS if limits is None else np.ascontiguousarray(limits)
         order, (m, p) = np.empty(len(X), np.int64), X.shape
         whole, thin = sort_by_gaps(X, order)

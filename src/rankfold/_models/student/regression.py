@@ -8,14 +8,14 @@ totals have no noise of their own. So each cell is regressed on all the others.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from rankfold._core.parameters import Saved, index
-from rankfold._models.effects import Category, EffectsFit
+from rankfold._models.effects import Category, EffectsFit, total_effect
 from rankfold._models.protocols import Observed, Residuals
 from rankfold._models.student import em
 from rankfold._models.student.mixture import Mixture
@@ -109,6 +109,12 @@ class Regression:
 
     def condition(self, rows: Observed) -> RegressionFit:
         return RegressionFit(self, rows.values)
+
+    def updated(self, rows: Observed, count: float) -> Regression:
+        """The categories keep their effects."""
+        X = rows.values[:, self.numbers] - total_effect(self.categories, rows.values)
+        caution = 1 + (self.caution - 1) * count / (count + len(X))
+        return replace(self, law=em.updated(self.law, Observed(X), count), caution=caution)
 
 
 class RegressionFit(NamedTuple):

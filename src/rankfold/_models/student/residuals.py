@@ -49,14 +49,14 @@ def leave_out(X: np.ndarray, mean: np.ndarray, P: np.ndarray, df: float, cut: fl
 
     def step(X: Any, expected: Any, deviations: Any, kept: Any, figures: Any) -> None:
         work = np.empty((2, n, n)), np.empty((4, n)), np.empty(n, np.intp)
-        _judge_rows(X, expected, deviations, kept, figures, P, float(df), float(cut), *work)
+        judge_rows(X, expected, deviations, kept, figures, P, float(df), float(cut), *work)
 
     sum_blocks(step, [X, expected, deviations, kept, figures], effort=4)
     return LeftOut((X - expected) / deviations, expected + mean, deviations, kept, *figures.T)
 
 
 @kernel
-def _judge_rows(
+def judge_rows(
     X: np.ndarray, expected: np.ndarray, deviations: np.ndarray, kept: np.ndarray,
     figures: np.ndarray, P: np.ndarray, df: float, cut: float,
     squares: np.ndarray, work: np.ndarray, aside: np.ndarray,

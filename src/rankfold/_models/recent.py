@@ -1,0 +1,260 @@
+"""The covariance of a series as it now stands: exponentially weighted variances and correlations.
+
+    variance[j]  = Σₕ weights[h] × (the mean of e[j]² with half-life h)
+    correlations = those of e / √variance, with two half-lives, after nonlinear shrinkage
+
+It is RiskMetrics' model with several memories, which mimic the slow decay of volatility. The errors
+e have mean zero. In a long table each unit has variances of its own, and all share correlations.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from rankfold._approximate.svd import truncated_svd
+from rankfold._core.parameters import POSITIVE, Saved
+from rankfold._engine.jit import kernel
+from rankfold._stats.quantiles import column_quantiles
+from rankfold._stats.shrinkage import shrink_spectrum
+
+# In rows: a week, a month, a quarter, a year and four years of days. Correlations move more slowly.
+RATES = 1 - 0.5 ** (1 / np.array([5, 21, 63, 252, 1008]))
+_PAIR_RATES = 1 - 0.5 ** (1 / np.array([42, 504]))
+# The weights for the next row. The fitted rows choose how far to go from the first to the second.
+_STEADY, _VOLATILE = np.array([0, 0, 0, 0.3, 0.7]), np.array([0.25, 0.3, 0.2, 0.15, 0.1])
+_FAST_SHARE = 0.2
+# What a column of a unit holds after its variances: its cells so far, those since one was last set
+# aside, and the zeros that it ends in.
+_COUNT, _CALM, _ZEROS = 5, 6, 7
+# A variance that a column or a unit starts from counts for so many cells.
+_LENT = 4.0
+# A column is judged from this many cells on, and is retired after so many rows without one.
+YOUNG, IDLE = 10, 126
+# In deviations, in a row of usual size: the most that a cell counts for, and a gross error.
+_CLIP, _GROSS = 4.5, 8.0
+# Past this many columns, the square matrices are kept in single precision.
+_WIDE = 500
+# Four fifths of Gaussian errors are smaller than this.
+_GAUSSIAN_SIZE = 1.282
+
+
+class Spectrum(NamedTuple):
+    values: np.ndarray
+    axes: np.ndarray
+
+    def power(self, exponent: float) -> np.ndarray:
+        root = self.axes * (self.values ** (exponent / 2)).astype(self.axes.dtype)
+        return root @ root.T
+
+
+@dataclass(frozen=True, eq=False)
+class Recent:
+    """
+    Attributes
+    ----------
+    scales
+        For each unit and column, its variances and its counts.
+    products, overlaps
+        For each half-life, the weighted sums of the standardised errors' products, and of 1 where
+        both were observed.
+    seen, idle
+        Each column's cells, and the rows since its last one.
+    rows, pace
+        The rows so far, and the share of a date that each is.
+    """
+
+    scales: Annotated[np.ndarray, Saved("units p 8", 0, dtype="float64")]
+    products: Annotated[np.ndarray, Saved("2 p p")]
+    overlaps: Annotated[np.ndarray, Saved("2 p p", 0)]
+    seen: Annotated[np.ndarray, Saved("p", 0, dtype="float64")]
+    idle: Annotated[np.ndarray, Saved("p", 0, dtype="float64")]
+    weights: Annotated[np.ndarray, Saved("5", 0, 1, dtype="float64")]
+    rows: Annotated[int, Saved(low=0)] = 0
+    pace: Annotated[float, Saved(low=POSITIVE, high=1)] = 1.0
+
+    @classmethod
+    def of(
+        cls, E: np.ndarray, units: np.ndarray, count: int = 1, pace: float = 1, wrong: Any = False
+    ) -> Recent:
+        """Learn from errors in order of time, which are of `count` units."""
+        p, wrong, scales = (
+            E.shape[1],
+            np.zeros(E.shape, bool) | wrong,
+            np.zeros((count, E.shape[1], 8)),
+        )
+        sizes = column_quantiles(np.abs(np.where(E == 0, math.nan, E)), 0.8) / _GAUSSIAN_SIZE
+        scales[..., :_COUNT], scales[..., _CALM] = sizes[:, np.newaxis] ** 2, YOUNG
+        seen = YOUNG * (np.count_nonzero(np.abs(E) > 0, axis=0) >= YOUNG).astype(float)
+        sums = np.zeros((2, p, p), np.float32 if p > _WIDE else np.float64)
+        best, least = None, math.inf
+        for share in 0, 0.5, 1:
+            weights = _STEADY + share * (_VOLATILE - _STEADY)
+            own = cls(scales, sums, sums, seen, 0 * seen, weights, 0, float(pace)).copy()
+            Z, cost = own.standardise(E, units, wrong)
+            if best is None or cost < least:
+                best, least = (own, Z), cost
+        assert best
+        return best[0].absorb(best[1])
+
+    def copy(self) -> Recent:
+        """One that `standardise` may change."""
+        return replace(self, scales=self.scales.copy(), seen=self.seen + 0, idle=self.idle + 0)
+
+    def take(self, units: np.ndarray, columns: np.ndarray) -> Recent:
+        """A copy with these units and columns. At −1 is a newcomer, as variable as its peers."""
+        scales, new = self.scales[units][:, columns], columns < 0
+        if (units < 0).any():
+            scales[units < 0] = self.scales.mean(axis=0)[columns]
+        scales[units < 0, :, _COUNT:] = scales[:, new, _COUNT:] = 0, YOUNG, 0
+        sums = [self.products, self.overlaps]
+        if not np.array_equal(columns, np.arange(len(self.seen))):
+            sums = [
+                each[:, columns[:, np.newaxis], columns] * ~(new | new[:, None]) for each in sums
+            ]
+        seen, idle = self.seen[columns] * ~new, self.idle[columns] * ~new
+        return Recent(scales, sums[0], sums[1], seen, idle, self.weights, self.rows, self.pace)
+
+    def pooled(self) -> Recent:
+        """Without what is any one unit's own."""
+        return replace(self, scales=self.scales.mean(axis=0, keepdims=True))
+
+    def standardise(
+        self, E: np.ndarray, units: np.ndarray, wrong: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Move the variances on, in place. Returns errors to `absorb`, and minus their likelihood.
+
+        A `wrong` cell is not learnt from, unless its column has just had another: then it is the
+        variance that has changed.
+        """
+        Z, counts = np.array(E, np.float64, order="C"), (self.seen, self.idle, self.pace)
+        return Z, standardise_rows(Z, wrong, units, self.scales, self.weights, RATES, *counts)
+
+    def absorb(self, Z: np.ndarray) -> Recent:
+        """With the correlations moved on by some standardised rows."""
+        seen, kind = Z == Z, self.products.dtype
+        cells, sums = np.where(seen, Z, 0), np.empty((2, *self.products.shape), kind)
+        for k, rate in enumerate(_PAIR_RATES * self.pace):
+            roots = np.sqrt(rate * (1 - rate) ** np.arange(len(Z))[::-1, np.newaxis])
+            for out, old, part in zip(
+                sums, (self.products, self.overlaps), (cells, seen), strict=True
+            ):
+                rows = (part * roots).astype(kind, copy=False)
+                np.matmul(rows.T, rows, out=out[k])
+                out[k] += old[k] * kind.type((1 - rate) ** len(Z))
+        return replace(self, products=sums[0], overlaps=sums[1], rows=self.rows + len(Z))
+
+    def variances(self, units: np.ndarray, horizon: int = 1) -> np.ndarray:
+        """The mean over the next rows. Each average tells less of a row the further off it is."""
+        weights = self.weights
+        if horizon > 1:
+            weights = weights * _lasting(RATES, horizon)
+            weights += (1 - weights.sum()) * _STEADY
+        found = self.scales[units, :, :_COUNT] @ weights
+        old = self.seen > 0
+        return (
+            found if old.all() or not old.any() else np.where(old, found, np.median(found[:, old]))
+        )
+
+    def correlations(self, horizon: int = 1) -> Spectrum:
+        """Two columns that have seldom been seen together lean on the two leading factors."""
+        fast = _FAST_SHARE * _lasting(_PAIR_RATES[0], horizon) * self.weights[0] / _VOLATILE[0]
+        shares, rates = np.array([fast, 1 - fast]), _PAIR_RATES * self.pace
+        R, N = (
+            np.tensordot(shares.astype(each.dtype), each, 1)
+            for each in (self.products, self.overlaps)
+        )
+        both = np.outer(1 - rates, 1 - rates)
+        whole = max(shares @ (1 - (1 - rates) ** self.rows), 1e-30)
+        squares = shares * rates @ ((1 - both**self.rows) / (1 - both)) @ (shares * rates)
+        rows = max(whole**2 / max(squares, 1e-30), 2)
+        lacking = np.square(whole - N) / N.dtype.type(whole)
+        np.fill_diagonal(lacking, 0)
+        if lacking.max() > 0.01 * whole and len(R) > 2:
+            # So many rows say that a newcomer is like the average column.
+            lent = float(whole * YOUNG / rows)
+            usual = (R.sum() - R.trace()) / max(N.sum() - N.trace(), 1e-30)
+            factors = truncated_svd((R + lent * usual) / (N + lent), 2, tol=1e-3)
+            R += lacking * ((factors.Vt.T * factors.s) @ factors.Vt)
+            N += lacking
+        del lacking
+        R /= np.maximum(N, 1e-30, out=N)
+        del N
+        # A column without a cell has no correlations of its own.
+        roots = np.sqrt(np.where(R.diagonal() > 0, R.diagonal(), 1))
+        R /= roots
+        R /= roots[:, np.newaxis]
+        np.fill_diagonal(R, 1)
+        values, axes = np.linalg.eigh(R)
+        # Gaps can make a variance negative, by as much as they can make another too small.
+        values = values.astype(np.float64).clip(max(-values[0] / 2, 1e-9))
+        return Spectrum(shrink_spectrum(values, rows).clip(0.1 / rows), axes)
+
+    def covariance(self, horizon: int) -> np.ndarray:
+        """Of the first unit."""
+        found = self.correlations(horizon).power(1).astype(np.float64, copy=False)
+        roots = np.sqrt(self.variances(np.zeros(1, int), horizon)[0] / found.diagonal())
+        found *= roots
+        found *= roots[:, np.newaxis]
+        return found
+
+
+def _lasting(rates: np.ndarray, horizon: int) -> np.ndarray:
+    """The mean share of an average that is left over the next rows, if its half-life doubles."""
+    return (1 - (1 - rates / 2) ** horizon) / (horizon * rates / 2)
+
+
+@kernel
+def standardise_rows(
+    E: np.ndarray, wrong: np.ndarray, units: np.ndarray, scales: np.ndarray, weights: np.ndarray,
+    rates: np.ndarray, seen: np.ndarray, idle: np.ndarray, pace: float,
+) -> float:  # fmt: skip
+    p, cost = E.shape[1], 0.0
+    variances = np.empty(p)
+    for i in range(len(E)):
+        own, total, cells, logs = scales[units[i]], 2.0, 2.0, 0.0
+        for j in range(p):
+            variances[j] = 1e-300
+            for h in range(_COUNT):
+                variances[j] += weights[h] * own[j, h]
+            if E[i, j] == E[i, j] and seen[j] >= YOUNG:
+                total += min(E[i, j] ** 2 / variances[j], _CLIP**2)
+                cells += 1
+        level = max(total / cells, 1.0)
+        for j in range(p):
+            error, square, E[i, j] = E[i, j], E[i, j] ** 2, math.nan
+            idle[j] += pace
+            if error != error:
+                continue
+            # A quote that has stopped moving is no sign of no risk.
+            own[j, _ZEROS] = own[j, _ZEROS] + 1 if error == 0 else 0
+            if own[j, _ZEROS] > 2 or (error == 0 and seen[j] == 0):
+                continue
+            if seen[j] == 0:
+                # A newcomer starts at its peers' level, unless it is plainly in other units.
+                peers = logs = 0.0
+                for k in range(p):
+                    if seen[k] >= YOUNG:
+                        peers, logs = peers + 1, logs + math.log(variances[k])
+                variances[j] = math.exp(logs / peers) if peers else square
+                variances[j] = min(max(variances[j], square / _GROSS**2), square * 1e4)
+                for h in range(_COUNT):
+                    for unit in range(len(scales)):
+                        scales[unit, j, h] = variances[j]
+            seen[j], idle[j], ratio = seen[j] + 1, 0.0, square / variances[j]
+            cost += math.log(variances[j]) + 7 * math.log1p(ratio / 4)
+            calm, own[j, _CALM] = own[j, _CALM] >= YOUNG, own[j, _CALM] + 1
+            if seen[j] > YOUNG and (wrong[i, j] or ratio > _GROSS**2 * level):
+                own[j, _CALM] = 0
+                if calm:
+                    continue
+            own[j, _COUNT] += 1
+            square = min(ratio, _CLIP**2 * level if seen[j] > YOUNG else _GROSS**2) * variances[j]
+            for h in range(_COUNT):
+                own[j, h] += max(rates[h], 1 / (own[j, _COUNT] + _LENT)) * (square - own[j, h])
+            # A wild row counts as Student's law would weigh it.
+            E[i, j] = math.copysign(math.sqrt(square / variances[j] * 2 / (1 + level)), error)
+    return cost

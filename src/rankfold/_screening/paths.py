@@ -1,0 +1,139 @@
+"""Series in levels and long tables: a cell is judged against its own unit's path.
+
+    error = cell − what the unit's other rows predict, over the size of such errors nearby
+
+Those errors are then screened as the rows of any table are, so a move that other columns share is
+no surprise. Where a jump in the level explains the cells better than one bad cell does, the path
+jumps there, as at a split (de Jong and Penzer's test). A column keeps the model of single rows
+unless its path predicts it better.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from rankfold._description.description import Description
+from rankfold._description.encoding import Standardisation
+from rankfold._description.profile import FEWEST
+from rankfold._models.paths.columns import Columns, persists
+from rankfold._models.paths.kalman import Clock
+from rankfold._models.paths.model import LEARNT_ROWS, Course
+from rankfold._models.paths.paths import steps, unit_scales
+from rankfold._models.student.regression import Regression
+from rankfold._screening.choice import Chosen, Fitted, condition, learning_sample
+from rankfold._screening.events import Events
+from rankfold._screening.screen import BEYOND_DOUBT, Screen
+from rankfold._screening.series import local_variances
+from rankfold._screening.shifts import Shifts
+from rankfold._stats.quantiles import column_quantiles
+
+_WIDEST, _MOST_CELLS = 1000, 2**25
+# A cell or a jump this many deviations out is set aside, and its neighbours are judged anew.
+_CUT, _ROUNDS = 4.5, 3
+# At a unit's ends a bad cell and a jump look alike, and a jump must show itself.
+_DOUBT = 1.05
+# A path must leave under this share of the other model's typical error.
+_GAIN = 0.95
+# Units of so many rows have calm and wild spells. Shorter ones are only calm or wild as a whole.
+_LONG = 60
+_JUMP = 1e4
+
+
+class ByPaths(NamedTuple):
+    """The rows as `fitted`, once the `chosen` columns are judged by their paths."""
+
+    chosen: np.ndarray
+    fitted: Fitted
+    events: Events | None
+    jumps: Shifts
+
+
+def judge_by_paths(X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted) -> ByPaths | None:
+    """None if the errors of the model of single `rows` do not persist, or paths do no better."""
+    (m, n), encoding, some = X.shape, screen.encoding, Course.of(keys).learnt(LEARNT_ROWS)[1]
+    if n > _WIDEST or X.size > _MOST_CELLS or m < FEWEST:
+        return None
+    lasting = persists(rows.scores[some.order].clip(-_CUT, _CUT).T, some.clock)
+    if not (lasting & ~screen.description.nominal).any():
+        return None
+    cells = screen.numbers(X)
+    columns = Columns.of(cells, keys, screen.description)
+    expected, scores, jumps, events = _smooth(columns, screen.threshold.rate)
+    static = rows.A @ rows.B
+    errors = (np.abs(cells - each)[some.order] for each in (expected, encoding.decode(static)))
+    own, other = (column_quantiles(each, [0.5, 0.8]).sum(axis=0) for each in errors)
+    if not (chosen := columns.moving & (own < _GAIN * other)).any():
+        return None
+    A = np.where(chosen, encoding.to_model(encoding.transform.apply(expected)), static)
+    fitted = Fitted(A, np.where(chosen, scores, rows.scores), rows.scales, np.eye(n), np.eye(n))
+    mostly = chosen.sum() > (~encoding.muted).sum() / 2
+    return ByPaths(chosen, fitted, events if mostly else None, _listed(columns, jumps, chosen))
+
+
+def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, Events]:
+    """What is expected of each cell, and its score; the jumps, along the course; and the events."""
+    given, (order, clock, _), p = columns.own, columns.course, len(columns.own)
+    plain = Description.plain(None, p)
+    encoding, moving = Standardisation.centring(plain, np.zeros(p)), columns.moving[:, np.newaxis]
+    numbers = np.flatnonzero(np.count_nonzero(given == given, axis=1) > 2)
+    own, (mended, jumps), back = given, np.zeros((2, *given.shape), bool), np.argsort(order)
+    may_jump = (clock.waits > 0) & (given == given) & moving
+    for turn in range(_ROUNDS + 1):
+        mean, variance, leaps = columns.paths.smooth(own, clock, jumps=_JUMP * jumps)
+        usual = np.sqrt(variance)
+        deviations = usual * _scales((own - mean) / usual, clock)
+        deviations = np.maximum(deviations, columns.floor[:, np.newaxis] + 1e-9)
+        E = np.ascontiguousarray(((given - mean) / deviations).T[back])
+        if turn in (0, _ROUNDS):
+            learnt = E if (rows := learning_sample(E.shape)) is None else E[rows]
+            model = Regression.of(learnt, np.zeros(p), numbers, [])
+        fitted = condition(E, encoding, model)
+        explained = (fitted.A @ fitted.B)[order].T * deviations
+        # No row makes a cell surer than its steps allow.
+        surest = np.abs(given - mean - explained) / (columns.floor[:, np.newaxis] + 1e-300)
+        scores = fitted.scores[order].T.clip(-surest, surest)
+        if turn == _ROUNDS:
+            break
+        leaps = np.where(may_jump & ~jumps, leaps * usual / deviations, math.nan)
+        leaps = np.abs(condition(np.ascontiguousarray(leaps.T), encoding, model).scores.T)
+        ticks = np.abs(scores) * ~mended * _DOUBT
+        sizes = np.nan_to_num(np.fmax(ticks, leaps)) * moving
+        peaks = (sizes > _CUT) & (sizes == maximum_filter1d(sizes, 5, axis=1))
+        jumps |= peaks & (leaps > ticks)
+        mended |= peaks & ~(leaps > ticks)
+        own = np.where(mended, mean + explained, given)
+    fitted.scores[...] = scores.T[back]
+    screen = Screen.of(E, plain, Chosen(encoding, model, fitted), rate)
+    events = Events.joined(screen.level(range(len(E)), E, *fitted))
+    return (
+        columns.undo(mean + explained),
+        fitted.scores,
+        _sized(columns, own, jumps, deviations),
+        events,
+    )
+
+
+def _scales(errors: np.ndarray, clock: Clock) -> np.ndarray:
+    """The size of the other errors of each one's unit, and in a long unit of those near it."""
+    variances = unit_scales(errors, clock)
+    if errors.shape[1] >= _LONG * (clock.units[-1] + 1) and clock.waits.any():
+        variances *= local_variances(np.ascontiguousarray((errors / np.sqrt(variances)).T)).T
+    return np.sqrt(variances)
+
+
+def _sized(columns: Columns, own: np.ndarray, jumps: np.ndarray, deviations: Any) -> np.ndarray:
+    """In the data's units, the size of each jump that is beyond doubt; and elsewhere 0."""
+    before = own - np.nan_to_num(steps(own, columns.course.clock)[0])
+    sizes = (columns.undo(own) - columns.undo(before))[columns.course.order].T
+    return np.where(jumps & (np.abs(own - before) > BEYOND_DOUBT * deviations), sizes, 0)
+
+
+def _listed(columns: Columns, jumps: np.ndarray, chosen: np.ndarray) -> Shifts:
+    """A jump lasts until its unit ends."""
+    (order, clock, _), (across, first) = columns.course, np.nonzero(jumps * chosen[:, np.newaxis])
+    last = clock.units.searchsorted(clock.units[first], "right") - 1
+    return Shifts(across, order[first], order[last], last + 1 - first, jumps[across, first])
