@@ -152,6 +152,28 @@ def test_stars_and_thumbs_are_not_taken_for_counts(shares):
     assert rf.complete(rf.Ratings(users, items, stars)).method == "bayes"
 
 
+@pytest.mark.parametrize(
+    ("levels", "shares", "expected"),
+    [
+        ([-2, -1, 1, 2, 3, 6], [1, 2, 65, 20, 8, 4], "counts"),
+        ([1, 2], [97, 3], "counts"),
+        ([-1, 1], [3, 97], "ratings"),
+        ([0, 1], [97, 3], "ratings"),
+        ([-2, -1, 0, 1, 2], [10, 15, 50, 15, 10], "ratings"),
+    ],
+)
+def test_quantities_are_counts_despite_refunds_and_the_user_has_the_last_word(
+    levels, shares, expected
+):
+    users, items, _ = clicks(60, 40, 10)
+    values = np.random.default_rng(0).choice(levels, len(users), p=np.divide(shares, 100))
+    for said in None, "ratings", "counts", "events":
+        fit = rf.complete(rf.Ratings(users, items, values, values_are=said))
+        assert fit.values_are == (said or expected)
+        assert np.isfinite(fit.recommend(n=3).score).all()
+    assert fit.recommend(0) == rf.complete(rf.Ratings(users, items)).recommend(0)
+
+
 def test_where_choices_say_nothing_the_lists_follow_the_ratings():
     rng = np.random.default_rng(0)
     truth = 3 + rng.normal(size=(400, 2)) @ rng.normal(size=(2, 150)) * 0.7
@@ -178,6 +200,9 @@ def test_with_times_the_latest_events_are_held_out_and_count_most():
     top = fit.recommend(n=5)
     assert (top["item"] // 30 == groups[top["user"], 1]).mean() > 0.95
     assert "(their latest)" in repr(fit.validation)
+    for first, last in (0, 1), (1, 0):
+        liked = [*range(30 * first, 30 * first + 8), *range(30 * last, 30 * last + 6)]
+        assert {item // 30 for item in fit.recommend(liked=liked, n=5)} == {last}
 
 
 @pytest.mark.parametrize(
@@ -225,15 +250,15 @@ def test_a_log_keeps_to_its_limits():
         fit.interval(0, 1)
 
 
-def test_lists_for_ratings_wait_until_asked_for_and_keep_to_the_limits(tmp_path):
+def test_lists_for_ratings_wait_until_asked_for_or_saved_and_keep_to_the_limits(tmp_path):
     users, items, _ = clicks(200, 100)
     ratings = rf.Ratings(users, items, np.random.default_rng(0).integers(1, 6, len(users)))
     fit = rf.complete(ratings)
     assert "top ten" not in repr(fit)
     fit.save(tmp_path / "model.npz")
-    assert "_ranker" not in vars(fit)
-    assert rf.load(tmp_path / "model.npz").recommend(3) == fit.recommend(3)
-    assert "top ten" in repr(fit)
+    loaded = rf.load(tmp_path / "model.npz")
+    assert "top ten" in repr(loaded)
+    assert loaded.recommend(3) == fit.recommend(3)
     with pytest.warns(rf.ConvergenceWarning, match="Completion"):
         short = rf.complete(ratings, max_iter=1)
     with pytest.warns(rf.ConvergenceWarning, match="Ranking stopped at iteration 1"):

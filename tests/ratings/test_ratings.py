@@ -140,3 +140,25 @@ def test_of_two_ratings_of_a_pair_the_later_counts(times):
 def test_bad_times_are_named(times, message):
     with pytest.raises(rf.InputError, match=message):
         rf.Ratings([1, 2], [1, 2], times=times)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_declared_counts_add_up_and_a_pair_keeps_its_first_time(seed):
+    rng = np.random.default_rng(seed)
+    log = pd.DataFrame(rng.integers(-1, 9, (300, 4)), columns=["user", "item", "sold", "day"])
+    dates = pd.to_datetime(log.day, unit="D", utc=True).dt.tz_convert("Asia/Tokyo")
+    ratings = rf.Ratings(log.user, log.item, log.sold, times=dates, values_are="counts")
+    pairs = log.groupby(["user", "item"]).agg({"sold": "sum", "day": "min"})
+    assert len(ratings) == len(pairs)
+    pairs = pairs.loc[list(zip(ratings.users, ratings.items, strict=True))]
+    np.testing.assert_array_equal(ratings.values, pairs.sold)
+    np.testing.assert_array_equal(ratings.cells.times, pairs.day * 86_400)
+
+
+def test_what_the_values_are_must_be_possible():
+    with pytest.raises(rf.InputError, match="values_are must be one of"):
+        rf.Ratings([1], [1], [1], values_are="stars")
+    with pytest.raises(rf.InputError, match="no values"):
+        rf.Ratings([1], [1], values_are="ratings")
+    with pytest.raises(rf.InputError, match="its values are counts"):
+        rf.complete(rf.Ratings([1], [1], [1], values_are="counts"), method="bayes")

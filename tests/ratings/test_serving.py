@@ -87,6 +87,27 @@ def test_new_users_are_served_alike_in_every_form(fit, events):
     assert not {3, 8} & set(fit.recommend(liked=[3, 8], n=60))
 
 
+def test_repeats_lists_the_largest_products_of_all(fit, events):
+    U, V = fit.factors
+    best = (V @ U.loc[7]).nlargest(8).index.tolist()
+    assert set(best) & set(events.item[events.user == 7])
+    assert list(fit.recommend(7, 8, repeats=True)) == best
+    assert fit.recommend([3, 7], 8, repeats=True).item.tolist()[8:] == best
+    assert list(fit.recommend(7, 7, repeats=True, exclude=best[0])) == best[1:]
+
+
+def test_a_known_users_new_events_add_to_their_history(fit, events):
+    own, rated = events[events.user == 7], fit.values_are == "ratings"
+    history = dict(zip(own.item, own.stars if rated else np.ones(len(own)), strict=True))
+    fresh, again = next(iter(fit.recommend(7))), own.item.iloc[0]
+    given = rf.Ratings([7, "new", 7], [fresh, fresh, again], [5, 5, 1] if rated else None)
+    found = fit.recommend(given, 5)
+    history |= {fresh: 5, again: 1} if rated else {fresh: 1, again: 2}
+    for user, whole in (7, history), ("new", {fresh: history[fresh]}):
+        listed = found[found.user == user].set_index("item").score.to_dict()
+        assert listed == pytest.approx(fit.recommend(whole, 5), abs=1e-4)
+
+
 def test_similar_items_are_those_of_the_same_users(fit, events):
     chosen = pd.crosstab(events.user, events.item).corr()
     near = fit.similar(11, 5)
@@ -124,6 +145,9 @@ def test_ids_of_the_wrong_kind_are_refused(fit, ask):
         (lambda fit: fit.recommend(1, by="stars"), "choice"),
         (lambda fit: fit.recommend(liked=[[1]]), "hashable"),
         (lambda fit: fit.recommend(pd.DataFrame({"a": [1]})), "rankfold.Ratings"),
+        (lambda fit: fit.recommend(1, among=np.arange(60) > 9), "boolean mask"),
+        (lambda fit: fit.recommend(1, exclude=[True, False] * 30), "boolean mask"),
+        (lambda fit: fit.recommend(liked=pd.Series(range(60)) > 9), "boolean mask"),
         (lambda fit: fit.similar(999), "never seen"),
         (lambda fit: fit.similar([1, 2]), "one item"),
     ],

@@ -18,7 +18,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -80,11 +80,13 @@ class Recipe:
     contrast: Annotated[float, Saved(low=0, high=10)] = 1.0
     memory: Annotated[float, Saved(low=POSITIVE, allow="inf")] = math.inf
 
-    def weights(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+    def weights(self, strengths: SparseRows, timed: Any) -> np.ndarray:
+        """`timed` says whether the events are in order: for all the users, or for each."""
         weights = strengths.values**self.contrast
-        if timed and self.memory < math.inf:
-            ends = np.repeat(strengths.starts[1:], strengths.lengths())
-            weights *= self.memory / (self.memory + ends - np.arange(1, len(ends) + 1))
+        if self.memory < math.inf:
+            lengths = strengths.lengths()
+            later = np.repeat(strengths.starts[1:], lengths) - np.arange(1, len(weights) + 1)
+            weights /= 1 + later * np.repeat(np.full(len(lengths), timed), lengths) / self.memory
         return weights
 
 
@@ -113,12 +115,12 @@ class ChoiceModel:
     def rank(self) -> int:
         return len(self.gains)
 
-    def summed(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+    def summed(self, strengths: SparseRows, timed: Any) -> np.ndarray:
         """Each history in the model's basis. One that is `timed` has its latest event last."""
         weights = self.recipe.weights(strengths, timed) * self.inputs[strengths.indices]
         return replace(strengths, values=weights).times(self.vectors) + self.prior
 
-    def users(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+    def users(self, strengths: SparseRows, timed: Any) -> np.ndarray:
         """Vectors of unit length, whose products with `vectors` are the scores."""
         users = self.summed(strengths, timed) * self.gains
         return users / np.sqrt(np.vecdot(users, users) + 1e-30)[:, np.newaxis]

@@ -32,7 +32,7 @@ from rankfold._ratings.choice import Strength
 from rankfold._ratings.events import Events
 from rankfold._ratings.predictor import Predictor, fit_predictor
 from rankfold._ratings.ranker import Ranker, fit_ranker
-from rankfold._ratings.serving import check_items, positions_of
+from rankfold._ratings.ratings import TimedCells, ids_of
 from rankfold._ratings.validation import RatingsValidation
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class RatingsCompletion(Completion):
     labels: Labels
     shape: Annotated[tuple[int, int], Saved("m n", 1, 2**31 - 2)]
     method: Literal["bayes", "als", "choice"]
-    data: Annotated[Cells, DATA]
+    data: Annotated[Cells | TimedCells, DATA]
     column_counts: Annotated[np.ndarray, Saved("n", 0, 2**48, dtype="int")]
     values_are: Literal["ratings", "counts", "events"]
     strength: Strength
@@ -166,6 +166,7 @@ class RatingsCompletion(Completion):
         by: str = "choice",
         among: Any = None,
         exclude: Any = None,
+        repeats: bool = False,
     ) -> Any:
         """The `n` best items that a user has not yet rated or chosen, as `{item: score}`.
 
@@ -175,19 +176,21 @@ class RatingsCompletion(Completion):
             The id of a known user, or a new user's `{item: rating}`. With a list of ids, `Ratings`
             of new users, or None for everybody, the answer is a data frame of user, item, score.
         liked
-            In place of `user`: the items that a new user chose.
+            In place of `user`: the items that a new user chose, the latest last.
         by
             "choice" ranks by the chance that an item is chosen and liked. The score puts one
             user's items in order, and has no unit. "rating" ranks by the predicted rating.
         among, exclude
-            The only items that may be listed, and items that may not.
+            The only items that may be listed, and items that may not: ids, and never a mask.
+        repeats
+            Whether a list may hold items that its user already has.
         """
         n = min(check_count("n", n), self.shape[1])
         user, liked, among, exclude = map(to_numpy, (user, liked, among, exclude))
         check_choice("by", by, ("choice", "rating"))
-        offered = serving.offered_items(self, among, exclude)
+        offer = serving.Offer(n, serving.offered_items(self, among, exclude), repeats)
         scores = self._by_choice if by == "choice" else serving.ByRating(self)
-        return serving.recommend(scores, user, liked, n, offered)
+        return serving.recommend(scores, user, liked, offer)
 
     def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
         """The `n` items whose users are most like this one's, as `{item: cosine}`."""
@@ -196,9 +199,7 @@ class RatingsCompletion(Completion):
 
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):
-            names = rows.labels.columns if hasattr(rows, "labels") else getattr(rows, "keys", None)
-            names = names() if callable(names) else names
-            check_items(self._items, self.labels.columns, () if names is None else names)
+            serving.item_positions(self, serving.named_items(rows))
             cells, wrap = read_new_users(rows, self)
         else:
             new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
@@ -222,11 +223,11 @@ class RatingsCompletion(Completion):
         """Printing fits nothing, so it tells of the lists only once they have been learnt."""
         if self.values_are != "ratings":
             return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
-        return super().describe() + ([] if self._ranker_so_far else [_UNFITTED])
+        return super().describe() + ([] if self._so_far("ranker") else [_UNFITTED])
 
     def to_save(self, data: bool) -> RatingsCompletion:
-        """Counts have a predictor only once it has been asked for. With the events and the seed,
-        the same ranker can be fitted after loading.
+        """The ranker is fitted now, and not in each process that loads the file. Counts have a
+        predictor only once it has been asked for.
         """
         if data and self.sample.shape != self.shape:
             raise InputError(
@@ -237,9 +238,8 @@ class RatingsCompletion(Completion):
         if not isinstance(events, Cells):
             absent = Absent((len(events),))
             events = Cells(absent, absent, absent, self.shape)
-        predictor = self.first_predictor or vars(self).get("_predictor")
-        ranker = self._ranker_so_far if data and self.has_rows else self._ranker
-        return replace(self, data=events, first_predictor=predictor, first_ranker=ranker)
+        predictor = self._so_far("predictor")
+        return replace(self, data=events, first_predictor=predictor, first_ranker=self._ranker)
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         rated, ranker, users = self.values_are == "ratings", self.first_ranker, self.data.rows
@@ -289,9 +289,13 @@ class RatingsCompletion(Completion):
         limits = replace(self.limits, started=perf_counter())
         return fit_ranker(*given, None, limits, np.random.default_rng(self.seed))[0]
 
-    @property
-    def _ranker_so_far(self) -> Ranker | None:
-        return self.first_ranker or vars(self).get("_ranker")
+    def _so_far(self, model: str) -> Any:
+        """The "predictor" or the "ranker", if it has been fitted."""
+        return vars(self).get(f"_{model}", getattr(self, f"first_{model}"))
+
+    @cached_property
+    def _ids(self) -> tuple[pd.Index, pd.Index]:
+        return ids_of(self.labels, self.shape, 0), ids_of(self.labels, self.shape, 1)
 
     @cached_property
     def _by_choice(self) -> serving.ByChoice:
@@ -305,8 +309,9 @@ class RatingsCompletion(Completion):
         """The positions of ids; -1 for one that the ratings do not hold."""
         if not (axis or self.has_rows):
             self.data.values.fetch()  # type: ignore[attr-defined]
-        ids = self.labels.columns if axis else self.labels.rows
-        return super()._look_up(names, axis) if ids is None else positions_of(names, ids, axis)
+        if self.labels.columns is None:
+            return super()._look_up(names, axis)
+        return serving.positions_of(names, self._ids[axis], axis)
 
     def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
         filled = self._predictor.bounded(means).astype(cells.values.dtype, copy=False)

@@ -16,6 +16,7 @@ from rankfold._models.cell_test import column_fences
 from rankfold._models.cells import AnyCells, Cells
 from rankfold._ratings.choice import Strength
 from rankfold._ratings.completion import RatingsCompletion
+from rankfold._ratings.events import Events
 from rankfold._ratings.predictor import fit_predictor
 from rankfold._ratings.ranker import fit_ranker
 from rankfold._ratings.ratings import Ratings, pair_name
@@ -35,50 +36,56 @@ def complete_ratings(X: Any, request: Request) -> RatingsCompletion:
         from rankfold._ratings.partitions import Partitions, event_columns
 
         frame = event_columns(X)
+        values_are = None if "rating" in frame else "events"
         if (client := current_client()) is not None:
-            cells, labels = Partitions.admit(frame, client)
-            return _complete(cells, labels, "rating" not in frame, "time" in frame, request)
+            cells, labels = Partitions.admit(frame, values_are, client)
+            return _complete(cells, labels, values_are, "time" in frame, request)
         frame = frame.compute()
         X = Ratings(frame["user"], frame["item"], frame.get("rating"), times=frame.get("time"))
-    return _complete(X.cells, X.labels, X.is_log, X.timed, request)
+    return _complete(X.cells, X.labels, X.values_are, X.timed, request)
 
 
 def _complete(
-    cells: Any, labels: Labels, is_log: bool, timed: bool, request: Request
+    cells: Any, labels: Labels, values_are: Any, timed: bool, request: Request
 ) -> RatingsCompletion:
     """Fit the model that the values call for. The other is fitted when it is first needed."""
     request.check_rank(cells.shape)
-    if is_log and request.method != "auto":
+    if request.method == "auto":
+        values_are = values_are or _guess_values(cells)
+    elif values_are in (None, "ratings"):
+        values_are = "ratings"
+    else:
         raise InputError(
-            f'method="{request.method}" predicts ratings, and this log has none. Leave it out.'
+            f'method="{request.method}" predicts ratings, and this log has none: its values are '
+            f"{values_are}. Leave the method out."
         )
-    counted = is_log or (request.method == "auto" and _are_counts(cells))
     in_memory, sampled = isinstance(cells, Cells), None
+    predictor = ranker = None
     if not in_memory:
         users = cells.shape[0]
-        wanted = max(users * sampling.SAMPLE_CELLS // len(cells), 1)
-        sampled = sampling.sample(users, wanted)
-    predictor = ranker = None
-    if counted:
-        some, strength = cells if in_memory else cells.of_rows(sampled), Strength()
-        ranker, run = fit_ranker(
-            some, strength, timed, None, request.rank, request.limits, request.rng
-        )
-    else:
-        screened = in_memory and request.method != "als"
+        sampled = sampling.sample(users, max(users * sampling.SAMPLE_CELLS // len(cells), 1))
+    if values_are == "ratings":
+        method = request.method.replace("auto", "bayes")
         with own_threads():
+            screened = in_memory and method == "bayes"
             learnt = _without_wild_ratings(cells, labels) if screened else cells
             predictor, run = fit_predictor(learnt, request)
         strength = Strength.of_ratings(predictor.mean, predictor.deviation, learnt.extremes)
+    else:
+        method, strength = "choice", Strength()
+        some = Events(cells, sampled).sample
+        ranker, run = fit_ranker(
+            some, strength, timed, None, request.rank, request.limits, request.rng
+        )
     return RatingsCompletion(
         labels=labels if labels.rows is None else replace(labels, library="pandas"),
         shape=cells.shape,
-        method="choice" if counted else "als" if request.method == "als" else "bayes",
+        method=method,  # type: ignore[arg-type]
         convergence=run,
         settings=request.settings,
         data=cells,
         column_counts=cells.add_up(_column_counts, cells.shape[1]),
-        values_are="events" if is_log else "counts" if counted else "ratings",
+        values_are=values_are,
         strength=strength,
         timed=timed,
         seed=int(request.rng.integers(2**31)),
@@ -93,16 +100,21 @@ def _column_counts(columns: np.ndarray, _: np.ndarray, width: int) -> np.ndarray
     return np.bincount(columns, minlength=width)
 
 
-def _are_counts(cells: AnyCells) -> bool:
-    """Whether the values are all alike, or are whole numbers that crowd at the low end."""
+def _guess_values(cells: AnyCells) -> str:
+    """Counts are all one positive number, or are whole numbers that crowd at the low end.
+
+    Up to a tenth of them may be negative, as refunds are.
+    """
     low, high = cells.extremes
-    if low == high or low < 0:
-        return low > 0
     values = cells.take(sampling.sample(len(cells), 2**14)).values
-    median, far = np.quantile(values, [0.5, 0.95]) - low
-    # Two levels are thumbs up and down.
-    whole = high - low > 1 and (values % 1 == 0).all()
-    return bool(whole and (4 * median < far or far == 0))
+    positive = values[values >= 0]
+    if high > 1 and (values % 1 == 0).all() and len(positive) >= 0.9 * len(values):
+        least = positive.min()
+        median, far = np.quantile(positive, [0.5, 0.95]) - least
+        # Two levels are thumbs down and up, unless the higher is rare.
+        if far == 0 or (4 * median < far and high - least > 1):
+            return "counts"
+    return "counts" if low == high > 0 else "ratings"
 
 
 def _without_wild_ratings(cells: Cells, labels: Labels) -> Cells:

@@ -24,7 +24,7 @@ from rankfold._engine.cluster import Job, add_futures, share_out, start_each
 from rankfold._models.cells import Cells, Scaling
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
 from rankfold._models.factor.sparse_rows import SparseRows, runs
-from rankfold._ratings.ratings import TIME_NAME, number_ratings
+from rankfold._ratings.ratings import TIME_NAME, number_ratings, times_of, with_times
 
 
 def event_columns(frame: Any) -> Any:
@@ -33,17 +33,19 @@ def event_columns(frame: Any) -> Any:
     Those that are not so named are the first two, and the third.
     """
     names = list(frame.columns)
-    times = [name for name in names if TIME_NAME.fullmatch(str(name))]
     if {"user", "item"} <= set(names):
-        names = ["user", "item", *(name for name in names if name not in ("user", "item"))]
+        names = [*dict.fromkeys(["user", "item", *names])]
     elif len(names) < 2 or any(kind.kind == "f" for kind in frame.dtypes.iloc[:2]):
         raise InputError(
             "A Dask data frame is read as ratings: the columns user, item and rating, or else two "
             "of ids and one of values. For a table, pass its to_dask_array()."
         )
-    values = ["rating"] if "rating" in names[2:] else [n for n in names[2:] if n not in times]
-    roles = {names[0]: "user", names[1]: "item"} | dict.fromkeys(values[:1], "rating")
-    roles |= dict.fromkeys([name for name in times if name not in roles][:1], "time")
+    roles = {names[0]: "user", names[1]: "item"}
+    # Each role goes to the first column that suits it, and one that is named rating comes first.
+    others: dict[str, Any] = {}
+    for name in sorted(names[2:], key=lambda name: name != "rating"):
+        others.setdefault("time" if TIME_NAME.fullmatch(str(name)) else "rating", name)
+    roles |= zip(others.values(), others, strict=True)
     return frame[list(roles)].rename(columns=roles)
 
 
@@ -62,11 +64,11 @@ class Partitions:
     extremes: tuple[float, float]
 
     @classmethod
-    def admit(cls, frame: Any, client: Client) -> tuple[Partitions, Labels]:
+    def admit(cls, frame: Any, values_are: str | None, client: Client) -> tuple[Partitions, Labels]:
         """Bring each user's ratings together, from what `event_columns` gives."""
         placed = frame.map_partitions(_with_order, meta=_with_order(frame._meta))
         frames = placed.shuffle("user", shuffle_method="tasks").to_delayed()
-        numbered = client.compute([dask.delayed(_number)(part) for part in frames])
+        numbered = client.compute([dask.delayed(_number)(part, values_are) for part in frames])
         facts = client.gather(start_each(client, itemgetter(1), numbered))
         found = [(part, fact) for part, fact in zip(numbered, facts, strict=True) if fact]
         if not found:
@@ -94,14 +96,15 @@ class Partitions:
         """Fetch the cells at sorted positions."""
         jobs = (method("take", own) for own in share_out(chosen, self._first_cells()))
         found = self.client.gather(start_each(self.client, jobs, self.parts))
-        return Cells.stack(zip(found, self.firsts, strict=False), self.shape)
+        cells = Cells.stack(zip(found, self.firsts, strict=False), self.shape)
+        return with_times(cells, np.concatenate([*map(times_of, found)]))
 
     def of_rows(self, rows: np.ndarray) -> Cells:
         """Fetch the cells of some users, given in order, who are numbered anew."""
         counts, ends = self.row_counts[rows], self.row_counts.cumsum()[rows]
         cells = self.take(runs(ends - counts, ends))
         own = np.repeat(np.arange(len(rows), dtype=np.int32), counts)
-        return Cells(own, cells.columns, cells.values, (len(rows), self.shape[1]))
+        return replace(cells, rows=own, shape=(len(rows), self.shape[1]))
 
     def add_up(self, step: Callable[..., Any], *operands: Any) -> Any:
         job = method("add_up", step, *operands)
@@ -202,13 +205,13 @@ def _with_order(frame: pd.DataFrame, partition_info: dict[str, Any] | None = Non
     return frame.assign(order=(number << 32) + np.arange(len(frame), dtype=np.int64))
 
 
-def _number(frame: pd.DataFrame) -> tuple[Cells | None, tuple[Any, ...]]:
+def _number(frame: pd.DataFrame, values_are: str | None) -> tuple[Cells | None, tuple[Any, ...]]:
     """A partition's cells, and what the whole must know of them: nothing, if there are none."""
     if frame.get("rating", frame["user"]).isna().all():
         return None, ()
     frame, notes = frame.sort_values("order"), list[str]()
-    given = (frame.get(name) for name in ("user", "item", "rating", "time"))
-    cells, labels = number_ratings(*given, say=notes.append)  # type: ignore[misc]
+    given = frame["user"], frame["item"], frame.get("rating"), frame.get("time")
+    cells, labels = number_ratings(*given, values_are, notes.append)
     counts = np.bincount(cells.rows, minlength=cells.shape[0])
     return cells, (labels.rows, labels.columns, counts, cells.extremes, notes)
 

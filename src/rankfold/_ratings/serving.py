@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from itertools import compress, repeat
 from numbers import Number
+from operator import index
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rankfold._completion.by_item import Items
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
+from rankfold._models.cells import Cells
 from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.ranker import item_factors
-from rankfold._ratings.ratings import Ratings
+from rankfold._ratings.ratings import Ratings, as_ratings, ids_of, joined
 from rankfold._ratings.top import top_items
 
 if TYPE_CHECKING:
@@ -26,20 +28,38 @@ if TYPE_CHECKING:
 
 # Users are served in batches of this many, which bounds their vectors and what a cluster sends.
 _BATCH = 2**14
-_NOBODY = SparseRows(np.zeros(2, np.int64), np.empty(0, np.int32), np.empty(0))
 
-_KINDS = {"text": str, "numbers": Number, "dates": date | np.datetime64}
-# What pandas infers of an index whose ids are all of one of those kinds.
-_INFERRED = {"string": "text", "integer": "numbers", "floating": "numbers", "datetime64": "dates"}
+# What pandas infers of an index whose ids are all of one kind, and that kind's name and class.
+_KINDS: dict[str, tuple[str, Any]] = {
+    "string": ("text", str),
+    "integer": ("numbers", Number),
+    "floating": ("numbers", Number),
+    "datetime64": ("dates", date | np.datetime64),
+}
 _NOUNS = ("user", "item")
 
 
 class Users(NamedTuple):
-    """Some users' events. Known users also have `rows` in the fit, where -1 is a stranger's."""
+    """Some users' events. Known users also have `rows` in the fit, where -1 is a stranger's.
+
+    `timed` says whether the events are in order: for all the users, or for each.
+    """
 
     events: SparseRows
     rows: np.ndarray | None
-    timed: bool
+    timed: bool | np.ndarray
+
+
+class Offer(NamedTuple):
+    """What a list may hold: `n` of the `items` that are marked, and the user's own if `repeats`."""
+
+    n: int
+    items: np.ndarray | None
+    repeats: bool
+
+    def barred(self, users: Users) -> SparseRows:
+        own = users.events
+        return own.where(np.zeros(len(own.values), bool)) if self.repeats else own
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +75,11 @@ class ByRating:
     def vectors(self, users: Users) -> np.ndarray:
         return self.fit.model.in_units(self._factors(users))
 
-    def shown(self, scores: np.ndarray) -> np.ndarray:
-        return self.fit._predictor.bounded(scores)
+    def best(self, users: Users, offer: Offer) -> tuple[np.ndarray, np.ndarray]:
+        """As `top_items`."""
+        given = self.vectors(users), self.items, offer.barred(users), offer.n, offer.items
+        items, scores = top_items(*given)
+        return items, self.fit._predictor.bounded(scores)
 
     def _factors(self, users: Users) -> np.ndarray:
         model = self.fit.model
@@ -84,8 +107,8 @@ class ByChoice(ByRating):
             return vectors
         return np.concatenate([vectors, self._factors(users)], axis=1, dtype=np.float32)
 
-    def shown(self, scores: np.ndarray) -> np.ndarray:
-        return scores
+    def best(self, users: Users, offer: Offer) -> tuple[np.ndarray, np.ndarray]:
+        return top_items(self.vectors(users), self.items, offer.barred(users), offer.n, offer.items)
 
     def of_known(self, rows: np.ndarray) -> np.ndarray:
         check_memory(8 * len(rows) * self.items.shape[1], "The users' vectors", "Use recommend.")
@@ -143,67 +166,63 @@ class Factors:
         return replace(labels, rows=(labels.rows, labels.columns)[axis], columns=None).wrap(vectors)
 
 
-def recommend(scores: ByRating, user: Any, liked: Any, n: int, offered: np.ndarray | None) -> Any:
+def recommend(scores: ByRating, user: Any, liked: Any, offer: Offer) -> Any:
     """A dictionary for one user, and a data frame for several."""
-    fit, rated = scores.fit, scores.fit.values_are == "ratings"
+    fit, user = scores.fit, as_ratings(user)
     if liked is not None:
         if user is not None:
             raise InputError("Give either user or liked, which lists the items of a new user.")
-        if isinstance(liked, Mapping):
-            raise InputError("liked lists items. Pass a new user's {item: rating} as user.")
-        columns = np.unique(item_positions(fit, liked, "liked"))
-        users = _one_new(columns, np.full(len(columns), fit.strength.of_a_like))
-    elif isinstance(user, Ratings) or hasattr(user, "tocsr"):
-        return _for_new(
-            scores, user if isinstance(user, Ratings) else _as_ratings(user), n, offered
-        )
-    elif holds_ratings(user, fit.labels.rows, fit._predictor.bounds if rated else None):
-        check_items(fit._items, fit.labels.columns, (key for key, _ in user.items()))
+        users = _one_liking(fit, liked)
+    elif isinstance(user, Ratings):
+        return _for_events(scores, user, offer)
+    elif holds_ratings(user, fit):
+        item_positions(fit, named_items(user))
         users = _one_new(*fit._items.read(user))
-    elif user is None or is_several(user, fit.labels.rows):
-        return _for_known(scores, user, n, offered)
+    elif user is None or is_several(user, fit._ids[0]):
+        return _for_known(scores, user, offer)
     else:
         users = _one_known(fit, user)
-    found = top_items(scores.vectors(users), scores.items, users.events, n, offered)
-    return _by_id(fit, found[0][0], scores.shown(found[1][0]))
+    return _by_id(fit, *scores.best(users, offer))
 
 
 def similar(scores: ByChoice, item: Any, n: int) -> dict[Any, float]:
     fit = scores.fit
-    if is_several(item, fit.labels.columns):
+    if is_several(item, fit._ids[1]):
         raise InputError("similar takes one item. For several, use recommend(liked=items).")
-    if item not in fit._items.positions:
-        check_kind([item], fit.labels.columns, 1)
+    if (own := item_positions(fit, [item]))[0] < 0:
         raise InputError(f"The model has never seen the item {item!r}.")
-    own = np.array([fit._items.positions[item]], np.int32)
     likeness, one = scores.likeness(own[0])[:, np.newaxis], np.ones((1, 1), np.float32)
-    items, cosines = top_items(one, likeness, _one_new(own, one[0]).events, n)
-    return _by_id(fit, items[0], cosines[0])
+    return _by_id(fit, *top_items(one, likeness, _one_new(own, one[0]).events, n))
 
 
 def offered_items(fit: RatingsCompletion, among: Any, exclude: Any) -> np.ndarray | None:
     """A mask of the items that may be listed, unless all may."""
     if among is None and exclude is None:
         return None
-    offered = np.full(fit.shape[1], among is None)
+    # The last place takes the items that are unknown.
+    offered = np.full(fit.shape[1] + 1, among is None)
     if among is not None:
         offered[item_positions(fit, among, "among")] = True
     if exclude is not None:
-        offered[item_positions(fit, exclude, None)] = False
-    return offered
+        offered[item_positions(fit, exclude)] = False
+    return offered[:-1]
 
 
-def item_positions(fit: RatingsCompletion, items: Any, setting: str | None) -> np.ndarray:
-    """Of one item or several. Unknown ones are skipped, with a warning that names the `setting`."""
-    if not is_several(items, fit.labels.columns):
+def item_positions(fit: RatingsCompletion, items: Any, setting: str = "") -> np.ndarray:
+    """Of one item or several; -1 for an unknown one, of which a `setting` is warned."""
+    if not is_several(items, fit._ids[1]):
         items = [items]
-    items, known = items.tolist() if hasattr(items, "tolist") else list(items), fit._items.positions
+    items = items.tolist() if hasattr(items, "tolist") else list(items)
+    # True and False would be found as the items 1 and 0. Nor is there an order that a mask could
+    # follow, since the model numbers its items as they first appeared.
+    if not {bool, np.bool_}.isdisjoint(map(type, items)) and fit._ids[1].dtype != bool:
+        raise InputError("Give the ids of items, not a boolean mask: for example, items[mask].")
     try:
-        found = [known[item] for item in items if item in known]
+        found = [*map(fit._items.positions.get, items, repeat(-1))]
     except TypeError as error:
         raise InputError(f"Items must be hashable ids: {error}.") from None
-    if len(found) < len(items):
-        check_kind(unknown := [item for item in items if item not in known], fit.labels.columns, 1)
+    if -1 in found:
+        check_kind(unknown := [*compress(items, np.less(found, 0))], fit._ids[1], 1)
         if setting:
             others = f" and {len(unknown) - 1:,} more" * (len(unknown) > 1)
             warn(
@@ -212,102 +231,124 @@ def item_positions(fit: RatingsCompletion, items: Any, setting: str | None) -> n
     return np.array(found, np.int32)
 
 
+def named_items(rows: Any) -> Any:
+    """The items that new users' ratings name, in any of the forms that `fold_in` takes."""
+    if isinstance(rows, Ratings):
+        return ids_of(rows.labels, (0, 0), 1)
+    return getattr(rows, "keys", list)()
+
+
 def _known(fit: RatingsCompletion, rows: np.ndarray) -> Users:
     return Users(fit._events.of_users(rows), rows, fit.timed)
 
 
-def _one_new(columns: np.ndarray, values: np.ndarray) -> Users:
-    return Users(SparseRows(np.array([0, len(columns)]), columns, values), None, False)
+def _one_new(columns: np.ndarray, values: np.ndarray, timed: bool = False) -> Users:
+    return Users(SparseRows(np.array([0, len(columns)]), columns, values), None, timed)
+
+
+def _one_liking(fit: RatingsCompletion, liked: Any) -> Users:
+    """The items are in order of time, so one that comes twice keeps its later place."""
+    if isinstance(liked, Mapping):
+        raise InputError("liked lists items. Pass a new user's {item: rating} as user.")
+    latest_first = dict.fromkeys(item_positions(fit, liked, "liked")[::-1].tolist())
+    latest_first.pop(-1, None)
+    columns = np.array([*reversed(latest_first)], np.int32)
+    return _one_new(columns, np.full(len(columns), fit.strength.of_a_like), fit.timed)
 
 
 def _one_known(fit: RatingsCompletion, user: Any) -> Users:
-    ids = fit.labels.rows
-    # One look-up by `get_indexer` would outlast the rest of the recommendation.
-    known = ids is not None and not isinstance(user, np.ndarray) and user in ids
-    row = ids.get_loc(user) if known and ids is not None else None
-    row = row if isinstance(row, int) else fit._look_up([user], 0)[0]
+    try:
+        # One look-up by `get_indexer` would outlast the rest of the recommendation.
+        row = index(fit._ids[0].get_loc(user))
+    # pandas has several errors for an id that it cannot find, and `_look_up` names the cause.
+    except Exception:
+        row = fit._look_up([user], 0)[0]
     if row < 0:
         warn("This user has no ratings in the model, so these are the items for anybody.")
-        return Users(_NOBODY, None, False)
+        return _one_liking(fit, [])
     return _known(fit, np.array([row]))
 
 
-def _for_known(scores: ByRating, users: Any, n: int, offered: np.ndarray | None) -> pd.DataFrame:
+def _for_known(scores: ByRating, users: Any, offer: Offer) -> pd.DataFrame:
     import pandas as pd
 
     fit = scores.fit
-    if users is None:
-        rows = np.arange(fit.shape[0])
-        names = pd.Index(rows) if fit.labels.rows is None else fit.labels.rows
-    else:
+    names, rows = fit._ids[0], np.arange(fit.shape[0])
+    if users is not None:
         users = users if hasattr(users, "ndim") else list(users)
         rows, names = fit._look_up(users, 0), pd.Index(users, tupleize_cols=False)
         rows, names = rows[~names.duplicated()], names.unique()
-        if len(strangers := names[rows < 0]):
-            warn(
-                f"Users with no ratings in the model get the items for anybody: "
-                f"{len(strangers):,}, such as {strangers.tolist()[0]!r}."
-            )
-    batches = (_known(fit, rows[part]) for part in _batches(len(rows)))
-    return _as_frame(scores, names, batches, n, offered)
+    if len(strangers := names[rows < 0]):
+        warn(
+            f"Users with no ratings in the model get the items for anybody: "
+            f"{len(strangers):,}, such as {strangers.tolist()[0]!r}."
+        )
+    return _as_frame(scores, names, lambda some: _known(fit, rows[some]), offer)
 
 
-def _as_ratings(matrix: Any) -> Ratings:
-    return Ratings.from_sparse(matrix.reshape(-1, matrix.shape[-1]))
-
-
-def _for_new(scores: ByRating, given: Ratings, n: int, offered: np.ndarray | None) -> pd.DataFrame:
-    import pandas as pd
-
-    fit, cells = scores.fit, given.cells
-    items = given.labels.columns
-    if items is None and cells.shape[1] != fit.shape[1]:
+def _for_events(scores: ByRating, given: Ratings, offer: Offer) -> pd.DataFrame:
+    """A known user's events come after those in the model. Rows of a sparse matrix are new."""
+    fit, cells, names = scores.fit, given.cells, ids_of(given.labels, given.shape, 0)
+    rows = np.full(len(names), -1)
+    if given.labels.columns is not None:
+        places = item_positions(fit, given.labels.columns, "the new users' events")[cells.columns]
+        cells = replace(cells, columns=places).take(places >= 0)
+        rows = fit._ids[0].get_indexer(names) if fit.has_rows else rows
+    elif cells.shape[1] != fit.shape[1]:
         raise InputError(
             f"The rows have {cells.shape[1]} columns, but the model has {fit.shape[1]}."
         )
-    if items is not None:
-        item_positions(fit, items, "the new users' events")
-        places = np.array([fit._items.positions.get(item, -1) for item in items], np.int32)
-        cells = replace(cells, columns=places[cells.columns]).take(places[cells.columns] >= 0)
-    unrated = given.is_log and fit.values_are == "ratings"
-    values = np.full(len(cells), fit.strength.of_a_like) if unrated else cells.values
-    events = SparseRows.group(cells.rows, cells.columns, values, cells.shape[0])
-    rows = np.arange(len(events))
-    batches = (Users(events.take(rows[part]), None, given.timed) for part in _batches(len(rows)))
-    names = pd.Index(rows) if given.labels.rows is None else given.labels.rows
-    return _as_frame(scores, names, batches, n, offered)
+    rated, values = fit.values_are == "ratings", cells.values
+    if rated and given.values_are == "events":
+        values = np.full(len(cells), fit.strength.of_a_like)
+    events = SparseRows.group(cells.rows, cells.columns, values, len(names))
+
+    def users(some: np.ndarray) -> Users:
+        own, known = events.take(some), rows[some] >= 0
+        if known.any():
+            earlier, shape = fit._events.of_users(rows[some]), (len(some), fit.shape[1])
+            both = joined(_as_cells(earlier, shape), _as_cells(own, shape), add=not rated)
+            own = SparseRows.group(both.rows, both.columns, both.values, len(some))
+        return Users(own, None, known | given.timed)
+
+    return _as_frame(scores, names, users, offer)
+
+
+def _as_cells(events: SparseRows, shape: tuple[int, int]) -> Cells:
+    return Cells(events.keys(), events.indices, events.values, shape)
 
 
 def _as_frame(
-    scores: ByRating, names: pd.Index, batches: Iterator[Users], n: int, offered: np.ndarray | None
+    scores: ByRating, names: pd.Index, users: Callable[[np.ndarray], Users], offer: Offer
 ) -> pd.DataFrame:
+    """`users` gives the users at some positions among the `names`."""
     import pandas as pd
 
-    check_memory(100 * len(names) * n, f"A list of {n:,} items for every user", "Lower n.")
-    best, values = np.empty((len(names), n), np.int32), np.empty((len(names), n))
-    for part, users in zip(_batches(len(names)), batches, strict=True):
-        found = top_items(scores.vectors(users), scores.items, users.events, n, offered)
-        best[part], values[part] = found[0], scores.shown(found[1])
-    listed, ids = best >= 0, scores.fit.labels.columns
-    items = best[listed].astype(np.intp)
-    user, item = names[np.nonzero(listed)[0]], items if ids is None else ids[items]
+    count, n = len(names), offer.n
+    check_memory(100 * count * n, f"A list of {n:,} items for every user", "Lower n.")
+    best, values = np.empty((count, n), np.int32), np.empty((count, n))
+    for some in _batches(count):
+        best[some], values[some] = scores.best(users(some), offer)
+    listed = best >= 0
+    user, item = names[np.nonzero(listed)[0]], scores.fit._ids[1][best[listed].astype(np.intp)]
     return pd.DataFrame({"user": user, "item": item, "score": values[listed]})
 
 
 def _by_id(fit: RatingsCompletion, items: np.ndarray, scores: np.ndarray) -> dict[Any, float]:
-    ids, pairs = fit._items.ids, zip(items.tolist(), scores.tolist(), strict=True)
+    """One user's list."""
+    ids, pairs = fit._items.ids, zip(items[0].tolist(), scores[0].tolist(), strict=True)
     return {ids[item]: score for item, score in pairs if item >= 0}
 
 
-def _batches(count: int) -> Iterator[slice]:
-    return (slice(first, first + _BATCH) for first in range(0, count, _BATCH))
+def _batches(count: int) -> list[np.ndarray]:
+    return np.split(np.arange(count), range(_BATCH, count, _BATCH))
 
 
 def is_several(names: Any, ids: Any) -> bool:
     """Whether this is a collection of ids. A tuple or a frozen set may be one id."""
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         return False
-    if isinstance(names, tuple | frozenset) and ids is not None and ids.dtype == object:
+    if isinstance(names, tuple | frozenset) and ids.dtype == object:
         return names not in ids
     return getattr(names, "ndim", 1) > 0
 
@@ -331,24 +372,19 @@ def positions_of(names: Any, ids: Any, axis: int) -> np.ndarray:
     return positions
 
 
-def check_kind(unknown: Iterable[Any], ids: Any, axis: int) -> None:
+def check_kind(unknown: Iterable[Any], ids: pd.Index, axis: int) -> None:
     """An id of another kind than all those fitted is a mistake, and not a newcomer."""
-    kind = "numbers" if ids is None else _INFERRED.get(ids.inferred_type)
-    for name in unknown if kind else ():
-        if not isinstance(name, _KINDS[kind or ""]):
-            noun, example = _NOUNS[axis], 0 if ids is None else ids[:1].tolist()[0]
+    kind, cls = _KINDS.get(ids.inferred_type, ("", object))
+    for name in unknown:
+        if not isinstance(name, cls):
+            noun, example = _NOUNS[axis], ids[:1].tolist()[0]
             raise InputError(
                 f"The model's {noun} ids are {kind}, such as {example!r}, but it was given the "
                 f"{noun} {name!r} ({type(name).__name__}). Convert the ids to that kind."
             )
 
 
-def check_items(known: Items, ids: Any, items: Iterable[Any]) -> None:
-    if unknown := [item for item in items if item not in known.positions]:
-        check_kind(unknown, ids, 1)
-
-
-def holds_ratings(given: Any, users: Any, bounds: tuple[float, float] | None) -> bool:
+def holds_ratings(given: Any, fit: RatingsCompletion) -> bool:
     """Whether this is one user's `{item: rating}`. A pandas Series may hold user ids instead."""
     if isinstance(given, Mapping) or not hasattr(given, "items"):
         return isinstance(given, Mapping)
@@ -356,13 +392,14 @@ def holds_ratings(given: Any, users: Any, bounds: tuple[float, float] | None) ->
 
     if not isinstance(given, pd.Series):
         raise InputError("For several new users, pass their events as rankfold.Ratings.")
-    index, kind = given.index, given.dtype.kind
+    labels, kind = given.index, given.dtype.kind
     # A column of a data frame has a name, and an index that only numbers its rows.
-    own_index = index.name is not None or not (given.name or isinstance(index, pd.RangeIndex))
+    own_index = labels.name is not None or not (given.name or isinstance(labels, pd.RangeIndex))
     if kind not in "biuf" or not (kind == "f" or own_index):
         return False
-    values = given.dropna()
-    off_scale = bounds is not None and not values.between(*bounds).all()
-    return not (
-        off_scale and (values % 1 == 0).all() and (users is None or values.isin(users).any())
-    )
+    if fit.values_are != "ratings":
+        return True
+    # Whole numbers that are off the scale of the ratings, and that name a user, are ids after all.
+    values = given.dropna().to_numpy(float)
+    off_scale = (fit._predictor.bounded(values) != values).any()
+    return not (off_scale and (values % 1 == 0).all() and fit._ids[0].isin(values).any())

@@ -56,7 +56,7 @@ class RatingsValidation:
 
     def __repr__(self) -> str:
         """Of the models that have been fitted so far."""
-        ranker = self._fit._ranker_so_far
+        ranker = self._fit._so_far("ranker")
         parts = [repr(ranker.quality)] if ranker and ranker.quality else []
         if self._rated:
             parts.append(
