@@ -7,6 +7,7 @@ import functools
 import json
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,22 @@ def chosen_ratings():
     users, items = np.nonzero(rng.random(own.shape) < np.where(own, 0.3, 0.02))
     names = np.array([*"abcdef", *(f"film {number}" for number in range(74))])
     return rf.Ratings(users, names[items], rng.normal(3.0 + own[users, items]))
+
+
+def communities(count, seed=0):
+    """A log with six users and eight items to a community. A user has four of those, and a hit."""
+    rng = np.random.default_rng(seed)
+    home = np.arange(6 * count) // 6
+    own = 8 * home[:, np.newaxis] + np.argsort(rng.random((len(home), 8)))[:, :5]
+    own[:, -1] = 8 * count * rng.random(len(home)) ** 3
+    users = np.repeat(np.arange(len(home)), 5)
+    return pd.DataFrame({"user": users, "item": own.ravel(), "home": home[users]})
+
+
+def with_few_vectors(log, **settings):
+    """Stands for a catalogue that is too large for the most vectors that a fit takes."""
+    with mock.patch("rankfold._ratings.ranker._LARGEST_RANK", 64):
+        return rf.complete(rf.Ratings(log.user, log.item), **settings)
 
 
 def with_spike():

@@ -1,5 +1,8 @@
 """The model of what users choose: its basis, its lists, and what it claims for them."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +12,8 @@ from threadpoolctl import threadpool_limits
 
 import rankfold as rf
 from rankfold._core.limits import Limits
-from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.choice import Graph
+from rankfold._models.cells import Cells
+from rankfold._ratings.choice import Choices, Graph, Strength
 from rankfold._ratings.holdout import HeldOutEvents
 from rankfold._ratings.ranker import new_monitor
 
@@ -39,16 +42,15 @@ def scores_of(fit, shape):
     return U.to_numpy() @ V.to_numpy().T
 
 
-def rows_of(X):
-    X = sparse.csr_array(X, dtype=np.float32)
-    return SparseRows(X.indptr.astype(np.int64), X.indices, X.data)
+def choices_of(X):
+    return Choices.of(Cells.of(np.where(X > 0, X, np.nan)), Strength(), timed=False)
 
 
 @pytest.mark.parametrize("shape", [(400, 150), (150, 400), (30, 12)])
 def test_the_leading_vectors_match_lapack(shape):
     users, items, logits = clicks(*shape, each=10)
     X = as_matrix(users, items, logits.shape)
-    graph = Graph(rows_of(X), shape[1], (0.5, 0.5))
+    graph = Graph(choices_of(X), (0.5, 0.5))
     found = graph.spectrum(40, None, new_monitor(Limits()), np.random.default_rng(0))
     _, s, Vt = np.linalg.svd(X / np.sqrt(graph.degrees))
     np.testing.assert_allclose(found.values[:4] / found.values[0], (s[:4] / s[0]) ** 2, rtol=0.01)
@@ -91,9 +93,10 @@ def test_clicks_with_no_taste_in_them_are_not_said_to_beat_popularity(seed):
 
 def test_a_trial_scores_lists_as_scikit_learn_does():
     users, items, logits = clicks(200, 100)
-    events = rows_of(as_matrix(users, items, logits.shape))
+    choices = choices_of(as_matrix(users, items, logits.shape))
+    events = choices.strengths
     liked = np.random.default_rng(1).random(len(users)) < 0.5
-    trial = HeldOutEvents.draw(events, liked, 100, False, np.random.default_rng(0))
+    trial = HeldOutEvents.by_user(replace(choices, liked=liked), np.random.default_rng(0))
     assert (np.bincount(events.keys(), ~trial.shown) == 5).all()
     X = as_matrix(
         events.keys()[~trial.shown & liked], events.indices[~trial.shown & liked], (200, 100)
@@ -199,10 +202,60 @@ def test_with_times_the_latest_events_are_held_out_and_count_most():
     fit = rf.complete(rf.Ratings(log.user, log.item, times=log.time))
     top = fit.recommend(n=5)
     assert (top["item"] // 30 == groups[top["user"], 1]).mean() > 0.95
-    assert "(their latest)" in repr(fit.validation)
+    assert "after one date" in repr(fit.validation)
     for first, last in (0, 1), (1, 0):
         liked = [*range(30 * first, 30 * first + 8), *range(30 * last, 30 * last + 6)]
         assert {item // 30 for item in fit.recommend(liked=liked, n=5)} == {last}
+
+
+def fashions(seed=0, users=1200, items=600, each=30):
+    """Each item is in fashion for a while, and each user keeps to one of four tastes."""
+    rng = np.random.default_rng(seed)
+    log = pd.DataFrame(
+        {"user": np.repeat(np.arange(users), each), "time": rng.random(users * each)}
+    )
+    place = (log.time * 0.5 + rng.normal(0, 0.12, len(log))) % 1
+    return log.assign(item=(place * items).astype(int) // 4 * 4 + log.user % 4)
+
+
+def future_ndcg(lists, past, future):
+    """Of the items that are new to each user."""
+    shape = past.user.max() + 1, past.item.max() + 1
+    future = future[future.item < shape[1]]
+    seen, wanted = (as_matrix(part.user, part.item, shape) > 0 for part in (past, future))
+    judged = (wanted & ~seen).any(axis=1)
+    return ndcg(lists(shape)[judged], seen[judged], (wanted & ~seen)[judged])
+
+
+@pytest.mark.parametrize("users", [300, 1200])
+def test_validation_by_the_calendar_states_what_the_future_gives(users):
+    log = fashions(users=users)
+    past, future = log[log.time < 0.83], log[log.time >= 0.83]
+    timed = rf.complete(rf.Ratings(past.user, past.item, times=past.time))
+    plain = rf.complete(rf.Ratings(past.user, past.item))
+    real, blind = (future_ndcg(partial(scores_of, fit), past, future) for fit in (timed, plain))
+    assert timed.validation.lists.calendar
+    assert timed.validation.ndcg == pytest.approx(real, rel=0.25)
+    assert real > 1.5 * blind
+
+    # The baseline is recent popularity, worked out here for the fit's own split.
+    pairs = past.sort_values("time").drop_duplicates(["user", "item"])
+    shown = pairs[pairs.time <= pairs.time.quantile(0.8)]
+    recent = shown[shown.time >= shown.time.quantile(0.9)].item
+
+    def popular(shape):
+        return np.tile(np.bincount(recent, minlength=shape[1]), (shape[0], 1))
+
+    expected = future_ndcg(popular, shown, pairs.drop(shown.index))
+    assert timed.validation.baseline_ndcg == pytest.approx(expected, rel=0.1)
+    assert "recent popularity" in repr(timed)
+
+
+def test_where_no_user_spans_a_date_their_latest_events_are_held_out():
+    users, items, _ = clicks(200, 100)
+    found = rf.complete(rf.Ratings(users, items, times=np.arange(len(users)))).validation
+    assert (found.lists.latest, found.lists.calendar) == (True, False)
+    assert "(their latest)" in repr(found)
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,17 @@ def rows_of(marked):
 
 @pytest.mark.parametrize("share", [None, 0.9, 0.1, 0])
 @pytest.mark.parametrize("n", [1, 10, 400])
-def test_the_top_items_match_a_full_sort(n, share):
+@pytest.mark.parametrize("with_extra", [False, True])
+def test_the_top_items_match_a_full_sort(n, share, with_extra):
     rng = np.random.default_rng(n)
     # Whole numbers make many ties.
     A, B = (rng.integers(-3, 4, (length, 3)).astype(float) for length in (1000, 400))
     seen = rng.random((1000, 400)) < rng.random((1000, 1)) * 1.1
     offered = None if share is None else rng.random(400) < share
-    items, scores = top_items(A, B, rows_of(seen), n, offered)
-    table = np.where(seen if offered is None else seen | ~offered, np.nan, A @ B.T)
+    C = rng.integers(5, size=seen.shape) * with_extra
+    extra = C.__getitem__ if with_extra else None
+    items, scores = top_items(A, B, rows_of(seen), n, offered, extra)
+    table = np.where(seen if offered is None else seen | ~offered, np.nan, A @ B.T + C)
     order = np.argsort(-table, axis=1, kind="stable")[:, :n]
     best = np.take_along_axis(table, order, axis=1)
     np.testing.assert_array_equal(scores, best)

@@ -4,8 +4,9 @@ Let X hold the strength of each event, with column sums d, and V the leading rig
 of X once its rows and columns are divided by powers of their sums, which for the columns is p.
 A user's history x scores
 
-    x diag(d^-p) V diag(gains) Vᵀ diag(d^c).
+    x diag(d^-p) V diag(gains) Vᵀ diag(d^c q^t),
 
+where q is each item's share of the latest events over its share of all, or 1 without times.
 That is linear in x, so the model holds no user: a known one and a new one are served alike.
 
 V comes from subspace iteration. `svd` would prove each of hundreds of vectors, most of them in a
@@ -16,7 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, NamedTuple
 
@@ -26,8 +27,9 @@ from rankfold._core.convergence import Monitor
 from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._core.settings import check_memory
 from rankfold._engine.linalg import combine, inner, whitener
+from rankfold._models.cells import Cells
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.holdout import HeldOutEvents
+from rankfold._ratings.ratings import times_of
 
 # A step that adds less than this share to the energy in the basis is the last.
 TOLERANCE = 0.03
@@ -35,11 +37,14 @@ TOLERANCE = 0.03
 _ROUNDING = 2e-6
 # Each user and item is given this share of the average one's events on top of its own.
 _PADDING = 0.1
+# The share of the events that are recent.
+_RECENT = 0.1
 
 _BANDS = 16
 RIDGES = 2.0 ** np.arange(1, -11, -1)
 POPULARITIES = np.arange(1, 15) / 10
 LIKINGS = np.append(0, 2.0 ** np.arange(-3, 8))
+TRENDS = np.arange(7) / 4
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,74 @@ class Strength:
         return values > self.center
 
 
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """The strength of each event, by user, and whether it is `liked`.
+
+    If `timed`, each user's events are in order. `times` are empty where they are not known.
+    """
+
+    strengths: SparseRows
+    liked: np.ndarray
+    times: np.ndarray
+    width: int
+    timed: bool
+
+    @classmethod
+    def of(cls, cells: Cells, strength: Strength, timed: bool) -> Choices:
+        """`cells` are sorted by user."""
+        m, n = cells.shape
+        strengths = SparseRows.group(cells.rows, cells.columns, strength.of(cells.values), m)
+        return cls(strengths, strength.liked(cells.values), times_of(cells), n, timed)
+
+    def where(self, kept: np.ndarray) -> Choices:
+        strengths, times = self.strengths.where(kept), self.times[kept[: len(self.times)]]
+        return replace(self, strengths=strengths, liked=self.liked[kept], times=times)
+
+    def matrix(self) -> Any:
+        from scipy.sparse import csr_array
+
+        X = self.strengths
+        starts = X.starts.astype(np.promote_types(np.min_scalar_type(-len(X.values)), np.int32))
+        return csr_array((X.values, X.indices, starts), (len(X), self.width))
+
+    @cached_property
+    def sums(self) -> np.ndarray:
+        return np.ones(len(self.strengths), np.float32) @ self.matrix()
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """d: the items' sums, padded."""
+        return _padded(self.sums)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return self.sums / (self.sums.sum() + 1e-30)
+
+    @cached_property
+    def activity(self) -> np.ndarray:
+        """The users' sums, padded."""
+        return _padded(self.matrix() @ np.ones(self.width, np.float32))
+
+    @cached_property
+    def recent(self) -> Choices:
+        """The latest events, by the calendar. Without times, all are."""
+        if not len(self.times):
+            return self
+        return self.where(self.times >= np.quantile(self.times, 1 - _RECENT))
+
+    @cached_property
+    def trends(self) -> np.ndarray:
+        """q. Padding draws it towards 1 for an item of few events."""
+        recent = self.recent.degrees
+        return recent / recent.sum() / (self.degrees / self.degrees.sum())
+
+
+def _padded(sums: np.ndarray) -> np.ndarray:
+    """Unpadded, each island of a few users and items would make a leading component of its own."""
+    return sums + np.float32(_PADDING * sums.sum() / max(np.count_nonzero(sums), 1) + 1e-20)
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How a user's own events are weighed: by their strength to the power `contrast`, and, where
@@ -97,11 +170,14 @@ class ChoiceModel:
     Attributes
     ----------
     vectors, inputs, gains
-        diag(d^c) V; d^(-p-c), which turns those into what an event adds to a user; the filter.
+        diag(d^c q^t) V; what turns those into what an event adds to a user; the filter.
     prior
         What an average event adds. Every user starts from one, so an empty history has a score.
     liking
         With ratings: what one standard deviation of predicted rating adds to a score.
+    powers, popularity, trend, values
+        Those of the users' sums and p; c + 1 − p; t; and the squared singular values. Only
+        neighbours and updates need them, and a model from format 2 has no `values`.
     """
 
     vectors: Annotated[np.ndarray, Saved("n k", dtype="float32")]
@@ -110,6 +186,12 @@ class ChoiceModel:
     prior: Annotated[np.ndarray, Saved("k", dtype="float32")]
     recipe: Recipe
     liking: Annotated[float, Saved(low=0, high=1e6)] = 0.0
+    powers: Annotated[tuple[float, float], Saved(low=0, high=1)] = (0.0, 0.0)
+    popularity: Annotated[float, Saved(low=0, high=2)] = 0.0
+    trend: Annotated[float, Saved(low=0, high=2)] = 0.0
+    values: Annotated[np.ndarray, Saved("*", POSITIVE, dtype="float32")] = field(
+        default_factory=partial(np.empty, 0, np.float32)
+    )
 
     @property
     def rank(self) -> int:
@@ -120,10 +202,15 @@ class ChoiceModel:
         weights = self.recipe.weights(strengths, timed) * self.inputs[strengths.indices]
         return replace(strengths, values=weights).times(self.vectors) + self.prior
 
-    def users(self, strengths: SparseRows, timed: Any) -> np.ndarray:
-        """Vectors of unit length, whose products with `vectors` are the scores."""
+    def query(self, strengths: SparseRows, timed: Any) -> tuple[np.ndarray, None]:
+        """Vectors of unit length, whose products with `vectors` are the whole scores."""
         users = self.summed(strengths, timed) * self.gains
-        return users / np.sqrt(np.vecdot(users, users) + 1e-30)[:, np.newaxis]
+        return users / lengths_of(users), None
+
+
+def lengths_of(vectors: np.ndarray) -> np.ndarray:
+    """As a column, and never zero."""
+    return np.sqrt(np.vecdot(vectors, vectors) + 1e-30)[:, np.newaxis]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,18 +225,13 @@ class Eigenpairs:
 class Graph:
     """The strengths of events, with each user's and item's divided by `powers` of their sums."""
 
-    def __init__(self, strengths: SparseRows, width: int, powers: tuple[float, float]) -> None:
-        from scipy.sparse import csr_array
-
+    def __init__(self, choices: Choices, powers: tuple[float, float]) -> None:
         from rankfold._approximate.sparse import Sparse
 
-        starts = strengths.starts.astype(np.int32 if len(strengths.values) < 2**31 else np.int64)
-        X = csr_array((strengths.values, strengths.indices, starts), (len(strengths), width))
-        sums = np.ones(len(strengths), np.float32) @ X
-        self.powers, self.degrees, self.shares = powers, _padded(sums), sums / (sums.sum() + 1e-30)
-        self.inputs = self.degrees ** -powers[1]
-        by_user = _padded(X @ np.ones(width, np.float32)) ** -powers[0]
-        X.data = X.data * np.repeat(by_user, strengths.lengths())
+        self.powers, self.inputs = powers, choices.degrees ** -powers[1]
+        self.degrees, self.shares, self.trends = choices.degrees, choices.shares, choices.trends
+        X = choices.matrix()
+        X.data = X.data * np.repeat(choices.activity ** -powers[0], choices.strengths.lengths())
         X.data *= self.inputs[X.indices]
         self._matrix = Sparse(X, center=False, units=None)
 
@@ -190,26 +272,22 @@ class Graph:
         if A.transposed:
             # The kernel takes a panel in the precision of the matrix.
             vectors = A.times((basis / np.sqrt(values)).astype(np.float32)).astype(np.float32)
-        return Eigenpairs(values, vectors, basis)
-
-
-def _padded(sums: np.ndarray) -> np.ndarray:
-    """Unpadded, each island of a few users and items would make a leading component of its own."""
-    return sums + np.float32(_PADDING * sums.sum() / max(np.count_nonzero(sums), 1) + 1e-20)
+        return Eigenpairs(values * A.scale**2, vectors, basis)
 
 
 class Setting(NamedTuple):
-    """Places on four ladders.
+    """Places on five ladders.
 
     The first `bands` are kept. A band whose squared singular values lie e above those left out has
-    the gain e / (e + `ridge`). An item's score grows as its events to the power `popularity`, and
-    with its predicted rating by `liking`.
+    the gain e / (e + `ridge`). An item's score grows as its events to the power `popularity`, with
+    its predicted rating by `liking`, and as its recent rise to the power `trend`.
     """
 
     bands: int = _BANDS
     ridge: int = 4
     popularity: int = 6
     liking: int = 0
+    trend: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,30 +331,39 @@ class Family:
         return int(self.edges[min(setting.bands, len(self.edges) - 1)])
 
     def boost(self, setting: Setting) -> np.ndarray:
-        """d^c, scaled so that the vector of a typical event's item has entries of about 1."""
-        return self._boosts(setting.popularity)
+        """d^c q^t, scaled so that the vector of a typical event's item has entries of about 1."""
+        return self._boosts(float(POPULARITIES[setting.popularity]), float(TRENDS[setting.trend]))
 
     @cached_property
-    def _boosts(self) -> Callable[[int], np.ndarray]:
+    def _boosts(self) -> Callable[[float, float], np.ndarray]:
         return cache(partial(_boost, self.graph, self._energies))
 
     def filter(self, setting: Setting) -> np.ndarray:
         """The gain of each component that is kept."""
         return np.repeat(self.gains(setting), np.diff(self.edges))[: self.rank(setting)]
 
-    def model(self, setting: Setting, gains: np.ndarray | None = None) -> ChoiceModel:
-        graph, boost = self.graph, self.boost(setting)
-        gains = self.filter(setting) if gains is None else gains
-        vectors = self.spectrum.vectors[:, : len(gains)] * boost[:, np.newaxis]
-        inputs = graph.inputs / boost
-        rank, liking = vectors.shape[1], float(LIKINGS[setting.liking])
-        return ChoiceModel(vectors, inputs, gains[:rank], self._prior[:rank], self.recipe, liking)
+    def model(self, setting: Setting) -> ChoiceModel:
+        ladders = LIKINGS[setting.liking], POPULARITIES[setting.popularity], TRENDS[setting.trend]
+        return self._model(self.filter(setting), *map(float, ladders))
 
-    def summed(self, held_out: HeldOutEvents) -> np.ndarray:
-        """The histories of the held-out users, in the whole basis."""
+    def like(self, other: ChoiceModel) -> ChoiceModel:
+        """With the settings of a model that was tuned on another spectrum."""
+        return self._model(other.gains, other.liking, other.popularity, other.trend)
+
+    def _model(
+        self, gains: np.ndarray, liking: float, popularity: float, trend: float
+    ) -> ChoiceModel:
+        graph, boost = self.graph, self._boosts(popularity, trend)
+        vectors = self.spectrum.vectors[:, : len(gains)] * boost[:, np.newaxis]
+        kept = slice(vectors.shape[1])
+        parts = vectors, graph.inputs / boost, gains[kept], self._prior[kept], self.recipe
+        values = self.spectrum.values[kept].astype(np.float32)
+        return ChoiceModel(*parts, liking, graph.powers, popularity, trend, values)
+
+    def summed(self, strengths: SparseRows, timed: bool) -> np.ndarray:
+        """Some histories, in the whole basis."""
         inputs, V = self.graph.inputs, self.spectrum.vectors
-        plain = ChoiceModel(V, inputs, V[0], self._prior, self.recipe)
-        return plain.summed(held_out.history, held_out.timed)
+        return ChoiceModel(V, inputs, V[0], self._prior, self.recipe).summed(strengths, timed)
 
     @cached_property
     def _prior(self) -> np.ndarray:
@@ -289,8 +376,8 @@ class Family:
         return np.vecdot(V, V) / V.shape[1] * self.graph.shares
 
 
-def _boost(graph: Graph, energies: np.ndarray, popularity: int) -> np.ndarray:
+def _boost(graph: Graph, energies: np.ndarray, popularity: float, trend: float) -> np.ndarray:
     # The first singular vector already grows as d^(1 - p).
-    exponent = float(POPULARITIES[popularity]) - (1 - graph.powers[1])
-    boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent)
+    exponent = popularity - (1 - graph.powers[1])
+    boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent) * graph.trends**trend
     return boost / np.sqrt(energies @ boost**2 + 1e-30)

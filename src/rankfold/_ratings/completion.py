@@ -28,8 +28,9 @@ from rankfold._models.cells import Cells
 from rankfold._models.factor.determined import ThinRows, Undetermined
 from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
-from rankfold._ratings.choice import Strength
+from rankfold._ratings.choice import Choices, Strength
 from rankfold._ratings.events import Events
+from rankfold._ratings.neighbours import Neighbours
 from rankfold._ratings.predictor import Predictor, fit_predictor
 from rankfold._ratings.ranker import Ranker, fit_ranker
 from rankfold._ratings.ratings import TimedCells, ids_of
@@ -42,6 +43,11 @@ _UNTESTED = "No user has two choices, so the lists could not be tested."
 _UNFITTED = (
     "Lists of items are learnt when they are first asked for, and validation then tests them."
 )
+_NEIGHBOURS = {
+    True: "The lists draw on neighbours: the users who share an item. factors are a first stage.",
+    False: "That test drew on neighbours, which need the events. This model was saved without "
+    "them, so it ranks by its factors alone, and less well.",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -154,8 +160,16 @@ class RatingsCompletion(Completion):
 
     @cached_property
     def factors(self) -> serving.Factors:
-        """The vectors of the `users` and of the `items`, whose products are the ranking scores."""
-        return serving.Factors(self._by_choice)
+        """The vectors of the `users` and of the `items`, whose products are the ranking scores.
+
+        Where the lists use `neighbours`, the products are a first stage, and not the whole score.
+        """
+        return serving.Factors(serving.ByChoice(self, self._ranker.model))
+
+    @property
+    def neighbours(self) -> bool:
+        """Whether lists also draw on the users who share an item. That needs the events."""
+        return bool(self._ranker.blend) and self.has_rows
 
     def recommend(
         self,
@@ -195,7 +209,7 @@ class RatingsCompletion(Completion):
     def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
         """The `n` items whose users are most like this one's, as `{item: cosine}`."""
         n = min(check_count("n", n), self.shape[1])
-        return serving.similar(self._by_choice, to_numpy(item), n)
+        return serving.similar(self.factors._scores, to_numpy(item), n)
 
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):
@@ -221,9 +235,13 @@ class RatingsCompletion(Completion):
 
     def describe(self) -> list[str]:
         """Printing fits nothing, so it tells of the lists only once they have been learnt."""
-        if self.values_are != "ratings":
-            return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
-        return super().describe() + ([] if self._so_far("ranker") else [_UNFITTED])
+        if self.values_are == "ratings":
+            lines = super().describe()
+        else:
+            lines = [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+        if not (ranker := self._so_far("ranker")):
+            return [*lines, _UNFITTED]
+        return lines + [_NEIGHBOURS[self.has_rows]] * bool(ranker.blend)
 
     def to_save(self, data: bool) -> RatingsCompletion:
         """The ranker is fitted now, and not in each process that loads the file. Counts have a
@@ -299,7 +317,11 @@ class RatingsCompletion(Completion):
 
     @cached_property
     def _by_choice(self) -> serving.ByChoice:
-        return serving.ByChoice(self)
+        model, blend = self._ranker.model, self._ranker.blend
+        if not (blend and self.has_rows):
+            return serving.ByChoice(self, model)
+        choices = Choices.of(self._events.sample, self.strength, self.timed)
+        return serving.ByChoice(self, Neighbours(model, blend, choices))
 
     @cached_property
     def _events(self) -> Events:

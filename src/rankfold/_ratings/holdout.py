@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.choice import Choices
 from rankfold._ratings.top import top_items
 from rankfold._stats.sampling import sample
 
 LENGTH = 10
 DISCOUNTS = 1 / np.log2(np.arange(LENGTH) + 2)
 # Every item is scored for every held-out user, so a large catalogue gets fewer of them.
-_FEWEST_USERS, _MOST_USERS, _SCORES = 1000, 4000, 2**27
+MANY_USERS, _MOST_USERS, _SCORES = 1000, 4000, 2**27
 
 
 class RatingFactors(NamedTuple):
@@ -27,53 +29,71 @@ class RatingFactors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class HeldOutEvents:
-    """A sample of users, each with a fifth of their events hidden.
+    """Some users' hidden events.
 
     `shown` marks the events that a fit may see. `history` holds the users' strengths among those,
-    and `wanted` their hidden events that were liked, of which each user has one or more.
-    `likes` counts each item's events that are shown and liked. Where the events are ratings,
-    `rated` is a model of those that are shown.
+    and `wanted` their hidden events that were liked. Each user has one or more of both.
+    `rated` is a model of the ratings that are shown, and has no factors for other events.
     """
 
+    choices: Choices
     shown: np.ndarray
     users: np.ndarray
     history: SparseRows
     wanted: SparseRows
-    likes: np.ndarray
-    timed: bool
-    rated: RatingFactors | None = None
+    rated: RatingFactors
+    calendar: bool
 
     @classmethod
-    def draw(
-        cls, events: SparseRows, liked: np.ndarray, width: int, timed: bool, rng: Any
-    ) -> HeldOutEvents:
-        """Hide each user's last events if they are `timed`, and otherwise random ones."""
+    def by_user(cls, choices: Choices, rng: Any) -> HeldOutEvents:
+        """A fifth of the events of a sample of users: their last if timed, and else at random."""
+        events = choices.strengths
         users = np.flatnonzero(events.lengths() > 1)
-        most = min(max(_SCORES // width, _FEWEST_USERS), _MOST_USERS)
         # Where most users have two or three events, enough must keep theirs to learn from.
-        spare = len(liked) / 5 / max(np.maximum(events.lengths()[users] // 5, 1).sum(), 1)
-        most = min(most, math.ceil(spare * len(users)))
+        spare = len(events.values) / 5 / max(np.maximum(events.lengths()[users] // 5, 1).sum(), 1)
+        most = min(_most_users(choices.width), math.ceil(spare * len(users)))
         users = users[sample(len(users), most, rng)]
         cells, counts = events.cells_of(users), events.lengths()[users]
         owners = np.repeat(np.arange(len(users)), counts)
         last = np.repeat(counts.cumsum() - np.maximum(counts // 5, 1), counts)
-        order = cells if timed else cells[np.argsort(owners + rng.random(len(cells)) / 2)]
-        shown = np.ones(len(liked), bool)
+        order = cells if choices.timed else cells[np.argsort(owners + rng.random(len(cells)) / 2)]
+        shown = np.ones(len(events.values), bool)
         shown[order[np.arange(len(cells)) >= last]] = False
-        wanted = ~shown[cells] & liked[cells]
-        users = users[np.unique(owners[wanted])]
-        own, cells = events.take(users), events.cells_of(users)
-        wanted = ~shown[cells] & liked[cells]
-        likes = np.bincount(events.indices[shown & liked], minlength=width)
-        return cls(shown, users, own.where(shown[cells]), own.where(wanted), likes, timed)
+        return cls._of(choices, shown, False, rng)
 
-    @property
-    def width(self) -> int:
-        return len(self.likes)
+    @classmethod
+    def by_calendar(cls, choices: Choices, rng: Any) -> HeldOutEvents:
+        """All that came after the date by which four fifths of the events had."""
+        return cls._of(choices, choices.times <= np.quantile(choices.times, 0.8), True, rng)
+
+    @classmethod
+    def _of(cls, choices: Choices, shown: np.ndarray, calendar: bool, rng: Any) -> HeldOutEvents:
+        events, width = choices.strengths, choices.width
+        wanted = events.where(~shown & choices.liked)
+        users = np.flatnonzero(wanted.lengths())
+        own = events.take(users).where(shown[events.cells_of(users)])
+        known = np.flatnonzero(own.lengths())
+        known = known[sample(len(known), _most_users(width), rng)]
+        users, history = users[known], own.take(known)
+        rated = RatingFactors(
+            np.empty((len(users), 0), np.float32), np.empty((width, 0), np.float32)
+        )
+        return cls(choices, shown, users, history, wanted.take(users), rated, calendar)
+
+    def take(self, some: np.ndarray) -> HeldOutEvents:
+        """Only these of the users."""
+        history, wanted = self.history.take(some), self.wanted.take(some)
+        rated = self.rated._replace(users=self.rated.users[some])
+        return replace(self, users=self.users[some], history=history, wanted=wanted, rated=rated)
+
+    @cached_property
+    def past(self) -> Choices:
+        """The events that are shown."""
+        return self.choices.where(self.shown)
 
     def hits(self, lists: np.ndarray) -> np.ndarray:
         """Which places in the users' lists hold an item that they wanted."""
-        span = np.int64(self.width + 1)
+        span = np.int64(self.choices.width + 1)
         wanted = np.sort(self.wanted.keys() * span + self.wanted.indices)
         listed = np.arange(len(lists))[:, np.newaxis] * span + lists
         return wanted.take(wanted.searchsorted(listed), mode="clip") == listed
@@ -87,14 +107,20 @@ class HeldOutEvents:
         hits = self.hits(lists[:, :LENGTH])
         return np.array([hits @ DISCOUNTS / self.ideal(), hits.sum(axis=1) / self.wanted.lengths()])
 
-    def most_popular(self) -> np.ndarray:
-        """Lists that give every user the most liked items, but for those that they have seen."""
+    def of_popularity(self, choices: Choices) -> np.ndarray:
+        """The `score` of giving every user the items most liked in these choices."""
+        likes = np.bincount(choices.strengths.indices[choices.liked], minlength=choices.width)
         # No list reaches further down than this.
         depth = LENGTH + self.history.lengths().max()
-        offered = np.zeros(self.width, bool)
-        offered[np.argsort(-self.likes, kind="stable")[:depth]] = True
-        anybody, items = np.ones((len(self.users), 1), np.float32), self.likes[:, np.newaxis]
-        return top_items(anybody, items.astype(np.float32), self.history, LENGTH, offered)[0]
+        offered = np.zeros(len(likes), bool)
+        offered[np.argsort(-likes, kind="stable")[:depth]] = True
+        anybody, items = np.ones((len(self.users), 1), np.float32), likes[:, np.newaxis]
+        lists = top_items(anybody, items.astype(np.float32), self.history, LENGTH, offered)[0]
+        return self.score(lists)
+
+
+def _most_users(width: int) -> int:
+    return min(max(_SCORES // width, MANY_USERS), _MOST_USERS)
 
 
 def standard_errors(gains: np.ndarray) -> float:
@@ -104,7 +130,11 @@ def standard_errors(gains: np.ndarray) -> float:
 
 @dataclass(frozen=True, repr=False)
 class ListQuality:
-    """Top tens made without some events, and scored on those, beside lists of the most popular."""
+    """Top tens made without some events, and scored on those, beside lists of the most popular.
+
+    The events were each user's `latest`, or all those after a date in the `calendar`. With times,
+    the baseline is the better of recent popularity and that of all time.
+    """
 
     users: int
     events: int
@@ -115,22 +145,32 @@ class ListQuality:
     baseline_recall: float
     ndcg_error: float
     helps: bool
+    calendar: bool = False
 
     @classmethod
     def of(cls, held_out: HeldOutEvents, lists: np.ndarray) -> ListQuality:
-        own, baseline = held_out.score(lists), held_out.score(held_out.most_popular())
+        own, past = held_out.score(lists), held_out.past
+        baselines = map(held_out.of_popularity, dict.fromkeys([past, past.recent]))
+        baseline = max(baselines, key=lambda scores: scores[0].sum())
         users = len(held_out.users)
-        figures = *own.mean(axis=1), *baseline.mean(axis=1), own[0].std() / math.sqrt(users)
-        ndcg, recall, baseline_ndcg, baseline_recall, error = map(float, figures)
+        means = *own.mean(axis=1), *baseline.mean(axis=1), own[0].std() / math.sqrt(users)
+        ndcg, recall, baseline_ndcg, baseline_recall, error = map(float, means)
         helps = standard_errors(own[0] - baseline[0]) > 2
-        counts = users, len(held_out.wanted.values), held_out.timed
-        return cls(*counts, ndcg, recall, baseline_ndcg, baseline_recall, error, helps)
+        counts = users, len(held_out.wanted.values), past.timed
+        figures = ndcg, recall, baseline_ndcg, baseline_recall, error
+        return cls(*counts, *figures, helps, held_out.calendar)
 
     def __repr__(self) -> str:
-        verdict = "" if self.helps else " The lists are not shown to beat the most popular items."
+        hidden = f"hid {self.events:,} choices by {self.users:,} users"
+        popular = "the most popular items"
+        if self.calendar:
+            hidden += " (all that they made after one date)"
+            popular += " (by recent popularity, or that of all time if better)"
+        else:
+            hidden += " (their latest)" * self.latest
+        verdict = " The lists are not shown to beat the most popular items." * (not self.helps)
         return (
-            f"In a test that hid {self.events:,} choices by {self.users:,} users"
-            f"{' (their latest)' * self.latest}, a user's top ten found {self.recall:.1%} of them, "
-            f"against {self.baseline_recall:.1%} for the most popular items. That is an NDCG of "
-            f"{self.ndcg:.3f} against {self.baseline_ndcg:.3f}, where 1 is a perfect list.{verdict}"
+            f"In a test that {hidden}, a user's top ten found {self.recall:.1%} of them, against "
+            f"{self.baseline_recall:.1%} for {popular}. That is an NDCG of {self.ndcg:.3f} against "
+            f"{self.baseline_ndcg:.3f}, where 1 is a perfect list.{verdict}"
         )

@@ -17,9 +17,11 @@ from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
 from rankfold._models.factor.sparse_rows import SparseRows
+from rankfold._ratings.choice import ChoiceModel
+from rankfold._ratings.neighbours import Neighbours
 from rankfold._ratings.ranker import item_factors
 from rankfold._ratings.ratings import Ratings, as_ratings, ids_of, joined
-from rankfold._ratings.top import top_items
+from rankfold._ratings.top import Scores, emptied, top_items
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,8 +60,7 @@ class Offer(NamedTuple):
     repeats: bool
 
     def barred(self, users: Users) -> SparseRows:
-        own = users.events
-        return own.where(np.zeros(len(own.values), bool)) if self.repeats else own
+        return emptied(users.events) if self.repeats else users.events
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +73,10 @@ class ByRating:
     def items(self) -> np.ndarray:
         return self.fit.model.column_factors
 
-    def vectors(self, users: Users) -> np.ndarray:
-        return self.fit.model.in_units(self._factors(users))
-
     def best(self, users: Users, offer: Offer) -> tuple[np.ndarray, np.ndarray]:
         """As `top_items`."""
-        given = self.vectors(users), self.items, offer.barred(users), offer.n, offer.items
-        items, scores = top_items(*given)
+        vectors = self.fit.model.in_units(self._factors(users))
+        items, scores = top_items(vectors, self.items, offer.barred(users), offer.n, offer.items)
         return items, self.fit._predictor.bounded(scores)
 
     def _factors(self, users: Users) -> np.ndarray:
@@ -88,41 +86,51 @@ class ByRating:
         )
 
 
+@dataclass(frozen=True, eq=False)
 class ByChoice(ByRating):
-    """Scores of the model of choices, plus a share of the predicted rating."""
+    """Scores of a `model` of choices, plus a share of the predicted rating."""
+
+    model: ChoiceModel | Neighbours
 
     @cached_property
     def items(self) -> np.ndarray:
-        model = self.fit._ranker.model
-        if not model.liking:
-            return model.vectors
+        if not self.model.liking:
+            return self.model.vectors
         rated = item_factors(self.fit.model, self.fit._predictor.deviation)
-        return np.hstack([model.vectors, np.float32(model.liking) * rated])
+        return np.hstack([self.model.vectors, np.float32(self.model.liking) * rated])
 
-    def vectors(self, users: Users) -> np.ndarray:
-        model, events = self.fit._ranker.model, users.events
+    def query(self, users: Users) -> tuple[np.ndarray, Scores | None]:
+        """The users' vectors, and any term of neighbours."""
+        events = users.events
         strengths = SparseRows(events.starts, events.indices, self.fit.strength.of(events.values))
-        vectors = model.users(strengths, users.timed)
-        if not model.liking:
-            return vectors
-        return np.concatenate([vectors, self._factors(users)], axis=1, dtype=np.float32)
+        vectors, extra = self.model.query(strengths, users.timed)
+        if self.model.liking:
+            vectors = np.concatenate([vectors, self._factors(users)], axis=1, dtype=np.float32)
+        return vectors, extra
 
     def best(self, users: Users, offer: Offer) -> tuple[np.ndarray, np.ndarray]:
-        return top_items(self.vectors(users), self.items, offer.barred(users), offer.n, offer.items)
+        vectors, extra = self.query(users)
+        return top_items(vectors, self.items, offer.barred(users), offer.n, offer.items, extra)
 
-    def of_known(self, rows: np.ndarray) -> np.ndarray:
-        check_memory(8 * len(rows) * self.items.shape[1], "The users' vectors", "Use recommend.")
-        out = np.empty((len(rows), self.items.shape[1]), np.float32)
-        for part in _batches(len(rows)):
-            out[part] = self.vectors(_known(self.fit, rows[part]))
+    def of_everybody(self) -> np.ndarray:
+        shape = self.fit.shape[0], self.items.shape[1]
+        check_memory(8 * shape[0] * shape[1], "The users' vectors", "Use recommend.")
+        out = np.empty(shape, np.float32)
+        for rows in _batches(len(out)):
+            out[rows] = self.query(_known(self.fit, rows))[0]
         return out
 
     def of_pairs(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """An item that was never seen scores 0."""
-        scores = np.empty(len(rows))
-        for part in _batches(len(rows)):
-            users, places = np.unique(rows[part], return_inverse=True)
-            scores[part] = np.vecdot(self.of_known(users)[places], self.items[columns[part]])
+        scores, by_user = np.empty(len(rows)), rows.argsort()
+        for pairs in map(by_user.take, _batches(len(rows))):
+            users, places = np.unique(rows[pairs], return_inverse=True)
+            vectors, extra = self.query(_known(self.fit, users))
+            scores[pairs] = np.vecdot(vectors[places], self.items[columns[pairs]])
+            if extra:
+                for user in range(len(users)):
+                    own = pairs[places == user]
+                    scores[own] += extra(slice(user, user + 1))[0, columns[own]]
         return scores * (columns >= 0)
 
     def likeness(self, item: int) -> np.ndarray:
@@ -139,13 +147,13 @@ class ByChoice(ByRating):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factors:
-    """`users` and `items`, a row for each: `users @ items.T` is the ranking score. It unpacks."""
+    """`users` and `items`, a row for each: `users @ items.T` ranks the items. It unpacks."""
 
     _scores: ByChoice
 
     @cached_property
     def users(self) -> Any:
-        return self._labelled(self._scores.of_known(np.arange(self._scores.fit.shape[0])), 0)
+        return self._labelled(self._scores.of_everybody(), 0)
 
     @cached_property
     def items(self) -> Any:
