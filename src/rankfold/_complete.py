@@ -18,6 +18,7 @@ def complete(
     kinds: Any = None,
     bounds: Any = None,
     ordered: bool | str = "auto",
+    item_features: Any = None,
     method: str = "auto",
     penalty: float | None = None,
     max_iter: int | None = None,
@@ -46,6 +47,9 @@ def complete(
         Whether neighbouring rows, or columns, tell of each other, as the dates of series do. If so,
         a fill draws on later dates as well as earlier ones. "auto" asks held-out cells; True,
         "rows" or "columns" insists; False never looks.
+    item_features
+        For ratings: a pandas data frame indexed by item, with columns of any type. It places the
+        items that nobody has chosen, so that they can be recommended.
     method
         "auto" chooses the model, its rank and its shrinkage on held-out cells. By name:
         "bayes" (variational matrix factorisation), "als" (ridge-penalised factors, at a given
@@ -78,7 +82,9 @@ def complete(
             raise InputError("ordered is for a table, and X holds ratings.")
         from rankfold._ratings.fit import complete_ratings
 
-        return complete_ratings(X, request)
+        return complete_ratings(X, request, item_features)
+    if item_features is not None:
+        raise InputError("item_features is for ratings, and X is a table.")
     from rankfold._completion.fit_table import complete_table
 
     return complete_table(X, request.in_order(ordered), kinds, bounds)

@@ -61,6 +61,15 @@ def with_few_vectors(log, **settings):
         return rf.complete(rf.Ratings(log.user, log.item), **settings)
 
 
+def catalogue():
+    """Neighbours, and features that place the items which nobody has. One maker's name is rare."""
+    log, items = communities(200), np.arange(1610)
+    names = np.array([*"abcdef", *(f"item {number}" for number in items[6:])])
+    makers = np.where(items < 3, "rare maker", np.where(items % 2, "odd", "even"))
+    features = pd.DataFrame({"maker": makers, "shelf": items % 1600 // 8}, names)
+    return with_few_vectors(log.assign(item=names[log.item]), item_features=features)
+
+
 def with_spike():
     X = table(0.1)
     X.iloc[3, 2] = 1e6
@@ -105,6 +114,7 @@ MAKERS = {
     "completion_pattern": lambda: rf.complete(chosen_ratings()),
     "completion_mixed": lambda: rf.complete(mixed(), bounds=(None, {"f": 9})),
     "completion_log": lambda: rf.complete(rf.Ratings(ratings().users, ratings().items)),
+    "completion_catalogue": catalogue,
     "completion_spikes": lambda: rf.complete(with_spike()),
     "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
     "completion_series": lambda: rf.complete(table().cumsum().mask(table(0.1).isna())),
@@ -139,6 +149,9 @@ def new_row_answers(result):
         new = mixed()[:9] if "label" in result.kinds.values() else new
         gaps = result.gap_table(rows=new).fillna(0)
         found = [pd.DataFrame(result.fold_in(new)).select_dtypes("number"), gaps.low, gaps.high]
+    elif isinstance(result, rf.Completion) and result._ranker.blend:
+        # Neighbours need the events, so only the factors give the same lists without them.
+        found = [result.factors.items, [*result.similar("a").values()]]
     elif isinstance(result, rf.Completion):
         found = [[*result.recommend({"a": 1.0}).values()], [*result.similar("a").values()]]
         if result.values_are == "ratings":

@@ -52,7 +52,7 @@ def test_the_leading_vectors_match_lapack(shape):
     X = as_matrix(users, items, logits.shape)
     graph = Graph(choices_of(X), (0.5, 0.5))
     found = graph.spectrum(40, None, new_monitor(Limits()), np.random.default_rng(0))
-    _, s, Vt = np.linalg.svd(X / np.sqrt(graph.degrees))
+    _, s, Vt = np.linalg.svd(X / np.sqrt(graph.choices.degrees))
     np.testing.assert_allclose(found.values[:4] / found.values[0], (s[:4] / s[0]) ** 2, rtol=0.01)
     assert np.linalg.svd(Vt[:5] @ found.vectors[:, :8])[1].min() > 0.99
     np.testing.assert_allclose(np.linalg.norm(found.vectors[:, :4], axis=0), 1, atol=0.01)

@@ -100,16 +100,9 @@ class Choices:
         strengths, times = self.strengths.where(kept), self.times[kept[: len(self.times)]]
         return replace(self, strengths=strengths, liked=self.liked[kept], times=times)
 
-    def matrix(self) -> Any:
-        from scipy.sparse import csr_array
-
-        X = self.strengths
-        starts = X.starts.astype(np.promote_types(np.min_scalar_type(-len(X.values)), np.int32))
-        return csr_array((X.values, X.indices, starts), (len(X), self.width))
-
     @cached_property
     def sums(self) -> np.ndarray:
-        return np.ones(len(self.strengths), np.float32) @ self.matrix()
+        return np.ones(len(self.strengths), np.float32) @ _as_csr(self.strengths, self.width)
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -123,7 +116,7 @@ class Choices:
     @cached_property
     def activity(self) -> np.ndarray:
         """The users' sums, padded."""
-        return _padded(self.matrix() @ np.ones(self.width, np.float32))
+        return _padded(_as_csr(self.strengths, self.width) @ np.ones(self.width, np.float32))
 
     @cached_property
     def recent(self) -> Choices:
@@ -137,6 +130,14 @@ class Choices:
         """q. Padding draws it towards 1 for an item of few events."""
         recent = self.recent.degrees
         return recent / recent.sum() / (self.degrees / self.degrees.sum())
+
+
+def _as_csr(X: SparseRows, width: int) -> Any:
+    """It shares the arrays, which SciPy does only if its two kinds of index have one type."""
+    from scipy.sparse import csr_array
+
+    starts = X.starts.astype(np.int32 if len(X.values) < 2**31 else np.int64)
+    return csr_array((X.values, X.indices, starts), (len(X), width))
 
 
 def _padded(sums: np.ndarray) -> np.ndarray:
@@ -226,14 +227,30 @@ class Graph:
     """The strengths of events, with each user's and item's divided by `powers` of their sums."""
 
     def __init__(self, choices: Choices, powers: tuple[float, float]) -> None:
+        self.choices, self.powers, self.inputs = choices, powers, choices.degrees ** -powers[1]
+
+    def normalised(self) -> SparseRows:
+        """A."""
+        X = self.choices.strengths
+        values = X.values * np.repeat(self.choices.activity ** -self.powers[0], X.lengths())
+        values *= self.inputs[X.indices]
+        return replace(X, values=values)
+
+    @cached_property
+    def _matrix(self) -> Any:
         from rankfold._approximate.sparse import Sparse
 
-        self.powers, self.inputs = powers, choices.degrees ** -powers[1]
-        self.degrees, self.shares, self.trends = choices.degrees, choices.shares, choices.trends
-        X = choices.matrix()
-        X.data = X.data * np.repeat(choices.activity ** -powers[0], choices.strengths.lengths())
-        X.data *= self.inputs[X.indices]
-        self._matrix = Sparse(X, center=False, units=None)
+        return Sparse(_as_csr(self.normalised(), self.choices.width), center=False, units=None)
+
+    def step(self, V: np.ndarray) -> Eigenpairs:
+        """One step from vectors on the items: the spectrum of A, projected on the span of A V."""
+        A = self.normalised()
+        Z = A.times(V)
+        whiten = whitener(inner(Z, Z), _ROUNDING)
+        Y = SparseRows.group(A.indices, A.keys(), A.values, len(V)).times(Z)
+        values, turn = _leading(whiten.T @ inner(Y, Y) @ whiten)
+        vectors = combine(Y, whiten @ turn)
+        return Eigenpairs(values, vectors, vectors)
 
     def spectrum(
         self, rank: int, start: np.ndarray | None, monitor: Monitor, rng: np.random.Generator
@@ -265,14 +282,20 @@ class Graph:
         # A faint shift keeps it stable where the matrix has fewer directions than the basis.
         Y += 5 * _ROUNDING * quotients.max() * Q
         B = combine(Y, whitener(inner(Q, Y), _ROUNDING), out=Y)
-        values, turn = np.linalg.eigh(inner(B, B))
-        count = max(np.count_nonzero(values > 10 * _ROUNDING * values[-1]), 1)
-        values, turn = np.maximum(values[::-1][:count], 1e-30), turn[:, ::-1][:, :count]
-        vectors = basis = combine(B, turn / np.sqrt(values))
+        values, turn = _leading(inner(B, B))
+        vectors = basis = combine(B, turn)
         if A.transposed:
             # The kernel takes a panel in the precision of the matrix.
             vectors = A.times((basis / np.sqrt(values)).astype(np.float32)).astype(np.float32)
         return Eigenpairs(values * A.scale**2, vectors, basis)
+
+
+def _leading(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From BᵀB: B's squared singular values, and what turns B into its left singular vectors."""
+    values, turn = np.linalg.eigh(gram)
+    count = max(np.count_nonzero(values > 10 * _ROUNDING * values[-1]), 1)
+    values = np.maximum(values[::-1][:count], 1e-30)
+    return values, turn[:, ::-1][:, :count] / np.sqrt(values)
 
 
 class Setting(NamedTuple):
@@ -368,16 +391,17 @@ class Family:
     @cached_property
     def _prior(self) -> np.ndarray:
         graph = self.graph
-        return (graph.inputs * graph.shares) @ self.spectrum.vectors
+        return (graph.inputs * graph.choices.shares) @ self.spectrum.vectors
 
     @cached_property
     def _energies(self) -> np.ndarray:
         V = self.spectrum.vectors
-        return np.vecdot(V, V) / V.shape[1] * self.graph.shares
+        return np.vecdot(V, V) / V.shape[1] * self.graph.choices.shares
 
 
 def _boost(graph: Graph, energies: np.ndarray, popularity: float, trend: float) -> np.ndarray:
     # The first singular vector already grows as d^(1 - p).
     exponent = popularity - (1 - graph.powers[1])
-    boost = (graph.degrees / graph.degrees.max()) ** np.float32(exponent) * graph.trends**trend
+    d, q = graph.choices.degrees, graph.choices.trends
+    boost = (d / d.max()) ** np.float32(exponent) * q**trend
     return boost / np.sqrt(energies @ boost**2 + 1e-30)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -20,8 +20,8 @@ from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
-from rankfold._core.parameters import DATA, UNSAVED, Saved
-from rankfold._core.result import Absent
+from rankfold._core.parameters import DATA, UNSAVED, Saved, index
+from rankfold._core.result import Absent, RowsAbsentError
 from rankfold._core.settings import check_choice, check_count, check_number
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells
@@ -30,10 +30,19 @@ from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
 from rankfold._ratings.choice import Choices, Strength
 from rankfold._ratings.events import Events
+from rankfold._ratings.features import Placer, check_features
+from rankfold._ratings.ids import extended, positions_of, renumbered
 from rankfold._ratings.neighbours import Neighbours
-from rankfold._ratings.predictor import Predictor, fit_predictor
+from rankfold._ratings.predictor import Predictor, fit_predictor, without_wild_ratings
 from rankfold._ratings.ranker import Ranker, fit_ranker
-from rankfold._ratings.ratings import TimedCells, ids_of
+from rankfold._ratings.ratings import (
+    Ratings,
+    TimedCells,
+    as_ratings,
+    ids_of,
+    joined,
+)
+from rankfold._ratings.update import updated_predictor, updated_ranker
 from rankfold._ratings.validation import RatingsValidation
 
 if TYPE_CHECKING:
@@ -69,6 +78,8 @@ class RatingsCompletion(Completion):
         The second model gets them afresh. They are not saved.
     sampled
         On a cluster, the positions of the users in `sample`.
+    item_features, placed
+        The frame that was given, and the positions of the items that it alone has placed.
     """
 
     labels: Labels
@@ -84,6 +95,8 @@ class RatingsCompletion(Completion):
     sampled: Annotated[np.ndarray | None, UNSAVED] = None
     first_predictor: Predictor | None = None
     first_ranker: Ranker | None = None
+    item_features: Annotated[pd.DataFrame | None, DATA] = None
+    placed: Annotated[np.ndarray, index("*", "n")] = field(default_factory=partial(np.arange, 0))
 
     is_table = False
 
@@ -116,6 +129,10 @@ class RatingsCompletion(Completion):
     def cells(self) -> Cells:
         """The observed cells, in memory."""
         return self._events.cells
+
+    @property
+    def unknowable(self) -> np.ndarray:
+        return np.setdiff1d(super().unknowable, self.placed)
 
     @cached_property
     def sample(self) -> RatingsCompletion:
@@ -206,6 +223,69 @@ class RatingsCompletion(Completion):
         scores = self._by_choice if by == "choice" else serving.ByRating(self)
         return serving.recommend(scores, user, liked, offer)
 
+    def update(self, events: Any, *, item_features: Any = None) -> RatingsCompletion:
+        """A new result that has learnt from these events too, with the settings of this one.
+
+        Parameters
+        ----------
+        events
+            `Ratings` or a sparse matrix, of known and new users and items; or None. They count as
+            each user's latest. A rating replaces an earlier one, and counts add up.
+        item_features
+            Rows to add to those that the model has, or to put in their place.
+        """
+        events, features = self._admit(events), check_features(item_features, self.item_features)
+        labels, shape = extended(self.labels, self.shape, events, features)
+        cells, predictor, ranker = replace(self.cells, shape=shape), None, self._so_far("ranker")
+        new = renumbered(events, labels, cells)
+        cells = joined(cells, new, add=self.values_are != "ratings")
+        counts = np.bincount(cells.columns, minlength=shape[1])
+        placer = Placer.of(features, ids_of(labels, shape, 1), counts)
+        with own_threads():
+            # A model that is left out here is fitted on first use.
+            if self.values_are == "ratings":
+                learnt = without_wild_ratings(cells, labels, self.method)
+                predictor = placer.place(
+                    updated_predictor(self._predictor, self.cells, new, learnt)
+                )
+            if ranker and ranker.has_settings:
+                choices = Choices.of(cells, self.strength, self.timed)
+                ranker = placer.place(
+                    updated_ranker(ranker, choices, self.column_counts, self.seed)
+                )
+            else:
+                ranker = None
+        return replace(
+            self,
+            labels=labels,
+            shape=shape,
+            data=cells,
+            column_counts=counts,
+            sampled=None,
+            first_predictor=predictor,
+            first_ranker=ranker,
+            item_features=features,
+            placed=placer.new,
+        )
+
+    def _admit(self, events: Any) -> Ratings | None:
+        """Check the events of an update."""
+        if not self.has_rows:
+            raise RowsAbsentError(
+                "An update needs the events so far, and this model was saved without them. "
+                "Load a file from save(path, data=True) or --save-result."
+            )
+        if (events := as_ratings(events)) is None:
+            return None
+        if not isinstance(events, Ratings):
+            raise InputError("update takes rankfold.Ratings, a sparse matrix or None.")
+        if events.labels.columns is None and self.labels.columns is not None:
+            raise InputError("The model knows its users and items by id: pass rankfold.Ratings.")
+        said = events.values_are or self.values_are
+        if (said == "ratings") != (self.values_are == "ratings"):
+            raise InputError(f"The model was fitted on {self.values_are}, and these are {said}.")
+        return events
+
     def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
         """The `n` items whose users are most like this one's, as `{item: cosine}`."""
         n = min(check_count("n", n), self.shape[1])
@@ -239,6 +319,10 @@ class RatingsCompletion(Completion):
             lines = super().describe()
         else:
             lines = [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+        placed = (
+            f"Items that nobody has chosen were placed by their features: {len(self.placed):,}."
+        )
+        lines += [placed] * bool(len(self.placed))
         if not (ranker := self._so_far("ranker")):
             return [*lines, _UNFITTED]
         return lines + [_NEIGHBOURS[self.has_rows]] * bool(ranker.blend)
@@ -297,15 +381,21 @@ class RatingsCompletion(Completion):
         limits = replace(self.limits, started=perf_counter())
         request = Request.of("auto", self.settings.get("rank"), None, limits, self.seed)
         with own_threads():
-            return fit_predictor(cells, request)[0]
+            return self._placer.place(fit_predictor(cells, request)[0])
 
     @cached_property
     def _ranker(self) -> Ranker:
         if self.first_ranker:
             return self.first_ranker
-        given = self._events.sample, self.strength, self.timed, self._predictor
-        limits = replace(self.limits, started=perf_counter())
-        return fit_ranker(*given, None, limits, np.random.default_rng(self.seed))[0]
+        predictor = self.first_predictor if self.values_are == "ratings" else None
+        given = self._events.sample, self.strength, self.timed, predictor
+        limits, rng = replace(self.limits, started=perf_counter()), np.random.default_rng(self.seed)
+        rank = None if predictor else self.settings.get("rank")
+        return self._placer.place(fit_ranker(*given, rank, limits, rng)[0])
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer.of(self.item_features, self._ids[1], self.column_counts)
 
     def _so_far(self, model: str) -> Any:
         """The "predictor" or the "ranker", if it has been fitted."""
@@ -333,7 +423,7 @@ class RatingsCompletion(Completion):
             self.data.values.fetch()  # type: ignore[attr-defined]
         if self.labels.columns is None:
             return super()._look_up(names, axis)
-        return serving.positions_of(names, self._ids[axis], axis)
+        return positions_of(names, self._ids[axis], axis)
 
     def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
         filled = self._predictor.bounded(means).astype(cells.values.dtype, copy=False)

@@ -8,45 +8,47 @@ from typing import Any
 import numpy as np
 
 from rankfold._completion.request import FACTOR_METHODS, Request
-from rankfold._core.errors import InputError, warn
+from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._engine.places import current_client
 from rankfold._engine.threads import own_threads
-from rankfold._models.cell_test import column_fences
 from rankfold._models.cells import AnyCells, Cells
 from rankfold._ratings.choice import Strength
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.events import Events
-from rankfold._ratings.predictor import fit_predictor
+from rankfold._ratings.features import Placer, check_features
+from rankfold._ratings.ids import extended
+from rankfold._ratings.predictor import fit_predictor, without_wild_ratings
 from rankfold._ratings.ranker import fit_ranker
-from rankfold._ratings.ratings import Ratings, pair_name
+from rankfold._ratings.ratings import Ratings, as_ratings, ids_of
 from rankfold._stats import sampling
 
 
-def complete_ratings(X: Any, request: Request) -> RatingsCompletion:
+def complete_ratings(X: Any, request: Request, item_features: Any = None) -> RatingsCompletion:
     """Fit `Ratings`, a sparse matrix or a Dask data frame."""
     if request.method not in FACTOR_METHODS:
         raise InputError(
             f'method="{request.method}" needs a dense table with NaN in its gaps. '
             'For ratings and sparse matrices, use "auto", "bayes" or "als".'
         )
-    if hasattr(X, "tocsr"):
-        X = Ratings.from_sparse(X)
+    X, features = as_ratings(X), check_features(item_features)
     if not isinstance(X, Ratings):
         from rankfold._ratings.partitions import Partitions, event_columns
 
         frame = event_columns(X)
         values_are = None if "rating" in frame else "events"
         if (client := current_client()) is not None:
-            cells, labels = Partitions.admit(frame, values_are, client)
-            return _complete(cells, labels, values_are, "time" in frame, request)
+            cells, labels = Partitions.admit(frame, values_are, features, client)
+            return _complete(cells, labels, values_are, "time" in frame, features, request)
         frame = frame.compute()
         X = Ratings(frame["user"], frame["item"], frame.get("rating"), times=frame.get("time"))
-    return _complete(X.cells, X.labels, X.values_are, X.timed, request)
+    labels, shape = extended(X.labels, X.shape, None, features)
+    cells = replace(X.cells, shape=shape)
+    return _complete(cells, labels, X.values_are, X.timed, features, request)
 
 
 def _complete(
-    cells: Any, labels: Labels, values_are: Any, timed: bool, request: Request
+    cells: Any, labels: Labels, values_are: Any, timed: bool, features: Any, request: Request
 ) -> RatingsCompletion:
     """Fit the model that the values call for. The other is fitted when it is first needed."""
     request.check_rank(cells.shape)
@@ -59,17 +61,19 @@ def _complete(
             f'method="{request.method}" predicts ratings, and this log has none: its values are '
             f"{values_are}. Leave the method out."
         )
-    in_memory, sampled = isinstance(cells, Cells), None
+    sampled = None
+    counts = cells.add_up(_column_counts, cells.shape[1])
+    placer = Placer.of(features, ids_of(labels, cells.shape, 1), counts)
     predictor = ranker = None
-    if not in_memory:
+    if not isinstance(cells, Cells):
         users = cells.shape[0]
         sampled = sampling.sample(users, max(users * sampling.SAMPLE_CELLS // len(cells), 1))
     if values_are == "ratings":
         method = request.method.replace("auto", "bayes")
         with own_threads():
-            screened = in_memory and method == "bayes"
-            learnt = _without_wild_ratings(cells, labels) if screened else cells
+            learnt = without_wild_ratings(cells, labels, method)
             predictor, run = fit_predictor(learnt, request)
+        predictor = placer.place(predictor)
         strength = Strength.of_ratings(predictor.mean, predictor.deviation, learnt.extremes)
     else:
         method, strength = "choice", Strength()
@@ -77,6 +81,7 @@ def _complete(
         ranker, run = fit_ranker(
             some, strength, timed, None, request.rank, request.limits, request.rng
         )
+        ranker = placer.place(ranker)
     return RatingsCompletion(
         labels=labels if labels.rows is None else replace(labels, library="pandas"),
         shape=cells.shape,
@@ -84,7 +89,7 @@ def _complete(
         convergence=run,
         settings=request.settings,
         data=cells,
-        column_counts=cells.add_up(_column_counts, cells.shape[1]),
+        column_counts=counts,
         values_are=values_are,
         strength=strength,
         timed=timed,
@@ -93,6 +98,8 @@ def _complete(
         sampled=sampled,
         first_predictor=predictor,
         first_ranker=ranker,
+        item_features=features,
+        placed=placer.new,
     )
 
 
@@ -115,23 +122,3 @@ def _guess_values(cells: AnyCells) -> str:
         if far == 0 or (4 * median < far and high - least > 1):
             return "counts"
     return "counts" if low == high > 0 else "ratings"
-
-
-def _without_wild_ratings(cells: Cells, labels: Labels) -> Cells:
-    """Ratings share one scale, and so one fence."""
-    center, reach = column_fences(cells.values[:, np.newaxis], 2**16)[:, 0]
-    if max(abs(end - center) for end in cells.extremes) <= reach:
-        return cells
-    far = np.flatnonzero(np.abs(cells.values - center) > reach)
-    # A user or an item with several far cells, and few others, is just on a larger scale.
-    alone = [
-        4 * (np.bincount(lines[far])[lines[far]] - 1) < np.bincount(lines)[lines[far]]
-        for lines in (cells.rows, cells.columns)
-    ]
-    if not len(spikes := far[alone[0] & alone[1]]):
-        return cells
-    warn(
-        f"Lone ratings far beyond the others were not learnt from: {len(spikes):,}, such as "
-        f"{cells.values[spikes[0]]:g} for {pair_name(cells, labels, spikes[0])}."
-    )
-    return cells.take(np.delete(np.arange(len(cells)), spikes))

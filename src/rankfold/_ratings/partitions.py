@@ -24,6 +24,7 @@ from rankfold._engine.cluster import Job, add_futures, share_out, start_each
 from rankfold._models.cells import Cells, Scaling
 from rankfold._models.factor.ridge import Solved, normal_equations, solve_equations
 from rankfold._models.factor.sparse_rows import SparseRows, runs
+from rankfold._ratings.ids import extended
 from rankfold._ratings.ratings import TIME_NAME, number_ratings, times_of, with_times
 
 
@@ -64,7 +65,9 @@ class Partitions:
     extremes: tuple[float, float]
 
     @classmethod
-    def admit(cls, frame: Any, values_are: str | None, client: Client) -> tuple[Partitions, Labels]:
+    def admit(
+        cls, frame: Any, values_are: str | None, features: Any, client: Client
+    ) -> tuple[Partitions, Labels]:
         """Bring each user's ratings together, from what `event_columns` gives."""
         placed = frame.map_partitions(_with_order, meta=_with_order(frame._meta))
         frames = placed.shuffle("user", shuffle_method="tasks").to_delayed()
@@ -78,6 +81,7 @@ class Partitions:
         for note in next(filter(None, notes), []):
             warn(f"{note} That counts one partition only.")
         labels = Labels(users[0].append(list(users[1:])), items[0].append(list(items[1:])).unique())
+        labels, _ = extended(labels, (0, 0), None, features)
         assert labels.columns is not None
         width, places = len(labels.columns), map(labels.columns.get_indexer, items)
         parts = start_each(client, (partial(_renumber, own, width) for own in places), numbered)

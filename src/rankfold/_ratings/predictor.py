@@ -13,12 +13,16 @@ from rankfold._completion.predictive import SOLVED_TO
 from rankfold._completion.request import Request
 from rankfold._completion.validation import Validation
 from rankfold._core.convergence import Convergence
+from rankfold._core.errors import warn
+from rankfold._core.labels import Labels
 from rankfold._core.parameters import DATA, POSITIVE, Saved
-from rankfold._models.cells import AnyCells, means_without
+from rankfold._models.cell_test import column_fences
+from rankfold._models.cells import AnyCells, Cells, means_without
 from rankfold._models.factor.model import FactorModel
 from rankfold._models.held_out import HeldOut, gaussian_multiplier
 from rankfold._models.protocols import Forecast
 from rankfold._models.splits import draw_cells
+from rankfold._ratings.ratings import pair_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +81,25 @@ def fit_predictor(cells: AnyCells, request: Request) -> tuple[Predictor, Converg
     bounds = None if fit.exact else cells.extremes
     predictor = Predictor.of(fit.model, fit.held_out, bounds, mean, deviation)
     return predictor, request.finish(fit.monitor, fit.converged)
+
+
+def without_wild_ratings(cells: Any, labels: Labels, method: str) -> Any:
+    """Ratings share one scale, and so one fence. "als" and a cluster take them as given."""
+    if method != "bayes" or not isinstance(cells, Cells):
+        return cells
+    center, reach = column_fences(cells.values[:, np.newaxis], 2**16)[:, 0]
+    if max(abs(end - center) for end in cells.extremes) <= reach:
+        return cells
+    far = np.flatnonzero(np.abs(cells.values - center) > reach)
+    # A user or an item with several far cells, and few others, is just on a larger scale.
+    alone = [
+        4 * (np.bincount(lines[far])[lines[far]] - 1) < np.bincount(lines)[lines[far]]
+        for lines in (cells.rows, cells.columns)
+    ]
+    if not len(spikes := far[alone[0] & alone[1]]):
+        return cells
+    warn(
+        f"Lone ratings far beyond the others were not learnt from: {len(spikes):,}, such as "
+        f"{cells.values[spikes[0]]:g} for {pair_name(cells, labels, spikes[0])}."
+    )
+    return cells.take(np.delete(np.arange(len(cells)), spikes))

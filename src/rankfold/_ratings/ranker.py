@@ -94,7 +94,7 @@ _TRIAL_BLEND = Blend(popularity=0.1, weight=1)
 _BLENDS = [*product(np.arange(-4, 9) / 20, 2 ** (-np.arange(5) / 2))]
 # Neighbours that can beat hundreds of vectors beat the first few by far, as this many users show.
 _GLANCE = 500
-# Neighbours cost time, and need the events. So they must raise the NDCG by this share, and clearly.
+# Neighbours cost time, and need the events. So they must raise the NDCG by this share.
 _WORTHWHILE = 0.02
 
 
@@ -193,7 +193,7 @@ def fit_choice(
         best = Tuned.of(Family(graph, spectrum, best.family.recipe), start, held_out)
     model, blend = (
         best.family.model(best.setting),
-        blend and _best_blend(best, held_out, len(held_out.users)),
+        blend and _best_blend(best, held_out, len(held_out.users), 0),
     )
     quality = _cross_checked(best, start, blend, held_out)
     if held_out.shown.mean() > 1 - _NEGLIGIBLE:
@@ -238,7 +238,7 @@ def _tune(
     # Neighbours stand for more vectors, so a given rank rules them out. They may cost as much as
     # scoring with twice these.
     if not rank and best.wants_more(2) and hop_cost(past) < 2 * size * past.width:
-        blend = _best_blend(best, held_out, _GLANCE)
+        blend = _best_blend(best, held_out, _GLANCE, 2)
     if blend:
         best = tuned(Graph(past, _POWERS[2]), size, best)
     # The dearer a rank, the clearer the need must be, in standard errors.
@@ -268,8 +268,11 @@ def _with_best_recipe(best: Tuned, held_out: HeldOutEvents) -> Tuned:
     return best
 
 
-def _best_blend(best: Tuned, held_out: HeldOutEvents, users: int) -> Blend | None:
-    """Shortlist for so many `users` with one blend, and reorder their lists under every other."""
+def _best_blend(best: Tuned, held_out: HeldOutEvents, users: int, bar: float) -> Blend | None:
+    """Shortlist for so many `users` with one blend, and reorder their lists under every other.
+
+    None unless the best is worthwhile by `bar` standard errors.
+    """
     model, past = best.family.model(best.setting), held_out.past
     some = sample(len(held_out.users), users)
     held_out, alone = held_out.take(some), best.shortlists.ndcg(best.setting)[some]
@@ -287,7 +290,7 @@ def _best_blend(best: Tuned, held_out: HeldOutEvents, users: int) -> Blend | Non
 
     found = np.array([*map(ndcg, starmap(Blend, _BLENDS))])
     peak = found[found.sum(axis=1).argmax()]
-    if standard_errors(peak - (1 + _WORTHWHILE) * alone) < 2:
+    if standard_errors(peak - (1 + _WORTHWHILE) * alone) <= bar:
         return None
     # The top is flat and its peak is noise, so each blend counts by the likelihood that it is best.
     lags = np.array([*map(standard_errors, peak - found)])

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import date
 from functools import cached_property
 from itertools import compress, repeat
-from numbers import Number
 from operator import index
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +16,7 @@ from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
 from rankfold._models.factor.sparse_rows import SparseRows
 from rankfold._ratings.choice import ChoiceModel
+from rankfold._ratings.ids import check_kind, is_several
 from rankfold._ratings.neighbours import Neighbours
 from rankfold._ratings.ranker import item_factors
 from rankfold._ratings.ratings import Ratings, as_ratings, ids_of, joined
@@ -30,15 +29,6 @@ if TYPE_CHECKING:
 
 # Users are served in batches of this many, which bounds their vectors and what a cluster sends.
 _BATCH = 2**14
-
-# What pandas infers of an index whose ids are all of one kind, and that kind's name and class.
-_KINDS: dict[str, tuple[str, Any]] = {
-    "string": ("text", str),
-    "integer": ("numbers", Number),
-    "floating": ("numbers", Number),
-    "datetime64": ("dates", date | np.datetime64),
-}
-_NOUNS = ("user", "item")
 
 
 class Users(NamedTuple):
@@ -350,46 +340,6 @@ def _by_id(fit: RatingsCompletion, items: np.ndarray, scores: np.ndarray) -> dic
 
 def _batches(count: int) -> list[np.ndarray]:
     return np.split(np.arange(count), range(_BATCH, count, _BATCH))
-
-
-def is_several(names: Any, ids: Any) -> bool:
-    """Whether this is a collection of ids. A tuple or a frozen set may be one id."""
-    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
-        return False
-    if isinstance(names, tuple | frozenset) and ids.dtype == object:
-        return names not in ids
-    return getattr(names, "ndim", 1) > 0
-
-
-def positions_of(names: Any, ids: Any, axis: int) -> np.ndarray:
-    """The positions of one id or of several in an index; -1 for any that it lacks."""
-    import pandas as pd
-
-    if not is_several(names, ids):
-        names = [names.item() if isinstance(names, np.ndarray) else names]
-    elif hasattr(names, "to_arrow"):
-        names = names.to_numpy()
-    elif getattr(names, "ndim", 1) > 1:
-        raise InputError(f"Give the {_NOUNS[axis]}s as one flat sequence of ids.")
-    names = pd.Index(names if hasattr(names, "ndim") else list(names), tupleize_cols=False)
-    try:
-        positions = ids.get_indexer(names)
-        check_kind(names[positions < 0].unique()[:100], ids, axis)
-    except TypeError as error:
-        raise InputError(f"The {_NOUNS[axis]}s must be hashable ids: {error}.") from None
-    return positions
-
-
-def check_kind(unknown: Iterable[Any], ids: pd.Index, axis: int) -> None:
-    """An id of another kind than all those fitted is a mistake, and not a newcomer."""
-    kind, cls = _KINDS.get(ids.inferred_type, ("", object))
-    for name in unknown:
-        if not isinstance(name, cls):
-            noun, example = _NOUNS[axis], ids[:1].tolist()[0]
-            raise InputError(
-                f"The model's {noun} ids are {kind}, such as {example!r}, but it was given the "
-                f"{noun} {name!r} ({type(name).__name__}). Convert the ids to that kind."
-            )
 
 
 def holds_ratings(given: Any, fit: RatingsCompletion) -> bool:
