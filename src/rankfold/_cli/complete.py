@@ -51,6 +51,10 @@ def configure(parser: ArgumentParser) -> None:
     add("--draws", type=int, metavar="N", help=about)
     options.add_rating_options(parser)
     add("--predict", type=Path, metavar="FILE", help="user, item rows to write predictions.csv for")
+    about = "what the values are (default: told from them)"
+    add("--values-are", choices=["ratings", "counts", "events"], help=about)
+    about = "a table with each item's id first, to recommend items that nobody has chosen"
+    add("--item-features", type=Path, metavar="FILE", help=about)
     options.add_seed(parser)
     options.add_limits(parser)
     options.add_places(parser)
@@ -68,7 +72,7 @@ def run(args: Namespace, out: Output) -> Result | None:
     from rankfold._complete import complete
     from rankfold._files.text.grid import Style
 
-    declared = args.ratings or args.columns
+    declared = any([args.ratings, args.columns, args.values_are, args.item_features, args.repeats])
     if args.mask:
         raise InputError("--mask is for a picture. In a table, leave the damaged cells empty.")
     streams = args.input.suffix.lower() == ".npy" and not (declared or args.predict)
@@ -158,17 +162,9 @@ def _refuse_draws(args: Namespace) -> None:
 
 
 def _run_ratings(args: Namespace, given: Input, out: Output) -> Result:
-    from rankfold._cli.recommending import predict_pairs, spread
-    from rankfold._complete import complete
-    from rankfold._core.settings import check_count
+    from rankfold._cli.recommending import fit_and_recommend
 
-    top = check_count("--top", args.top)
-    out.reserve("recommendations.csv", *["predictions.csv"] * bool(args.predict))
-    pairs = args.predict and given.companion(args.predict, header=given.has_header)
-    result: Any = complete(spread(given) if args.scheduler else given.ratings(), **args.settings)
-    out.write_list("recommendations", result.recommend(None, top, by=args.by), given.style)
-    if pairs:
-        predict_pairs(result, pairs, out)
+    result = fit_and_recommend(given, out)
     return _sampled(result, out) if args.scheduler else result
 
 

@@ -184,14 +184,14 @@ class Input:
         )
         return self.content
 
-    def ratings(self) -> Any:
+    def ratings(self, values_are: str | None = None) -> Any:
         from rankfold._files.ratings import as_ratings
         from rankfold._ratings.ratings import Ratings
 
         if self.is_sparse:
-            return Ratings.from_sparse(self.sparse("missing"))
+            return Ratings.from_sparse(self.sparse("missing"), values_are)
         places = triplets.find_places(self.content, self.name, self.args.columns)
-        ratings = as_ratings(self.content, places, self.args.columns is not None)
+        ratings = as_ratings(self.content, places, self.args.columns is not None, values_are)
         roles = [role for role in places if role != "time" or ratings.timed]
         used = [self.content.name_of(places[role]) for role in roles]
         self._say(

@@ -106,6 +106,7 @@ def add_rating_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="recommendations a user (default: 10)"
     )
+    parser.add_argument("--repeats", action="store_true", help="list items that a user has had too")
 
 
 def add_program(parser: ArgumentParser, noise: str) -> None:

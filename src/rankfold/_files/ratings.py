@@ -48,9 +48,12 @@ def read_ratings(
     return as_ratings(content, find_places(content, source.name, columns), columns is not None)
 
 
-def as_ratings(content: Any, places: dict[str, int], named: bool) -> Ratings:
+def as_ratings(
+    content: Any, places: dict[str, int], named: bool, values_are: Any = None
+) -> Ratings:
     found = read_events(content, places, named)
-    return Ratings(found["user"], found["item"], found.get("rating"), times=found.get("time"))
+    events = found["user"], found["item"], found.get("rating")
+    return Ratings(*events, times=found.get("time"), values_are=values_are)
 
 
 def read_events(content: Any, places: dict[str, int], named: bool) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from rankfold._core.errors import InputError
+from rankfold._description.codes import coded
 from rankfold._description.description import describe
 from rankfold._description.encoding import Encoding
 from rankfold._description.table import as_table
@@ -63,9 +64,14 @@ def _design_matrix(features: pd.DataFrame) -> np.ndarray:
     try:
         table = describe(as_table(features.reset_index(drop=True)), ordered=False)
     except InputError as error:
-        raise InputError(f"item_features cannot be used, as X: {error}") from None
-    X = table.description.transform.apply(table.values)
-    encoding = Encoding.unscaled(table.description, X)
+        raise InputError(
+            f"item_features cannot be used. Ids, dates and free text are skipped, unless they are "
+            f"categories. With X for the features: {error}"
+        ) from None
+    description = table.description
+    X = np.where(coded(table.values, description.codes), np.nan, table.values)
+    X = description.transform.apply(X)
+    encoding = Encoding.unscaled(description, X)
     Z, numbers = encoding.encode(X), X[:, encoding.numeric, np.newaxis]
     standard, numeric = standard_scale(Z), encoding.numeric.repeat(encoding.sizes)
     # A gap counts as the average.

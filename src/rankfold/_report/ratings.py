@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,7 +14,7 @@ from rankfold._core.wording import count, number
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.holdout import ListQuality
 from rankfold._report import charts, low_rank, matrices
-from rankfold._report.parts import OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.parts import OBSERVED, UNSHOWN, Amount, Claims, Part, Picture, Table, Whole
 from rankfold._report.text import label_text
 
 KIND = "Recommendations"
@@ -26,7 +27,21 @@ def subject(result: RatingsCompletion) -> str:
     return f"{count(result.shape[0], 'user')} and {count(result.shape[1], 'item')}"
 
 
-def _samples(result: RatingsCompletion) -> Iterator[Table]:
+def of_other_lists(result: RatingsCompletion, **asked: Any) -> tuple[list[str], list[Part]]:
+    """The finding and the answer, where lists were `asked` for that are not those of the test."""
+    rows = [*_rating_errors(result)]
+    how = {"rating": "predicted rating", "choice": "choice"}[asked["by"]]
+    finding = [
+        result.describe()[0],
+        f"The lists are ranked by {how}{', with repeats' * asked['repeats']}. Such lists were not "
+        "tested: any NDCG or recall elsewhere is that of the default ones.",
+    ]
+    header, note = ("Measure", "This model", "Item's average"), "Those ratings were hidden."
+    answer = *_samples(result, **asked), Table("Predicted ratings", note, header, rows)
+    return finding, [*answer, *_neighbours(result)]
+
+
+def _samples(result: RatingsCompletion, **asked: Any) -> Iterator[Table]:
     """Users from the quiet to the busy, so that the lists are not the model's best alone."""
     fit = result.sample
     cells, rated = fit.cells, fit.values_are == "ratings"
@@ -37,7 +52,7 @@ def _samples(result: RatingsCompletion) -> Iterator[Table]:
     for user, name in zip(users, fit.labels.names(users, 0), strict=True):
         own = np.flatnonzero(cells.rows == user)[::-1]
         liked = cells.columns[own[np.argsort(-cells.values[own], kind="stable")[:_LIKED]]]
-        lists = fit.labels.names(liked, 1), fit.recommend(name, _LENGTH)
+        lists = fit.labels.names(liked, 1), fit.recommend(name, _LENGTH, **asked)
         rows.append((label_text(name), counts[user], *map(_items, lists)))
     popular = np.argsort(-result.column_counts, kind="stable")[:_LENGTH]
     yield Table(
@@ -60,7 +75,7 @@ def _items(names: Iterable[object]) -> str:
 
 
 def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
-    rated, rows = result.values_are == "ratings", []
+    rows = []
     if lists := _lists(result):
         recalls = f"{lists.recall:.1%}", f"{lists.baseline_recall:.1%}"
         gains = f"{lists.ndcg:.3f}", f"{lists.baseline_ndcg:.3f}"
@@ -69,14 +84,23 @@ def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
             ("Quality of the order, where 1 is perfect (NDCG)", *map(Amount, gains)),
         ]
     note = "Some of what users chose was hidden from the model, which then had to find it."
-    if rated and (held_out := result.validation):
-        errors = number(held_out.rmse), number(held_out.baseline_rmse)
-        rows.append(("Typical error of a predicted rating (RMSE)", *map(Amount, errors)))
+    if lists and lists.calendar:
+        note += (
+            " It was all that came after one date. Popularity is recent, or of all time if better."
+        )
+    if errors := [*_rating_errors(result)]:
+        rows += errors
         note += (
             " Only ratings above the average count as choices. For a rating, popularity means the "
             "item's average, and a lower error is better."
         )
     yield Table("Against popularity", note, ("Measure", "This model", "Popularity"), rows)
+
+
+def _rating_errors(result: RatingsCompletion) -> Iterator[tuple[str, Amount, Amount]]:
+    if result.values_are == "ratings" and (held_out := result.validation):
+        errors = Amount(number(held_out.rmse)), Amount(number(held_out.baseline_rmse))
+        yield "Typical error of a predicted rating (RMSE)", *errors
 
 
 def _solver(result: RatingsCompletion) -> Iterator[Picture]:
