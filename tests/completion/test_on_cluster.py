@@ -165,6 +165,18 @@ def test_a_log_is_learnt_from_a_sample_of_its_users_and_serves_all(client, monke
     assert rf.load(tmp_path / "model.npz").recommend(liked=[3]) == fit.recommend(liked=[3])
 
 
+def test_features_and_updates_reach_a_log_on_a_cluster(client):
+    rng, users = np.random.default_rng(0), np.repeat(np.arange(600), 10)
+    log = pd.DataFrame({"user": users, "item": users % 2 * 30 + rng.integers(29, size=6000)})
+    frame = dd.from_pandas(log.assign(time=rng.random(6000)), npartitions=3)
+    fit = rf.complete(frame, item_features=pd.DataFrame({"side": np.repeat([*"ab"], 30)}))
+    assert fit.validation.lists.calendar
+    assert [next(iter(fit.recommend(user, among=[29, 59]))) for user in (0, 1)] == [29, 59]
+    after = fit.update(rf.Ratings([600] * 2, [31, 59]))
+    assert (after.shape, after.observed) == ((601, 60), fit.observed + 2)
+    assert min(after.recommend(600)) >= 30
+
+
 def test_untidy_ratings_follow_the_rules_of_ratings(client):
     frame = pd.DataFrame({"rating": [1.0, 2, 3, 5], "item": list("abaa"), "user": [7, 7, 8, 7]})
     with pytest.warns(rf.DataWarning, match="more than once"):

@@ -27,7 +27,7 @@ def test_the_top_items_match_a_full_sort(n, share, with_extra):
     table = np.where(seen if offered is None else seen | ~offered, np.nan, A @ B.T + C)
     order = np.argsort(-table, axis=1, kind="stable")[:, :n]
     best = np.take_along_axis(table, order, axis=1)
-    np.testing.assert_array_equal(scores, best)
+    np.testing.assert_array_equal(scores, np.where(np.isnan(best), -np.inf, best))
     np.testing.assert_array_equal(items, np.where(np.isnan(best), -1, order))
 
 

@@ -116,7 +116,7 @@ def test_a_wild_new_rating_is_not_learnt_from():
 
 
 @pytest.mark.parametrize("with_times", [False, True])
-def test_new_events_are_a_users_latest(with_times):
+def test_new_events_are_a_users_latest(with_times, tmp_path):
     rng = np.random.default_rng(0)
     genres = np.repeat(rng.integers(10, size=(600, 2)), 10, axis=1)
     items = (30 * genres + rng.integers(30, size=genres.shape)).ravel()
@@ -127,6 +127,12 @@ def test_new_events_are_a_users_latest(with_times):
     for top in after.recommend(0, 5), fit.recommend(new, 5).item:
         assert {item // 30 for item in top} == {genre}
     assert after.cells.times.max() == (12_001 if with_times else fit.cells.times.max())
+    for data in True, False:
+        after.save(tmp_path / "model.npz", data=data)
+        assert rf.load(tmp_path / "model.npz").recommend(liked=[1, 31]) == after.recommend(
+            liked=[1, 31]
+        )
+        assert ("data.times" in np.load(tmp_path / "model.npz")) == data
 
 
 def test_a_sparse_matrix_grows_by_position():

@@ -102,7 +102,7 @@ class Choices:
 
     @cached_property
     def sums(self) -> np.ndarray:
-        return np.ones(len(self.strengths), np.float32) @ _as_csr(self.strengths, self.width)
+        return np.ones(len(self.strengths), np.float32) @ as_csr(self.strengths, self.width)
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -116,7 +116,7 @@ class Choices:
     @cached_property
     def activity(self) -> np.ndarray:
         """The users' sums, padded."""
-        return _padded(_as_csr(self.strengths, self.width) @ np.ones(self.width, np.float32))
+        return _padded(as_csr(self.strengths, self.width) @ np.ones(self.width, np.float32))
 
     @cached_property
     def recent(self) -> Choices:
@@ -132,7 +132,7 @@ class Choices:
         return recent / recent.sum() / (self.degrees / self.degrees.sum())
 
 
-def _as_csr(X: SparseRows, width: int) -> Any:
+def as_csr(X: SparseRows, width: int) -> Any:
     """It shares the arrays, which SciPy does only if its two kinds of index have one type."""
     from scipy.sparse import csr_array
 
@@ -200,7 +200,11 @@ class ChoiceModel:
 
     def summed(self, strengths: SparseRows, timed: Any) -> np.ndarray:
         """Each history in the model's basis. One that is `timed` has its latest event last."""
-        weights = self.recipe.weights(strengths, timed) * self.inputs[strengths.indices]
+        items = strengths.indices
+        weights = self.recipe.weights(strengths, timed) * self.inputs.take(items)
+        if len(strengths) == 1:
+            # A live service asks for one user, for whom a kernel's set-up outlasts the sum.
+            return (weights @ self.vectors.take(items, axis=0) + self.prior)[np.newaxis]
         return replace(strengths, values=weights).times(self.vectors) + self.prior
 
     def query(self, strengths: SparseRows, timed: Any) -> tuple[np.ndarray, None]:
@@ -240,7 +244,7 @@ class Graph:
     def _matrix(self) -> Any:
         from rankfold._approximate.sparse import Sparse
 
-        return Sparse(_as_csr(self.normalised(), self.choices.width), center=False, units=None)
+        return Sparse(as_csr(self.normalised(), self.choices.width), center=False, units=None)
 
     def step(self, V: np.ndarray) -> Eigenpairs:
         """One step from vectors on the items: the spectrum of A, projected on the span of A V."""

@@ -217,11 +217,10 @@ class RatingsCompletion(Completion):
             Whether a list may hold items that its user already has.
         """
         n = min(check_count("n", n), self.shape[1])
-        user, liked, among, exclude = map(to_numpy, (user, liked, among, exclude))
         check_choice("by", by, ("choice", "rating"))
         offer = serving.Offer(n, serving.offered_items(self, among, exclude), repeats)
         scores = self._by_choice if by == "choice" else serving.ByRating(self)
-        return serving.recommend(scores, user, liked, offer)
+        return serving.recommend(scores, to_numpy(user), liked, offer)
 
     def update(self, events: Any, *, item_features: Any = None) -> RatingsCompletion:
         """A new result that has learnt from these events too, with the settings of this one.
@@ -234,11 +233,21 @@ class RatingsCompletion(Completion):
         item_features
             Rows to add to those that the model has, or to put in their place.
         """
-        events, features = self._admit(events), check_features(item_features, self.item_features)
-        labels, shape = extended(self.labels, self.shape, events, features)
-        cells, predictor, ranker = replace(self.cells, shape=shape), None, self._so_far("ranker")
-        new = renumbered(events, labels, cells)
-        cells = joined(cells, new, add=self.values_are != "ratings")
+        if not self.has_rows:
+            raise RowsAbsentError(
+                "An update needs the events so far, and this model was saved without them. "
+                "Load a file from save(path, data=True) or --save-result."
+            )
+        features = check_features(item_features, self.item_features)
+        labels, shape = extended(self.labels, self.shape, 1, getattr(features, "index", None))
+        new = self.cells.take(np.arange(0))
+        if events is not None:
+            events = self._admit(as_ratings(events))
+            labels, shape = extended(labels, shape, 0, ids_of(events.labels, events.shape, 0))
+            labels, shape = extended(labels, shape, 1, ids_of(events.labels, events.shape, 1))
+            new = renumbered(events, labels, replace(self.cells, shape=shape))
+        cells = joined(self.cells, replace(new, shape=shape), add=self.values_are != "ratings")
+        predictor, ranker = None, self._so_far("ranker")
         counts = np.bincount(cells.columns, minlength=shape[1])
         placer = Placer.of(features, ids_of(labels, shape, 1), counts)
         with own_threads():
@@ -268,15 +277,8 @@ class RatingsCompletion(Completion):
             placed=placer.new,
         )
 
-    def _admit(self, events: Any) -> Ratings | None:
+    def _admit(self, events: Any) -> Ratings:
         """Check the events of an update."""
-        if not self.has_rows:
-            raise RowsAbsentError(
-                "An update needs the events so far, and this model was saved without them. "
-                "Load a file from save(path, data=True) or --save-result."
-            )
-        if (events := as_ratings(events)) is None:
-            return None
         if not isinstance(events, Ratings):
             raise InputError("update takes rankfold.Ratings, a sparse matrix or None.")
         if events.labels.columns is None and self.labels.columns is not None:
@@ -346,7 +348,7 @@ class RatingsCompletion(Completion):
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         rated, ranker, users = self.values_are == "ratings", self.first_ranker, self.data.rows
         whole = self.first_predictor if rated else ranker and not ranker.model.liking
-        named = all(ids is None or ids.is_unique for ids in (self.labels.rows, self.labels.columns))
+        named = self._ids[0].is_unique and self._ids[1].is_unique
         if not (whole and named and self.observed and rated == (self.strength.scale is not None)):
             return False
         if not self.has_rows:
@@ -387,11 +389,12 @@ class RatingsCompletion(Completion):
     def _ranker(self) -> Ranker:
         if self.first_ranker:
             return self.first_ranker
-        predictor = self.first_predictor if self.values_are == "ratings" else None
-        given = self._events.sample, self.strength, self.timed, predictor
+        # A given rank is that of the model which `complete` fitted.
+        rated = self.values_are == "ratings"
+        predictor, rank = (self._predictor, None) if rated else (None, self.settings.get("rank"))
+        given = self._events.sample, self.strength, self.timed, predictor, rank
         limits, rng = replace(self.limits, started=perf_counter()), np.random.default_rng(self.seed)
-        rank = None if predictor else self.settings.get("rank")
-        return self._placer.place(fit_ranker(*given, rank, limits, rng)[0])
+        return self._placer.place(fit_ranker(*given, limits, rng)[0])
 
     @cached_property
     def _placer(self) -> Placer:
@@ -408,8 +411,9 @@ class RatingsCompletion(Completion):
     @cached_property
     def _by_choice(self) -> serving.ByChoice:
         model, blend = self._ranker.model, self._ranker.blend
-        if not (blend and self.has_rows):
+        if not self.neighbours:
             return serving.ByChoice(self, model)
+        assert blend
         choices = Choices.of(self._events.sample, self.strength, self.timed)
         return serving.ByChoice(self, Neighbours(model, blend, choices))
 

@@ -42,7 +42,7 @@ def complete_ratings(X: Any, request: Request, item_features: Any = None) -> Rat
             return _complete(cells, labels, values_are, "time" in frame, features, request)
         frame = frame.compute()
         X = Ratings(frame["user"], frame["item"], frame.get("rating"), times=frame.get("time"))
-    labels, shape = extended(X.labels, X.shape, None, features)
+    labels, shape = extended(X.labels, X.shape, 1, getattr(features, "index", None))
     cells = replace(X.cells, shape=shape)
     return _complete(cells, labels, X.values_are, X.timed, features, request)
 

@@ -69,8 +69,12 @@ class HeldOutEvents:
     @classmethod
     def _of(cls, choices: Choices, shown: np.ndarray, calendar: bool, rng: Any) -> HeldOutEvents:
         events, width = choices.strengths, choices.width
-        wanted = events.where(~shown & choices.liked)
-        users = np.flatnonzero(wanted.lengths())
+        hidden = np.flatnonzero(~shown & choices.liked)
+        owners = events.starts.searchsorted(hidden, "right") - 1
+        wanted = SparseRows.group(
+            owners, events.indices[hidden], events.values[hidden], len(events)
+        )
+        users = np.unique(owners)
         own = events.take(users).where(shown[events.cells_of(users)])
         known = np.flatnonzero(own.lengths())
         known = known[sample(len(known), _most_users(width), rng)]

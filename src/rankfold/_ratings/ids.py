@@ -14,7 +14,7 @@ from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
-from rankfold._ratings.ratings import Ratings, TimedCells, ids_of, with_times
+from rankfold._ratings.ratings import Ratings, TimedCells, as_index, ids_of, with_times
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,15 +40,12 @@ def is_several(names: Any, ids: Any) -> bool:
 
 def positions_of(names: Any, ids: Any, axis: int) -> np.ndarray:
     """The positions of one id or of several in an index; -1 for any that it lacks."""
-    import pandas as pd
 
     if not is_several(names, ids):
         names = [names.item() if isinstance(names, np.ndarray) else names]
-    elif hasattr(names, "to_arrow"):
-        names = names.to_numpy()
-    elif getattr(names, "ndim", 1) > 1:
+    if getattr(names, "ndim", 1) > 1:
         raise InputError(f"Give the {_NOUNS[axis]}s as one flat sequence of ids.")
-    names = pd.Index(names if hasattr(names, "ndim") else list(names), tupleize_cols=False)
+    names = as_index(names)
     try:
         positions = ids.get_indexer(names)
         check_kind(names[positions < 0].unique()[:100], ids, axis)
@@ -70,34 +67,33 @@ def check_kind(unknown: Iterable[Any], ids: pd.Index, axis: int) -> None:
 
 
 def extended(
-    labels: Labels, shape: tuple[int, int], events: Ratings | None, features: pd.DataFrame | None
+    labels: Labels, shape: tuple[int, int], axis: int, names: pd.Index | None
 ) -> tuple[Labels, tuple[int, int]]:
-    """With the ids that are new in these `events` and `features`, after those that there were."""
-    ids, by_position = [ids_of(labels, shape, 0), ids_of(labels, shape, 1)], labels.columns is None
-    extend = _with_positions if by_position else _with_ids
-    if events is not None:
-        for axis in 0, 1:
-            ids[axis] = extend(ids[axis], ids_of(events.labels, events.shape, axis), axis)
-    if features is not None:
-        ids[1] = extend(ids[1], features.index, 1)
-    found = labels if by_position else replace(labels, rows=ids[0], columns=ids[1])
-    return found, (len(ids[0]), len(ids[1]))
+    """With those of the `names` that are new along an axis, after the ids that there were."""
+    if names is None:
+        return labels, shape
+    ids = [ids_of(labels, shape, 0), ids_of(labels, shape, 1)]
+    if labels.columns is None:
+        ids[axis] = _with_positions(ids[axis], names, axis)
+    else:
+        ids[axis] = _with_ids(ids[axis], names, axis)
+        labels = replace(labels, rows=ids[0], columns=ids[1])
+    return labels, (len(ids[0]), len(ids[1]))
 
 
-def renumbered(events: Ratings | None, labels: Labels, earlier: Cells) -> Cells:
+def renumbered(events: Ratings, labels: Labels, earlier: Cells) -> Cells:
     """New events, numbered by the `extended` labels, and timed if the `earlier` ones are.
 
     Without times of their own, they came when the last of those did.
     """
-    if events is None:
-        return earlier.take(np.arange(0))
     cells, shape = events.cells, earlier.shape
-    rows, columns = (
-        ids_of(labels, shape, axis).get_indexer(ids_of(events.labels, events.shape, axis))[own]
-        for axis, own in enumerate((cells.rows, cells.columns))
-    )
-    values = cells.values.astype(earlier.values.dtype)
-    found = Cells(rows.astype(np.int32), columns.astype(np.int32), values, shape)
+
+    def places(axis: int) -> np.ndarray:
+        own = ids_of(events.labels, events.shape, axis)
+        return ids_of(labels, shape, axis).get_indexer(own).astype(np.int32)
+
+    rows, columns = places(0)[cells.rows], places(1)[cells.columns]
+    found = Cells(rows, columns, cells.values.astype(earlier.values.dtype), shape)
     if not isinstance(earlier, TimedCells):
         return found
     return with_times(found, getattr(cells, "times", np.full(len(cells), earlier.times.max())))

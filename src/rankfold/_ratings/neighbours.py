@@ -25,7 +25,7 @@ import numpy as np
 from rankfold._core.parameters import Saved
 from rankfold._engine.jit import kernel
 from rankfold._models.factor.sparse_rows import SparseRows
-from rankfold._ratings.choice import ChoiceModel, Choices, lengths_of
+from rankfold._ratings.choice import ChoiceModel, Choices, as_csr, lengths_of
 from rankfold._ratings.top import Scores
 
 # The most vectors that are used beside neighbours: k. More only trade against the weight.
@@ -48,8 +48,9 @@ class Blend:
 def hop_cost(choices: Choices) -> float:
     """At most how many events the average user's two hops read."""
     X = choices.strengths
-    reach = np.bincount(X.indices, np.repeat(X.lengths(), X.lengths()))
-    return float(np.minimum(X.sums(reach[:, np.newaxis]), len(X.values)).mean())
+    pattern = as_csr(replace(X, values=np.ones_like(X.values)), choices.width)
+    reach = pattern @ (X.lengths().astype(np.float32) @ pattern)
+    return float(np.minimum(reach, len(X.values)).mean())
 
 
 class Neighbours:

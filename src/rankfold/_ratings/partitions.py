@@ -81,7 +81,7 @@ class Partitions:
         for note in next(filter(None, notes), []):
             warn(f"{note} That counts one partition only.")
         labels = Labels(users[0].append(list(users[1:])), items[0].append(list(items[1:])).unique())
-        labels, _ = extended(labels, (0, 0), None, features)
+        labels, _ = extended(labels, (0, 0), 1, getattr(features, "index", None))
         assert labels.columns is not None
         width, places = len(labels.columns), map(labels.columns.get_indexer, items)
         parts = start_each(client, (partial(_renumber, own, width) for own in places), numbered)

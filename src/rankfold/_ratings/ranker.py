@@ -10,7 +10,7 @@ Neighbours are tuned last, so the factors are the best that can stand alone.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import cycle, product, starmap
 from typing import Any
@@ -94,6 +94,8 @@ _TRIAL_BLEND = Blend(popularity=0.1, weight=1)
 _BLENDS = [*product(np.arange(-4, 9) / 20, 2 ** (-np.arange(5) / 2))]
 # Neighbours that can beat hundreds of vectors beat the first few by far, as this many users show.
 _GLANCE = 500
+# The most events that the average user's neighbours may hold, which is about a millisecond's work.
+_MOST_HOPS = 2**20
 # Neighbours cost time, and need the events. So they must raise the NDCG by this share.
 _WORTHWHILE = 0.02
 
@@ -145,13 +147,7 @@ def fit_ranker(
         )
 
     with own_threads():
-        trials = _trials(choices, rng)
-        if len(trials[0].users):
-            ranker = fit_choice([*map(with_ratings, trials)], rank, monitor, rng)
-        else:
-            graph = Graph(choices, _POWERS[0])
-            spectrum = graph.spectrum(rank or _FIRST_RANK, None, monitor, rng)
-            ranker = Ranker(Family(graph, spectrum).model(Setting()), None)
+        ranker = fit_choice(choices, with_ratings, rank, monitor, rng)
     run = monitor.finish(converged=not monitor.limit_reached)
     return ranker, replace(run, seconds=limits.seconds)
 
@@ -162,11 +158,13 @@ def _trials(choices: Choices, rng: np.random.Generator) -> list[HeldOutEvents]:
     A live service is judged by the calendar. Where few users span its date, they only adjust the
     settings that every user's own latest events chose.
     """
-    future = [HeldOutEvents.by_calendar(choices, rng)] if len(choices.times) else []
-    users = len(future[0].users) if future else 0
-    if users >= MANY_USERS:
-        return future
-    return [HeldOutEvents.by_user(choices, rng), *future * (users >= _FEWEST_USERS)]
+    if len(choices.times):
+        future = HeldOutEvents.by_calendar(choices, rng)
+        if len(future.users) >= MANY_USERS:
+            return [future]
+        if len(future.users) >= _FEWEST_USERS:
+            return [HeldOutEvents.by_user(choices, rng), future]
+    return [HeldOutEvents.by_user(choices, rng)]
 
 
 def item_factors(model: FactorModel, deviation: float) -> np.ndarray:
@@ -181,9 +179,19 @@ def new_monitor(limits: Limits) -> Monitor:
 
 
 def fit_choice(
-    trials: list[HeldOutEvents], rank: int | None, monitor: Monitor, rng: np.random.Generator
+    choices: Choices,
+    with_ratings: Callable[[HeldOutEvents], HeldOutEvents],
+    rank: int | None,
+    monitor: Monitor,
+    rng: np.random.Generator,
 ) -> Ranker:
     """Tune without the hidden events, score on them, and finish with all."""
+    trials = _trials(choices, rng)
+    if not len(trials[0].users):
+        graph = Graph(choices, _POWERS[0])
+        spectrum = graph.spectrum(rank or _FIRST_RANK, None, monitor, rng)
+        return Ranker(Family(graph, spectrum).model(Setting()), None)
+    trials = [*map(with_ratings, trials)]
     held_out, start = trials[-1], _usual(trials[0])
     best, blend = _tune(trials[0], rank, monitor, rng)
     if len(trials) > 1:
@@ -191,16 +199,13 @@ def fit_choice(
         graph, start = Graph(held_out.past, best.family.graph.powers), best.setting
         spectrum = graph.spectrum(best.family.spectrum.short.shape[1], None, monitor, rng)
         best = Tuned.of(Family(graph, spectrum, best.family.recipe), start, held_out)
-    model, blend = (
-        best.family.model(best.setting),
-        blend and _best_blend(best, held_out, len(held_out.users), 0),
-    )
+    blend = blend and _best_blend(best, held_out, len(held_out.users), 0)
     quality = _cross_checked(best, start, blend, held_out)
+    model = best.family.model(best.setting)
     if held_out.shown.mean() > 1 - _NEGLIGIBLE:
         return Ranker(model, quality, blend)
-    basis, powers, choices = best.family.spectrum.short, best.family.graph.powers, held_out.choices
-    del best, held_out, trials[:]
-    graph = Graph(choices, powers)
+    basis, graph = best.family.spectrum.short, Graph(choices, model.powers)
+    del best, held_out, trials
     # A few spare vectors hasten those that are kept.
     spectrum = graph.spectrum(min(2 * model.rank + 8, basis.shape[1]), basis, monitor, rng)
     return Ranker(Family(graph, spectrum, model.recipe).like(model), quality, blend)
@@ -215,7 +220,7 @@ def _tune(
 ) -> tuple[Tuned, Blend | None]:
     """Choose the recipe, the powers and the number of vectors. Neighbours get a first trial."""
     past = held_out.past
-    size, most = rank or _FIRST_RANK, rank or min(_LARGEST_RANK, _MOST_NUMBERS // past.width)
+    size, most = rank or _FIRST_RANK, min(_LARGEST_RANK, _MOST_NUMBERS // past.width)
 
     def tuned(graph: Graph, rank: int, earlier: Tuned) -> Tuned:
         """Each fit starts from the one before."""
@@ -226,20 +231,18 @@ def _tune(
     def work(rank: int) -> float:
         return rank * (len(past.liked) + rank * min(len(past.strengths), past.width) / 8)
 
-    graph = Graph(past, _POWERS[0])
-    best = Tuned.of(
-        Family(graph, graph.spectrum(size, None, monitor, rng)), _usual(held_out), held_out
-    )
-    best = _with_best_recipe(best, held_out)
-    del graph
+    def first(graph: Graph) -> Tuned:
+        family = Family(graph, graph.spectrum(size, None, monitor, rng))
+        return _with_best_recipe(Tuned.of(family, _usual(held_out), held_out), held_out)
+
+    best = first(Graph(past, _POWERS[0]))
     if not monitor.limit_reached:
         best = best.or_better(tuned(Graph(past, _POWERS[1]), size, best), 1)
-    blend = None
-    # Neighbours stand for more vectors, so a given rank rules them out. They may cost as much as
-    # scoring with twice these.
-    if not rank and best.wants_more(2) and hop_cost(past) < 2 * size * past.width:
-        blend = _best_blend(best, held_out, _GLANCE, 2)
-    if blend:
+    if rank:
+        return best, None
+    # Neighbours stand for more vectors, and may cost as much as scoring with twice these.
+    worth_trying = best.wants_more(2) and hop_cost(past) < min(2 * size * past.width, _MOST_HOPS)
+    if blend := _best_blend(best, held_out, _GLANCE, 2) if worth_trying else None:
         best = tuned(Graph(past, _POWERS[2]), size, best)
     # The dearer a rank, the clearer the need must be, in standard errors.
     need = 2
@@ -478,7 +481,7 @@ def _discounted_gains(
         scores.fill(0)
         for band in range(len(gains)):
             gain = gains[band]
-            for place in range(len(scores) if gain else 0):
+            for place in range(len(scores)):
                 scores[place] += gain * parts[user, band, place]
         for place in range(len(scores)):
             item = lists[user, place]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Set, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -187,8 +187,8 @@ def ids_of(labels: Labels, shape: tuple[int, int], axis: int) -> pd.Index:
 
 
 def _check_sequence(given: Any, name: str) -> None:
-    unfit = isinstance(given, str | bytes | Set | Mapping) or not hasattr(given, "__len__")
-    if unfit or getattr(given, "ndim", 1) != 1:
+    dimensions = getattr(given, "ndim", int(isinstance(given, Sized)))
+    if dimensions != 1 or isinstance(given, str | bytes | Set | Mapping):
         raise InputError(f"{name} must be one sequence, with an entry for each rating.")
 
 
@@ -215,7 +215,7 @@ def _check_length(given: Any, name: str, length: int, of: str) -> None:
         raise InputError(f"There are {len(given):,} {name} for {length:,} {of}.")
 
 
-def _as_index(given: Any) -> Any:
+def as_index(given: Any) -> Any:
     import pandas as pd
 
     given = given.to_numpy() if hasattr(given, "to_arrow") else given
@@ -228,7 +228,7 @@ def _code(ids: Any, name: str, length: int, of: str) -> tuple[np.ndarray, Any]:
 
     _check_length(ids, name, length, of)
     try:
-        ids = _as_index(ids)
+        ids = as_index(ids)
         # Small whole numbers need no hash table, and no second copy of the codes.
         if ids.dtype in (np.int32, np.int64) and 0 <= ids.min() <= (top := ids.max()) < length:
             codes, firsts = np.empty(length, np.int32), np.empty(top + 1, ids.dtype)
@@ -248,7 +248,7 @@ def as_times(given: Any) -> Any:
     """An index of numbers or dates, with none missing."""
     import pandas as pd
 
-    times = _as_index(given)
+    times = as_index(given)
     if times.dtype == object or isinstance(times, pd.CategoricalIndex):
         times = pd.Index(times.tolist())
     if times.dtype.kind not in "iufmM" and not isinstance(times, pd.PeriodIndex):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from rankfold._core.elsewhere import to_numpy
 from rankfold._core.errors import InputError, warn
 from rankfold._core.settings import check_memory
 from rankfold._models.cells import Cells
@@ -208,7 +209,7 @@ def offered_items(fit: RatingsCompletion, among: Any, exclude: Any) -> np.ndarra
 
 def item_positions(fit: RatingsCompletion, items: Any, setting: str = "") -> np.ndarray:
     """Of one item or several; -1 for an unknown one, of which a `setting` is warned."""
-    if not is_several(items, fit._ids[1]):
+    if not is_several(items := to_numpy(items), fit._ids[1]):
         items = [items]
     items = items.tolist() if hasattr(items, "tolist") else list(items)
     # True and False would be found as the items 1 and 0. Nor is there an order that a mask could
@@ -344,16 +345,16 @@ def _batches(count: int) -> list[np.ndarray]:
 
 def holds_ratings(given: Any, fit: RatingsCompletion) -> bool:
     """Whether this is one user's `{item: rating}`. A pandas Series may hold user ids instead."""
-    if isinstance(given, Mapping) or not hasattr(given, "items"):
+    if hasattr(given, "columns"):
+        raise InputError("For several new users, pass their events as rankfold.Ratings.")
+    if not hasattr(given, "iloc"):
         return isinstance(given, Mapping)
     import pandas as pd
 
-    if not isinstance(given, pd.Series):
-        raise InputError("For several new users, pass their events as rankfold.Ratings.")
     labels, kind = given.index, given.dtype.kind
     # A column of a data frame has a name, and an index that only numbers its rows.
     own_index = labels.name is not None or not (given.name or isinstance(labels, pd.RangeIndex))
-    if kind not in "biuf" or not (kind == "f" or own_index):
+    if kind not in ("biuf" if own_index else "f"):
         return False
     if fit.values_are != "ratings":
         return True

@@ -30,7 +30,7 @@ def top_items(
     """Each user's `n` best items by `users @ items.T` plus any `extra`, but for those `seen`.
 
     `offered` marks the items that may be listed. Ties go to the earlier item. Where items run out,
-    the rest of a row is -1 and NaN.
+    the rest of a row is -1, with a score of -inf.
     """
     width = len(items)
     kept: Any = slice(None)
@@ -90,7 +90,7 @@ def _select(
         for size in range(n - 1, -1, -1):
             item, value = items[0], values[0]
             _sink(items, values, size, np.intp(items[size]), values[size])
-            items[size], values[size] = item, value if item >= 0 else np.nan
+            items[size], values[size] = item, value
 
 
 @inlined

@@ -39,11 +39,11 @@ class RatingsValidation:
     @property
     def helps(self) -> bool:
         found = self._fit._predictor.validation if self._rated else self.lists
-        return bool(found and found.helps)
+        return bool(getattr(found, "helps", False))
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_LISTS:
-            return self.lists and getattr(self.lists, name)
+            return getattr(self.lists, name, None)
         if name.startswith("_") or self._fit.values_are == "events":
             raise AttributeError(f"The validation of a log has {', '.join(_OF_LISTS)}: no {name}.")
         return getattr(self._fit._predictor.validation, name)
@@ -56,8 +56,8 @@ class RatingsValidation:
 
     def __repr__(self) -> str:
         """Of the models that have been fitted so far."""
-        ranker = self._fit._so_far("ranker")
-        parts = [repr(ranker.quality)] if ranker and ranker.quality else []
+        quality = getattr(self._fit._so_far("ranker"), "quality", None)
+        parts = [repr(quality)] if quality else []
         if self._rated:
             parts.append(
                 f"Predictions of {self.cells:,} hidden ratings were typically off by "
