@@ -60,8 +60,6 @@ def serving():
     from implicit.als import AlternatingLeastSquares
 
     X = sparse.csr_matrix(_matrix(clicks, 1))
-    peer = AlternatingLeastSquares(factors=64, iterations=1)
-    peer.fit(X, show_progress=False)
     own = X[7]
     liked, log = own.indices.tolist(), _fit(clicks.user, clicks.item)
     rated = rf.complete(rf.Ratings(users, items, stars))
@@ -73,11 +71,13 @@ def serving():
     ]:
         fit.recommend(**ask)
         seconds, _ = timed(partial(fit.recommend, **ask), budget=0.3)
-        peer_seconds, _ = timed_peer(partial(peer.recommend, 7, own, recalculate_user=again), 0.3)
-        size = f"{fit.factors.items.shape[1]} factors"
-        yield Row(
-            f"Top ten of 10,000, {problem}", seconds, size, "implicit", peer_seconds, "64 factors"
-        )
+        size = fit.factors.items.shape[1]
+        for factors in 64, size:
+            peer = AlternatingLeastSquares(factors=factors, iterations=1)
+            peer.fit(X, show_progress=False)
+            theirs, _ = timed_peer(partial(peer.recommend, 7, own, recalculate_user=again), 0.3)
+            name = f"Top ten of 10,000, {problem}"
+            yield Row(name, seconds, f"{size} factors", "implicit", theirs, f"{factors} factors")
 
 
 def _real_events():
