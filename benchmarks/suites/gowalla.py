@@ -1,7 +1,7 @@
 """Gowalla: a large, sparse catalogue, in the split of the LightGCN paper.
 
-The check-ins were collected by Cho, Myers and Leskovec. No package has them, so the variable GOWALLA
-names an .npz file whose `train` and `test` each hold a row of users and a row of items.
+The check-ins were collected by Cho, Myers and Leskovec. No package has them, so the variable
+GOWALLA names an .npz file whose `train` and `test` each hold a row of users and a row of items.
 """
 
 import os

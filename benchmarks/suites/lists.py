@@ -1,6 +1,7 @@
 """A live catalogue: updates, items that nobody has chosen, and the future."""
 
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -34,21 +35,28 @@ def updates():
 
 
 def new_items():
+    """LightFM is left out unless it is installed. It builds only with `pip --no-use-pep517`."""
     log, films = _movielens()
     features = films.genres.str.get_dummies(" ").assign(year=films.year)
-    runs = []
+    ours, theirs = [], []
     for seed in range(_SEEDS):
         new = np.random.default_rng(seed).choice(films.index, len(films) // 5, replace=False)
         train, test = log[~log.item.isin(new)], log[log.item.isin(new)]
         events = rf.Ratings(train.user, train.item)
         seconds, fit = timed(partial(rf.complete, events, item_features=features), budget=0)
-        grid = product((16, 48), (15, 30))
-        peers = [timed(partial(_lightfm, train, features, new, *each), once=True) for each in grid]
-        peer, peer_seconds = max((ndcg(lists, test), spent) for spent, lists in peers)
-        runs.append([seconds, ndcg(fit.recommend(among=new), test), peer_seconds, peer])
-    seconds, ours, peer_seconds, peer = np.mean(runs, axis=0)
-    problem = "MovieLens 100K, new films"
-    yield Row(problem, seconds, f"NDCG {ours:.3f}", "LightFM", peer_seconds, f"NDCG {peer:.3f}")
+        ours.append((ndcg(fit.recommend(among=new), test), seconds))
+        if find_spec("lightfm"):
+            grid = product((16, 48), (15, 30))
+            fits = [partial(_lightfm, train, features, new, *each) for each in grid]
+            runs = [timed(each, once=True) for each in fits]
+            theirs.append(max((ndcg(lists, test), spent) for spent, lists in runs))
+
+    def cells(runs):
+        found, seconds = np.mean(runs, axis=0)
+        return seconds, f"NDCG {found:.3f}"
+
+    peer = ("LightFM, tuned on the test", *cells(theirs)) if theirs else ()
+    yield Row("MovieLens 100K, new films", *cells(ours), *peer)
 
 
 def future():

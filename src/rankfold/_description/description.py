@@ -216,8 +216,9 @@ class Description:
         values = listing(
             [f"{each:.10g}" for each in np.unique(self.codes[self.codes == self.codes])]
         )
+        names = listing(at.tolist() if self.columns is None else self.columns[at])
         return [
-            f"In {listing(at.tolist() if self.columns is None else self.columns[at])}, a code for missing "
+            f"In {names}, a code for missing "
             f'({values}) was not taken as a value. If it is one, give the column the kind "number".'
         ]
 
