@@ -49,6 +49,7 @@ def test_a_log_with_no_header_must_be_declared(rankfold, log):
 
 def test_repeats_and_what_the_values_are(rankfold, log):
     log.assign(rating=np.arange(2000) % 5 + 1).to_csv("sales.csv", index=False)
+    assert "--values-are counts" in " ".join(rankfold("complete sales.csv").err.split())
     ran = rankfold("complete sales.csv --values-are counts --repeats --top 30 --out o")
     assert (ran.code, "more than once" in ran.err) == (0, False)
     assert json.loads(Path("o/summary.json").read_text())["values_are"] == "counts"

@@ -168,6 +168,7 @@ def with_flags(sentence: str) -> str:
     'Pass --scale sd, or raise --max-iter.'
     """
     sentence = sentence.replace("ordered=False", "--no-ordered")
+    sentence = sentence.replace('values_are="counts"', "--values-are counts")
     sentence = re.sub(r'\b(scale|center|method|noise)="(\w+)"', r"--\1 \2", sentence)
     return re.sub(r"(?<=raise )(max|time)_(iter|limit)\b", r"--\1-\2", sentence)
 

@@ -281,7 +281,8 @@ def _tidy(cells: Cells, labels: Labels, values_are: str | None, say: Say) -> Cel
         say(
             f"Some users rated an item more than once, such as "
             f"{pair_name(cells, labels, int(last.argmin()))}. "
-            f"The last rating counts, which leaves out {np.count_nonzero(~last):,}."
+            f"The last rating counts, which leaves out {np.count_nonzero(~last):,}. "
+            'To add up quantities instead, pass values_are="counts".'
         )
     return cells.take(last)
 
