@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -20,19 +20,29 @@ from rankfold._core.errors import InputError
 from rankfold._core.labels import Labels
 from rankfold._core.limits import Limits
 from rankfold._core.matrix import check_new_rows
-from rankfold._core.parameters import DATA, UNSAVED, Saved
-from rankfold._core.result import Absent
+from rankfold._core.parameters import DATA, UNSAVED, Saved, index
+from rankfold._core.result import Absent, RowsAbsentError
 from rankfold._core.settings import check_choice, check_count, check_number
 from rankfold._engine.threads import own_threads
 from rankfold._models.cells import Cells
 from rankfold._models.factor.determined import ThinRows, Undetermined
 from rankfold._models.factor.model import FactorModel
 from rankfold._ratings import serving
-from rankfold._ratings.choice import Strength
+from rankfold._ratings.choice import Choices, Strength
 from rankfold._ratings.events import Events
-from rankfold._ratings.predictor import Predictor, fit_predictor
+from rankfold._ratings.features import Placer, check_features
+from rankfold._ratings.ids import extended, positions_of, renumbered
+from rankfold._ratings.neighbours import Neighbours
+from rankfold._ratings.predictor import Predictor, fit_predictor, without_wild_ratings
 from rankfold._ratings.ranker import Ranker, fit_ranker
-from rankfold._ratings.serving import check_items, positions_of
+from rankfold._ratings.ratings import (
+    Ratings,
+    TimedCells,
+    as_ratings,
+    ids_of,
+    joined,
+)
+from rankfold._ratings.update import updated_predictor, updated_ranker
 from rankfold._ratings.validation import RatingsValidation
 
 if TYPE_CHECKING:
@@ -42,6 +52,11 @@ _UNTESTED = "No user has two choices, so the lists could not be tested."
 _UNFITTED = (
     "Lists of items are learnt when they are first asked for, and validation then tests them."
 )
+_NEIGHBOURS = {
+    True: "The lists draw on neighbours: the users who share an item. factors are a first stage.",
+    False: "That test drew on neighbours, which need the events. This model was saved without "
+    "them, so it ranks by its factors alone, and less well.",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,12 +78,14 @@ class RatingsCompletion(Completion):
         The second model gets them afresh. They are not saved.
     sampled
         On a cluster, the positions of the users in `sample`.
+    item_features, placed
+        The frame that was given, and the positions of the items that it alone has placed.
     """
 
     labels: Labels
     shape: Annotated[tuple[int, int], Saved("m n", 1, 2**31 - 2)]
     method: Literal["bayes", "als", "choice"]
-    data: Annotated[Cells, DATA]
+    data: Annotated[Cells | TimedCells, DATA]
     column_counts: Annotated[np.ndarray, Saved("n", 0, 2**48, dtype="int")]
     values_are: Literal["ratings", "counts", "events"]
     strength: Strength
@@ -78,6 +95,8 @@ class RatingsCompletion(Completion):
     sampled: Annotated[np.ndarray | None, UNSAVED] = None
     first_predictor: Predictor | None = None
     first_ranker: Ranker | None = None
+    item_features: Annotated[pd.DataFrame | None, DATA] = None
+    placed: Annotated[np.ndarray, index("*", "n")] = field(default_factory=partial(np.arange, 0))
 
     is_table = False
 
@@ -110,6 +129,10 @@ class RatingsCompletion(Completion):
     def cells(self) -> Cells:
         """The observed cells, in memory."""
         return self._events.cells
+
+    @property
+    def unknowable(self) -> np.ndarray:
+        return np.setdiff1d(super().unknowable, self.placed)
 
     @cached_property
     def sample(self) -> RatingsCompletion:
@@ -154,8 +177,16 @@ class RatingsCompletion(Completion):
 
     @cached_property
     def factors(self) -> serving.Factors:
-        """The vectors of the `users` and of the `items`, whose products are the ranking scores."""
-        return serving.Factors(self._by_choice)
+        """The vectors of the `users` and of the `items`, whose products are the ranking scores.
+
+        Where the lists use `neighbours`, the products are a first stage, and not the whole score.
+        """
+        return serving.Factors(serving.ByChoice(self, self._ranker.model))
+
+    @property
+    def neighbours(self) -> bool:
+        """Whether lists also draw on the users who share an item. That needs the events."""
+        return bool(self._ranker.blend) and self.has_rows
 
     def recommend(
         self,
@@ -166,6 +197,7 @@ class RatingsCompletion(Completion):
         by: str = "choice",
         among: Any = None,
         exclude: Any = None,
+        repeats: bool = False,
     ) -> Any:
         """The `n` best items that a user has not yet rated or chosen, as `{item: score}`.
 
@@ -175,30 +207,95 @@ class RatingsCompletion(Completion):
             The id of a known user, or a new user's `{item: rating}`. With a list of ids, `Ratings`
             of new users, or None for everybody, the answer is a data frame of user, item, score.
         liked
-            In place of `user`: the items that a new user chose.
+            In place of `user`: the items that a new user chose, the latest last.
         by
             "choice" ranks by the chance that an item is chosen and liked. The score puts one
             user's items in order, and has no unit. "rating" ranks by the predicted rating.
         among, exclude
-            The only items that may be listed, and items that may not.
+            The only items that may be listed, and items that may not: ids, and never a mask.
+        repeats
+            Whether a list may hold items that its user already has.
         """
         n = min(check_count("n", n), self.shape[1])
-        user, liked, among, exclude = map(to_numpy, (user, liked, among, exclude))
         check_choice("by", by, ("choice", "rating"))
-        offered = serving.offered_items(self, among, exclude)
+        offer = serving.Offer(n, serving.offered_items(self, among, exclude), repeats)
         scores = self._by_choice if by == "choice" else serving.ByRating(self)
-        return serving.recommend(scores, user, liked, n, offered)
+        return serving.recommend(scores, to_numpy(user), liked, offer)
+
+    def update(self, events: Any, *, item_features: Any = None) -> RatingsCompletion:
+        """A new result that has learnt from these events too, with the settings of this one.
+
+        Parameters
+        ----------
+        events
+            `Ratings` or a sparse matrix, of known and new users and items; or None. They count as
+            each user's latest. A rating replaces an earlier one, and counts add up.
+        item_features
+            Rows to add to those that the model has, or to put in their place.
+        """
+        if not self.has_rows:
+            raise RowsAbsentError(
+                "An update needs the events so far, and this model was saved without them. "
+                "Load a file from save(path, data=True) or --save-result."
+            )
+        features = check_features(item_features, self.item_features)
+        labels, shape = extended(self.labels, self.shape, 1, getattr(features, "index", None))
+        new = self.cells.take(np.arange(0))
+        if events is not None:
+            events = self._admit(as_ratings(events))
+            labels, shape = extended(labels, shape, 0, ids_of(events.labels, events.shape, 0))
+            labels, shape = extended(labels, shape, 1, ids_of(events.labels, events.shape, 1))
+            new = renumbered(events, labels, replace(self.cells, shape=shape))
+        cells = joined(self.cells, replace(new, shape=shape), add=self.values_are != "ratings")
+        predictor, ranker = None, self._so_far("ranker")
+        counts = np.bincount(cells.columns, minlength=shape[1])
+        placer = Placer.of(features, ids_of(labels, shape, 1), counts)
+        with own_threads():
+            # A model that is left out here is fitted on first use.
+            if self.values_are == "ratings":
+                learnt = without_wild_ratings(cells, labels, self.method)
+                predictor = placer.place(
+                    updated_predictor(self._predictor, self.cells, new, learnt)
+                )
+            if ranker and ranker.has_settings:
+                choices = Choices.of(cells, self.strength, self.timed)
+                ranker = placer.place(
+                    updated_ranker(ranker, choices, self.column_counts, self.seed)
+                )
+            else:
+                ranker = None
+        return replace(
+            self,
+            labels=labels,
+            shape=shape,
+            data=cells,
+            column_counts=counts,
+            sampled=None,
+            first_predictor=predictor,
+            first_ranker=ranker,
+            item_features=features,
+            placed=placer.new,
+        )
+
+    def _admit(self, events: Any) -> Ratings:
+        """Check the events of an update."""
+        if not isinstance(events, Ratings):
+            raise InputError("update takes rankfold.Ratings, a sparse matrix or None.")
+        if events.labels.columns is None and self.labels.columns is not None:
+            raise InputError("The model knows its users and items by id: pass rankfold.Ratings.")
+        said = events.values_are or self.values_are
+        if (said == "ratings") != (self.values_are == "ratings"):
+            raise InputError(f"The model was fitted on {self.values_are}, and these are {said}.")
+        return events
 
     def similar(self, item: Any, n: int = 10) -> dict[Any, float]:
         """The `n` items whose users are most like this one's, as `{item: cosine}`."""
         n = min(check_count("n", n), self.shape[1])
-        return serving.similar(self._by_choice, to_numpy(item), n)
+        return serving.similar(self.factors._scores, to_numpy(item), n)
 
     def fold_in(self, rows: Any) -> Any:
         if is_by_item(rows, False):
-            names = rows.labels.columns if hasattr(rows, "labels") else getattr(rows, "keys", None)
-            names = names() if callable(names) else names
-            check_items(self._items, self.labels.columns, () if names is None else names)
+            serving.item_positions(self, serving.named_items(rows))
             cells, wrap = read_new_users(rows, self)
         else:
             new = check_new_rows(rows, self.labels, self.shape[1], gaps=True)
@@ -220,13 +317,21 @@ class RatingsCompletion(Completion):
 
     def describe(self) -> list[str]:
         """Printing fits nothing, so it tells of the lists only once they have been learnt."""
-        if self.values_are != "ratings":
-            return [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
-        return super().describe() + ([] if self._ranker_so_far else [_UNFITTED])
+        if self.values_are == "ratings":
+            lines = super().describe()
+        else:
+            lines = [self._headline(), repr(self.validation) if self.validation else _UNTESTED]
+        placed = (
+            f"Items that nobody has chosen were placed by their features: {len(self.placed):,}."
+        )
+        lines += [placed] * bool(len(self.placed))
+        if not (ranker := self._so_far("ranker")):
+            return [*lines, _UNFITTED]
+        return lines + [_NEIGHBOURS[self.has_rows]] * bool(ranker.blend)
 
     def to_save(self, data: bool) -> RatingsCompletion:
-        """Counts have a predictor only once it has been asked for. With the events and the seed,
-        the same ranker can be fitted after loading.
+        """The ranker is fitted now, and not in each process that loads the file. Counts have a
+        predictor only once it has been asked for.
         """
         if data and self.sample.shape != self.shape:
             raise InputError(
@@ -237,14 +342,13 @@ class RatingsCompletion(Completion):
         if not isinstance(events, Cells):
             absent = Absent((len(events),))
             events = Cells(absent, absent, absent, self.shape)
-        predictor = self.first_predictor or vars(self).get("_predictor")
-        ranker = self._ranker_so_far if data and self.has_rows else self._ranker
-        return replace(self, data=events, first_predictor=predictor, first_ranker=ranker)
+        predictor = self._so_far("predictor")
+        return replace(self, data=events, first_predictor=predictor, first_ranker=self._ranker)
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:
         rated, ranker, users = self.values_are == "ratings", self.first_ranker, self.data.rows
         whole = self.first_predictor if rated else ranker and not ranker.model.liking
-        named = all(ids is None or ids.is_unique for ids in (self.labels.rows, self.labels.columns))
+        named = self._ids[0].is_unique and self._ids[1].is_unique
         if not (whole and named and self.observed and rated == (self.strength.scale is not None)):
             return False
         if not self.has_rows:
@@ -279,23 +383,39 @@ class RatingsCompletion(Completion):
         limits = replace(self.limits, started=perf_counter())
         request = Request.of("auto", self.settings.get("rank"), None, limits, self.seed)
         with own_threads():
-            return fit_predictor(cells, request)[0]
+            return self._placer.place(fit_predictor(cells, request)[0])
 
     @cached_property
     def _ranker(self) -> Ranker:
         if self.first_ranker:
             return self.first_ranker
-        given = self._events.sample, self.strength, self.timed, self._predictor
-        limits = replace(self.limits, started=perf_counter())
-        return fit_ranker(*given, None, limits, np.random.default_rng(self.seed))[0]
+        # A given rank is that of the model which `complete` fitted.
+        rated = self.values_are == "ratings"
+        predictor, rank = (self._predictor, None) if rated else (None, self.settings.get("rank"))
+        given = self._events.sample, self.strength, self.timed, predictor, rank
+        limits, rng = replace(self.limits, started=perf_counter()), np.random.default_rng(self.seed)
+        return self._placer.place(fit_ranker(*given, limits, rng)[0])
 
-    @property
-    def _ranker_so_far(self) -> Ranker | None:
-        return self.first_ranker or vars(self).get("_ranker")
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer.of(self.item_features, self._ids[1], self.column_counts)
+
+    def _so_far(self, model: str) -> Any:
+        """The "predictor" or the "ranker", if it has been fitted."""
+        return vars(self).get(f"_{model}", getattr(self, f"first_{model}"))
+
+    @cached_property
+    def _ids(self) -> tuple[pd.Index, pd.Index]:
+        return ids_of(self.labels, self.shape, 0), ids_of(self.labels, self.shape, 1)
 
     @cached_property
     def _by_choice(self) -> serving.ByChoice:
-        return serving.ByChoice(self)
+        model, blend = self._ranker.model, self._ranker.blend
+        if not self.neighbours:
+            return serving.ByChoice(self, model)
+        assert blend
+        choices = Choices.of(self._events.sample, self.strength, self.timed)
+        return serving.ByChoice(self, Neighbours(model, blend, choices))
 
     @cached_property
     def _events(self) -> Events:
@@ -305,8 +425,9 @@ class RatingsCompletion(Completion):
         """The positions of ids; -1 for one that the ratings do not hold."""
         if not (axis or self.has_rows):
             self.data.values.fetch()  # type: ignore[attr-defined]
-        ids = self.labels.columns if axis else self.labels.rows
-        return super()._look_up(names, axis) if ids is None else positions_of(names, ids, axis)
+        if self.labels.columns is None:
+            return super()._look_up(names, axis)
+        return positions_of(names, self._ids[axis], axis)
 
     def _overlay(self, means: np.ndarray, cells: Cells) -> np.ndarray:
         filled = self._predictor.bounded(means).astype(cells.values.dtype, copy=False)
