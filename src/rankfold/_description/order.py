@@ -236,14 +236,14 @@ def read_times(labels: Any, weekdays: bool | None = None) -> Times | None:
 
 
 def _elapsed(dates: Any, weekdays: bool | None) -> Times:
-    days = dates.tz_localize(None).to_numpy().astype("datetime64[D]")
+    instants = (dates.tz_convert(None) if dates.tz else dates).to_numpy()
+    days = (dates.tz_localize(None).to_numpy() if dates.tz else instants).astype("datetime64[D]")
     if weekdays is None:
         weekdays = bool(np.is_busday(days).all()) and len(np.unique(days)) == len(days)
     if not weekdays:
-        since = dates.tz_convert(None) if dates.tz else dates
-        return Times((since - np.datetime64(0, "s")).total_seconds().to_numpy(), True)
-    # A later row at a weekend falls between its Friday and its Monday.
-    early = np.array([0, 0, 0, 0, 0, 2 / 3, 1 / 3])[dates.day_of_week]
+        return Times((instants - np.datetime64(0, "s")) / np.timedelta64(1, "s"), True)
+    # A later row at a weekend falls between its Friday and its Monday. Day 0 was a Thursday.
+    early = np.array([0, 0, 2 / 3, 1 / 3, 0, 0, 0])[days.astype(np.int64) % 7]
     return Times(np.busday_count(np.datetime64(0, "D"), days) - early, True, True)
 
 

@@ -312,6 +312,11 @@ def _source_of(X: Any) -> Source | None:
 
 def _source_of_rows(rows: Any, description: Description, plain: bool) -> tuple[Source | None, bool]:
     """New rows as a frame, unless they are `plain` numbers; and whether they were one flat row."""
+    # A live feed's rows are plain floats, and reading each column would cost more than the work.
+    if plain and hasattr(rows, "iloc") and rows.axes[-1].equals(description.names):
+        dtypes = np.atleast_1d(np.asarray(rows.dtypes, object))
+        if {*dtypes.tolist()} == {np.dtype(np.float64)}:
+            return None, rows.ndim == 1
     if isinstance(rows, np.ndarray | list | tuple):
         cells: Any = rows if plain or isinstance(rows, np.ndarray) else np.array(rows, object)
         if plain or cells.ndim not in (1, 2) or cells.shape[-1] != description.width:
@@ -321,9 +326,6 @@ def _source_of_rows(rows: Any, description: Description, plain: bool) -> tuple[S
         return Source.of_array(np.atleast_2d(cells), description.names), cells.ndim == 1
     if not hasattr(rows, "to_frame"):
         return _source_of(rows), False
-    # A live feed's rows are plain floats, and making a frame would cost more than the work.
-    if plain and rows.dtype == np.float64 and rows.index.equals(description.names):
-        return None, True
     return _source_of(rows.to_frame().T.infer_objects()), True
 
 

@@ -106,7 +106,7 @@ class Recent:
 
     def take(self, units: np.ndarray, columns: np.ndarray) -> Recent:
         """A copy with these units and columns. At −1 is a newcomer, as variable as its peers."""
-        scales, new = self.scales[units][:, columns], columns < 0
+        scales, new = self.scales[units].take(columns, axis=1), columns < 0
         if (units < 0).any():
             scales[units < 0] = self.scales.mean(axis=0)[columns]
         scales[units < 0, :, _COUNT:] = scales[:, new, _COUNT:] = 0, YOUNG, 0

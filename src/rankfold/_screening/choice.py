@@ -133,6 +133,16 @@ def choose(X: Any, description: Description, start: Start) -> Chosen:
     return Chosen(encoding, model, condition(X, encoding, model))
 
 
+def fit_errors(E: np.ndarray) -> Chosen:
+    """The model of some standardised errors, which need no transform and have no categories."""
+    (m, n), cells = E.shape, fetch(E, learning_sample(E.shape))
+    encoding = Standardisation.centring(Description.plain(None, n), np.zeros(n))
+    if n > min(_NARROW, max(m / _ROWS_A_COLUMN, 2)):
+        return _factors(cells, encoding, None)
+    numbers = np.flatnonzero(np.count_nonzero(cells == cells, axis=0) > 2)
+    return Chosen(encoding, Regression.of(cells, encoding.floor, numbers, []))
+
+
 def condition(X: Any, encoding: Standardisation, model: ComponentModel | Regression) -> Fitted:
     """Fit rows, in any place, to a model that is already learnt."""
 

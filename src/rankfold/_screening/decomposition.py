@@ -22,6 +22,7 @@ from rankfold._core.result import Absent, Result, since_the_fit
 from rankfold._core.wording import count, percent
 from rankfold._description.description import Description, describe
 from rankfold._description.table import Table, as_new_rows
+from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import map_tiles
 from rankfold._models.paths.later import Later
 from rankfold._models.student.regression import Regression
@@ -171,7 +172,8 @@ class Decomposition(Verdict, Result):
         >>> fit.screen([[3, 6, 50, 6, 3, 6], [4, 8, 4, 8, 4, 8]])
         Flagged 1 cell and found 0 events in 2 new rows.
         """
-        return Screening.of(rows, self, self.later)
+        with own_threads():
+            return Screening.of(rows, self, self.later)
 
     def update(self, rows: Any) -> Decomposition:
         """A new result, whose `screen` has learnt from the unflagged cells of these rows too.
@@ -182,7 +184,8 @@ class Decomposition(Verdict, Result):
         screen, later = self.findings.screen, self.later
         if later:
             new = later.read(rows, screen.description, learn=True)
-            count, (later, screen) = len(new.order), learn_in_order(later, new, screen)
+            with own_threads():
+                count, (later, screen) = len(new.order), learn_in_order(later, new, screen)
         else:
             found = Screening.of(rows, self, None).findings
             count, screen = len(found.X), learn_alone(found, self.shape[0] + self.later_rows)

@@ -17,14 +17,12 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from rankfold._description.description import Description
-from rankfold._description.encoding import Standardisation
 from rankfold._description.profile import FEWEST
 from rankfold._models.paths.columns import Columns, persists
 from rankfold._models.paths.kalman import Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Course
 from rankfold._models.paths.paths import steps, unit_scales
-from rankfold._models.student.regression import Regression
-from rankfold._screening.choice import Chosen, Fitted, condition, learning_sample
+from rankfold._screening.choice import Chosen, Fitted, condition, fit_errors
 from rankfold._screening.events import Events
 from rankfold._screening.screen import BEYOND_DOUBT, Screen
 from rankfold._screening.series import local_variances
@@ -77,9 +75,7 @@ def judge_by_paths(X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted
 def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, Events]:
     """What is expected of each cell, and its score; the jumps, along the course; and the events."""
     given, (order, clock, _), p = columns.own, columns.course, len(columns.own)
-    plain = Description.plain(None, p)
-    encoding, moving = Standardisation.centring(plain, np.zeros(p)), columns.moving[:, np.newaxis]
-    numbers = np.flatnonzero(np.count_nonzero(given == given, axis=1) > 2)
+    plain, moving = Description.plain(None, p), columns.moving[:, np.newaxis]
     own, (mended, jumps), back = given, np.zeros((2, *given.shape), bool), np.argsort(order)
     may_jump = (clock.waits > 0) & (given == given) & moving
     for turn in range(_ROUNDS + 1):
@@ -89,10 +85,9 @@ def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.n
         deviations = np.maximum(deviations, columns.floor[:, np.newaxis] + 1e-9)
         E = np.ascontiguousarray(((given - mean) / deviations).T[back])
         if turn in (0, _ROUNDS):
-            learnt = E if (rows := learning_sample(E.shape)) is None else E[rows]
-            model = Regression.of(learnt, np.zeros(p), numbers, [])
+            encoding, model = fit_errors(E)[:2]
         fitted = condition(E, encoding, model)
-        explained = (fitted.A @ fitted.B)[order].T * deviations
+        explained = encoding.decode(fitted.A @ fitted.B)[order].T * deviations
         # No row makes a cell surer than its steps allow.
         surest = np.abs(given - mean - explained) / (columns.floor[:, np.newaxis] + 1e-300)
         scores = fitted.scores[order].T.clip(-surest, surest)

@@ -91,21 +91,24 @@ class Columns(NamedTuple):
 
 
 def persists(Y: np.ndarray, clock: Clock) -> np.ndarray:
-    """Which of these centred rows take smaller steps than noise does, beyond chance."""
+    """Which of these clipped rows take smaller steps than noise does, beyond chance."""
     moves = steps(Y, clock)[0]
-    counts, sizes = np.count_nonzero(moves == moves, axis=1), _mean_size(Y + 0 * moves)
-    # The steps of noise are those between cells that lie far apart.
-    apart = _mean_size(Y - np.roll(Y, Y.shape[1] // 2 + 1, axis=1))
-    correlations = 1 - (_mean_size(moves) / np.maximum(np.fmax(apart, sizes), 1e-300)) ** 2
-    return (correlations > np.maximum(_LEAST, 4 / np.sqrt(counts + 1))) & (sizes > 0)
+    variances = _mean((Y - _mean(Y)[:, np.newaxis]) ** 2)
+    correlations = 1 - _mean(moves**2) / np.maximum(2 * variances, 1e-300)
+    chance = (2.5 + math.log(len(Y)) / 2) / np.sqrt(np.count_nonzero(moves == moves, axis=1) + 1)
+    return (correlations > np.maximum(_LEAST, chance)) & (variances > 0)
 
 
 def _robust(X: np.ndarray) -> np.ndarray:
     """Centred columns, without the size of their wildest cells."""
     center, spread = median_and_deviation(X)
-    reach = np.where(spread > 0, 5 * spread, math.inf)
+    reach = np.where(spread > 0, 4 * spread, math.inf)
     return (X - center).clip(-reach, reach)
 
 
 def _mean_size(Y: np.ndarray) -> np.ndarray:
-    return np.nansum(np.abs(Y), axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)
+    return _mean(np.abs(Y))
+
+
+def _mean(Y: np.ndarray) -> np.ndarray:
+    return np.nansum(Y, axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)

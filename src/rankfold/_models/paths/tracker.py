@@ -196,6 +196,9 @@ class Tracker:
         own, new = self, columns < 0
         if not np.array_equal(columns, np.arange(len(self.precision))):
             own = self._with_columns(columns)
+        elif self.memory and units.min() >= 0:
+            state = State(*(part.take(units, axis=1) for part in self.memory.state))
+            return self._holding(Memory(state, self.memory.pending[units]), units, columns)
         means, covariances = state = own.paths.new_state(len(units))
         pending, known = np.zeros((len(units), len(columns), 2)), np.flatnonzero(units >= 0)
         if self.memory:
@@ -203,8 +206,11 @@ class Tracker:
             at = np.ix_(columns[~new], units[known])
             means[to], covariances[to] = (part[at] for part in self.memory.state)
             pending[to[::-1]] = self.memory.pending[at[::-1]]
-        moved: Any = {"recent": self.recent.take(units, columns), "traits": own.traits.copy()}
-        return replace(own, memory=Memory(state, pending), **moved)
+        return own._holding(Memory(state, pending), units, columns)
+
+    def _holding(self, memory: Memory, units: np.ndarray, columns: np.ndarray) -> Tracker:
+        recent = self.recent.take(units, columns)
+        return replace(self, memory=memory, recent=recent, traits=self.traits.copy())
 
     def _with_columns(self, columns: np.ndarray) -> Tracker:
         new, peers = columns < 0, self.recent.seen >= min(self.recent.seen.max(), 1)
