@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 import rankfold as rf
 from rankfold._cli import main
 from rankfold._core.convergence import Convergence
 from rankfold._core.labels import Labels
-from rankfold._report import charts, matrices
+from rankfold._report import charts, completion, matrices
 
 
 def table_of(page, title):
     """The rows of the table under a heading."""
-    body = page.split(f"{title}</h2>")[1].split("<tbody>")[1].split("</tbody>")[0]
-    rows = body.split("<tr>")[1:]
-    return [[html.unescape(cell) for cell in re.findall("<td.*?>(.*?)</td>", row)] for row in rows]
+    rows = page.split(f"{title}</h2>")[1].split("</table>")[0].split("<tbody>")[1:]
+    return [[*map(html.unescape, re.findall("<td data-name.*?>(.*?)</td>", row))] for row in rows]
 
 
 def amount(text):
@@ -56,7 +56,7 @@ def test_each_column_has_its_gaps_and_its_error_in_its_own_units(gappy, filled, 
     assert "<h1>120 rows of revenue before tax, in euros, margin" in page
     rows = table_of(page, "by column")
     assert len(rows) == 4
-    for name, _, gaps, error, baseline, _ in rows:
+    for name, _, gaps, error, baseline, *_ in rows:
         assert int(gaps.split()[0]) == gappy[name].isna().sum()
         expected = tested.loc[name, ["error", "baseline_error"]].tolist()
         assert [amount(error), amount(baseline)] == pytest.approx(expected, rel=0.01)
@@ -65,14 +65,89 @@ def test_each_column_has_its_gaps_and_its_error_in_its_own_units(gappy, filled, 
 def test_the_fills_on_the_page_are_those_of_the_gap_table(filled, tmp_path):
     page, gaps = page_of(filled, tmp_path), filled.gap_table().set_index(["row", "column"])
     rows = table_of(page, "The fills")
-    assert len({row[1] for row in rows}) == 4
+    assert len(rows) == len(gaps)
     for day, name, fill, reach in rows:
         value, low, high = gaps.loc[(pd.Timestamp(day), name), ["value", "low", "high"]]
         shown = [amount(text) for text in (fill, *reach.split(" to "))]
         assert shown == pytest.approx([value, low, high], abs=(high - low) / 19)
-    assert f"Showing {len(rows)} of {len(gaps)} gaps" in page
-    assert "gap_table()" in page
     assert not re.search(r"\de\+\d", page.split("<main>")[1].split("<img")[0])
+
+
+def test_a_list_that_is_too_long_says_so(filled, tmp_path, monkeypatch):
+    monkeypatch.setattr(completion, "MOST", 20)
+    page = page_of(filled, tmp_path)
+    assert len(table_of(page, "The fills")) == 20
+    assert re.search(rf"holds 20 of the {len(filled.gap_table())} gaps.*\s.*gap_table\(\)", page)
+
+
+def test_a_column_of_noise_is_named_as_beyond_the_model(gappy, tmp_path):
+    noise = np.random.default_rng(1).normal(size=120)
+    noise[::7] = np.nan
+    page = page_of(rf.complete(gappy.assign(lottery=noise), ordered=False), tmp_path)
+    assert "did not clearly beat column averages in the test: lottery." in page
+
+
+def test_an_outage_is_dated_and_times_stay_whole_on_an_axis(sales, tmp_path):
+    hours = pd.date_range("2024-06-01 01:00", periods=120, freq="h", tz="Europe/Paris")
+    table = sales.set_axis(hours)
+    table.iloc[30:55, 1] = table.iloc[3:5, 2] = np.nan
+    fit = rf.complete(table[::-1])
+    page, outage = page_of(fit, tmp_path), ["margin", str(hours[30]), str(hours[54]), "25"]
+    assert table_of(page, "Outages") == [outage]
+    assert "run is of {3}, from {1} to {2}.".format(*outage) in page
+    figures = fit.plot()
+    assert figures["series"].axes[0].get_xticklabels()[0].get_text() == "2024-06-01\n01:00"
+    assert figures["series"].axes[0].get_xlabel() == "Time, in Europe/Paris"
+    assert figures["gaps"].axes[0].get_yticklabels()[-1].get_text() == "2024-06-01 01:00"
+
+
+def test_flags_are_counted_and_mapped_under_their_own_columns(tmp_path):
+    X = rf.lab.low_rank_matrix((150, 40), 2, factors="normal", noise=0.05)
+    X[[10, 70, 130], 37] += 9
+    X[50, 2] += 9
+    fit = rf.robust_pca(pd.DataFrame(X).add_prefix("c"))
+    assert table_of(page_of(fit, tmp_path), "by column") == [
+        ["c37", "3", "2%"],
+        ["c2", "1", "0.67%"],
+    ]
+    axes = fit.plot()["outliers"].axes[0]
+    names = [tick.get_text() for tick in axes.get_yticklabels()]
+    marks = {(row, names[int(line)]) for row, line in axes.lines[0].get_xydata()}
+    assert marks == {(10, "c37"), (70, "c37"), (130, "c37"), (50, "c2")}
+
+
+def test_a_shift_is_drawn_and_a_flag_stands_in_its_series_by_date(sales, tmp_path):
+    table = sales.copy()
+    table.iloc[90:, 2] += 200
+    table.iloc[40, 1] += 0.1
+    fit = rf.robust_pca(table[::-1])
+    page = page_of(fit, tmp_path)
+    assert table_of(page, "Shifts, which were left alone")[0][::3] == ["visits", "30"]
+    lines = {line.get_label(): line for line in fit.plot()["shift_1"].axes[0].lines}
+    np.testing.assert_array_equal(lines["shifted"].get_xdata(), range(90, 120))
+    np.testing.assert_array_equal(lines["shifted"].get_ydata(), table["visits"][90:])
+    assert re.findall("<text.*?>(.*?)</text>", page)[:2] == ["2021-03-21", "2021-04-30"]
+
+
+def test_a_crash_is_no_one_columns_fault_and_a_count_of_rows_gets_a_verdict(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 1)) + rng.normal(size=(400, 8))
+    X[5] -= 12
+    X[9, 3] = 20
+    fit = rf.robust_covariance(X, method="mcd")
+    causes = {row: cause for row, _, cause in table_of(page_of(fit, tmp_path), "Rows to check")}
+    assert causes["5"] == "The whole row, and no one cell. Of 8 numbers, it has 8 low."
+    assert causes["9"].startswith("3 is 20 (expected")
+    assert "no sign of a problem" in fit.describe()[2]
+    X[:40] *= 5
+    fit = rf.robust_covariance(X, method="mcd")
+    assert f"about {fit.outliers.sum() - 10} of these are more than chance" in fit.describe()[2]
+
+
+def test_a_page_of_components_says_why_that_many(tmp_path):
+    X = rf.lab.low_rank_matrix((80, 50), 3, factors="normal", noise=0.1)
+    for rank, why in (None, "strength that noise could reach"), (3, "that was asked for"):
+        assert why in page_of(rf.svd(X, rank), tmp_path).split("Why 3 components")[1]
 
 
 def test_a_series_is_drawn_with_its_band_over_its_dates(gappy, filled):
@@ -113,46 +188,62 @@ def test_a_run_that_converged_by_another_rule_is_not_drawn_against_its_tolerance
         assert len(picture.figure.axes[0].lines) == lines
 
 
-def test_sample_recommendations_are_the_models_own(tmp_path):
+def test_every_user_has_the_models_own_recommendations(tmp_path):
     rng = np.random.default_rng(0)
     users = np.repeat(np.arange(1000, 1060), 6)
     items = [f"film {i}" for user in range(60) for i in user % 2 * 12 + rng.choice(12, 6, False)]
     fit = rf.complete(rf.Ratings(users, items))
     page = page_of(fit, tmp_path)
-    for user, _, _, recommended in table_of(page, "Sample recommendations"):
-        assert recommended.split(" · ") == list(fit.recommend(int(user), 5))
+    rows = table_of(page, "Recommendations")
+    assert [int(row[0]) for row in rows] == list(range(1000, 1060))
+    for user, _, chosen, recommended in rows[::7]:
+        assert re.findall(r"film \d+", recommended) == list(fit.recommend(int(user)))
+        assert set(chosen.split(" · ")) < set(np.array(items)[users == int(user)])
     recall = table_of(page, "Against popularity")[0]
     assert recall[1:] == [f"{fit.validation.recall:.1%}", f"{fit.validation.baseline_recall:.1%}"]
 
 
-def test_cells_come_before_events_and_a_shortened_list_links_to_its_file(tmp_path, monkeypatch):
+def test_cells_come_before_events_and_each_file_is_explained(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X = rf.lab.low_rank_matrix((200, 12), 2, factors="normal", noise=0.05)
     X[np.arange(20) * 7, np.arange(20) % 12] += 9
     X[190] = 40 * X[191]
+    X[180] += np.random.default_rng(0).normal(size=12) * 0.7
     pd.DataFrame(X, columns=list("abcdefghijkl")).to_csv("desk.csv", index=False)
     assert main(["rpca", "desk.csv", "--out", "o"]) == 0
     page, flagged = (tmp_path / "o/report.html").read_text("utf-8"), pd.read_csv("o/outliers.csv")
     assert "<h1>desk.csv</h1>" in page
     assert page.index("Cells to check") < page.index("Events, which were left alone")
-    assert table_of(page, "left alone")[0][0] == "192", "its line, under the header"
-    assert re.search(rf'Showing 15 of {len(flagged)} cells.*\s.*href="./outliers.csv"', page)
-    for name in re.findall('href="./(.*?)"', page):
-        assert (tmp_path / "o" / name).exists()
+    events = table_of(page, "left alone")
+    assert {line for line, *_ in events} >= {"182", "192"}, "their lines, under the header"
+    noises = [amount(noise.split()[0]) for _, noise, *_ in events]
+    assert noises == sorted(noises, reverse=True)
+    assert [int(line) for line, *_ in table_of(page, "Cells to check")] == list(flagged["line"])
+    explained = dict(re.findall('href="./(.*?)".*<dd>(.+)</dd>', page))
+    assert {*explained, "report.html"} == {path.name for path in (tmp_path / "o").iterdir()}
     assert main(["apply", "o/model.npz", "desk.csv", "--out", "n"]) == 0
     page = (tmp_path / "n/report.html").read_text("utf-8")
     assert re.search('class="headline">Flagged .* 200 new rows', page)
-    assert table_of(page, "Outliers")[0][0] == str(pd.read_csv("n/outliers.csv")["line"][0])
+    assert table_of(page, "Cells to check")[0][0] == str(pd.read_csv("n/outliers.csv")["line"][0])
 
 
 def test_a_picture_stands_beside_its_rebuilt_self(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
     Image.fromarray(pixels).save(tmp_path / "wall.png")
     assert main(["svd", str(tmp_path / "wall.png"), "--rank=2", "--out", str(tmp_path / "o")]) == 0
-    answer = (tmp_path / "o/report.html").read_text("utf-8").split("<details>")[0]
+    answer = (tmp_path / "o/report.html").read_text("utf-8").split("<summary>")[0]
     # They have no class of a chart, which a dark page would invert.
     assert re.findall(r'<img src="[^"]*" (.*)>', answer) == ['alt="original"', 'alt="rebuilt"']
     assert "PSNR" in answer
+
+
+@pytest.mark.parametrize("dimming", [0, 3])
+def test_by_default_a_photograph_looks_like_itself_however_pale(tmp_path, dimming):
+    pixels = 255 - (255 - load_sample_image("china.jpg")[::4, ::4]) // (1 + dimming)
+    Image.fromarray(pixels).save(tmp_path / "photo.png")
+    assert main(["svd", str(tmp_path / "photo.png"), "--out", str(tmp_path / "o")]) == 0
+    errors = np.asarray(Image.open(tmp_path / "o/low_rank.png"), float) - pixels
+    assert 0.08 < errors.std() / pixels.std() < 0.105
 
 
 def test_a_model_without_its_rows_says_what_its_page_lacks(filled, tmp_path):

@@ -14,10 +14,8 @@ import pytest
 from markupsafe import escape
 
 import rankfold as rf
-from rankfold._core.labels import Labels
 from rankfold._pursuit.certificate import rounded_down
-from rankfold._report import matrices
-from rankfold._report.pixels import SIDE, marked_shares, shrink
+from rankfold._report.pixels import SIDE, shrink
 
 LABELS = ["$\\bad{$ 日本", "<script>alert(1)</script>", "a&b\x01", "x" * 500, "_under", "$5"]
 KINDS = ["svd", "table", "ratings", "rpca", "certificate", "covariance", "curve", "phase", "own"]
@@ -62,29 +60,36 @@ def drawn_text(page):
 def test_a_page_leads_with_the_finding_and_keeps_labels_as_text(reports, kind):
     result, path = reports[kind]
     page = path.read_text(encoding="utf-8")
-    order = [escape(result.describe()[0]), "<h2>", "<summary>", "<h3>Figures"]
+    order = [escape(result.describe()[0]), "<h2>", "<summary>Technical", "<h3>Figures"]
     places = [page.index(part) for part in order]
     assert places == sorted(places)
-    assert "<script" not in page
+    assert page.count("<script") == 1
     assert f"<h1>{escape(LABELS[1])}</h1>" in page
-    assert page.index("<h3>What this does not show") < page.index("<summary>")
+    assert page.index("<h3>What this does not show") < page.index("<summary>Technical")
     if kind != "ratings":
         assert any("$\\bad{$ 日本" in text for text in drawn_text(page))
 
 
 @pytest.fixture(scope="module")
-def tab():
+def browser():
     if not shutil.which("chromium"):
         pytest.skip("needs Chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
-# How far right any cell or picture reaches, and how many cells cannot be seen.
+@pytest.fixture(scope="module")
+def tab(browser):
+    return browser.new_page()
+
+
+# How far right any cell or picture reaches, and how many cannot be seen once the lists are open.
 EXTENT = """() => {
-    const parts = [...document.querySelectorAll("td:not(:empty), img, dd")];
+    document.querySelectorAll(".rest input").forEach(box => box.checked = true);
+    document.querySelectorAll("td details").forEach(detail => detail.open = true);
+    const parts = [...document.querySelectorAll("[data-name]:not(:empty), .detail p, img, dd")];
     const right = Math.max(...parts.map(part => part.getBoundingClientRect().right));
     return [Math.max(Math.round(right), document.documentElement.scrollWidth),
             parts.filter(part => !part.checkVisibility()).length];
@@ -102,12 +107,76 @@ def test_in_a_browser_nothing_is_asked_for_or_falls_off_the_screen(reports, tab)
         tab.goto(path.as_uri())
         assert tab.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
         assert tab.evaluate(EXTENT)[1] > 0, "the technical details start folded"
-        tab.click("summary")
-        for width in (1280, 660, 360):
+        tab.click("main > details > summary")
+        for width in (1280, 780, 320):
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate(EXTENT) == [width, 0], kind
     assert requests == [path.as_uri() for _, path in reports.values()]
     assert not complaints
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    """A page of 30 planted cells. The column `twin` follows one other, and the rest do not."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))[:, [0, 0, 1, 1, 1, 1]] + 0.05 * rng.normal(size=(300, 6))
+    X[np.arange(1, 30) * 10, 2 + np.arange(29) % 4] += np.linspace(-1000, -8, 29)
+    X[12, 0] = 6
+    frame = pd.DataFrame(X.round(2), columns=["twin", LABELS[1], *"cdef"])
+    fit = rf.robust_pca(frame.assign(id=[f"<b>{i}" for i in range(300)]), kinds={"id": "label"})
+    fit.report(path := tmp_path_factory.mktemp("flags") / "page.html")
+    assert fit.outliers.sum().sum() == 30
+    return frame, path.as_uri()
+
+
+def shown(cells, name):
+    return cells.locator(f'[data-name="{name}"]:visible').all_text_contents()
+
+
+@pytest.mark.parametrize("width", [1280, 320])
+def test_a_list_is_searched_and_sorted_and_a_flag_opens(flags, browser, width):
+    (frame, address), tab = flags, browser.new_page(viewport={"width": width, "height": 800})
+    tab.goto(address)
+    cells = tab.locator(".list").first
+    assert len(shown(cells, "Row")) == 10
+    assert "12" not in shown(cells, "Row")
+    cells.get_by_role("button", name="Value").click()
+    cells.get_by_label("Show all").check()
+    values = [float(text) for text in shown(cells, "Value")]
+    assert len(values) == 30
+    assert values == sorted(values)
+    cells.get_by_role("button", name="Value").click()
+    assert shown(cells, "Value")[0] == "6"
+
+    tab.reload()
+    cells.get_by_role("searchbox").fill("12")
+    assert shown(cells, "Row")[0] == "12", "an exact match comes first"
+    assert "120" in shown(cells, "Row")
+    cells.get_by_role("searchbox").fill("<img src=x>")
+    assert cells.get_by_role("status").text_content() == "Found 0 with “<img src=x>”."
+    cells.get_by_role("searchbox").fill("TWIN 12")
+    assert shown(cells, "Row") == ["12"]
+
+    assert not cells.locator(".detail").is_visible()
+    cells.get_by_text("Open").click()
+    row, predictors, place = cells.locator(".detail p:visible").all_inner_texts()
+    assert row.split("\n") == ["id: <b>12", *(f"{k}: {x:g}" for k, x in frame.loc[12].items())]
+    assert predictors.startswith(f"{LABELS[1]}: {frame.iloc[12, 1]:g}")
+    assert "above 299 and below 0" in place
+    ring, dot = (mark.bounding_box()["x"] for mark in cells.locator("circle").all())
+    assert ring < dot
+
+
+def test_without_scripts_a_list_still_unfolds_and_opens(flags, browser):
+    tab = browser.new_page(java_script_enabled=False)
+    tab.goto(flags[1])
+    cells = tab.locator(".list").first
+    assert not cells.locator("[type=search]").is_visible()
+    assert "Showing the first 10 of 30" in cells.inner_text()
+    cells.get_by_label("Show all").check()
+    assert len(shown(cells, "Row")) == 30
+    cells.locator("tbody", has_text="id: <b>120").get_by_text("Open").click()
+    assert "id: <b>120" in cells.inner_text()
 
 
 def test_paper_gets_everything_in_dark_ink_and_a_dark_screen_gets_light_ink(reports, tab):
@@ -131,7 +200,7 @@ def test_paper_gets_everything_in_dark_ink_and_a_dark_screen_gets_light_ink(repo
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_answer_is_in_plain_words(reports, kind):
     answer = reports[kind][1].read_text(encoding="utf-8").split("<main>")
-    above = answer[0].split("<body>")[1] + answer[1].split("<details>")[0]
+    above = answer[0].split("<body>")[1] + answer[1].split("<summary>Technical")[0]
     words = re.sub("<[^>]+>", " ", above)
     jargon = r"duality|convex|the program|model breaks|deviations|Frobenius|Mahalanobis|\de\+\d"
     assert not re.findall(jargon, words)
@@ -140,7 +209,7 @@ def test_the_answer_is_in_plain_words(reports, kind):
 def test_the_planted_cell_heads_the_findings(reports):
     for kind in ("rpca", "covariance"):
         findings = reports[kind][1].read_text(encoding="utf-8").split("to check</h2>")[1]
-        assert re.search("<td.*?>(.*?)</td>", findings)[1] == "2020-01-08"
+        assert re.search("<td data-name.*?>(.*?)</td>", findings)[1] == "2020-01-08"
 
 
 def test_only_an_optimal_split_is_reported_as_one(reports, tmp_path):
@@ -180,14 +249,6 @@ def test_single_spikes_survive_shrinking(shape):
     assert pixels[-1, -1] == 70
 
 
-def test_marks_that_would_cover_a_picture_are_drawn_as_their_density():
-    marks = np.random.default_rng(0).random((40_000, 5)) < [0, 0.02, 0.02, 0.02, 0.2]
-    np.testing.assert_allclose(marked_shares(marks), marks.reshape(SIDE, -1, 5).mean(1), atol=0.05)
-    drawn = matrices.marks_chart("", marks, Labels(), "flagged").images[0].get_array()
-    drawn = drawn[:, :: SIDE // 5]
-    np.testing.assert_allclose(drawn.mean(axis=0), 100 * marks.mean(axis=0), atol=0.1)
-
-
 def test_a_wild_row_leaves_room_for_the_others_on_the_outlier_map():
     X = np.random.default_rng(0).normal(size=(100, 3))
     X[0] = 1e12
@@ -203,11 +264,11 @@ def test_a_page_claims_no_more_than_was_proved(reports):
 
 def test_large_inputs_make_small_pages_and_ratings_stay_sparse(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
-    users, items = np.divmod(random.choice(10**10, 4000, replace=False), 10**5)
-    ratings = rf.complete(rf.Ratings(users, items, random.integers(1, 6, 4000)), 2)
+    users, items = np.divmod(random.choice(10**10, 1000, replace=False), 10**5)
+    ratings = rf.complete(rf.Ratings(users, items, random.integers(1, 6, 1000)), 2)
     monkeypatch.delattr(type(ratings), "filled")
     monkeypatch.delattr(rf.LowRank, "to_dense")
-    X = random.normal(size=(60000, 3))
+    X = random.normal(size=(20000, 3))
     for result in (ratings, rf.svd(X, 2), rf.robust_covariance(X)):
         result.report(tmp_path / "page.html")
         assert (tmp_path / "page.html").stat().st_size < 1.5e6

@@ -97,6 +97,7 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
     import pandas as pd
 
     from rankfold._files.triplets import column_names
+    from rankfold._report.decomposition import findings
 
     shown = full = model.description
     found = [0] if given.is_sparse else column_names(given.content)
@@ -114,6 +115,9 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> str:
         out.write_like(name, table, back(pd.DataFrame(part).iloc[:, :width]).loc[:, ~shown.worded])
     out.write_patched("cleaned", table, cleaned := back(verdict.cleaned.iloc[:, :width]))
     _write_lists(out, verdict, table, _tell_strays(out, table, cleaned))
+    # The page shows these lists as it does a fit's, and not as they were written.
+    out.lists = {}
+    out.answer += findings(verdict)
     return " ".join(verdict.describe())
 
 
@@ -131,8 +135,7 @@ def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | 
         f"{value[:40]!r} in row {label(row)}, column {column!r}. Such cells come first in "
         "outliers.csv, and are replaced in the cleaned table. The other counts leave them out."
     )
-    if out.lists is None:
-        out.answer.append(stray_cells(strays, table.index))
+    out.answer.append(stray_cells(strays, table.index))
     return strays
 
 

@@ -19,13 +19,18 @@ from rankfold._svd import svd
 if TYPE_CHECKING:
     from rankfold._core.result import Result
 
+# The share of a picture's variance that is kept by default.
+_KEPT = 0.99
+
 
 def compress(args: Namespace, out: Output) -> Result:
     """Each row of pixels, with its channels side by side, is a row of the matrix."""
     picture = _read(args, out)
     pixels = picture.pixels
     out.reserve("low_rank.png", "factors.npz")
-    fit = svd(pixels.reshape(len(pixels), -1), **args.settings)
+    X, chosen = pixels.reshape(len(pixels), -1), not args.settings.keys() & {"rank", "error"}
+    default: Any = {"error": _faithful_error(X, "center" in args.settings)} if chosen else {}
+    fit = svd(X, **args.settings, **default)
     alpha = {} if picture.alpha is None else {"alpha": picture.alpha}
     U, Vt = write_factors(out, fit, pixels.shape, **alpha)
     rebuilt = to_levels((U * fit.s) @ Vt + fit.center, pixels.dtype).reshape(pixels.shape)
@@ -33,8 +38,24 @@ def compress(args: Namespace, out: Output) -> Result:
     squared_error = float(np.mean((rebuilt.astype(np.float32) - pixels) ** 2))
     raw = pixels.nbytes + sum(layer.nbytes for layer in alpha.values())
     tell_compression(args, out, fit.rank, raw, picture.peak, squared_error)
+    if chosen:
+        out.finding.append(
+            f"That many components are the fewest that keep {_KEPT:.0%} of the variation between "
+            "the pixels. For a sharper picture or a smaller file, give --rank or --error."
+        )
     show_pair(out, pixels, rebuilt, picture.peak, "")
     return fit
+
+
+def _faithful_error(X: np.ndarray, center: bool) -> float:
+    """The relative error at which `_KEPT` of the pixels' variance is kept.
+
+    A picture's detail fades gradually, so the rule for tables would take most of it for noise. And
+    an error relative to its size would let a bright picture blur more than a dark one.
+    """
+    spread = float(X.var(dtype=np.float64))
+    size = X.var(axis=0).mean() if center else spread + X.mean() ** 2
+    return float(np.clip(np.sqrt((1 - _KEPT) * spread / (size or 1)), 1e-4, 0.5))
 
 
 def repair(args: Namespace, out: Output) -> Result:
@@ -84,7 +105,8 @@ def tell_compression(
     if squared_error:
         quality = (
             f"A pixel is typically off by {number(math.sqrt(squared_error), 2)} on a scale of 0 to "
-            f"{peak:,}, which is a PSNR of {psnr:.1f} dB."
+            f"{peak:,}. As a peak signal-to-noise ratio (PSNR), that is {psnr:.1f} dB: higher is "
+            "better, 20 looks blurred, 30 looks good, and 40 is hard to tell from the original."
         )
     out.finding += [
         f"Rebuilt from {count(rank, 'component')}, which take {size:,} bytes in factors.npz. That "

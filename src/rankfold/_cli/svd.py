@@ -2,8 +2,9 @@
 
 Writes low_rank (the approximation), scores.csv, components.csv and singular_values.csv.
 Without --rank or --error, the rank is the number of components that stand above the noise.
-The input may also be a picture, a video or a folder of frames. A .npy file that does not fit in
-memory is streamed from the disk, and then the scores go to scores.npy.
+The input may also be a picture (which by default keeps enough to look like itself), a video or a
+folder of frames. A .npy file that does not fit in memory is streamed from the disk, and then the
+scores go to scores.npy.
 
 Example:
   rankfold svd measurements.csv --rank 3 --center --scale sd --out results

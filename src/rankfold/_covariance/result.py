@@ -218,6 +218,10 @@ class RobustCovariance(Result):
 
     def bad_cell_table(self) -> pd.DataFrame:
         """The cells that were set aside, the worst first, with what their rows predict."""
+        return self._cell_table(*self.bad_cell_places())
+
+    def bad_cell_places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same by position: rows, columns and expected values."""
         numeric = self.description.numeric
         rows, columns = np.nonzero(self._bad[:, numeric])
         expected = self._filled[rows, columns]
@@ -226,7 +230,7 @@ class RobustCovariance(Result):
             / self.estimate.ellipsoid.deviations[columns]
         )
         worst, expected = np.argsort(-errors, kind="stable"), self.units.to_data(expected, columns)
-        return self._cell_table(rows[worst], numeric[columns[worst]], expected[worst])
+        return rows[worst], numeric[columns[worst]], expected[worst]
 
     def outlier_map(self, rank: int | None = None) -> OutlierMap:
         """Split each row's distance into its parts along and across the leading directions.
@@ -366,9 +370,16 @@ def _findings(fit: RobustCovariance) -> list[str]:
         farthest = np.argsort(-fit.estimate.distances, kind="stable")[:flagged]
         which = "That is row" if flagged == 1 else "Most unusual first, they are rows"
         found.append(f"{which} {_names(fit, farthest, 0)}.")
-    chance = f"Chance alone would flag up to about {percent(1 - LEVEL)} of ordinary rows"
-    few = 0 < int(flagged) <= (1 - LEVEL) * n
-    found.append(f"{chance}{', so this many is no sign of a problem' * few}.")
+    # The count of ordinary rows beyond the cutoff is binomial. Allow two standard deviations.
+    usual = (1 - LEVEL) * n
+    most = math.floor(usual + 2 * math.sqrt(usual * LEVEL))
+    verdict = "So this many is no sign of a problem, though the farthest may deserve a look"
+    if flagged > most:
+        verdict = f"So about {flagged - round(usual):,} of these are more than chance explains"
+    found.append(
+        f"Chance alone would flag about {percent(1 - LEVEL)} of ordinary rows, and here as many as "
+        f"{most:,}.{f' {verdict}.' * bool(flagged)}"
+    )
     if flagged > n / 3 and fit.method == "mcd":
         found.append(
             "So many flags may mean frequent jumps (heavy tails), skew or several groups, and not "
@@ -385,7 +396,10 @@ def _method(fit: RobustCovariance) -> str:
             f"covariance determinant, or MCD).{masked * fit.support_is_masked}"
         )
     because = f". That was chosen because {fit.reason}" if fit.reason else ""
-    return f"The covariance was fitted with Student's law, which allows for extremes{because}."
+    return (
+        "The covariance was fitted with Student's law: a bell curve that expects some extreme "
+        f"rows, and so gives them less weight{because}."
+    )
 
 
 def _student_basis(fit: RobustCovariance, bad: np.ndarray) -> list[str]:

@@ -85,6 +85,8 @@ def name_ticks(axis: Axis, labels: Labels, side: int, positions: np.ndarray, at:
     chosen = np.unique(np.minimum(at.searchsorted(wanted), len(at) - 1))
     names = [plot_text(name, 12) for name in labels.names(positions[chosen], side)]
     axis.set_ticks(at[chosen], names, fontsize=8)
+    if zone := getattr((labels.rows, labels.columns)[side], "tz", None):
+        axis.set_label_text(f"Time, in {plot_text(zone, 60)}")
 
 
 def name_point(axes: Axes, label: Any, point: Any, across: np.ndarray) -> None:

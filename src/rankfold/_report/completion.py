@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
+from itertools import starmap
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rankfold._completion.completion import LOW_RANK
 from rankfold._completion.table import TableCompletion
@@ -14,121 +18,120 @@ from rankfold._core.wording import count, listing, number, percent
 from rankfold._description.description import KINDS
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices, parts
-from rankfold._report.parts import OBSERVED, PROVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
-from rankfold._report.photos import photo
+from rankfold._report.parts import (
+    MOST,
+    OBSERVED,
+    PROVED,
+    UNSHOWN,
+    Amount,
+    Claims,
+    Notes,
+    Part,
+    Picture,
+    Table,
+    Whole,
+)
+from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE, shrink_note
 from rankfold._report.series import curves, dated_labels
-from rankfold._report.text import as_text, label_text
+from rankfold._report.text import as_text, label_text, names_text, share
 
 KIND = "Filled gaps"
 
 _CELL_COLOURS = {"known": charts.PALE, "filled": charts.BLUE, "a guess": charts.ORANGE}
 _MAY_GUESS = (*LOW_RANK, "temporal")
-_COLUMNS, _FILLS = 25, 20
+# Fills must save this share of the simple guess's error, since pure noise can save 2% by luck.
+_GAIN = 0.05
+_NAMED = 30
 
 
-def subject(result: TableCompletion) -> str:
-    if result.method == "image":
-        height, width = result.shape[0], result.shape[1] // (result.channels or 1)
-        return f"A picture of {width:,} × {height:,} pixels"
-    return parts.subject(result)
-
-
-def _photos(result: TableCompletion) -> Iterator[Picture]:
-    if result.method != "image":
-        return
-    data, filled = result.sample.table.values, np.atleast_3d(np.asarray(result.sample.filled))
-    limits = float(np.nanmin(data)), float(np.nanmax(data))
-    yield photo(
-        "data", "Original", data.reshape(filled.shape), limits, "Missing pixels are orange."
+def _by_column(result: TableCompletion) -> Iterator[Part]:
+    gaps, kinds, tested = (
+        result.shape[0] - result.column_counts,
+        result.description.kinds,
+        result.validation,
     )
-    yield photo("filled", "Repaired", filled, limits, "Only the missing pixels were changed.")
-
-
-def _by_column(result: TableCompletion) -> Iterator[Table]:
-    if result.method == "image":
-        return
-    gaps = result.shape[0] - result.column_counts
-    # A table with no gaps is fitted for the sake of new rows, which may lack any column.
-    wanted = np.flatnonzero(gaps) if gaps.any() else np.arange(len(gaps))
-    shown = wanted[np.argsort(-gaps[wanted], kind="stable")[:_COLUMNS]]
-    kinds, tested = result.description.kinds, result.validation
     figures = np.full((len(gaps), 3), math.nan)
     if tested:
         figures = tested.by_column[["error", "baseline_error", "coverage"]].to_numpy()
-
-    def line(name: object, j: int) -> tuple[str, ...]:
-        error, baseline, coverage = figures[j]
-        errors = [
-            f"{percent(each)} wrong" if kinds[j] == "category" else number(float(f"{each:.3g}"))
-            for each in (error, baseline)
-        ]
-        cells = [
-            f"{gaps[j]:,} ({percent(gaps[j] / result.shape[0])})",
-            *(errors if error == error else ["not tested", ""]),
-            percent(coverage) if coverage == coverage else "",
-        ]
-        return label_text(name), KINDS[kinds[j]][0], *map(Amount, cells)
-
-    whole = len(gaps) - len(wanted)
+    most = np.argsort(-gaps, kind="stable")
+    gaps, kinds, (errors, baselines, coverages) = gaps[most], kinds[most], figures[most].T
+    names = pd.Index(result.labels.names(most, 1), tupleize_cols=False, dtype=object)
     simple = tested.baseline if tested else "column averages"
-    simple += " (or the commonest category)" * bool((kinds[shown] == "category").any())
-    yield Table(
+    simple += " (or the commonest category)" * ("category" in kinds)
+    # A table with no gaps is fitted for the sake of new rows, which may lack any column.
+    wanted = (gaps > 0) | ~gaps.any()
+    useless = (errors >= (1 - _GAIN) * baselines) & (baselines > 0)
+    if len(named := names[useless & wanted]):
+        rest = " The next list marks the rest." * (len(named) > _NAMED)
+        sentence = (
+            f"In {count(len(named), 'column')}, the fills did not clearly beat {simple} in the "
+            f"test: {names_text(named[:_NAMED])}.{rest} Trust them no more than that simple guess."
+        )
+        yield Notes("Where the model does not help", [sentence])
+    yield Table.of(
         "Gaps and accuracy, by column",
         "Known cells were hidden and then filled. The error is how far off those fills typically "
         "were, in the column's own units. Beside it is the error of just using "
-        f"{simple}, and how often the true value lay in the fill's 90% range."
-        + f" Not listed: {count(whole, 'column')} with no gap."
-        * bool(whole),
-        ("Column", "Kind", "Gaps", "Typical error", "Without the model", "Range held"),
-        [line(name, j) for name, j in zip(result.labels.names(shown, 1), shown, strict=True)],
-        Whole(len(wanted), "columns, most gaps first", "accuracy.csv", "validation.by_column"),
+        f"{simple}, and how often the true value lay in the fill's 90% range.",
+        {
+            "Column": map(label_text, names),
+            "Kind": pd.Series(kinds).map(KINDS).str[0],
+            "Gaps": map(
+                Amount, map("{:,} ({})".format, gaps, map(percent, gaps / result.shape[0]))
+            ),
+            "Typical error": map(_error, errors, kinds),
+            "Without the model": map(_error, baselines, kinds),
+            "The model is": np.select(
+                [useless, errors < baselines], ["not clearly better", "better"], ""
+            ),
+            "Range held": map(share, coverages),
+        },
+        Whole(len(gaps), "columns, most gaps first", "accuracy.csv", "validation.by_column"),
+    )
+
+
+def _error(error: float, kind: str) -> Amount:
+    if math.isnan(error):
+        return Amount("not tested")
+    return Amount(
+        f"{percent(error)} wrong" if kind == "category" else number(float(f"{error:.3g}"))
     )
 
 
 def _fills(result: TableCompletion) -> Iterator[Table]:
-    if result.method == "image":
-        return
     fit = result.sample
     labels = dated_labels(fit)
-    rows, columns = _some_gaps(np.isnan(fit.table.values))
+    rows, columns = np.divmod(np.flatnonzero(np.isnan(fit.table.values))[:MOST], fit.shape[1])
     if not len(rows):
         return
-    cells, found = fit.cell_table(rows, columns), []
-    low, high, pinned = (cells[key].to_numpy() for key in ("low", "high", "determined"))
-    chances = cells.reindex(columns=["probability"]).to_numpy()[:, 0]
-    for k, value in enumerate(cells["value"]):
-        if chances[k] == chances[k]:
-            fill, reach = as_text(value), f"{percent(chances[k])} likely"
-        else:
-            fill, least, most = _to_width(value, low[k], high[k])
-            reach = f"{least} to {most}"
-        place = (label_text(labels.names([at[k]], i)[0]) for i, at in enumerate((rows, columns)))
-        guess = " (a guess)" * (fit.method in _MAY_GUESS and not pinned[k])
-        found.append((*place, Amount(fill + guess), Amount(reach)))
-    worded = bool((chances == chances).any())
-    yield Table(
+    cells = fit.cell_table(rows, columns).reindex(
+        columns=["value", "low", "high", "probability", "determined"]
+    )
+    cells["determined"] |= fit.method not in _MAY_GUESS
+    fills, ranges = zip(*starmap(_fill, cells.itertuples(index=False)), strict=True)
+    worded = bool(cells["probability"].notna().any())
+    yield Table.of(
         "The fills",
         "A range is meant to hold the true value nine times in ten."
         + " A category has the chance that it is right." * worded
         + parts.row_note(labels),
-        (parts.row_heading(labels), "Column", "Filled with", "90% range" + ", or chance" * worded),
-        found,
+        {
+            parts.row_heading(labels): map(label_text, labels.names(rows, 0)),
+            "Column": map(label_text, labels.names(columns, 1)),
+            "Filled with": map(Amount, fills),
+            "90% range" + ", or chance" * worded: map(Amount, ranges),
+        },
         Whole(math.prod(result.shape) - result.observed, "gaps", "gaps.csv", "gap_table()"),
     )
 
 
-def _some_gaps(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few gaps, shared among the columns that have most, and spread down each."""
-    counts = gaps.sum(axis=0)
-    columns = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _FILLS)]
-    turns = np.nonzero(np.arange(_FILLS)[:, np.newaxis] < counts[columns])[1][:_FILLS]
-    shares = np.bincount(turns, minlength=len(columns))
-    rows = [
-        np.flatnonzero(gaps[:, j])[charts.spread_over(counts[j], share)]
-        for j, share in zip(columns, shares, strict=True)
-    ]
-    return np.concatenate([columns[:0], *rows]), columns.repeat(shares)
+def _fill(value: Any, low: float, high: float, chance: float, pinned: bool) -> tuple[str, str]:
+    guess = " (a guess)" * (not pinned)
+    if not math.isnan(chance):
+        return as_text(value) + guess, f"{percent(chance)} likely"
+    fill, least, most = _to_width(value, low, high)
+    return fill + guess, f"{least} to {most}"
 
 
 def _to_width(value: float, low: float, high: float) -> list[str]:
@@ -138,15 +141,15 @@ def _to_width(value: float, low: float, high: float) -> list[str]:
     place = 1 - math.floor(math.log10(high - low))
     # Whole figures are kept up to the fourth, so that a count reads as it does in the file.
     place = min(max(place, 0), place + 2)
-    rounded = [round(float(each), place) for each in (value, low, high)]
-    return [f"{each + 0.0:,.{place}f}" if 0 < place <= 6 else number(each, 12) for each in rounded]
+    write = f"{{:,.{place}f}}".format if 0 < place <= 6 else partial(number, digits=12)
+    return [write(round(float(each), place) + 0.0) for each in (value, low, high)]
 
 
 def _gaps(result: TableCompletion) -> Iterator[Picture]:
     fit = result.sample
     labels = dated_labels(fit)
     gaps = np.isnan(fit.table.values)
-    if fit.method == "image" or not gaps.any():
+    if not gaps.any():
         return
     rows, columns = (_peaks(gaps.sum(axis=axis)) for axis in (1, 0))
     kinds = gaps[np.ix_(rows, columns)].astype(np.int8)
@@ -168,8 +171,6 @@ def _peaks(counts: np.ndarray) -> np.ndarray:
 
 
 def _before_and_after(result: TableCompletion) -> Iterator[Picture]:
-    if result.method == "image":
-        return
     fit = result.sample
     labels = dated_labels(fit)
     data, shading = fit.table.values, matrices.Shading.of(fit.values)
@@ -205,15 +206,11 @@ def _spectrum(result: TableCompletion) -> Iterator[Picture]:
 
 
 def _solver(result: TableCompletion) -> Iterator[Picture]:
-    note = "" if result.certificate is None else charts.ESTIMATED
-    if result.method in ("temporal", "image"):
-        note = charts.AFRESH
+    note = charts.ESTIMATED * (result.certificate is not None) + charts.AFRESH * result.ordered
     yield from charts.convergence_picture(result.convergence, note)
 
 
 def claims(result: TableCompletion) -> Claims:
-    if result.method == "image":
-        return {UNSHOWN: ["That a filled pixel is what was there. Fine detail in a hole is lost."]}
     proved, observed = [], []
     unshown = [
         "That the real gaps are filled as well as the test's were. Values that are missing because "
@@ -249,5 +246,5 @@ def claims(result: TableCompletion) -> Claims:
     return {PROVED: proved, OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _photos, curves, _by_column, _fills
+ANSWER = curves, _by_column, _fills
 DETAILS = _gaps, _test, _before_and_after, _spectrum, _solver

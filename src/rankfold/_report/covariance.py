@@ -6,19 +6,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from rankfold._core.wording import count, number
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
 from rankfold._report import charts, matrices
+from rankfold._report.cells import Flagged
 from rankfold._report.parts import (
+    MOST,
     OBSERVED,
-    TOP,
     UNSHOWN,
-    Amount,
     Claims,
     Notes,
+    Part,
     Picture,
     Table,
     Whole,
@@ -27,13 +29,14 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
-from rankfold._report.text import label_text
+from rankfold._report.text import apart, exact, label_text, times
 
 KIND = "Unusual rows and covariance"
 
 # In multiples of the cutoff: the most that a linear axis shows, and that any does.
 _LINEAR, _REACH = 15, 1000
-_NAMED = 3
+# A cell is far out in its own column from this many deviations on, as one normal cell in 20 is.
+_FAR = 2
 _HELD = f" Rows beyond {_REACH:,} times a cutoff are drawn there."
 
 
@@ -161,51 +164,74 @@ def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
     yield charts.picture("correlation", axes, "How the columns move together, outliers aside.")
 
 
+def _flagged(fit: RobustCovariance, *cells: np.ndarray) -> Flagged:
+    order = fit.description.row_order
+    return Flagged(fit.table, fit.ordered, order.by_date if order else None, *cells)
+
+
 def _rows(fit: RobustCovariance) -> Iterator[Table]:
-    beyond = np.count_nonzero(fit.estimate.distances > fit.cutoff)
-    farthest, found = fit.contributions(TOP)
-    cells = [
-        f"{label_text(name)} is {number(value, 4)} (expected {number(expected)})"
-        for name, value, expected in zip(
-            fit.table.labels.names(found.columns, 1),
-            fit.table.values[farthest[found.rows], found.columns],
-            found.expected,
-            strict=True,
-        )
-    ]
-    named = zip(fit.labels.names(farthest, 0), fit.estimate.distances[farthest], strict=True)
-    blamed = [np.flatnonzero(found.rows == place) for place in range(len(farthest))]
-    yield Table(
+    farthest, found = fit.contributions(MOST)
+    distances, labels = fit.estimate.distances[farthest], fit.table.labels
+    values = fit.description.spell(
+        fit.table.values[farthest[found.rows], found.columns], found.columns
+    )
+    names = map(label_text, labels.names(found.columns, 1))
+    cells = map(
+        "{} is {} (expected {})".format,
+        names,
+        map(exact, values),
+        map(apart, found.expected, values),
+    )
+    named = pd.Series([*cells], dtype=object).groupby(found.rows).agg("; ".join)
+    # Setting a cell aside takes about its squared score off the row's squared distance.
+    explained = np.bincount(found.rows, found.scores**2, len(farthest)) / distances**2
+    deviations = fit.estimate.ellipsoid.deviations * fit.units.scale
+    sizes = (fit.table.numbers.values[farthest] - np.asarray(fit.location)) / deviations
+    worst = np.unique(found.rows, return_index=True)[1]
+    flagged = _flagged(fit, farthest, found.columns[worst], found.expected[worst])
+    yield Table.of(
         "Rows to check",
         "A row is flagged where its distance from the bulk of the data passes a cutoff. Expected "
-        "is what the rest of the row suggests, so an ordinary value can be to blame."
-        + row_note(fit.labels),
-        (row_heading(fit.labels), "Distance, against the cutoff", "The cells that make it unusual"),
-        [
-            (
-                label_text(name),
-                Amount(f"{number(distance / fit.cutoff)} times"),
-                "; ".join(cells[cell] for cell in own[:_NAMED])
-                + f"; and {len(own) - _NAMED:,} more" * (len(own) > _NAMED),
-            )
-            for (name, distance), own in zip(named, blamed, strict=True)
-        ],
-        Whole(beyond, "rows, farthest first", "outliers.csv", "outlier_table()"),
+        "is what the rest of the row suggests, so an ordinary value can be to blame. Where most "
+        "of a row is far too low or high for its columns, none is blamed. A row opens on the cell "
+        f"that is most at odds with the rest.{row_note(fit.labels)}",
+        {
+            row_heading(fit.labels): map(label_text, labels.names(farthest, 0)),
+            "Distance, against the cutoff": map(times, distances / fit.cutoff),
+            "What makes it unusual": map(_cause, named, explained, sizes),
+        },
+        Whole(np.sum(fit.outliers), "rows, farthest first", "outliers.csv", "outlier_table()"),
+        flagged.details(),
     )
 
 
-def _bad_cells(fit: RobustCovariance) -> Iterator[Table]:
-    bad = fit.bad_cell_table()
-    yield Table(
+def _cause(cells: str, explained: float, sizes: np.ndarray) -> str:
+    """`cells` make up the share `explained` of a row whose cells have these standard `sizes`."""
+    low, high = np.count_nonzero(sizes < -_FAR), np.count_nonzero(sizes > _FAR)
+    if low + high > max(np.count_nonzero(sizes == sizes) / 2, 2):
+        ways = " and ".join(f"{n:,} {way}" for n, way in ((low, "low"), (high, "high")) if n)
+        return f"The whole row, and no one cell. Of {len(sizes):,} numbers, it has {ways}."
+    return cells if explained > 0.5 else f"Several cells together. Most of all: {cells}"
+
+
+def _bad_cells(fit: RobustCovariance) -> Iterator[Part]:
+    bad, (rows, columns, expected) = fit.bad_cell_table(), fit.bad_cell_places()
+    if not len(bad):
+        return
+    flagged = _flagged(fit, rows[:MOST], columns[:MOST], expected[:MOST])
+    yield Table.of(
         "Bad cells",
         "Each of these alone is at odds with its row. It was left out, and the row was kept.",
-        (row_heading(fit.labels), "Column", "Value", "Expected"),
-        [
-            (label_text(row), label_text(column), *map(Amount, (number(value, 6), number(usual))))
-            for row, column, value, usual in bad.head(TOP).itertuples(index=False)
-        ],
+        {
+            row_heading(fit.labels): map(label_text, bad["row"]),
+            "Column": map(label_text, bad["column"]),
+            "Value": map(exact, bad["value"]),
+            "Expected": map(apart, bad["expected"], bad["value"]),
+        },
         Whole(len(bad), "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
+        flagged.details(),
     )
+    yield flagged.by_column(np.bincount(columns, minlength=fit.table.values.shape[1]))
 
 
 def claims(fit: RobustCovariance) -> Claims:
@@ -216,10 +242,10 @@ def claims(fit: RobustCovariance) -> Claims:
                 f"The estimate rests on {count(size, 'row')}, and allows for their extremes."
             ],
             UNSHOWN: [
-                "That a flagged row or a bad cell is an error. A true surprise, such as a crash, "
+                "That a flagged row or a bad cell is an error. A true surprise "
                 "looks just the same, and the covariance lacks the spread of those left out.",
-                "That later rows will be like these. A portfolio that is optimised on any "
-                "covariance is usually riskier than that covariance says.",
+                "That later rows will be like these. Weights that are tuned to vary least under "
+                "any covariance, as a portfolio's are, usually vary more than it says.",
             ],
         }
     source = "grew from other rows than" if fit.support_is_masked else "rests on"

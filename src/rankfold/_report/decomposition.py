@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from rankfold._core.wording import count, listing, number
+from rankfold._core.wording import listing
+from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.places import in_memory
-from rankfold._report import certificate, charts, low_rank, matrices
+from rankfold._report import certificate, charts, low_rank
+from rankfold._report.cells import Flagged
 from rankfold._report.parts import (
+    MOST,
     OBSERVED,
     PROVED,
-    TOP,
     UNSHOWN,
-    Amount,
     Claims,
     Notes,
+    Part,
     Picture,
     Table,
     Whole,
@@ -24,130 +27,134 @@ from rankfold._report.parts import (
     row_heading,
     row_note,
 )
-from rankfold._report.pixels import shrink_note
-from rankfold._report.text import as_text, label_text, plot_text
+from rankfold._report.text import amount, apart, exact, label_text, names_text, times
 from rankfold._screening.decomposition import Decomposition
+from rankfold._screening.verdict import Verdict
 
 KIND = "Suspicious cells"
 
 _NOT_FLAGS = " On noisy data that takes in many ordinary cells, which are not flagged."
+_SHIFTS_DRAWN = 4
 
 
 def subject(result: Decomposition) -> str:
     return name_matrix(result.findings.X.shape, result.table.labels)
 
 
-def _cells(result: Decomposition) -> Iterator[Table]:
-    cells = result.outlier_table(TOP)
-    yield Table(
+def findings(verdict: Verdict) -> list[Part]:
+    """All that was found, in the fitted rows or in new ones."""
+    return [*_cells(verdict), *_shifts(verdict), *_stale(verdict), *_events(verdict)]
+
+
+def _flagged(result: Verdict) -> Flagged:
+    found = result.findings
+    data, flags = replace(result.table, description=found.screen.description), found.flags(MOST)
+    return Flagged(data, result.ordered, found.by_date, flags.rows, flags.columns, flags.expected)
+
+
+def _cells(result: Verdict) -> Iterator[Part]:
+    cells, flagged = result.outlier_table(MOST), _flagged(result)
+    if not len(cells):
+        return
+    yield Table.of(
         "Cells to check",
-        "Expected is what the rest of the row suggests, and what the cleaned table has in the "
-        "cell's place. The score says how many times the usual noise lies between the two: from "
-        f"{result.threshold:.1f} on, a cell is flagged.{row_note(result.labels)}",
-        (row_heading(result.labels), "Column", "Value", "Expected", "Score"),
-        [
-            (
-                label_text(row),
-                label_text(column),
-                Amount(as_text(value, digits=6)),
-                Amount(as_text(expected, digits=3)),
-                Amount(number(abs(score))),
-            )
-            for row, column, value, expected, score in cells.itertuples(index=False)
-        ],
+        "Expected is what the rest of the row suggests. The cleaned table has it in place of a "
+        "flagged number. The score says how many times the usual noise lies between the two: from "
+        f"{result.threshold:.1f} on, a cell is flagged.{row_note(result.table.labels)}",
+        {
+            row_heading(result.table.labels): map(label_text, cells["row"]),
+            "Column": map(label_text, cells["column"]),
+            "Value": map(exact, cells["value"]),
+            "Expected": map(apart, cells["expected"], cells["value"]),
+            "Score": map(amount, cells["score"].abs()),
+        },
         Whole(result.findings.flagged, "cells, worst first", "outliers.csv", "outlier_table()"),
+        flagged.details(),
     )
+    counts = sum_blocks(lambda signs: np.count_nonzero(signs, axis=0), [result.findings.signs])
+    yield flagged.by_column(counts)
+    yield flagged.flag_map(counts)
+    numbers = flagged.columns[~flagged.data.description.worded[flagged.columns]]
+    if len(numbers) and in_memory(result.table.values):
+        marks = {"in an event": np.zeros(len(result.table.values), bool)}
+        marks["in an event"][result.findings.row_events.positions] = True
+        marks["flagged"] = result.findings.signs[:, numbers[0]] != 0
+        caption = (
+            "The column with the most suspicious number. A flagged number need not be extreme: it "
+            "is enough that it is at odds with its row."
+        )
+        yield flagged.column("worst_column", numbers[0], marks, caption)
 
 
-def _stale(result: Decomposition) -> Iterator[Table]:
-    runs = result.stale_table()
-    yield Table(
+def _shifts(result: Verdict) -> Iterator[Part]:
+    shifts, found = result.shift_table(), result.findings
+    yield Table.of(
+        "Shifts, which were left alone",
+        "These cells of one column moved together, as after a change of unit or of instrument, or "
+        "in a second kind of row. Errors strike one by one, so these are not flagged. The size is "
+        "how far they lie from what was expected, in the column's units.",
+        {
+            "Column": map(label_text, shifts["column"]),
+            "From": map(label_text, shifts["first"]),
+            "To": map(label_text, shifts["last"]),
+            "Rows": shifts["rows"],
+            "Size": map(amount, shifts["size"]),
+        },
+        Whole(len(shifts), "shifts", "shifts.csv", "shift_table()"),
+    )
+    if not (found.shifts and in_memory(result.table.values)):
+        return
+    flagged = _flagged(result)
+    for place, j in enumerate(np.unique(found.shifts.columns)[:_SHIFTS_DRAWN], 1):
+        flags, far = found.signs[:, j] != 0, np.abs(found.scores[:, j]) >= result.threshold
+        caption = "The squares are far from what their rows suggest, but moved together."
+        marks = {"shifted": far & ~flags, "flagged": flags}
+        yield flagged.column(f"shift_{place}", j, marks, caption)
+
+
+def _stale(result: Verdict) -> Iterator[Table]:
+    runs = result.stale_table().sort_values("length", ascending=False, kind="stable")
+    yield Table.of(
         "Stale values",
         "Here a column stayed the same for far longer than is its habit, as when a feed freezes. "
         "These cells are among those flagged.",
-        ("Column", "From", "To", "Rows", "Value"),
-        [
-            (*map(label_text, labels), length, Amount(as_text(value, digits=6)))
-            for *labels, length, value in runs.nlargest(TOP, "length").itertuples(index=False)
-        ],
+        {
+            "Column": map(label_text, runs["column"]),
+            "From": map(label_text, runs["first"]),
+            "To": map(label_text, runs["last"]),
+            "Rows": runs["length"],
+            "Value": map(exact, runs["value"]),
+        },
         Whole(len(runs), "runs, longest first", "stale.csv", "stale_table()"),
     )
 
 
-def _events(result: Decomposition) -> Iterator[Table]:
-    events = result.event_table()
-    rows, columns = (events[events["axis"] == axis] for axis in ("row", "column"))
-    yield Table(
+def _events(result: Verdict) -> Iterator[Table]:
+    events = result.event_table().sort_values("noise", ascending=False, kind="stable")
+    rows, columns = events[events["axis"] == "row"], events[events["axis"] == "column"]
+    yield Table.of(
         "Events, which were left alone",
-        "These rows are unusual as a whole, like the day of a crash. They are taken as real common "
-        "moves, not as errors. Only a cell that stands out even within its row is flagged. "
-        "Size is how far the row's values move. Noise is how far they stray from the way that the "
-        "columns usually move together.",
-        (
-            row_heading(result.labels),
-            "Size, against a usual row",
-            "Noise, against a usual row",
-            "Mostly in",
-        ),
-        [
-            (label_text(label), _times(size), _times(noise), ", ".join(map(label_text, cells)))
-            for _, label, noise, size, cells in rows[:TOP].itertuples(index=False)
-        ],
-        Whole(len(rows), "events, noisiest first", "events.csv", "event_table()"),
+        "These rows are unusual as a whole, so they are taken as real, and not as errors. Only a "
+        "cell that stands out even within its row is flagged. Noise is how far the row's values "
+        "stray from the way that the columns usually go together, and the noisiest comes first. "
+        "Size is how far they lie from a typical row's.",
+        {
+            row_heading(result.table.labels): map(label_text, rows["label"]),
+            "Noise, against a usual row": map(times, rows["noise"]),
+            "Size, against a usual row": map(times, rows["size"]),
+            "Mostly in": map(names_text, rows["cells"]),
+        },
+        Whole(len(rows), "events", "events.csv", "event_table()"),
     )
-    yield Table(
+    yield Table.of(
         "Columns that go their own way",
         "These are very noisy and follow none of the others, so little can be said of their cells.",
-        ("Column", "Noise, against a usual column"),
-        [(label_text(line.label), _times(line.noise)) for line in columns[:TOP].itertuples()],
+        {
+            "Column": map(label_text, columns["label"]),
+            "Noise, against a usual column": map(times, columns["noise"]),
+        },
         Whole(len(columns), "columns", "events.csv", "event_table()"),
     )
-
-
-def _times(ratio: float) -> Amount:
-    return Amount(f"{number(ratio, 2)} times")
-
-
-def _worst_column(result: Decomposition) -> Iterator[Picture]:
-    """The column of the worst cell, from top to bottom."""
-    found = result.findings
-    if not (found.flagged and in_memory(found.X) and in_memory(found.signs)):
-        return
-    rows, columns, *_ = found.flags(TOP)
-    worded = np.isin(columns, list(result.description.texts))
-    if worded.all():
-        return
-    worst, j = rows[~worded][0], columns[~worded][0]
-    values, name = found.X[:, j], result.table.labels.names([j], 1)[0]
-    events, flagged = found.row_events.positions[: charts.POINTS], np.flatnonzero(found.signs[:, j])
-    marked = np.append(flagged[charts.spread_over(len(flagged), charts.POINTS)], worst)
-    usual = np.setdiff1d(charts.spread_over(len(values), charts.POINTS), [*flagged, *events])
-    axes = charts.chart("", row_heading(result.labels), "", box=(0.13, 0.22, 0.79, 0.62))
-    axes.set_title(plot_text(name, 46), loc="left", fontsize=11, fontweight="bold", y=1.0)
-    for kind, at, marker, size, colour in (
-        ("as expected", usual, "o", 2.5, charts.BLUE),
-        ("in an event", np.setdiff1d(events, flagged), "s", 3.5, charts.GREY),
-        ("flagged", marked, "^", 6, charts.RED),
-    ):
-        if len(at):
-            axes.plot(at, values[at], marker, ms=size, c=colour, mew=0, label=kind)
-    every = np.arange(len(values))
-    charts.name_ticks(axes.xaxis, result.labels, 0, every, every)
-    charts.legend_below(axes, list(axes.lines))
-    caption = (
-        f"{label_text(name)} is the column with the most suspicious number. A flagged number need "
-        "not be extreme: it is enough that it is at odds with its row."
-    )
-    some = f" A sample of the {len(values):,} rows is drawn." * (len(values) > charts.POINTS)
-    yield charts.picture("worst_column", axes, caption + some)
-
-
-def _map(result: Decomposition) -> Iterator[Picture]:
-    if not (found := result.findings).flagged:
-        return
-    axes = matrices.marks_chart("Where the flags are", found.signs, result.table.labels, "flagged")
-    caption = f"The whole table has {count(found.flagged, 'flagged cell')}."
-    yield charts.picture("outliers", axes, caption + shrink_note(found.X.shape))
 
 
 def _audit(result: Decomposition) -> Iterator[Notes]:
@@ -166,8 +173,8 @@ def _solver(result: Decomposition) -> Iterator[Picture]:
 
 
 def _components(result: Decomposition) -> Iterator[Table]:
-    for table in low_rank.components(result.pca):
-        yield table._replace(whole=Whole(result.pca.rank, "components", attribute="pca"))
+    whole = Whole(result.pca.rank, "components", attribute="pca")
+    yield low_rank.components(result.pca)._replace(whole=whole)
 
 
 def claims(result: Decomposition) -> Claims:
@@ -204,6 +211,6 @@ def claims(result: Decomposition) -> Claims:
     return {PROVED: proved, OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _cells, _stale, _events, _worst_column, _map
+ANSWER = (findings,)
 DETAILS = _audit, _split, _solver, _components
 SOLVER = (_solver,)

@@ -2,34 +2,40 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 
 from rankfold._core.labels import Labels
-from rankfold._report.parts import TOP, Amount, Table, Whole, row_heading
-from rankfold._report.text import as_text, label_text
+from rankfold._report.parts import MOST, Table, Whole, row_heading
+from rankfold._report.text import amount, label_text
 
 _WIDEST = 8
-_LABELS = ("row", "column", "user", "item", "label", "line", "first", "last")
+_LABELS = ("row", "column", "user", "item", "line")
 _MEANINGS = {
-    "expected": "Expected is what the rest of the row suggests.",
+    "component_1": "Each figure says how much of that shared pattern the row has.",
     "low": "Low to high is meant to hold the true value nine times in ten.",
     "determined": "A fill that is not determined is only a guess.",
     "probability": "A category has the probability that it is right.",
     "distance": "The distance is from the bulk of the rows that the model was fitted to.",
-    "noise": "Noise and size are multiples of a usual row's.",
 }
-_OURS = (*_LABELS, *_MEANINGS, "value", "score", "high", "size", "outlier")
+RECOMMENDED = (
+    "A score puts one user's items in order, the highest first. It is no chance and no rating, and "
+    "cannot be compared between users. (Only lists by rating have the predicted rating as score.)"
+)
+_OURS = (*_LABELS, *_MEANINGS, "value", "score", "high", "outlier")
 
 
 def stray_cells(strays: pd.DataFrame, rows: pd.Index) -> Table:
-    return Table(
+    row, column, text, expected = map(strays.get, strays.columns)
+    return Table.of(
         "Cells that are not numbers",
         "Expected is what the rest of the row suggests, and what the cleaned table has there.",
-        (row_heading(Labels(rows)), "Column", "Text", "Expected"),
-        [
-            (label_text(row), label_text(column), text, Amount(as_text(expected, digits=3)))
-            for row, column, text, expected in strays[:TOP].itertuples(index=False)
-        ],
+        {
+            row_heading(Labels(rows)): map(label_text, row),
+            "Column": map(label_text, column),
+            "Text": text,
+            "Expected": map(amount, expected),
+        },
         Whole(len(strays), "cells", "outliers.csv"),
     )
 
@@ -38,23 +44,18 @@ def head_of(name: str, frame: pd.DataFrame, by_line: bool) -> Table:
     """`by_line` shows each row's line in place of its position, for rows that have no labels."""
     names = list(frame.columns)
     if by_line and names.count("line") == 1 and frame["line"].notna().all():
-        rest_of = frame.drop(
-            columns=["line", "row" if "row" in names else "label"], errors="ignore"
-        )
+        rest_of = frame.drop(columns=["line", "row"], errors="ignore")
         frame = pd.concat([frame["line"], rest_of], axis=1)
-    shown, rest = frame.iloc[:TOP, :_WIDEST].astype(object).fillna(""), frame.shape[1] - _WIDEST
-    header = [label_text(heading) for heading in shown.columns]
+    shown, rest = frame.iloc[:MOST, :_WIDEST].astype(object).fillna(""), frame.shape[1] - _WIDEST
+    header = pd.Series([*map(label_text, shown.columns)], dtype=object)
+    cells, labels = shown.to_numpy(copy=True), header.isin(_LABELS).to_numpy()
+    cells[:, labels] = np.vectorize(label_text, "O")(cells[:, labels])
     return Table(
         name.replace("_", " ").capitalize(),
-        " ".join(_MEANINGS[heading] for heading in header if heading in _MEANINGS)
+        " ".join(header.map(_MEANINGS).dropna())
+        + RECOMMENDED * (name == "recommendations")
         + f" {name}.csv has {rest:,} more columns." * (rest > 0),
-        [heading.capitalize() if heading in _OURS else heading for heading in header],
-        [
-            [
-                label_text(cell) if heading in _LABELS else cell
-                for heading, cell in zip(header, row, strict=True)
-            ]
-            for row in shown.itertuples(index=False)
-        ],
+        header.mask(header.isin(_OURS), header.str.capitalize()).tolist(),
+        cells.tolist(),
         Whole(len(frame), "lines", f"{name}.csv"),
     )

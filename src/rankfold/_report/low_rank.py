@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,10 @@ from rankfold._core.wording import count, number, percent
 from rankfold._report import charts, matrices
 from rankfold._report.parts import (
     OBSERVED,
-    TOP,
     UNSHOWN,
-    Amount,
     Claims,
+    Notes,
+    Part,
     Picture,
     Table,
     Whole,
@@ -23,7 +24,7 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
-from rankfold._report.text import label_text
+from rankfold._report.text import label_text, share
 
 KIND = "Main patterns"
 
@@ -49,7 +50,7 @@ def scree_picture(fit: LowRank) -> Picture:
     if (choice := fit.choice) is None:
         axes = charts.spectrum_chart(fit.values, fit.rank)
         return charts.picture("spectrum", axes, "The singular values of the fitted components.")
-    unit = "Equalised singular value / typical" if choice.equalised else "Singular value"
+    unit = "Strength, against a typical component" if choice.equalised else "Singular value"
     # It can take more plain components than were counted in the equalised spectrum.
     kept = min(fit.rank, int(np.sum(choice.spectrum > choice.threshold)))
     axes = charts.spectrum_chart(choice.spectrum, kept, cut=choice.threshold, unit=unit)
@@ -77,7 +78,7 @@ def _scores_picture(fit: LowRank) -> Iterator[Picture]:
     if fit.rank < 2:
         return
     shares = fit.explained_variance_ratio
-    across, up = (f"Component {k + 1} ({percent(shares[k])})" for k in (0, 1))
+    across, up = f"Component 1 ({percent(shares[0])})", f"Component 2 ({percent(shares[1])})"
     axes = charts.chart("Map of the rows", across, up)
     rows, sample = fit.shape[0], charts.spread_over(fit.shape[0], charts.POINTS)
     extremes = _extremes(np.vstack(each_block(fit.left, lambda U: _extremes(fetch(U[:, :2])))))
@@ -98,19 +99,35 @@ def _extremes(points: np.ndarray) -> np.ndarray:
     return points[[*points.argmin(axis=0), *points.argmax(axis=0)]]
 
 
-def components(fit: LowRank) -> Iterator[Table]:
-    shares = fit.explained_variance_ratio[:TOP]
-    yield Table(
+def components(fit: LowRank) -> Table:
+    shares = fit.explained_variance_ratio
+    return Table.of(
         "Components",
         "A component is a pattern that the rows share, each row to its own degree. The strongest "
         "comes first. Columns whose weights have the same sign rise and fall together in it.",
-        ("Component", "Share of the data", "Share so far", "Its three heaviest columns (weight)"),
-        [
-            (k + 1, Amount(percent(share)), Amount(percent(min(so_far, 1))), _heaviest(fit, k))
-            for k, (share, so_far) in enumerate(zip(shares, shares.cumsum(), strict=True))
-        ],
+        {
+            "Component": range(1, fit.rank + 1),
+            "Share of the data": map(share, shares),
+            "Share so far": map(share, shares.cumsum().clip(0, 1)),
+            "Its three heaviest columns (weight)": map(partial(_heaviest, fit), range(fit.rank)),
+        },
         Whole(fit.rank, "components", "components.csv", "components"),
     )
+
+
+def _kept(fit: LowRank) -> Iterator[Part]:
+    yield components(fit)
+    why = [fit.choice.reason if fit.choice else "That is the number that was asked for."]
+    if fit.choice and fit.choice.equalised:
+        why.insert(
+            0,
+            "Noise alone makes weak components too. So each is set against the strength that "
+            "noise could reach in this table, which is the dashed line below.",
+        )
+    why.append("For more or fewer, give a rank, or the error to reach (--rank or --error).")
+    yield Notes(f"Why {count(fit.rank, 'component')}", why)
+    caption = "Each dot is a component's strength (its singular value). The full dots were kept."
+    yield scree_picture(fit)._replace(caption=caption)
 
 
 def _heaviest(fit: LowRank, component: int) -> str:
@@ -138,5 +155,6 @@ def claims(fit: LowRank) -> Claims:
     return {OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = components, _scores_picture, _approximation
-DETAILS = SOLVER = _spectrum, _error_picture
+ANSWER = _kept, _scores_picture, _approximation
+DETAILS = (_error_picture,)
+SOLVER = _spectrum, _error_picture

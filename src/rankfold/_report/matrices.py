@@ -20,7 +20,6 @@ from rankfold._description.transform import ColumnScale
 from rankfold._engine.blocks import sum_blocks
 from rankfold._report.charts import (
     GREY,
-    RED,
     WIDTH,
     PlainTicks,
     chart,
@@ -29,7 +28,7 @@ from rankfold._report.charts import (
     new_figure,
 )
 from rankfold._report.parts import row_heading
-from rankfold._report.pixels import SIDE, marked_shares, shrink
+from rankfold._report.pixels import SIDE, shrink
 from rankfold._report.text import plot_text
 from rankfold._stats.quantiles import median_and_mad
 from rankfold._stats.sampling import sample
@@ -123,29 +122,12 @@ def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Ax
     label = "Value" if np.isscalar(shading.unit) else "Size, for its column"
     signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED, knee)
     axes = pixel_chart(title, pixels, values.shape, labels, signed)
-    _ring_spikes(axes, np.abs(pixels) > min(limit / 10, usual), values.shape)
-    return axes
-
-
-def marks_chart(title: str, values: Any, labels: Labels, name: str) -> Axes:
-    """Draw the cells that are not zero or, where they would cover the picture, their density."""
-    shares = marked_shares(values)
-    marked = shares > 0
-    if max(values.shape) <= SIDE or marked.mean() < 0.2:
-        colours = {f"not {name}": "#ffffff", name: RED}
-        axes = kinds_chart(title, marked, values.shape, labels, colours)
-        _ring_spikes(axes, marked, values.shape)
-        return axes
-    most = 100 * np.quantile(shares[marked], 0.99)
-    shading = Shading(0.0, 1.0, 0, most, f"Cells {name}, %", "Oranges")
-    return pixel_chart(title, 100 * shares, values.shape, labels, shading)
-
-
-def _ring_spikes(axes: Axes, spikes: np.ndarray, shape: tuple[int, ...]) -> None:
-    """Circle the pixels that are True, where they are few and too small to catch the eye."""
+    spikes = np.abs(pixels) > min(limit / 10, usual)
+    # Circle those that are few, and too small to catch the eye.
     if spikes.size > 100**2 and np.count_nonzero(spikes) <= 100:
-        down, across = ((np.argwhere(spikes) + 0.5) * shape / spikes.shape - 0.5).T
+        down, across = ((np.argwhere(spikes) + 0.5) * values.shape / spikes.shape - 0.5).T
         axes.plot(across, down, "o", ms=6, mfc="none", mec=GREY, scalex=False, scaley=False)
+    return axes
 
 
 def kinds_chart(

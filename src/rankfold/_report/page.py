@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib.resources import files
 from itertools import groupby
 from numbers import Real
@@ -20,6 +22,7 @@ from matplotlib.figure import Figure
 from rankfold import __version__
 from rankfold._core.result import Result, RowsAbsentError
 from rankfold._files.atomic import atomic_path
+from rankfold._report.files import contents
 from rankfold._report.parts import Amount, Context, Maker, Notes, Part, Table, presenter
 from rankfold._report.text import as_text
 
@@ -31,17 +34,16 @@ _DRAWING: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,
 }
-# The letters that a phone has across a table, that a cell keeps on one line, and that a longer
-# cell needs across.
-_PHONE, _SHORT, _WRAPPED = 44, 24, 20
+# The lines that a list shows at first, and the letters that a cell keeps on one line.
+_FIRST, _SHORT = 10, 25
 
 
 def write_report(result: Result, path: str | PathLike[str], context: Context) -> None:
     module, summary = presenter(result), result.summary()
     settings = summary.pop("settings", {})
     # The page has these in sentences.
-    for name in "audit", "rank_reason":
-        summary.pop(name, None)
+    summary.pop("audit", None)
+    summary.pop("rank_reason", None)
     # What a result says of rows and columns would only mislead beside a picture.
     pictured = _has_photo(context.answer)
     finding = [] if pictured else [*map(context.reword, result.describe())]
@@ -57,7 +59,7 @@ def write_report(result: Result, path: str | PathLike[str], context: Context) ->
             limits = (Notes(heading, sentences) for heading, sentences in claims.items())
             details = [Notes("The model", finding), *limits, *details]
             finding, claims = list(context.finding), {}
-        page = _template().render(
+        page = _template(result).render(
             kind="Before and after" if pictured else module.KIND,
             title=context.title or module.subject(result),
             context=context,
@@ -75,15 +77,22 @@ def write_report(result: Result, path: str | PathLike[str], context: Context) ->
         draft.write_text(page, encoding="utf-8")
 
 
-def _template() -> jinja2.Template:
+def _template(result: Result) -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"text": as_text, "embed": _embed, "amounts": _amounts}
-    environment.tests |= {"wide": _is_wide, "long": lambda text: len(text) > _SHORT}
-    return environment.from_string(
-        files("rankfold._report").joinpath("page.html").read_text(encoding="utf-8")
-    )
+    environment.filters["contents"] = partial(contents, result.public_name)
+    environment.tests["long"] = lambda text: len(text) > _SHORT
+    script = _read("lists.js")
+    # The page's policy lets this one script run, and no other.
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    fixed = {"script": script, "script_hash": digest, "first": _FIRST}
+    return environment.from_string(_read("page.html"), fixed)
+
+
+def _read(name: str) -> str:
+    return files("rankfold._report").joinpath(name).read_text(encoding="utf-8")
 
 
 def _made(makers: Sequence[Maker], result: Result) -> tuple[list[Part], bool]:
@@ -114,18 +123,6 @@ def _amounts(table: Table) -> list[bool]:
         any(isinstance(cell, Real | Amount) and not isinstance(cell, bool) for cell in column)
         for column in zip(*table.rows, strict=True)
     ]
-
-
-def _is_wide(table: Table) -> bool:
-    """Whether a phone must show each row as a card. Headings and phrases wrap between words."""
-
-    def width(cell: Any) -> int:
-        letters = len(as_text(cell))
-        return _WRAPPED if _SHORT < letters <= 3 * _WRAPPED else letters
-
-    columns = zip(table.header, *table.rows, strict=True)
-    widths = (max(*map(len, name.split() or [""]), *map(width, cells)) for name, *cells in columns)
-    return sum(2 + letters for letters in widths) > _PHONE
 
 
 def _is_list(value: Any) -> bool:

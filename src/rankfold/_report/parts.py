@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -16,8 +17,8 @@ from rankfold._core.wording import NAMED, count, listing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# Ranked findings past this many are in the result and its files, not on the page.
-TOP = 15
+# A list is whole up to this many lines. The rest are in the result and its files.
+MOST = 5000
 
 # Sentences on how far to trust a result, under headings such as these.
 Claims = dict[str, list[str]]
@@ -53,14 +54,50 @@ class Whole(NamedTuple):
     attribute: str = ""
 
 
+class Sketch(NamedTuple):
+    """A small drawing: a `line` of SVG points, two marks, and the labels of its two `ends`."""
+
+    line: str
+    value: Sequence[int]
+    expected: Sequence[int]
+    ends: Sequence[str]
+
+
+class Detail(NamedTuple):
+    """What a flagged cell of this `column` opens with."""
+
+    column: str
+    row: Sequence[str]
+    predictors: Sequence[str]
+    place: str
+    sketch: Sketch | None
+
+
 class Table(NamedTuple):
-    """Labels come as text, so that a year or an id is not written as an amount."""
+    """Any list on a page. The first lines open with their `details`, as far as those go.
+
+    Labels come as text, so that a year or an id is not written as an amount.
+    """
 
     title: str
     note: str
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
     whole: Whole | None = None
+    details: Sequence[Detail] = ()
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        note: str,
+        columns: Mapping[str, Iterable[Any]],
+        whole: Whole | None = None,
+        details: Sequence[Detail] = (),
+    ) -> Table:
+        """From columns by their headings. Only the lines that a page holds are read."""
+        rows = islice(zip(*columns.values(), strict=True), MOST)
+        return cls(title, note, list(columns), list(rows), whole, details)
 
 
 class Amount(str):
@@ -125,7 +162,9 @@ class Presenter(Protocol):
 
 def presenter(result: Result) -> Presenter:
     """Import only this result's module, so that a report never loads another solver."""
-    return cast(Presenter, import_module(f"rankfold._report.{_MODULES[type(result).__name__]}"))
+    is_picture = getattr(result, "method", None) == "image"
+    name = "photos" if is_picture else _MODULES[type(result).__name__]
+    return cast(Presenter, import_module(f"rankfold._report.{name}"))
 
 
 def subject(result: Any) -> str:

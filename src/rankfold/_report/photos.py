@@ -1,12 +1,17 @@
-"""Photographs and frames, in their own colours and proportions."""
+"""Photographs and frames, in their own colours and proportions; and a repaired picture's report."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgb
 
-from rankfold._report.charts import ORANGE, WIDTH, new_figure
-from rankfold._report.parts import Picture
+from rankfold._report.charts import AFRESH, ORANGE, WIDTH, convergence_picture, new_figure
+from rankfold._report.parts import UNSHOWN, Claims, Picture
+
+KIND = "Filled gaps"
 
 _SIDE = 720
 
@@ -27,3 +32,29 @@ def photo(
     axes.set_axis_off()
     reduced = f" One pixel in {step} is shown each way." * (step > 1)
     return Picture(name, figure, f"{title}. {caption}".strip() + reduced, photo=True)
+
+
+def subject(result: Any) -> str:
+    height, width = result.shape[0], result.shape[1] // (result.channels or 1)
+    return f"A picture of {width:,} × {height:,} pixels"
+
+
+def _pair(result: Any) -> Iterator[Picture]:
+    data, filled = result.sample.table.values, np.atleast_3d(np.asarray(result.sample.filled))
+    limits = float(np.nanmin(data)), float(np.nanmax(data))
+    yield photo(
+        "data", "Original", data.reshape(filled.shape), limits, "Missing pixels are orange."
+    )
+    yield photo("filled", "Repaired", filled, limits, "Only the missing pixels were changed.")
+
+
+def _solver(result: Any) -> Iterator[Picture]:
+    return convergence_picture(result.convergence, AFRESH)
+
+
+def claims(_: Any) -> Claims:
+    return {UNSHOWN: ["That a filled pixel is what was there. Fine detail in a hole is lost."]}
+
+
+ANSWER = (_pair,)
+DETAILS = (_solver,)

@@ -34,18 +34,6 @@ def shrink(
     return np.where(np.fmax(below, above) > 0, np.where(below > above, low, high), first)
 
 
-def marked_shares(values: Any) -> np.ndarray:
-    """The share of each pixel's cells that are not zero."""
-    columns = spread_over(values.shape[1], SIDE)
-    widths = np.diff(columns, append=values.shape[1])
-
-    def read(strip: np.ndarray) -> list[np.ndarray]:
-        return [np.add.reduceat(np.count_nonzero(strip, axis=0), columns), len(strip) * widths]
-
-    at, (marked, cells) = _by_strips(values, read)
-    return np.add.reduceat(marked, at) / np.add.reduceat(cells, at)
-
-
 def shrink_note(shape: tuple[int, ...]) -> str:
     """The end of a caption, for a matrix that has more cells than its picture has pixels."""
     if max(shape) <= SIDE:

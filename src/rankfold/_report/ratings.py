@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
 
@@ -13,13 +14,16 @@ from rankfold._core.wording import count, number
 from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.holdout import ListQuality
 from rankfold._report import charts, low_rank, matrices
-from rankfold._report.parts import OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
-from rankfold._report.text import label_text
+from rankfold._report.lists import RECOMMENDED
+from rankfold._report.parts import MOST, OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.text import label_text, names_text
 
 KIND = "Recommendations"
 
 _DENSITY_SIDE = 100
-_EXAMPLES, _LENGTH, _LIKED = 5, 5, 3
+_LENGTH, _LIKED = 10, 3
+# An item's neighbours cost a pass over the catalogue. A page makes about this many comparisons.
+_COMPARISONS = MOST**2
 
 
 def subject(result: RatingsCompletion) -> str:
@@ -27,36 +31,38 @@ def subject(result: RatingsCompletion) -> str:
 
 
 def _samples(result: RatingsCompletion) -> Iterator[Table]:
-    """Users from the quiet to the busy, so that the lists are not the model's best alone."""
     fit = result.sample
     cells, rated = fit.cells, fit.values_are == "ratings"
-    counts = np.bincount(cells.rows, minlength=fit.shape[0])
-    active = np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :]
-    users = active[np.unique((np.linspace(0.1, 0.9, _EXAMPLES) * len(active)).astype(int))]
-    rows = []
-    for user, name in zip(users, fit.labels.names(users, 0), strict=True):
-        own = np.flatnonzero(cells.rows == user)[::-1]
-        liked = cells.columns[own[np.argsort(-cells.values[own], kind="stable")[:_LIKED]]]
-        lists = fit.labels.names(liked, 1), fit.recommend(name, _LENGTH)
-        rows.append((label_text(name), counts[user], *map(_items, lists)))
+    users = np.arange(min(fit.shape[0], MOST))
+    names = fit.labels.names(users, 0)
+    lists = fit.recommend(names, _LENGTH)
+    scored = map("{} ({})".format, map(label_text, lists["item"]), map(number, lists["score"]))
+    # The cells are sorted by user. Of equal values, a user's latest comes first.
+    own = pd.DataFrame({"user": cells.rows, "value": cells.values}, copy=False)
+    own = own[: cells.rows.searchsorted(len(users))][::-1]
+    best = (
+        own.sort_values("value", ascending=False, kind="stable").groupby("user").head(_LIKED).index
+    )
     popular = np.argsort(-result.column_counts, kind="stable")[:_LENGTH]
-    yield Table(
-        "Sample recommendations",
-        f"The first {_LENGTH} items for a few users, from a quiet one to a busy one. To compare, "
-        f"the most popular items are: {_items(result.labels.names(popular, 1))}.",
-        (
-            "User",
-            "Ratings" if rated else "Choices",
-            f"{_LIKED} that they {'rated highest' if rated else 'chose'}",
-            "Recommended",
-        ),
-        rows,
+    yield Table.of(
+        "Recommendations",
+        f"The first {_LENGTH} items for each user, with their scores. {RECOMMENDED} To compare, "
+        f"the most popular items are: {names_text(result.labels.names(popular, 1))}.",
+        {
+            "User": map(label_text, names),
+            "Ratings" if rated else "Choices": np.bincount(cells.rows, minlength=len(users))[users],
+            f"{_LIKED} that they {'rated highest' if rated else 'chose'}": _by_user(
+                fit.labels.names(cells.columns[best], 1), cells.rows[best], users
+            ),
+            "Recommended": _by_user(scored, pd.Index(names).get_indexer(lists["user"]), users),
+        },
         Whole(result.shape[0], "users", "recommendations.csv", "recommend()"),
     )
 
 
-def _items(names: Iterable[object]) -> str:
-    return " · ".join(map(label_text, names)) or "none is left"
+def _by_user(items: Iterable[object], owners: np.ndarray, users: np.ndarray) -> pd.Series:
+    lists = pd.Series([*items], dtype=object).groupby(owners).agg(names_text)
+    return lists.reindex(users, fill_value="none")
 
 
 def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
@@ -136,17 +142,18 @@ def _error_picture(result: RatingsCompletion) -> Iterator[Picture]:
 
 
 def _neighbours(result: RatingsCompletion) -> Iterator[Table]:
-    busiest = np.argsort(-result.column_counts, kind="stable")[:_EXAMPLES]
-    yield Table(
+    busiest = np.argsort(-result.column_counts, kind="stable")[
+        : _COMPARISONS // result.shape[1] + 1
+    ]
+    items = result.labels.names(busiest, 1)
+    yield Table.of(
         "Items that go together",
-        "The most chosen items, each with those whose users are most like its own.",
-        ("Item", "Users", "Most like it"),
-        [
-            (label_text(item), users, _items(result.similar(item, _LENGTH)))
-            for item, users in zip(
-                result.labels.names(busiest, 1), result.column_counts[busiest], strict=True
-            )
-        ],
+        "Each item, the most chosen first, with those whose users are most like its own.",
+        {
+            "Item": map(label_text, items),
+            "Users": result.column_counts[busiest],
+            "Most like it": (names_text(result.similar(item, _LENGTH // 2)) for item in items),
+        },
         Whole(result.shape[1], "items", attribute="similar(item)"),
     )
 

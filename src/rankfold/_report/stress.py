@@ -7,15 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rankfold._core.wording import count, percent
-from rankfold._report.parts import OBSERVED, TOP, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._core.wording import count
+from rankfold._report.parts import MOST, OBSERVED, UNSHOWN, Claims, Picture, Table, Whole
 from rankfold._report.sweeps import curve_picture, facts, pattern_pictures, phase_pictures
-from rankfold._report.text import label_text
+from rankfold._report.text import label_text, share
 from rankfold.lab.stress_result import MEASURES, PATTERNS, StressResult
 
 KIND = "Stress test"
 
-_LISTED_POINTS = 40
 _METHODS = {
     "complete": {
         "auto": "rankfold's default, which chooses its own model",
@@ -66,14 +65,11 @@ def _patterns(result: StressResult) -> Iterator[Table]:
 def _scores(result: StressResult) -> Iterator[Table]:
     scores, measure = result.table(), MEASURES[result.measure]
     total, note = len(scores), f"The table gives the {measure}, as a median over the trials."
-    if total > _LISTED_POINTS:
-        scores = scores.sort_values(result.measure, ascending=False, na_position="first")
     scores = scores.drop(
         columns=[name for name in ("failed", "undetermined") if not np.any(scores.get(name, True))]
     )
     for name in scores.columns.intersection(list(_SHARES)):
-        cells = [Amount(percent(share) if share == share else "") for share in scores[name]]
-        scores[name] = pd.Series(cells, scores.index, object)
+        scores[name] = pd.Series([*map(share, scores[name])], scores.index, object)
     if result.planted:
         note += " Recovered is the share of trials that came out all but exact."
         if "undetermined" in scores:
@@ -89,8 +85,8 @@ def _scores(result: StressResult) -> Iterator[Table]:
         "Scores",
         note,
         [headings.get(name, name.capitalize()) for name in scores.columns],
-        list(scores[:_LISTED_POINTS].itertuples(index=False)),
-        Whole(total, "scores, the worst first", "results.csv", "table()"),
+        list(scores[:MOST].itertuples(index=False)),
+        Whole(total, "scores", "results.csv", "table()"),
     )
 
 
@@ -100,7 +96,7 @@ def _failures(result: StressResult) -> Iterator[Table]:
         "Failures",
         "Trials in which a method raised an error, or returned no usable matrix.",
         ("Method", "Trials", "Cause"),
-        [(label_text(method), trials, cause) for (method, cause), trials in counts[:TOP].items()],
+        [(label_text(method), trials, cause) for (method, cause), trials in counts[:MOST].items()],
         Whole(len(counts), "causes", "results.csv", "results"),
     )
 

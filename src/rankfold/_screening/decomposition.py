@@ -208,6 +208,12 @@ class Decomposition(Verdict, Result):
         cells = f"{count(flagged, 'suspicious cell')} ({percent(flagged / (m * n))})"
         cells = cells if flagged else "no suspicious cell"
         sentences = [f"Found {cells} in this {m:,} × {n:,} matrix{how}."]
+        if steps:
+            ways = {"centred": "from its column's middle", "scaled": "against its column's spread"}
+            sentences.append(
+                f"That is, each number was measured {', '.join(ways[step] for step in steps)}, to "
+                "put the columns on an equal footing. The findings are in your own units."
+            )
         if flagged:
             sentences.append(self._bar())
         sentences += self._notes() + self.description.sentences()
