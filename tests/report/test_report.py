@@ -162,7 +162,7 @@ def test_a_list_is_searched_and_sorted_and_a_flag_opens(flags, browser, width):
     row, predictors, place = cells.locator(".detail p:visible").all_inner_texts()
     assert row.split("\n") == ["id: <b>12", *(f"{k}: {x:g}" for k, x in frame.loc[12].items())]
     assert predictors.startswith(f"{LABELS[1]}: {frame.iloc[12, 1]:g}")
-    assert "above 299 and below 0" in place
+    assert "higher than 299 of the column's 300 values, and lower than 0." in place
     ring, dot = (mark.bounding_box()["x"] for mark in cells.locator("circle").all())
     assert ring < dot
 

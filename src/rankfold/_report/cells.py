@@ -2,52 +2,64 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from rankfold._core.wording import count
 from rankfold._description.table import Table as Data
+from rankfold._engine.places import in_memory
 from rankfold._report import charts
 from rankfold._report.details import Surroundings
-from rankfold._report.parts import MOST, Detail, Picture, Table, Whole, row_heading
+from rankfold._report.parts import MOST, Detail, Picture, Table, Whole
 from rankfold._report.text import label_text, plot_text, share
+from rankfold._report.timeline import Timeline
 
 # The cells that are read for the sake of details, whatever the size of the table.
 _BUDGET = 4_000_000
+# The cells that open in a table on disk, on a cluster or on a device.
+_FETCHED = 100
 # The rows that a detail shows on either side of a cell in its series, and the columns of a map.
 _REACH, _MAPPED = 20, 26
+
+Marks = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Flagged:
-    """Cells of some `data` by position, worst first, and what was `expected` of each.
+    """Cells by position, worst first, and what was `expected` of each.
 
-    `by_date` has the rows from the earliest to the latest, if that is not their own order.
+    In a table that is `ordered`, a cell is shown among its neighbours. Those were among its
+    predictors if the table was judged `by_path`.
     """
 
-    data: Data
-    ordered: bool
-    by_date: np.ndarray | None
+    timeline: Timeline
     rows: np.ndarray
     columns: np.ndarray
     expected: np.ndarray
+    ordered: bool
+    by_path: bool = False
+
+    @property
+    def data(self) -> Data:
+        return self.timeline.data
 
     def details(self) -> list[Detail]:
         """Those of the first cells, as far as the budget goes."""
         if not len(self.rows):
             return []
-        (m, n), reach = self.data.values.shape, _REACH * self.ordered
+        (m, n), reach, timeline = self.data.values.shape, _REACH * self.ordered, self.timeline
         opened = MOST if m * n <= _BUDGET else _BUDGET // (n * (2 * reach + 1)) + 1
-        steps = self._steps[:opened, np.newaxis] + np.arange(-reach, reach + 1)
-        windows = self._order[steps.clip(0, m - 1)]
+        opened = opened if in_memory(self.data.values) else min(opened, _FETCHED)
+        steps = timeline.steps(self.rows[:opened])[:, np.newaxis]
+        windows = timeline.rows((steps + np.arange(-reach, reach + 1)).clip(*timeline.span(steps)))
         sample = charts.spread_over(m, min(MOST, _BUDGET // n + 2))
         held = np.union1d(sample, windows)
         within, flags = np.isin(self.rows, held), np.zeros((len(held), n), bool)
         flags[held.searchsorted(self.rows[within]), self.columns[within]] = True
-        around = Surroundings(self.data.take(held), held.searchsorted(sample), flags, m)
+        rows = replace(self.data, labels=timeline.labels).take(held)
+        around = Surroundings(rows, held.searchsorted(sample), flags, m, self.by_path)
         found: dict[int, Detail] = {}
         for j in np.unique(self.columns[:opened]):
             own = np.flatnonzero(self.columns[:opened] == j)
@@ -81,39 +93,42 @@ class Flagged:
         left = 0.05 + 0.014 * min(max(map(len, names)), 28)
         box = left, 0.65 / height, 0.91 - left, 1 - 1 / height
         figure = charts.new_figure(height)
-        axes = charts.chart("Where the flags are", row_heading(labels), "", figure, box)
-        axes.plot(self._steps[lines >= 0], lines[lines >= 0], "|", c=charts.RED, ms=8, mew=1.2)
+        axes = charts.chart("Where the flags are", "", "", figure, box)
+        timeline = self.timeline
+        # Each unit of a long table has its own dates, so the map goes by its rows.
+        if len(timeline.starts) > 1:
+            timeline = Timeline(replace(self.data, keys=None), None)
+        axes.plot(
+            timeline.steps(self.rows[lines >= 0]),
+            lines[lines >= 0],
+            "|",
+            c=charts.RED,
+            ms=8,
+            mew=1.2,
+        )
         axes.set_yticks(range(len(names)), names, fontsize=8)
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.grid(axis="y", color=charts.PALE)
-        charts.name_ticks(axes.xaxis, labels, 0, self._order, np.arange(len(self._order)))
+        timeline.name_ticks(axes.xaxis, 0, len(timeline) - 1)
         caption = f"Each mark is a flag. The table has {counts.sum():,}."
         caption += f" Only the worst {len(lines):,} are drawn." * bool(len(lines) < counts.sum())
         rest = f" Of {count(struck, 'column')} with flags, these have most."
         return charts.picture("outliers", axes, caption + rest * bool(struck > len(shown)))
 
-    def column(self, name: str, j: int, marks: dict[str, np.ndarray], caption: str) -> Picture:
-        """One column from top to bottom. `marks` are masks of up to two kinds of row."""
-        labels, order = self.data.labels, self._order
-        title = plot_text(labels.names([j], 1)[0], 46)
-        axes = charts.chart(title, row_heading(labels), "", box=(0.13, 0.25, 0.79, 0.6))
+    def column(self, name: str, row: int, j: int, marks: Marks, caption: str) -> Picture:
+        """The column of one cell, within its unit. `marks` are masks of two kinds of row."""
+        timeline, step = self.timeline, int(self.timeline.steps(row))
+        first, last = map(int, timeline.span(step))
+        order, title = timeline.rows(np.arange(first, last + 1)), timeline.title(step, j)
+        axes = charts.chart(plot_text(title, 46), "", "", box=(0.13, 0.25, 0.79, 0.6))
         kinds = {"as expected": ~np.any([*marks.values()], axis=0), **marks}
         styles = ("o", 2.5, charts.BLUE), ("s", 3.5, charts.GREEN), ("^", 6, charts.RED)
         for (kind, rows), (marker, size, colour) in zip(kinds.items(), styles, strict=True):
             if len(at := np.flatnonzero(rows[order])):
                 at = at[charts.spread_over(len(at), charts.POINTS)]
                 values = self.data.values[order[at], j]
-                axes.plot(at, values, marker, ms=size, c=colour, mew=0, label=kind)
-        charts.name_ticks(axes.xaxis, labels, 0, order, np.arange(len(order)))
+                axes.plot(first + at, values, marker, ms=size, c=colour, mew=0, label=kind)
+        timeline.name_ticks(axes.xaxis, first, last)
         charts.legend_below(axes, list(axes.lines))
         some = f" A sample of the {len(order):,} rows is drawn." * (len(order) > charts.POINTS)
         return charts.picture(name, axes, caption + some)
-
-    @cached_property
-    def _order(self) -> np.ndarray:
-        return np.arange(len(self.data.values)) if self.by_date is None else self.by_date
-
-    @cached_property
-    def _steps(self) -> np.ndarray:
-        """Each cell's place in that order."""
-        return np.argsort(self._order)[self.rows]

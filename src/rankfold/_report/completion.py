@@ -33,13 +33,13 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE, shrink_note
-from rankfold._report.series import curves, dated_labels
+from rankfold._report.series import curves, timeline_of
 from rankfold._report.text import as_text, label_text, names_text, share
 
 KIND = "Filled gaps"
 
 _CELL_COLOURS = {"known": charts.PALE, "filled": charts.BLUE, "a guess": charts.ORANGE}
-_MAY_GUESS = (*LOW_RANK, "temporal")
+_MAY_GUESS = (*LOW_RANK, "temporal", "panel")
 # Fills must save this share of the simple guess's error, since pure noise can save 2% by luck.
 _GAIN = 0.05
 _NAMED = 30
@@ -101,7 +101,8 @@ def _error(error: float, kind: str) -> Amount:
 
 def _fills(result: TableCompletion) -> Iterator[Table]:
     fit = result.sample
-    labels = dated_labels(fit)
+    timeline = timeline_of(fit)
+    labels = timeline.labels
     rows, columns = np.divmod(np.flatnonzero(np.isnan(fit.table.values))[:MOST], fit.shape[1])
     if not len(rows):
         return
@@ -115,9 +116,9 @@ def _fills(result: TableCompletion) -> Iterator[Table]:
         "The fills",
         "A range is meant to hold the true value nine times in ten."
         + " A category has the chance that it is right." * worded
-        + parts.row_note(labels),
+        + parts.row_note(labels if fit.table.keys is None else fit.labels),
         {
-            parts.row_heading(labels): map(label_text, labels.names(rows, 0)),
+            **timeline.headed(rows),
             "Column": map(label_text, labels.names(columns, 1)),
             "Filled with": map(Amount, fills),
             "90% range" + ", or chance" * worded: map(Amount, ranges),
@@ -147,7 +148,7 @@ def _to_width(value: float, low: float, high: float) -> list[str]:
 
 def _gaps(result: TableCompletion) -> Iterator[Picture]:
     fit = result.sample
-    labels = dated_labels(fit)
+    labels = timeline_of(fit).labels
     gaps = np.isnan(fit.table.values)
     if not gaps.any():
         return
@@ -172,7 +173,7 @@ def _peaks(counts: np.ndarray) -> np.ndarray:
 
 def _before_and_after(result: TableCompletion) -> Iterator[Picture]:
     fit = result.sample
-    labels = dated_labels(fit)
+    labels = timeline_of(fit).labels
     data, shading = fit.table.values, matrices.Shading.of(fit.values)
     note = shrink_note(data.shape) + _sample_note(result)
     axes = matrices.matrix_chart("Data", data, labels, shading)
@@ -235,7 +236,7 @@ def claims(result: TableCompletion) -> Claims:
             observed.append(f"In that test, the ranges were too narrow in {where}.")
     else:
         unshown = ["How large the errors are: there were too few known cells to hide some."]
-    if result.method == "temporal":
+    if result.ordered:
         unshown.append(
             "That a series kept its habits through a long gap, or will keep them in a forecast."
         )

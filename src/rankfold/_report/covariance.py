@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from rankfold._core.matrix import as_matrix
 from rankfold._core.wording import count, number
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
@@ -29,7 +31,8 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
-from rankfold._report.text import apart, exact, label_text, times
+from rankfold._report.text import amount, apart, exact, label_text, times
+from rankfold._report.timeline import Timeline
 
 KIND = "Unusual rows and covariance"
 
@@ -37,6 +40,7 @@ KIND = "Unusual rows and covariance"
 _LINEAR, _REACH = 15, 1000
 # A cell is far out in its own column from this many deviations on, as one normal cell in 20 is.
 _FAR = 2
+_HORIZONS = 1, 5, 20, 60, 250
 _HELD = f" Rows beyond {_REACH:,} times a cutoff are drawn there."
 
 
@@ -164,9 +168,12 @@ def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
     yield charts.picture("correlation", axes, "How the columns move together, outliers aside.")
 
 
-def _flagged(fit: RobustCovariance, *cells: np.ndarray) -> Flagged:
+def _flagged(
+    fit: RobustCovariance, rows: np.ndarray, columns: np.ndarray, expected: np.ndarray
+) -> Flagged:
     order = fit.description.row_order
-    return Flagged(fit.table, fit.ordered, order.by_date if order else None, *cells)
+    timeline = Timeline.of(fit.table, order.by_date if order else None)
+    return Flagged(timeline, rows, columns, expected, fit.ordered)
 
 
 def _rows(fit: RobustCovariance) -> Iterator[Table]:
@@ -188,6 +195,7 @@ def _rows(fit: RobustCovariance) -> Iterator[Table]:
     deviations = fit.estimate.ellipsoid.deviations * fit.units.scale
     sizes = (fit.table.numbers.values[farthest] - np.asarray(fit.location)) / deviations
     worst = np.unique(found.rows, return_index=True)[1]
+    by_one = found.scores[worst] ** 2 / distances**2
     flagged = _flagged(fit, farthest, found.columns[worst], found.expected[worst])
     yield Table.of(
         "Rows to check",
@@ -196,21 +204,25 @@ def _rows(fit: RobustCovariance) -> Iterator[Table]:
         "of a row is far too low or high for its columns, none is blamed. A row opens on the cell "
         f"that is most at odds with the rest.{row_note(fit.labels)}",
         {
-            row_heading(fit.labels): map(label_text, labels.names(farthest, 0)),
+            **flagged.timeline.headed(farthest),
             "Distance, against the cutoff": map(times, distances / fit.cutoff),
-            "What makes it unusual": map(_cause, named, explained, sizes),
+            "What makes it unusual": map(_cause, named, explained, by_one, sizes),
         },
         Whole(np.sum(fit.outliers), "rows, farthest first", "outliers.csv", "outlier_table()"),
         flagged.details(),
     )
 
 
-def _cause(cells: str, explained: float, sizes: np.ndarray) -> str:
-    """`cells` make up the share `explained` of a row whose cells have these standard `sizes`."""
+def _cause(cells: str, explained: float, by_one: float, sizes: np.ndarray) -> str:
+    """Why a row is far, given its numbers' standard `sizes`.
+
+    The `cells` make up the share `explained` of its squared distance, and the first `by_one`.
+    """
     low, high = np.count_nonzero(sizes < -_FAR), np.count_nonzero(sizes > _FAR)
     if low + high > max(np.count_nonzero(sizes == sizes) / 2, 2):
         ways = " and ".join(f"{n:,} {way}" for n, way in ((low, "low"), (high, "high")) if n)
-        return f"The whole row, and no one cell. Of {len(sizes):,} numbers, it has {ways}."
+        cause = f"{cells}; and the whole row" if by_one > 0.5 else "The whole row, and no one cell"
+        return f"{cause}. Of {len(sizes):,} numbers, it has {ways}."
     return cells if explained > 0.5 else f"Several cells together. Most of all: {cells}"
 
 
@@ -218,20 +230,62 @@ def _bad_cells(fit: RobustCovariance) -> Iterator[Part]:
     bad, (rows, columns, expected) = fit.bad_cell_table(), fit.bad_cell_places()
     if not len(bad):
         return
+    total, bad = len(bad), bad[:MOST]
     flagged = _flagged(fit, rows[:MOST], columns[:MOST], expected[:MOST])
     yield Table.of(
         "Bad cells",
         "Each of these alone is at odds with its row. It was left out, and the row was kept.",
         {
-            row_heading(fit.labels): map(label_text, bad["row"]),
+            **flagged.timeline.headed(flagged.rows),
             "Column": map(label_text, bad["column"]),
             "Value": map(exact, bad["value"]),
             "Expected": map(apart, bad["expected"], bad["value"]),
         },
-        Whole(len(bad), "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
+        Whole(total, "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
         flagged.details(),
     )
     yield flagged.by_column(np.bincount(columns, minlength=fit.table.values.shape[1]))
+
+
+def _forecast(fit: RobustCovariance) -> Iterator[Part]:
+    if not fit.moving:
+        return
+    covariances = [fit.covariance, *map(fit.forecast, _HORIZONS)]
+    spreads = pd.concat(map(_deviations, covariances), axis=1, keys=["usual", *_HORIZONS])
+    ratios = spreads[list(_HORIZONS)].div(spreads["usual"].where(spreads["usual"] > 0), axis=0)
+    yield Table.of(
+        "The forecast",
+        "Calm and stormy spells last a while, so the coming rows need not vary as much as usual. "
+        "A spread is the standard deviation of one row's value, in the column's own units.",
+        {
+            "Column": map(label_text, spreads.index),
+            "Usual spread": map(amount, spreads["usual"]),
+            "In the next row": map(amount, spreads[1]),
+            f"Over the next {_HORIZONS[2]}": map(amount, spreads[_HORIZONS[2]]),
+            "Next, against usual": map(times, ratios[1]),
+        },
+        Whole(len(spreads), "columns", "forecast.csv", "forecast()"),
+    )
+    axes = charts.chart(
+        "The spread to come", "Rows ahead", "Forecast, against usual", box=charts.BOX_ABOVE_LEGEND
+    )
+    drawn = ratios.iloc[charts.spread_over(len(ratios), SIDE)].to_numpy().T
+    axes.plot(_HORIZONS, drawn, c=charts.SKY, lw=0.7)[0].set_label("one column")
+    axes.plot(_HORIZONS, ratios.median(), "o-", c=charts.BLUE, lw=2, label="middle column")
+    axes.axhline(1, label="usual", **charts.LIMIT)
+    charts.log_scale(axes, "x")
+    axes.set_xticks(_HORIZONS)
+    charts.legend_below(axes, axes.get_legend_handles_labels()[0])
+    caption = (
+        "Each column's spread, on average over so many coming rows. Above the dashed line it is "
+        "expected to vary more than usual, and below it less."
+    )
+    yield charts.picture("forecast", axes, caption)
+
+
+def _deviations(covariance: Any) -> pd.Series:
+    matrix = as_matrix(covariance)
+    return pd.Series(np.sqrt(matrix.values.diagonal()), matrix.labels.columns)
 
 
 def claims(fit: RobustCovariance) -> Claims:
@@ -258,5 +312,5 @@ def claims(fit: RobustCovariance) -> Claims:
     return {OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture
+ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture, _forecast
 DETAILS = _method, _shape_of_rows, _spectrum

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from rankfold._core.wording import listing
 from rankfold._engine.blocks import sum_blocks
@@ -28,6 +29,7 @@ from rankfold._report.parts import (
     row_note,
 )
 from rankfold._report.text import amount, apart, exact, label_text, names_text, times
+from rankfold._report.timeline import Timeline
 from rankfold._screening.decomposition import Decomposition
 from rankfold._screening.verdict import Verdict
 
@@ -49,20 +51,23 @@ def findings(verdict: Verdict) -> list[Part]:
 def _flagged(result: Verdict) -> Flagged:
     found = result.findings
     data, flags = replace(result.table, description=found.screen.description), found.flags(MOST)
-    return Flagged(data, result.ordered, found.by_date, flags.rows, flags.columns, flags.expected)
+    cells, by_path = (flags.rows, flags.columns, flags.expected), found.screen.by_path is not None
+    return Flagged(Timeline.of(data, found.by_date), *cells, result.ordered, by_path)
 
 
 def _cells(result: Verdict) -> Iterator[Part]:
     cells, flagged = result.outlier_table(MOST), _flagged(result)
     if not len(cells):
         return
+    neighbours = ", with the cell's neighbours in time or in its unit" * flagged.by_path
     yield Table.of(
         "Cells to check",
-        "Expected is what the rest of the row suggests. The cleaned table has it in place of a "
-        "flagged number. The score says how many times the usual noise lies between the two: from "
-        f"{result.threshold:.1f} on, a cell is flagged.{row_note(result.table.labels)}",
+        f"Expected is what the rest of the row suggests{neighbours}. The cleaned table has it in "
+        "place of a flagged number. The score says how many times the usual noise lies between "
+        f"the two: from {result.threshold:.1f} on, a cell is flagged."
+        + row_note(result.table.labels),
         {
-            row_heading(result.table.labels): map(label_text, cells["row"]),
+            **flagged.timeline.headed(flagged.rows),
             "Column": map(label_text, cells["column"]),
             "Value": map(exact, cells["value"]),
             "Expected": map(apart, cells["expected"], cells["value"]),
@@ -74,42 +79,47 @@ def _cells(result: Verdict) -> Iterator[Part]:
     counts = sum_blocks(lambda signs: np.count_nonzero(signs, axis=0), [result.findings.signs])
     yield flagged.by_column(counts)
     yield flagged.flag_map(counts)
-    numbers = flagged.columns[~flagged.data.description.worded[flagged.columns]]
+    numbers = np.flatnonzero(~flagged.data.description.worded[flagged.columns])
     if len(numbers) and in_memory(result.table.values):
-        marks = {"in an event": np.zeros(len(result.table.values), bool)}
-        marks["in an event"][result.findings.row_events.positions] = True
-        marks["flagged"] = result.findings.signs[:, numbers[0]] != 0
+        row, j = flagged.rows[numbers[0]], flagged.columns[numbers[0]]
+        flags, events = result.findings.signs[:, j] != 0, result.findings.row_events.positions
+        marks = {"in an event": np.isin(np.arange(len(flags)), events) & ~flags, "flagged": flags}
         caption = (
             "The column with the most suspicious number. A flagged number need not be extreme: it "
             "is enough that it is at odds with its row."
         )
-        yield flagged.column("worst_column", numbers[0], marks, caption)
+        yield flagged.column("worst_column", row, j, marks, caption)
 
 
 def _shifts(result: Verdict) -> Iterator[Part]:
-    shifts, found = result.shift_table(), result.findings
+    if not (shifts := result.findings.shifts):
+        return
+    flagged, found = _flagged(result), result.findings
+    timeline = flagged.timeline
+    first, last = timeline.steps(shifts.first), timeline.steps(shifts.last)
     yield Table.of(
         "Shifts, which were left alone",
-        "These cells of one column moved together, as after a change of unit or of instrument, or "
-        "in a second kind of row. Errors strike one by one, so these are not flagged. The size is "
-        "how far they lie from what was expected, in the column's units.",
+        "These cells moved together, or a series jumped and stayed, as after a change of unit or "
+        "of instrument, or in a second kind of row. Errors strike one by one, so these are not "
+        "flagged. The size is how far they lie from what was expected, in the column's units.",
         {
-            "Column": map(label_text, shifts["column"]),
-            "From": map(label_text, shifts["first"]),
-            "To": map(label_text, shifts["last"]),
-            "Rows": shifts["rows"],
-            "Size": map(amount, shifts["size"]),
+            "Column": map(timeline.title, first, shifts.columns),
+            "From": timeline.names(first),
+            "To": timeline.names(last),
+            "Rows": shifts.rows,
+            "Size": map(amount, shifts.size),
         },
-        Whole(len(shifts), "shifts", "shifts.csv", "shift_table()"),
+        Whole(len(first), "shifts", attribute="shift_table()"),
     )
-    if not (found.shifts and in_memory(result.table.values)):
-        return
-    flagged = _flagged(result)
-    for place, j in enumerate(np.unique(found.shifts.columns)[:_SHIFTS_DRAWN], 1):
+    series = pd.DataFrame({"unit": timeline.span(first)[0], "column": shifts.columns})
+    drawn = series.drop_duplicates().index[: _SHIFTS_DRAWN * in_memory(result.table.values)]
+    for place, k in enumerate(drawn, 1):
+        j, own = shifts.columns[k], shifts.columns == shifts.columns[k]
         flags, far = found.signs[:, j] != 0, np.abs(found.scores[:, j]) >= result.threshold
-        caption = "The squares are far from what their rows suggest, but moved together."
+        far[shifts.first[own]] = True
         marks = {"shifted": far & ~flags, "flagged": flags}
-        yield flagged.column(f"shift_{place}", j, marks, caption)
+        caption = "The squares are far from what was expected, but are taken as a real change."
+        yield flagged.column(f"shift_{place}", shifts.first[k], j, marks, caption)
 
 
 def _stale(result: Verdict) -> Iterator[Table]:

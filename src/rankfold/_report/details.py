@@ -28,7 +28,7 @@ _RIDGE = 0.1
 # Predictors are named if they explain this share of the column, in at least so many rows.
 _TELLING, _FEWEST = 0.05, 30
 _BARS, _SKETCH = 30, (300, 66)
-_UNPREDICTED = "No other cell says much about it, so a usual value was expected."
+_UNPREDICTED = "No other cell of the row says much about it."
 _TOO_FEW = "The rows here are too few to tell."
 _KEY = " The dot is this cell, and the ring is what was expected, {}."
 
@@ -36,11 +36,14 @@ _KEY = " The dot is this cell, and the ring is what was expected, {}."
 class Surroundings:
     """Some `rows` in memory, with a mask of their `flags`.
 
-    Those at `sample` stand for the whole table, which has this `height`.
+    Those at `sample` stand for the whole table, which has this `height`. If it was judged
+    `by_path`, a cell's neighbours predicted it too.
     """
 
-    def __init__(self, rows: Table, sample: np.ndarray, flags: np.ndarray, height: int) -> None:
-        self.partial = len(sample) < height
+    def __init__(
+        self, rows: Table, sample: np.ndarray, flags: np.ndarray, height: int, by_path: bool
+    ) -> None:
+        self.partial, self.by_path = len(sample) < height, by_path
         self.rows, self.sample, self.nominal = rows, sample, rows.description.nominal
         self.names = np.array([*map(label_text, rows.labels.names(range(flags.shape[1]), 1))], "O")
         sound = np.where(flags, np.nan, rows.values)
@@ -76,12 +79,21 @@ class Surroundings:
             sizes = np.abs(terms[k])
             strongest = np.argsort(-sizes)[: min(_PREDICTORS, np.count_nonzero(sizes))]
             texts = map("{}: {}".format, self.text_names, map(label_text, self.texts[at[k]]))
+            named = ([*reasons[k, strongest]] or [_UNPREDICTED]) if enough else [_TOO_FEW]
             yield Detail(
                 self.names[j],
                 [*texts, *cells[k], *rest],
-                ([*reasons[k, strongest]] or [_UNPREDICTED]) if enough else [_TOO_FEW],
+                [*self._neighbours(j, window), *named],
                 *self._place(j, window, column, expected[k]),
             )
+
+    def _neighbours(self, j: int, window: np.ndarray) -> Iterator[str]:
+        """The nearest known value on either side."""
+        middle = len(window) // 2
+        for side, rows in ("Before", window[:middle][::-1]), ("After", window[middle:]):
+            values = self.rows.values[rows[rows != window[middle]], j]
+            if self.by_path and not self.nominal[j] and len(known := values[values == values]):
+                yield f"{side} it: {exact(known[0])}"
 
     def _terms(self, j: int, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The columns that are most correlated with j, and each one's term in the rows `at`."""
@@ -108,7 +120,10 @@ class Surroundings:
         lower, upper = column.searchsorted(value), column.searchsorted(value, "right")
         if self.nominal[j]:
             return f"{percent((upper - lower) / known)} of the column holds this value.", None
-        place = f"Of the column's values, it is above {lower:,} and below {len(column) - upper:,}."
+        place = (
+            f"It is higher than {lower:,} of the column's {len(column):,} values, and lower than "
+            f"{len(column) - upper:,}."
+        )
         place += " Only a sample was counted." * self.partial
         if middle:
             ends = map(moment_text, self.rows.labels.names(window[[0, -1]], 0))

@@ -14,7 +14,6 @@ _CONTENTS = {
     "outliers": "A line for each flagged cell, worst first, with what was expected there.",
     "events": "The rows and columns that are unusual as a whole.",
     "stale": "The runs of frozen values.",
-    "shifts": "The groups of cells that moved together.",
     "low_rank": "Your data as rebuilt from its shared patterns alone.",
     "sparse": "What the shared patterns leave over in odd cells, and 0 elsewhere. Not the flags.",
     "scores": "How much of each component each row has.",
@@ -35,6 +34,8 @@ _CONTENTS = {
 }
 # Names that mean something else beside these results.
 _OWN = {
+    ("Certificate", "model"): "The check's figures, without your rows. rankfold.load opens it.",
+    ("StressResult", "model"): "The test's settings and scores. rankfold.load opens it.",
     ("RobustCovariance", "outliers"): "The flagged rows, farthest first, without their cells.",
     ("Decomposition", "scores"): "For each cell, how many times the usual noise it is off by.",
 }
