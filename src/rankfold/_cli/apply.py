@@ -77,7 +77,12 @@ def _update(model: Any, rows: Any, given: Input, out: Output) -> None:
     own = [checksum(given.args.input)] if given.args.input.exists() else []
     if {*own} & {*learnt}:
         raise InputError(f"{path.name} has already learnt from {given.name}. Nothing was changed.")
-    model = model.update(rows)
+    if rows is None:
+        from rankfold._cli.recommending import updated
+
+        model = updated(model, given)
+    else:
+        model = model.update(rows)
     if model.public_name == "RobustCovariance":
         write_forecast(model, given.args, out, given.style)
     save(model, out.last.enter_context(atomic_path(path)), files=[*learnt, *own][-_REMEMBERED:])

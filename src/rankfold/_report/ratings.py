@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,17 @@ from rankfold._ratings.completion import RatingsCompletion
 from rankfold._ratings.holdout import ListQuality
 from rankfold._report import charts, low_rank, matrices
 from rankfold._report.lists import RECOMMENDED
-from rankfold._report.parts import MOST, OBSERVED, UNSHOWN, Amount, Claims, Picture, Table, Whole
+from rankfold._report.parts import (
+    MOST,
+    OBSERVED,
+    UNSHOWN,
+    Amount,
+    Claims,
+    Part,
+    Picture,
+    Table,
+    Whole,
+)
 from rankfold._report.text import label_text, names_text
 
 KIND = "Recommendations"
@@ -30,12 +41,26 @@ def subject(result: RatingsCompletion) -> str:
     return f"{count(result.shape[0], 'user')} and {count(result.shape[1], 'item')}"
 
 
-def _samples(result: RatingsCompletion) -> Iterator[Table]:
+def of_other_lists(result: RatingsCompletion, **asked: Any) -> tuple[list[str], list[Part]]:
+    """The finding and the answer, where lists were `asked` for that are not those of the test."""
+    rows = [*_rating_errors(result)]
+    how = {"rating": "predicted rating", "choice": "choice"}[asked["by"]]
+    finding = [
+        result.describe()[0],
+        f"The lists are ranked by {how}{', with repeats' * asked['repeats']}. Such lists were not "
+        "tested: any NDCG or recall elsewhere is that of the default ones.",
+    ]
+    header, note = ("Measure", "This model", "Item's average"), "Those ratings were hidden."
+    answer = *_recommendations(result, **asked), Table("Predicted ratings", note, header, rows)
+    return finding, [*answer, *_neighbours(result)]
+
+
+def _recommendations(result: RatingsCompletion, **asked: Any) -> Iterator[Table]:
     fit = result.sample
     cells, rated = fit.cells, fit.values_are == "ratings"
     users = np.arange(min(fit.shape[0], MOST))
     names = fit.labels.names(users, 0)
-    lists = fit.recommend(names, _LENGTH)
+    lists = fit.recommend(names, _LENGTH, **asked)
     scored = map("{} ({})".format, map(label_text, lists["item"]), map(number, lists["score"]))
     # The cells are sorted by user. Of equal values, a user's latest comes first.
     own = pd.DataFrame({"user": cells.rows, "value": cells.values}, copy=False)
@@ -66,7 +91,7 @@ def _by_user(items: Iterable[object], owners: np.ndarray, users: np.ndarray) -> 
 
 
 def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
-    rated, rows = result.values_are == "ratings", []
+    rows = []
     if lists := _lists(result):
         recalls = f"{lists.recall:.1%}", f"{lists.baseline_recall:.1%}"
         gains = f"{lists.ndcg:.3f}", f"{lists.baseline_ndcg:.3f}"
@@ -75,14 +100,23 @@ def _against_popularity(result: RatingsCompletion) -> Iterator[Table]:
             ("Quality of the order, where 1 is perfect (NDCG)", *map(Amount, gains)),
         ]
     note = "Some of what users chose was hidden from the model, which then had to find it."
-    if rated and (held_out := result.validation):
-        errors = number(held_out.rmse), number(held_out.baseline_rmse)
-        rows.append(("Typical error of a predicted rating (RMSE)", *map(Amount, errors)))
+    if lists and lists.calendar:
+        note += (
+            " It was all that came after one date. Popularity is recent, or of all time if better."
+        )
+    if errors := [*_rating_errors(result)]:
+        rows += errors
         note += (
             " Only ratings above the average count as choices. For a rating, popularity means the "
             "item's average, and a lower error is better."
         )
     yield Table("Against popularity", note, ("Measure", "This model", "Popularity"), rows)
+
+
+def _rating_errors(result: RatingsCompletion) -> Iterator[tuple[str, Amount, Amount]]:
+    if result.values_are == "ratings" and (held_out := result.validation):
+        errors = Amount(number(held_out.rmse)), Amount(number(held_out.baseline_rmse))
+        yield "Typical error of a predicted rating (RMSE)", *errors
 
 
 def _solver(result: RatingsCompletion) -> Iterator[Picture]:
@@ -180,5 +214,5 @@ def claims(result: RatingsCompletion) -> Claims:
     return {OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _samples, _against_popularity, _neighbours
+ANSWER = _recommendations, _against_popularity, _neighbours
 DETAILS = _error_picture, _density_picture, _solver
