@@ -117,15 +117,17 @@ def test_flags_are_counted_and_mapped_under_their_own_columns(tmp_path):
 
 
 def test_a_shift_is_drawn_and_a_flag_stands_in_its_series_by_date(sales, tmp_path):
-    table = sales.copy()
-    table.iloc[90:, 2] += 200
-    table.iloc[40, 1] += 0.1
+    rng = np.random.default_rng(0)
+    X = 10 * rng.normal(size=(120, 1)) + 0.2 * rng.normal(size=(120, 4))
+    table = pd.DataFrame(X, sales.index, sales.columns)
+    table.iloc[100:, 2] += 4
+    table.iloc[40, 1] += 4
     fit = rf.robust_pca(table[::-1])
     page = page_of(fit, tmp_path)
-    assert table_of(page, "Shifts, which were left alone")[0][::3] == ["visits", "30"]
+    assert table_of(page, "Shifts, which were left alone")[0][::3] == ["visits", "20"]
     lines = {line.get_label(): line for line in fit.plot()["shift_1"].axes[0].lines}
-    np.testing.assert_array_equal(lines["shifted"].get_xdata(), range(90, 120))
-    np.testing.assert_array_equal(lines["shifted"].get_ydata(), table["visits"][90:])
+    np.testing.assert_array_equal(lines["shifted"].get_xdata(), range(100, 120))
+    np.testing.assert_array_equal(lines["shifted"].get_ydata(), table["visits"][100:])
     assert re.findall("<text.*?>(.*?)</text>", page)[:2] == ["2021-03-21", "2021-04-30"]
 
 
@@ -136,12 +138,66 @@ def test_a_crash_is_no_one_columns_fault_and_a_count_of_rows_gets_a_verdict(tmp_
     X[9, 3] = 20
     fit = rf.robust_covariance(X, method="mcd")
     causes = {row: cause for row, _, cause in table_of(page_of(fit, tmp_path), "Rows to check")}
-    assert causes["5"] == "The whole row, and no one cell. Of 8 numbers, it has 8 low."
+    assert causes["5"] == "The whole row, and no one cell. Of 8 numbers, it has 8 low and 0 high."
     assert causes["9"].startswith("3 is 20 (expected")
     assert "no sign of a problem" in fit.describe()[2]
     X[:40] *= 5
     fit = rf.robust_covariance(X, method="mcd")
     assert f"about {fit.outliers.sum() - 10} of these are more than chance" in fit.describe()[2]
+
+
+@pytest.fixture(scope="module")
+def shops():
+    """A long table in no order, whose shops differ far more than their years."""
+    rng = np.random.default_rng(0)
+    size = (
+        np.repeat(rng.uniform(10, 90, 15), 16) + 0.3 * rng.normal(size=(15, 16)).cumsum(1).ravel()
+    )
+    keys = {"shop": np.repeat(list("ABCDEFGHIJKLMNO"), 16), "year": np.tile(range(2001, 2017), 15)}
+    frame = pd.DataFrame(keys | {"sales": size, "staff": size[::-1] + 0.1 * rng.normal(size=240)})
+    return frame.sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("index", [[], ["shop", "year"]])
+def test_a_long_table_is_drawn_by_unit_and_no_outage_spans_two(shops, tmp_path, index):
+    lost = shops.eval("shop == 'C' & year > 2011 | shop == 'D' & year < 2004")
+    table = shops.assign(sales=shops["sales"].mask(lost))
+    fit = rf.complete(table.set_index(index) if index else table)
+    page = page_of(fit, tmp_path)
+    outages = [["C: sales", "2012", "2016", "5"], ["D: sales", "2001", "2003", "3"]]
+    assert table_of(page, "Outages") == outages
+    assert any("C, 2012, sales" in ", ".join(row) for row in table_of(page, "The fills"))
+    lines = {line.get_label(): line.get_ydata() for line in fit.plot()["series"].axes[0].lines}
+    own = table.query("shop == 'C'").sort_values("year")
+    np.testing.assert_array_equal(lines["known"], own["sales"])
+
+
+def test_a_flag_of_a_long_table_stands_among_its_own_units_rows(shops, tmp_path):
+    table = shops.copy()
+    table.loc[table.eval("shop == 'C' & year == 2009"), "sales"] += 20
+    page, own = (
+        page_of(rf.robust_pca(table), tmp_path),
+        shops.query("shop == 'C'").set_index("year"),
+    )
+    assert table_of(page, "Cells to check")[0][1:4] == ["C", "2009", "sales"]
+    before, after = re.search("Before it: (.*)\nAfter it: (.*)\n", page).groups()
+    assert [amount(before), amount(after)] == pytest.approx(
+        own["sales"][[2008, 2010]].tolist(), rel=1e-5
+    )
+    assert re.findall("<text.*?>(.*?)</text>", page)[:2] == ["2001", "2016"]
+
+
+def test_the_forecast_on_the_page_is_the_results(tmp_path):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    X[-40:, 1] *= 3
+    fit = rf.robust_covariance(X, ordered=True)
+    shown = [[*map(amount, row[1:4])] for row in table_of(page_of(fit, tmp_path), "The forecast")]
+    spreads = np.sqrt(
+        [own.diagonal() for own in (fit.covariance, fit.forecast(1), fit.forecast(20))]
+    )
+    np.testing.assert_allclose(shown, spreads.T, rtol=0.01)
+    drawn = fit.plot()["forecast"].axes[0].lines[1].get_ydata()
+    assert drawn[0] == pytest.approx(spreads[1, 1] / spreads[0, 1])
 
 
 def test_a_page_of_components_says_why_that_many(tmp_path):

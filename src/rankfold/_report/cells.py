@@ -12,6 +12,7 @@ from rankfold._description.table import Table as Data
 from rankfold._engine.places import in_memory
 from rankfold._report import charts
 from rankfold._report.details import Surroundings
+from rankfold._report.matrices import count_lines
 from rankfold._report.parts import MOST, Detail, Picture, Table, Whole
 from rankfold._report.text import label_text, plot_text, share
 from rankfold._report.timeline import Timeline
@@ -19,7 +20,7 @@ from rankfold._report.timeline import Timeline
 # The cells that are read for the sake of details, whatever the size of the table.
 _BUDGET = 4_000_000
 # The cells that open in a table on disk, on a cluster or on a device.
-_FETCHED = 100
+FETCHED = 100
 # The rows that a detail shows on either side of a cell in its series, and the columns of a map.
 _REACH, _MAPPED = 20, 26
 
@@ -51,7 +52,7 @@ class Flagged:
             return []
         (m, n), reach, timeline = self.data.values.shape, _REACH * self.ordered, self.timeline
         opened = MOST if m * n <= _BUDGET else _BUDGET // (n * (2 * reach + 1)) + 1
-        opened = opened if in_memory(self.data.values) else min(opened, _FETCHED)
+        opened = opened if in_memory(self.data.values) else min(opened, FETCHED)
         steps = timeline.steps(self.rows[:opened])[:, np.newaxis]
         windows = timeline.rows((steps + np.arange(-reach, reach + 1)).clip(*timeline.span(steps)))
         sample = charts.spread_over(m, min(MOST, _BUDGET // n + 2))
@@ -65,7 +66,7 @@ class Flagged:
             own = np.flatnonzero(self.columns[:opened] == j)
             details = around.details(j, held.searchsorted(windows[own]), self.expected[own])
             found.update(zip(own, details, strict=True))
-        return [found[place] for place in range(len(found))]
+        return pd.Series(found, dtype=object).sort_index().tolist()
 
     def by_column(self, counts: np.ndarray) -> Table:
         """`counts` are of all the flags, since these may be only the worst."""
@@ -89,7 +90,7 @@ class Flagged:
         shown = np.argsort(-counts, kind="stable")[: min(struck, _MAPPED)]
         lines = pd.Index(shown).get_indexer(self.columns)
         names = [*map(plot_text, labels.names(shown, 1))]
-        height = 1.1 + 0.17 * len(names) * (1 + max(name.count("\n") for name in names))
+        height = 1.1 + 0.17 * len(names) * count_lines(names)
         left = 0.05 + 0.014 * min(max(map(len, names)), 28)
         box = left, 0.65 / height, 0.91 - left, 1 - 1 / height
         figure = charts.new_figure(height)
@@ -98,14 +99,8 @@ class Flagged:
         # Each unit of a long table has its own dates, so the map goes by its rows.
         if len(timeline.starts) > 1:
             timeline = Timeline(replace(self.data, keys=None), None)
-        axes.plot(
-            timeline.steps(self.rows[lines >= 0]),
-            lines[lines >= 0],
-            "|",
-            c=charts.RED,
-            ms=8,
-            mew=1.2,
-        )
+        steps = timeline.steps(self.rows[lines >= 0])
+        axes.plot(steps, lines[lines >= 0], "|", c=charts.RED, ms=8, mew=1.2)
         axes.set_yticks(range(len(names)), names, fontsize=8)
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.grid(axis="y", color=charts.PALE)

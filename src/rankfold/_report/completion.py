@@ -18,12 +18,12 @@ from rankfold._core.wording import count, listing, number, percent
 from rankfold._description.description import KINDS
 from rankfold._pursuit.certificate import rounded_down
 from rankfold._report import charts, low_rank, matrices, parts
+from rankfold._report.lists import column_kinds
 from rankfold._report.parts import (
     MOST,
     OBSERVED,
     PROVED,
     UNSHOWN,
-    Amount,
     Claims,
     Notes,
     Part,
@@ -34,7 +34,7 @@ from rankfold._report.parts import (
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE, shrink_note
 from rankfold._report.series import curves, timeline_of
-from rankfold._report.text import as_text, label_text, names_text, share
+from rankfold._report.text import Amount, as_text, label_text, names_text, share
 
 KIND = "Filled gaps"
 
@@ -55,6 +55,8 @@ def _by_column(result: TableCompletion) -> Iterator[Part]:
     if tested:
         figures = tested.by_column[["error", "baseline_error", "coverage"]].to_numpy()
     most = np.argsort(-gaps, kind="stable")
+    # The time of a long table is a key, and not for filling.
+    most = most[~result.description.timing[most]]
     gaps, kinds, (errors, baselines, coverages) = gaps[most], kinds[most], figures[most].T
     names = pd.Index(result.labels.names(most, 1), tupleize_cols=False, dtype=object)
     simple = tested.baseline if tested else "column averages"
@@ -248,4 +250,4 @@ def claims(result: TableCompletion) -> Claims:
 
 
 ANSWER = curves, _by_column, _fills
-DETAILS = _gaps, _test, _before_and_after, _spectrum, _solver
+DETAILS = column_kinds, _gaps, _test, _before_and_after, _spectrum, _solver

@@ -16,6 +16,7 @@ from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
 from rankfold._report import charts, matrices
 from rankfold._report.cells import Flagged
+from rankfold._report.lists import column_kinds
 from rankfold._report.parts import (
     MOST,
     OBSERVED,
@@ -220,9 +221,8 @@ def _cause(cells: str, explained: float, by_one: float, sizes: np.ndarray) -> st
     """
     low, high = np.count_nonzero(sizes < -_FAR), np.count_nonzero(sizes > _FAR)
     if low + high > max(np.count_nonzero(sizes == sizes) / 2, 2):
-        ways = " and ".join(f"{n:,} {way}" for n, way in ((low, "low"), (high, "high")) if n)
         cause = f"{cells}; and the whole row" if by_one > 0.5 else "The whole row, and no one cell"
-        return f"{cause}. Of {len(sizes):,} numbers, it has {ways}."
+        return f"{cause}. Of {len(sizes):,} numbers, it has {low:,} low and {high:,} high."
     return cells if explained > 0.5 else f"Several cells together. Most of all: {cells}"
 
 
@@ -313,4 +313,4 @@ def claims(fit: RobustCovariance) -> Claims:
 
 
 ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture, _forecast
-DETAILS = _method, _shape_of_rows, _spectrum
+DETAILS = column_kinds, _method, _shape_of_rows, _spectrum

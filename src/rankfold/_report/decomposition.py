@@ -12,7 +12,8 @@ from rankfold._core.wording import listing
 from rankfold._engine.blocks import sum_blocks
 from rankfold._engine.places import in_memory
 from rankfold._report import certificate, charts, low_rank
-from rankfold._report.cells import Flagged
+from rankfold._report.cells import FETCHED, Flagged
+from rankfold._report.lists import column_kinds
 from rankfold._report.parts import (
     MOST,
     OBSERVED,
@@ -50,15 +51,17 @@ def findings(verdict: Verdict) -> list[Part]:
 
 def _flagged(result: Verdict) -> Flagged:
     found = result.findings
-    data, flags = replace(result.table, description=found.screen.description), found.flags(MOST)
+    # Each block of a table that is not in memory hands in its own worst, which would add up.
+    top = MOST if found.flagged <= MOST or in_memory(found.X) else FETCHED
+    data, flags = replace(result.table, description=found.screen.description), found.flags(top)
     cells, by_path = (flags.rows, flags.columns, flags.expected), found.screen.by_path is not None
     return Flagged(Timeline.of(data, found.by_date), *cells, result.ordered, by_path)
 
 
 def _cells(result: Verdict) -> Iterator[Part]:
-    cells, flagged = result.outlier_table(MOST), _flagged(result)
-    if not len(cells):
+    if not len((flagged := _flagged(result)).rows):
         return
+    cells = result.outlier_table(len(flagged.rows))
     neighbours = ", with the cell's neighbours in time or in its unit" * flagged.by_path
     yield Table.of(
         "Cells to check",
@@ -78,6 +81,9 @@ def _cells(result: Verdict) -> Iterator[Part]:
     )
     counts = sum_blocks(lambda signs: np.count_nonzero(signs, axis=0), [result.findings.signs])
     yield flagged.by_column(counts)
+    # One day's row makes no picture.
+    if len(flagged.timeline) == 1:
+        return
     yield flagged.flag_map(counts)
     numbers = np.flatnonzero(~flagged.data.description.worded[flagged.columns])
     if len(numbers) and in_memory(result.table.values):
@@ -109,7 +115,7 @@ def _shifts(result: Verdict) -> Iterator[Part]:
             "Rows": shifts.rows,
             "Size": map(amount, shifts.size),
         },
-        Whole(len(first), "shifts", attribute="shift_table()"),
+        Whole(len(first), "shifts", "shifts.csv", "shift_table()"),
     )
     series = pd.DataFrame({"unit": timeline.span(first)[0], "column": shifts.columns})
     drawn = series.drop_duplicates().index[: _SHIFTS_DRAWN * in_memory(result.table.values)]
@@ -222,5 +228,5 @@ def claims(result: Decomposition) -> Claims:
 
 
 ANSWER = (findings,)
-DETAILS = _audit, _split, _solver, _components
+DETAILS = column_kinds, _audit, _split, _solver, _components
 SOLVER = (_solver,)

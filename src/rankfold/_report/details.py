@@ -87,13 +87,14 @@ class Surroundings:
                 *self._place(j, window, column, expected[k]),
             )
 
-    def _neighbours(self, j: int, window: np.ndarray) -> Iterator[str]:
+    def _neighbours(self, j: int, window: np.ndarray) -> list[str]:
         """The nearest known value on either side."""
-        middle = len(window) // 2
-        for side, rows in ("Before", window[:middle][::-1]), ("After", window[middle:]):
-            values = self.rows.values[rows[rows != window[middle]], j]
-            if self.by_path and not self.nominal[j] and len(known := values[values == values]):
-                yield f"{side} it: {exact(known[0])}"
+        if self.nominal[j] or not self.by_path:
+            return []
+        values, middle = pd.Series(self.rows.values[window, j]), len(window) // 2
+        known = values[window != window[middle]].dropna().map(exact)
+        before, after = known.loc[:middle].tail(1), known.loc[middle:].head(1)
+        return [*map("Before it: {}".format, before), *map("After it: {}".format, after)]
 
     def _terms(self, j: int, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The columns that are most correlated with j, and each one's term in the rows `at`."""
@@ -116,10 +117,12 @@ class Surroundings:
     ) -> tuple[str, Sketch | None]:
         """A cell among the sorted values of its `column`, and in a `window` of its series."""
         values, middle = self.rows.values[window, j], len(window) // 2
-        value, known = values[middle], max(len(column), 1)
+        value = values[middle]
         lower, upper = column.searchsorted(value), column.searchsorted(value, "right")
+        if len(column) < 2:
+            return _TOO_FEW, None
         if self.nominal[j]:
-            return f"{percent((upper - lower) / known)} of the column holds this value.", None
+            return f"{percent((upper - lower) / len(column))} of the column holds this value.", None
         place = (
             f"It is higher than {lower:,} of the column's {len(column):,} values, and lower than "
             f"{len(column) - upper:,}."

@@ -14,6 +14,7 @@ _CONTENTS = {
     "outliers": "A line for each flagged cell, worst first, with what was expected there.",
     "events": "The rows and columns that are unusual as a whole.",
     "stale": "The runs of frozen values.",
+    "shifts": "The groups of cells that moved together, and the jumps that lasted.",
     "low_rank": "Your data as rebuilt from its shared patterns alone.",
     "sparse": "What the shared patterns leave over in odd cells, and 0 elsewhere. Not the flags.",
     "scores": "How much of each component each row has.",

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -23,6 +26,13 @@ RECOMMENDED = (
     "cannot be compared between users. (Only lists by rating have the predicted rating as score.)"
 )
 _OURS = (*_LABELS, *_MEANINGS, "value", "score", "high", "outlier")
+
+
+def column_kinds(result: Any) -> Iterator[Table]:
+    """All of those of which a finding names the first few."""
+    kinds = {"Column": map(label_text, result.kinds), "Kind": result.kinds.values()}
+    whole = Whole(len(result.kinds), "columns", attribute="kinds")
+    yield Table.of("What each column was taken for", "", kinds, whole)
 
 
 def stray_cells(strays: pd.DataFrame, rows: pd.Index) -> Table:

@@ -143,8 +143,6 @@ def claims(fit: LowRank) -> Claims:
     observed = [f"The relative error, {number(fit.error)}, was {how}{filled}."]
     if fit.units is not None:
         observed.append("Errors, shares and weights are those of the columns on a common scale.")
-    if fit.choice and fit.choice.equalised:
-        observed.append("Any pattern that is weaker than the last one here was left out.")
     unshown = [
         "That each component has a meaning of its own. Blends of them fit as well, and those of "
         "nearly equal strength can swap or mix.",

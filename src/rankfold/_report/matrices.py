@@ -116,8 +116,9 @@ def spike_chart(title: str, values: Any, labels: Labels, shading: Shading) -> Ax
     sizes = np.abs(pixels[np.isfinite(pixels) & (pixels != 0)])
     # One huge spike must not bleach the others, nor rounding be blown up to look like spikes.
     floor = (shading.high - shading.low) / 20
-    usual = max(np.median(sizes), floor) if sizes.size else 1.0
-    limit = max(min(sizes.max(), 100 * usual), floor) if sizes.size else 1.0
+    sizes = sizes if sizes.size else np.ones(1)
+    usual = max(np.median(sizes), floor)
+    limit = max(min(sizes.max(), 100 * usual), floor)
     knee = 2 * usual if limit > 10 * usual else 0.0
     label = "Value" if np.isscalar(shading.unit) else "Size, for its column"
     signed = Shading(0.0, shading.unit, -limit, limit, label, SIGNED, knee)
@@ -200,8 +201,8 @@ def _frame(
     (_, rows, _, row_length), (_, columns, _, column_length) = sides
     upright = len(columns) * (column_length + _LETTER) > 3
     left = 0.38 + row_length
-    bottom = below + 0.38 + (column_length if upright else _LINE * _lines(columns))
-    height = max(2.5, 1.1 * _LINE * len(rows) * _lines(rows))
+    bottom = below + 0.38 + (column_length if upright else _LINE * count_lines(columns))
+    height = max(2.5, 1.1 * _LINE * len(rows) * count_lines(rows))
     figure = new_figure(bottom + height + 0.36)
     whole = figure.get_figheight()
     box = left / WIDTH, bottom / whole, 1 - (left + right) / WIDTH, height / whole
@@ -228,13 +229,13 @@ def _named(labels: Labels, side: int, length: int) -> tuple[np.ndarray, list[str
         at = np.unique(np.linspace(0, length - 1, min(most, length)).round().astype(int))
         return at, [plot_text(name, width) for name in labels.names(at, side)]
 
-    at, names = pick(_NAMES if worded and length <= _NAMES else 10 if worded else 6)
-    if side and (step := -(-len(names) * _lines(names) // _NAMES)) > 1:
+    at, names = pick((_NAMES if length <= _NAMES else 10) if worded else 6)
+    if side and (step := -(-len(names) * count_lines(names) // _NAMES)) > 1:
         at, names = at[::step], names[::step]
     title += f" ({len(at)} of {length:,} are named)" * (worded and len(at) < length)
-    letters = max(len(line) for name in names for line in name.split("\n"))
+    letters = max(map(len, "\n".join(names).split("\n")))
     return at, names, title, _LETTER * (letters + 1)
 
 
-def _lines(names: list[str]) -> int:
+def count_lines(names: list[str]) -> int:
     return 1 + max(name.count("\n") for name in names)

@@ -23,8 +23,8 @@ from rankfold import __version__
 from rankfold._core.result import Result, RowsAbsentError
 from rankfold._files.atomic import atomic_path
 from rankfold._report.files import contents
-from rankfold._report.parts import Amount, Context, Maker, Notes, Part, Table, presenter
-from rankfold._report.text import as_text
+from rankfold._report.parts import Context, Maker, Notes, Part, Table, presenter
+from rankfold._report.text import Amount, as_text
 
 # Text stays text, which is quicker to write than outlines and lets the browser find a font for
 # any script. The rest keeps a user's own Matplotlib settings from breaking the page.
@@ -45,22 +45,24 @@ def write_report(result: Result, path: str | PathLike[str], context: Context) ->
     summary.pop("audit", None)
     summary.pop("rank_reason", None)
     # What a result says of rows and columns would only mislead beside a picture.
-    pictured = _has_photo(context.answer)
-    finding = [] if pictured else [*map(context.reword, result.describe())]
-    claims = {}
-    with suppress(RowsAbsentError):
-        for heading, sentences in ({} if pictured else module.claims(result)).items():
-            claims[heading] = [*map(context.reword, sentences)]
+    kind, makers, finding, claims = module.KIND, module.DETAILS, [], {}
+    if any(getattr(part, "photo", False) for part in context.answer):
+        kind, makers = "Before and after", module.SOLVER
+    else:
+        finding = [*map(context.reword, result.describe())]
+        with suppress(RowsAbsentError):
+            for heading, sentences in module.claims(result).items():
+                claims[heading] = [*map(context.reword, sentences)]
     with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         answer, whole_answer = _made(() if context.finding else module.ANSWER, result)
-        details, whole_details = _made(module.SOLVER if pictured else module.DETAILS, result)
+        details, whole_details = _made(makers, result)
         if context.finding:
             limits = (Notes(heading, sentences) for heading, sentences in claims.items())
             details = [Notes("The model", finding), *limits, *details]
             finding, claims = list(context.finding), {}
         page = _template(result).render(
-            kind="Before and after" if pictured else module.KIND,
+            kind=kind,
             title=context.title or module.subject(result),
             context=context,
             finding=[*finding, *context.conclusions],
@@ -111,10 +113,6 @@ def _runs(parts: Iterable[Part]) -> list[tuple[str, list[Part]]]:
     """Neighbours of one kind, since pictures stand side by side. Empty parts are dropped."""
     held = (part for part in parts if getattr(part, "rows", getattr(part, "sentences", True)))
     return [(kind.__name__, list(run)) for kind, run in groupby(held, type)]
-
-
-def _has_photo(parts: Iterable[Part]) -> bool:
-    return any(getattr(part, "photo", False) for part in parts)
 
 
 def _amounts(table: Table) -> list[bool]:

@@ -13,6 +13,7 @@ import numpy as np
 from rankfold._core.labels import LINES, Labels
 from rankfold._core.result import Result
 from rankfold._core.wording import NAMED, count, listing
+from rankfold._report.text import as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,10 +99,6 @@ class Table(NamedTuple):
         """From columns by their headings. Only the lines that a page holds are read."""
         rows = islice(zip(*columns.values(), strict=True), MOST)
         return cls(title, note, list(columns), list(rows), whole, details)
-
-
-class Amount(str):
-    """Text that is set as a number is, such as a share or a range."""
 
 
 class Notes(NamedTuple):
@@ -191,6 +188,6 @@ def name_matrix(shape: Sequence[int], labels: Labels) -> str:
     rows, columns = count(shape[0], "row"), count(shape[1], "column")
     for names, others in (labels.columns, rows), (labels.rows, columns):
         if names is not None and names.inferred_type == "string":
-            first = [name if len(name) <= 40 else f"{name[:39]}…" for name in names[:NAMED]]
+            first = [as_text(name, 40) for name in names[:NAMED]]
             return f"{others} of {listing(first, len(names))}"
     return f"{rows} of {columns}"

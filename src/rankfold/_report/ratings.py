@@ -20,14 +20,13 @@ from rankfold._report.parts import (
     MOST,
     OBSERVED,
     UNSHOWN,
-    Amount,
     Claims,
     Part,
     Picture,
     Table,
     Whole,
 )
-from rankfold._report.text import label_text, names_text
+from rankfold._report.text import Amount, label_text, names_text
 
 KIND = "Recommendations"
 

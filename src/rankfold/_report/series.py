@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 
 from rankfold._completion.table import TableCompletion
 from rankfold._core.elsewhere import fetch
@@ -20,45 +18,38 @@ from rankfold._report.timeline import Timeline
 
 # Over more dates than this, single fills could not be told apart.
 _SERIES, _DATES = 4, 300
-_OUTAGE, _UNITS = 3, 20
+_OUTAGE = 3
 
 
 def timeline_of(fit: TableCompletion) -> Timeline:
     order = fit.description.order
-    whole = order and len(order.times) == fit.shape[order.axis]
-    return (
-        Timeline.of(fit.table, order.by_date, order.axis)
-        if order and whole
-        else Timeline.of(fit.table, None)
-    )
+    # A dated table need not be filled by its order.
+    if order and (fit.ordered or order.dated) and len(order.times) == fit.shape[order.axis]:
+        return Timeline(fit.table, order.by_date, order.axis, order.times)
+    return Timeline.of(fit.table, None)
 
 
 def curves(result: TableCompletion) -> Iterator[Part]:
     """The series with the most gaps, each around its longest; and then every outage."""
-    fit, order = result.sample, result.description.order
-    timeline, keys = timeline_of(fit), fit.table.keys
-    if keys is not None and fit.description.keys and fit.description.keys.time:
-        times = keys[:, 1]
-    # A dated table need not be filled by its order.
-    elif order and (fit.ordered or order.dated) and len(order.times) == len(timeline):
-        times = order.times
-    else:
+    fit = result.sample
+    timeline = timeline_of(fit)
+    if (times := timeline.times) is None:
         return
-    gaps = np.isnan(fit.table.values).swapaxes(0, timeline.axis)[
-        timeline.rows(range(len(timeline)))
-    ]
+    order = timeline.rows(np.arange(len(timeline)))
+    gaps = np.isnan(fit.table.values).swapaxes(0, timeline.axis)[order]
     runs = _runs(gaps, timeline)
     drawable = ~gaps.all(axis=0)
     if not timeline.axis:
         found = fit.description
         drawable &= ~(found.worded | (found.kinds == "category") | found.timing)
-    # Rows that lack their unit or their time have no place on a curve.
+    # Rows that lack their time have no place on a curve.
     placed = np.isfinite(times[timeline.rows(runs["first"])])
     by_series = runs[drawable[runs["series"]] & placed].groupby(["series", "unit"])["length"]
     totals, longest = by_series.sum(), by_series.idxmax()
     for place, (key, total) in enumerate(totals.nlargest(_SERIES).items(), 1):
         series, unit, first, last, length = runs.loc[longest[key]]
         steps = np.arange(unit, timeline.span(first)[1] + 1)
+        steps = steps[np.isfinite(times[order[steps]])]
         shown = steps[_around(first - unit, length, len(steps))]
         axes = _curve(fit, timeline, series, shown, times)
         caption = f"{timeline.title(first, series)} has {count(total, 'gap')}."
@@ -126,22 +117,5 @@ def _curve(fit: Any, timeline: Timeline, series: int, steps: np.ndarray, times: 
     axes.plot(at, fills, ".-", c=charts.RED, lw=0.9, ms=3.5, markevery=list(gaps), label="filled")
     axes.plot(at, known, ".-", c=charts.BLUE, lw=1.1, ms=2, label="known")
     charts.name_ticks(axes.xaxis, timeline.labels, timeline.axis, dates, at)
-    keys = [*axes.lines[::-1], band]
-    if len(timeline.starts) > 1:
-        keys.append(_draw_other_units(axes, timeline, series, times))
-    charts.legend_below(axes, keys)
+    charts.legend_below(axes, [*axes.lines[::-1], band])
     return axes
-
-
-def _draw_other_units(axes: Axes, timeline: Timeline, series: int, times: np.ndarray) -> Artist:
-    """The known values of some units, behind a curve and within its own times."""
-    values, limits = timeline.data.values[:, series], axes.get_xlim()
-    starts = timeline.starts[charts.spread_over(len(timeline.starts), _UNITS)]
-    for first, last in zip(*timeline.span(starts), strict=True):
-        rows = timeline.rows(np.arange(first, last + 1))
-        rows = rows[~np.isnan(values[rows])]
-        rows = rows[charts.spread_over(len(rows), _DATES)]
-        axes.plot(times[rows], values[rows], c=charts.GREY, lw=0.5, alpha=0.4, zorder=0)
-    axes.set_xlim(limits)
-    axes.lines[-1].set_label("other units")
-    return axes.lines[-1]

@@ -13,13 +13,16 @@ from typing import Any
 import numpy as np
 
 from rankfold._core import wording
-from rankfold._report.parts import Amount
 
 _LISTED = 30
 # A name in a plot wraps at this many letters, to at most so many lines.
 _LINE, _LINES = 28, 3
 # A date and a time of day, then any seconds that are zero, and any time zone.
 _MOMENT = re.compile(r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d[:.\d]*?)(:00)?(Z|[+-]\d\d:?\d\d)?$")
+
+
+class Amount(str):
+    """Text that is set as a number is, such as a share or a range."""
 
 
 def as_text(value: Any, limit: int = 2000, digits: int = 4) -> str:
@@ -102,11 +105,7 @@ def _spell(value: Any, digits: int) -> str:
         case date():
             return wording.label(value)
         case list() | tuple():
-            # Whole numbers in a list may be ids, and get no separator.
-            items = [
-                _spell(item, digits) if isinstance(item, float) else wording.label(item)
-                for item in value[:_LISTED]
-            ]
+            items = map(as_text, value[:_LISTED])
             rest = len(value) - _LISTED
             return "; ".join(items) + f" and {rest:,} more" * (rest > 0) or "none"
         case None:

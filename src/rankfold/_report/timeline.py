@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,15 +23,20 @@ class Timeline:
     """A step is a place in `order`, which is None where the rows are already in theirs.
 
     Along `axis` 1 it is the columns that are in order. A table that is not long is one unit.
+    `times` are by row, and are given where there is a series to draw.
     """
 
     data: Table
     order: np.ndarray | None
     axis: int = 0
+    times: np.ndarray | None = None
 
     @classmethod
-    def of(cls, data: Table, by_date: np.ndarray | None, axis: int = 0) -> Timeline:
-        return cls(data, by_date if data.keys is None else np.lexsort(data.keys.T[::-1]), axis)
+    def of(cls, data: Table, by_date: np.ndarray | None) -> Timeline:
+        if data.keys is None:
+            return cls(data, by_date)
+        times = data.keys[:, 1] if _places(data)["Time"] else None
+        return cls(data, np.lexsort(data.keys.T[::-1]), 0, times)
 
     def __len__(self) -> int:
         return self.data.values.shape[self.axis]
@@ -56,18 +62,18 @@ class Timeline:
     def title(self, step: int, series: int) -> str:
         """The name of a series, after that of the unit at this step."""
         name = label_text(self.data.labels.names([series], 1 - self.axis)[0])
-        if self.data.keys is None or self.data.units is None:
+        if self.data.keys is None:
             return name
+        assert self.data.units is not None
         unit = int(self.data.keys[self.rows(step), 0])
         return f"{label_text(self.data.units[unit]) if unit >= 0 else 'No unit'}: {name}"
 
     @cached_property
     def labels(self) -> Labels:
         """Rows go by their time, if a key or a column holds it and they have only numbers."""
-        labels, keys, dates = self.data.labels, self.data.description.keys, self.data.date_column
-        if keys and keys.time and self.data.keys is not None:
-            times = pd.MultiIndex.from_arrays([_key(self.data, at) for at in keys.time])
-            return replace(labels, rows=times.to_flat_index().map(label_text))
+        labels, dates = self.data.labels, self.data.date_column
+        if places := _places(self.data)["Time"]:
+            return replace(labels, rows=pd.Index([*_texts(self.data, places, slice(None))]))
         numbered = labels.rows is None or labels.rows.dtype.kind in "iu"
         dated = numbered and dates is not None and dates.is_unique
         return replace(labels, rows=dates) if dated else labels
@@ -83,21 +89,33 @@ class Timeline:
 
     def headed(self, rows: Any) -> dict[str, Any]:
         """The first columns of a list of these rows: their labels, and any unit and time."""
-        data, keys = self.data, self.data.description.keys
-        labels = self.labels if data.keys is None else data.labels
+        labels = self.labels if self.data.keys is None else self.data.labels
         found = {row_heading(labels): map(label_text, labels.names(rows, 0))}
-        if keys and data.keys is not None and not keys.grouping:
-            for heading, places in ("Unit", keys.unit), ("Time", keys.time):
-                # Keys in the index are in the row's label.
-                if columns := [_key(data, at)[rows] for at in places if at >= 0]:
-                    found[heading] = map(label_text, zip(*columns, strict=True))
+        for heading, places in _places(self.data).items():
+            # Keys in the index are in the row's label.
+            if columns := [at for at in places if at >= 0]:
+                found[heading] = _texts(self.data, columns, rows)
         return found
+
+
+def _places(data: Table) -> dict[str, Sequence[int]]:
+    """Where a long table has its keys."""
+    keys = data.description.keys
+    if keys is None or data.keys is None:
+        return {"Unit": (), "Time": ()}
+    return {"Unit": keys.unit, "Time": keys.time}
+
+
+def _texts(data: Table, places: Sequence[int], rows: Any) -> Any:
+    """A key may take several columns, as a year and its month do."""
+    return map(label_text, zip(*(_key(data, at)[rows] for at in places), strict=True))
 
 
 def _key(data: Table, place: int) -> pd.Index:
     """A key's cells, which may be a level of the index, a column of numbers, or one of labels."""
     names, modelled = data.description.names, data.description.modelled
-    if place < 0 and data.labels.rows is not None:
+    if place < 0:
+        assert data.labels.rows is not None
         return data.labels.rows.get_level_values(-1 - place)
     if place in modelled:
         j = int(modelled.searchsorted(place))
