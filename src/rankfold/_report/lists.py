@@ -22,8 +22,8 @@ _MEANINGS = {
     "distance": "The distance is from the bulk of the rows that the model was fitted to.",
 }
 RECOMMENDED = (
-    "A score puts one user's items in order, the highest first. It is no chance and no rating, and "
-    "cannot be compared between users. (Only lists by rating have the predicted rating as score.)"
+    "A score puts one user's items in order, the highest first. Unless the lists are by rating, "
+    "it is neither a rating nor a chance, and cannot be compared between users."
 )
 _OURS = (*_LABELS, *_MEANINGS, "value", "score", "high", "outlier")
 

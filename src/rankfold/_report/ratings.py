@@ -67,10 +67,11 @@ def _recommendations(result: RatingsCompletion, **asked: Any) -> Iterator[Table]
     best = (
         own.sort_values("value", ascending=False, kind="stable").groupby("user").head(_LIKED).index
     )
+    meaning = "A score is the predicted rating." if asked.get("by") == "rating" else RECOMMENDED
     popular = np.argsort(-result.column_counts, kind="stable")[:_LENGTH]
     yield Table.of(
         "Recommendations",
-        f"The first {_LENGTH} items for each user, with their scores. {RECOMMENDED} To compare, "
+        f"The first {_LENGTH} items for each user, with their scores. {meaning} To compare, "
         f"the most popular items are: {names_text(result.labels.names(popular, 1))}.",
         {
             "User": map(label_text, names),
