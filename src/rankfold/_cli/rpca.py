@@ -96,6 +96,8 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
     """The work of `apply`. A screen goes on where columns come and go."""
     import pandas as pd
 
+    from rankfold._report.decomposition import findings
+
     known = model.description.widened(model.later and model.later.feed.admitted)
     table, rows, back = given.for_screening().table_for(known, lenient=True)
     out.reserve(*_LISTS, "low_rank", "sparse", "scores", "cleaned", suffix=table.style.suffix)
@@ -109,6 +111,9 @@ def screen_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
         out.write_like(name, table, own.loc[:, numbers])
     out.write_patched("cleaned", table, cleaned := back(verdict.cleaned))
     _write_lists(out, verdict, table, _tell_strays(out, table, cleaned))
+    # The page shows these lists as it does a fit's, and not as they were written.
+    out.lists = {}
+    out.answer += findings(verdict)
     return " ".join(verdict.describe()), rows
 
 
@@ -126,8 +131,7 @@ def _tell_strays(out: Output, table: FileTable, cleaned: Any) -> pd.DataFrame | 
         f"{value[:40]!r} in row {label(row)}, column {column!r}. Such cells come first in "
         "outliers.csv, and are replaced in the cleaned table. The other counts leave them out."
     )
-    if out.lists is None:
-        out.answer.append(stray_cells(strays, table.index))
+    out.answer.append(stray_cells(strays, table.index))
     return strays
 
 

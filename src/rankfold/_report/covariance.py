@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
+from rankfold._core.matrix import as_matrix
 from rankfold._core.wording import count, number
 from rankfold._covariance.result import RobustCovariance
 from rankfold._covariance.tails import Tails
 from rankfold._report import charts, matrices
+from rankfold._report.cells import Flagged
+from rankfold._report.lists import column_kinds
 from rankfold._report.parts import (
+    MOST,
     OBSERVED,
-    TOP,
     UNSHOWN,
-    Amount,
     Claims,
     Notes,
+    Part,
     Picture,
     Table,
     Whole,
@@ -27,13 +32,16 @@ from rankfold._report.parts import (
 )
 from rankfold._report.parts import subject as subject
 from rankfold._report.pixels import SIDE
-from rankfold._report.text import label_text
+from rankfold._report.text import amount, apart, exact, label_text, times
+from rankfold._report.timeline import Timeline
 
 KIND = "Unusual rows and covariance"
 
 # In multiples of the cutoff: the most that a linear axis shows, and that any does.
 _LINEAR, _REACH = 15, 1000
-_NAMED = 3
+# A cell is far out in its own column from this many deviations on, as one normal cell in 20 is.
+_FAR = 2
+_HORIZONS = 1, 5, 20, 60, 250
 _HELD = f" Rows beyond {_REACH:,} times a cutoff are drawn there."
 
 
@@ -161,51 +169,123 @@ def _correlation_picture(fit: RobustCovariance) -> Iterator[Picture]:
     yield charts.picture("correlation", axes, "How the columns move together, outliers aside.")
 
 
+def _flagged(
+    fit: RobustCovariance, rows: np.ndarray, columns: np.ndarray, expected: np.ndarray
+) -> Flagged:
+    order = fit.description.row_order
+    timeline = Timeline.of(fit.table, order.by_date if order else None)
+    return Flagged(timeline, rows, columns, expected, fit.ordered)
+
+
 def _rows(fit: RobustCovariance) -> Iterator[Table]:
-    beyond = np.count_nonzero(fit.estimate.distances > fit.cutoff)
-    farthest, found = fit.contributions(TOP)
-    cells = [
-        f"{label_text(name)} is {number(value, 4)} (expected {number(expected)})"
-        for name, value, expected in zip(
-            fit.table.labels.names(found.columns, 1),
-            fit.table.values[farthest[found.rows], found.columns],
-            found.expected,
-            strict=True,
-        )
-    ]
-    named = zip(fit.labels.names(farthest, 0), fit.estimate.distances[farthest], strict=True)
-    blamed = [np.flatnonzero(found.rows == place) for place in range(len(farthest))]
-    yield Table(
+    farthest, found = fit.contributions(MOST)
+    distances, labels = fit.estimate.distances[farthest], fit.table.labels
+    values = fit.description.spell(
+        fit.table.values[farthest[found.rows], found.columns], found.columns
+    )
+    names = map(label_text, labels.names(found.columns, 1))
+    cells = map(
+        "{} is {} (expected {})".format,
+        names,
+        map(exact, values),
+        map(apart, found.expected, values),
+    )
+    named = pd.Series([*cells], dtype=object).groupby(found.rows).agg("; ".join)
+    # Setting a cell aside takes about its squared score off the row's squared distance.
+    explained = np.bincount(found.rows, found.scores**2, len(farthest)) / distances**2
+    deviations = fit.estimate.ellipsoid.deviations * fit.units.scale
+    sizes = (fit.table.numbers.values[farthest] - np.asarray(fit.location)) / deviations
+    worst = np.unique(found.rows, return_index=True)[1]
+    by_one = found.scores[worst] ** 2 / distances**2
+    flagged = _flagged(fit, farthest, found.columns[worst], found.expected[worst])
+    yield Table.of(
         "Rows to check",
         "A row is flagged where its distance from the bulk of the data passes a cutoff. Expected "
-        "is what the rest of the row suggests, so an ordinary value can be to blame."
-        + row_note(fit.labels),
-        (row_heading(fit.labels), "Distance, against the cutoff", "The cells that make it unusual"),
-        [
-            (
-                label_text(name),
-                Amount(f"{number(distance / fit.cutoff)} times"),
-                "; ".join(cells[cell] for cell in own[:_NAMED])
-                + f"; and {len(own) - _NAMED:,} more" * (len(own) > _NAMED),
-            )
-            for (name, distance), own in zip(named, blamed, strict=True)
-        ],
-        Whole(beyond, "rows, farthest first", "outliers.csv", "outlier_table()"),
+        "is what the rest of the row suggests, so an ordinary value can be to blame. Where most "
+        "of a row is far too low or high for its columns, none is blamed. A row opens on the cell "
+        f"that is most at odds with the rest.{row_note(fit.labels)}",
+        {
+            **flagged.timeline.headed(farthest),
+            "Distance, against the cutoff": map(times, distances / fit.cutoff),
+            "What makes it unusual": map(_cause, named, explained, by_one, sizes),
+        },
+        Whole(np.sum(fit.outliers), "rows, farthest first", "outliers.csv", "outlier_table()"),
+        flagged.details(),
     )
 
 
-def _bad_cells(fit: RobustCovariance) -> Iterator[Table]:
-    bad = fit.bad_cell_table()
-    yield Table(
+def _cause(cells: str, explained: float, by_one: float, sizes: np.ndarray) -> str:
+    """Why a row is far, given its numbers' standard `sizes`.
+
+    The `cells` make up the share `explained` of its squared distance, and the first `by_one`.
+    """
+    low, high = np.count_nonzero(sizes < -_FAR), np.count_nonzero(sizes > _FAR)
+    if low + high > max(np.count_nonzero(sizes == sizes) / 2, 2):
+        cause = f"{cells}; and the whole row" if by_one > 0.5 else "The whole row, and no one cell"
+        return f"{cause}. Of {len(sizes):,} numbers, it has {low:,} low and {high:,} high."
+    return cells if explained > 0.5 else f"Several cells together. Most of all: {cells}"
+
+
+def _bad_cells(fit: RobustCovariance) -> Iterator[Part]:
+    bad, (rows, columns, expected) = fit.bad_cell_table(), fit.bad_cell_places()
+    if not len(bad):
+        return
+    total, bad = len(bad), bad[:MOST]
+    flagged = _flagged(fit, rows[:MOST], columns[:MOST], expected[:MOST])
+    yield Table.of(
         "Bad cells",
         "Each of these alone is at odds with its row. It was left out, and the row was kept.",
-        (row_heading(fit.labels), "Column", "Value", "Expected"),
-        [
-            (label_text(row), label_text(column), *map(Amount, (number(value, 6), number(usual))))
-            for row, column, value, usual in bad.head(TOP).itertuples(index=False)
-        ],
-        Whole(len(bad), "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
+        {
+            **flagged.timeline.headed(flagged.rows),
+            "Column": map(label_text, bad["column"]),
+            "Value": map(exact, bad["value"]),
+            "Expected": map(apart, bad["expected"], bad["value"]),
+        },
+        Whole(total, "cells, worst first", "bad_cells.csv", "bad_cell_table()"),
+        flagged.details(),
     )
+    yield flagged.by_column(np.bincount(columns, minlength=fit.table.values.shape[1]))
+
+
+def _forecast(fit: RobustCovariance) -> Iterator[Part]:
+    if not fit.moving:
+        return
+    covariances = [fit.covariance, *map(fit.forecast, _HORIZONS)]
+    spreads = pd.concat(map(_deviations, covariances), axis=1, keys=["usual", *_HORIZONS])
+    ratios = spreads[list(_HORIZONS)].div(spreads["usual"].where(spreads["usual"] > 0), axis=0)
+    yield Table.of(
+        "The forecast",
+        "Calm and stormy spells last a while, so the coming rows need not vary as much as usual. "
+        "A spread is the standard deviation of one row's value, in the column's own units.",
+        {
+            "Column": map(label_text, spreads.index),
+            "Usual spread": map(amount, spreads["usual"]),
+            "In the next row": map(amount, spreads[1]),
+            f"Over the next {_HORIZONS[2]}": map(amount, spreads[_HORIZONS[2]]),
+            "Next, against usual": map(times, ratios[1]),
+        },
+        Whole(len(spreads), "columns", "forecast.csv", "forecast()"),
+    )
+    axes = charts.chart(
+        "The spread to come", "Rows ahead", "Forecast, against usual", box=charts.BOX_ABOVE_LEGEND
+    )
+    drawn = ratios.iloc[charts.spread_over(len(ratios), SIDE)].to_numpy().T
+    axes.plot(_HORIZONS, drawn, c=charts.SKY, lw=0.7)[0].set_label("one column")
+    axes.plot(_HORIZONS, ratios.median(), "o-", c=charts.BLUE, lw=2, label="middle column")
+    axes.axhline(1, label="usual", **charts.LIMIT)
+    charts.log_scale(axes, "x")
+    axes.set_xticks(_HORIZONS)
+    charts.legend_below(axes, axes.get_legend_handles_labels()[0])
+    caption = (
+        "Each column's spread, on average over so many coming rows. Above the dashed line it is "
+        "expected to vary more than usual, and below it less."
+    )
+    yield charts.picture("forecast", axes, caption)
+
+
+def _deviations(covariance: Any) -> pd.Series:
+    matrix = as_matrix(covariance)
+    return pd.Series(np.sqrt(matrix.values.diagonal()), matrix.labels.columns)
 
 
 def claims(fit: RobustCovariance) -> Claims:
@@ -216,10 +296,10 @@ def claims(fit: RobustCovariance) -> Claims:
                 f"The estimate rests on {count(size, 'row')}, and allows for their extremes."
             ],
             UNSHOWN: [
-                "That a flagged row or a bad cell is an error. A true surprise, such as a crash, "
+                "That a flagged row or a bad cell is an error. A true surprise "
                 "looks just the same, and the covariance lacks the spread of those left out.",
-                "That later rows will be like these. A portfolio that is optimised on any "
-                "covariance is usually riskier than that covariance says.",
+                "That later rows will be like these. Weights that are tuned to vary least under "
+                "any covariance, as a portfolio's are, usually vary more than it says.",
             ],
         }
     source = "grew from other rows than" if fit.support_is_masked else "rests on"
@@ -232,5 +312,5 @@ def claims(fit: RobustCovariance) -> Claims:
     return {OBSERVED: observed, UNSHOWN: unshown}
 
 
-ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture
-DETAILS = _method, _shape_of_rows, _spectrum
+ANSWER = _rows, _bad_cells, _distance_picture, _correlation_picture, _forecast
+DETAILS = column_kinds, _method, _shape_of_rows, _spectrum
