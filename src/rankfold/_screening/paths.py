@@ -11,7 +11,7 @@ unless its path predicts it better.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -19,7 +19,7 @@ from scipy.ndimage import maximum_filter1d
 from rankfold._description.description import Description
 from rankfold._description.profile import FEWEST
 from rankfold._models.paths.columns import Columns, persists
-from rankfold._models.paths.kalman import Clock
+from rankfold._models.paths.kalman import NOISE, Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Course
 from rankfold._models.paths.paths import steps, unit_scales
 from rankfold._screening.choice import Chosen, Fitted, condition, fit_errors
@@ -63,7 +63,7 @@ def judge_by_paths(X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted
     expected, scores, jumps, events = _smooth(columns, screen.threshold.rate)
     static = rows.A @ rows.B
     errors = (np.abs(cells - each)[some.order] for each in (expected, encoding.decode(static)))
-    own, other = (column_quantiles(each, [0.5, 0.8]).sum(axis=0) for each in errors)
+    own, other = (column_quantiles(each, 0.5) for each in errors)
     if not (chosen := columns.moving & (own < _GAIN * other)).any():
         return None
     A = np.where(chosen, encoding.to_model(encoding.transform.apply(expected)), static)
@@ -74,42 +74,54 @@ def judge_by_paths(X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted
 
 def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, Events]:
     """What is expected of each cell, and its score; the jumps, along the course; and the events."""
-    given, (order, clock, _), p = columns.own, columns.course, len(columns.own)
-    plain, moving = Description.plain(None, p), columns.moving[:, np.newaxis]
-    own, (mended, jumps), back = given, np.zeros((2, *given.shape), bool), np.argsort(order)
+    given, (order, clock, _) = columns.own, columns.course
+    moving, floor = columns.moving[:, np.newaxis], columns.floor[:, np.newaxis] + 1e-9
+    own, mended, jumps = given, np.zeros(given.shape, bool), np.zeros(given.shape)
     may_jump = (clock.waits > 0) & (given == given) & moving
     for turn in range(_ROUNDS + 1):
-        mean, variance, leaps = columns.paths.smooth(own, clock, jumps=_JUMP * jumps)
+        mean, variance, leaps = columns.paths.smooth(own, clock, jumps=_JUMP * (jumps > 0))
         usual = np.sqrt(variance)
-        deviations = usual * _scales((own - mean) / usual, clock)
-        deviations = np.maximum(deviations, columns.floor[:, np.newaxis] + 1e-9)
-        E = np.ascontiguousarray(((given - mean) / deviations).T[back])
+        deviations = np.maximum(usual * _scales((own - mean) / usual, clock), floor)
+        E = (given - mean) / deviations
         if turn in (0, _ROUNDS):
-            encoding, model = fit_errors(E)[:2]
-        fitted = condition(E, encoding, model)
-        explained = encoding.decode(fitted.A @ fitted.B)[order].T * deviations
+            chosen = fit_errors(np.ascontiguousarray(E.T))
+        explained, scores = _across(E, chosen)
+        expected = mean + explained * deviations
         # No row makes a cell surer than its steps allow.
-        surest = np.abs(given - mean - explained) / (columns.floor[:, np.newaxis] + 1e-300)
-        scores = fitted.scores[order].T.clip(-surest, surest)
+        scores = np.sign(scores) * np.minimum(np.abs(scores), np.abs(given - expected) / floor)
         if turn == _ROUNDS:
             break
-        leaps = np.where(may_jump & ~jumps, leaps * usual / deviations, math.nan)
-        leaps = np.abs(condition(np.ascontiguousarray(leaps.T), encoding, model).scores.T)
-        ticks = np.abs(scores) * ~mended * _DOUBT
-        sizes = np.nan_to_num(np.fmax(ticks, leaps)) * moving
-        peaks = (sizes > _CUT) & (sizes == maximum_filter1d(sizes, 5, axis=1))
-        jumps |= peaks & (leaps > ticks)
-        mended |= peaks & ~(leaps > ticks)
-        own = np.where(mended, mean + explained, given)
-    fitted.scores[...] = scores.T[back]
-    screen = Screen.of(E, plain, Chosen(encoding, model, fitted), rate)
-    events = Events.joined(screen.level(range(len(E)), E, *fitted))
-    return (
-        columns.undo(mean + explained),
-        fitted.scores,
-        _sized(columns, own, jumps, deviations),
-        events,
+        leaps = np.where(may_jump & (jumps == 0), leaps * usual / deviations, math.nan)
+        shared, sure = _across(leaps, chosen)
+        # The two accounts of a place are compared in one unit, and each is then tested in its own.
+        tick = np.nan_to_num(np.abs(given - expected) / usual) * (_DOUBT * ~mended * moving)
+        leap = np.nan_to_num(np.abs(leaps - shared) * deviations / usual)
+        best = maximum_filter1d(np.maximum(tick, leap), 5, axis=1)
+        jumps += np.where((leap == best) & (np.abs(sure) > _CUT), np.abs(sure), 0)
+        mended |= (tick == best) & (tick > 0) & (np.abs(scores) > _CUT)
+        own = np.where(mended, expected, given)
+    back = np.argsort(order)
+    events = _events(np.ascontiguousarray(E.T[back]), scores := scores.T[back], chosen, rate)
+    signal = own - (own - mean) * columns.paths.parameters[:, [NOISE]] / variance
+    sizes = columns.undo(signal) - columns.undo(signal - np.nan_to_num(steps(signal, clock)[0]))
+    return columns.undo(expected), scores, np.where(jumps > BEYOND_DOUBT, sizes[order].T, 0), events
+
+
+def _across(E: np.ndarray, chosen: Chosen) -> tuple[np.ndarray, np.ndarray]:
+    """What the other columns explain of each error, and the score of the rest."""
+    fitted = condition(np.ascontiguousarray(E.T), chosen.encoding, chosen.model)
+    return chosen.encoding.decode(fitted.A @ fitted.B).T, fitted.scores.T
+
+
+def _events(E: np.ndarray, scores: np.ndarray, chosen: Chosen, rate: float) -> Events:
+    """The rows whose errors are large together. The scores are evened out, in place."""
+    # One bad cell makes no event, so the rows are measured without those.
+    sound = np.where(np.abs(scores) > _CUT, math.nan, E)
+    fitted = condition(sound, chosen.encoding, chosen.model)._replace(scores=scores)
+    screen = Screen.of(
+        sound, Description.plain(None, E.shape[1]), chosen._replace(fitted=fitted), rate
     )
+    return Events.joined(screen.level(range(len(E)), sound, *fitted))
 
 
 def _scales(errors: np.ndarray, clock: Clock) -> np.ndarray:
@@ -118,13 +130,6 @@ def _scales(errors: np.ndarray, clock: Clock) -> np.ndarray:
     if errors.shape[1] >= _LONG * (clock.units[-1] + 1) and clock.waits.any():
         variances *= local_variances(np.ascontiguousarray((errors / np.sqrt(variances)).T)).T
     return np.sqrt(variances)
-
-
-def _sized(columns: Columns, own: np.ndarray, jumps: np.ndarray, deviations: Any) -> np.ndarray:
-    """In the data's units, the size of each jump that is beyond doubt; and elsewhere 0."""
-    before = own - np.nan_to_num(steps(own, columns.course.clock)[0])
-    sizes = (columns.undo(own) - columns.undo(before))[columns.course.order].T
-    return np.where(jumps & (np.abs(own - before) > BEYOND_DOUBT * deviations), sizes, 0)
 
 
 def _listed(columns: Columns, jumps: np.ndarray, chosen: np.ndarray) -> Shifts:

@@ -17,14 +17,14 @@ from rankfold._models.paths.kalman import Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Calendar, Course, PathModel, evenest
 from rankfold._models.paths.paths import Paths, steps
 from rankfold._models.protocols import Observed
-from rankfold._stats.quantiles import median_and_deviation
+from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 
 WHITE = np.array([1e-8, 1e-14, 1, 1e-12, 1, 1])
 # Neighbours that are less correlated than this tell next to nothing of each other.
 _LEAST = 0.15
 # Parameters are learnt from about so many cells, or from this many rows.
 _LEARNT_CELLS, _FEWEST_ROWS = 120_000, 250
-# No noise is under this share of the mean step, however long a value stays the same.
+# No noise is under this share of the steps' mean deviation, however long a value stays the same.
 _STILLEST = 0.15
 
 
@@ -70,10 +70,11 @@ class Columns(NamedTuple):
             np.zeros((2, p)),
             np.tile(WHITE, (p, 1)),
         )
-        still = _mean_size(steps(Y[some.order].T, clock)[0].clip(-1, 1))
+        moves = steps(Y[some.order].T, clock)[0].clip(-1, 1)
+        still = _mean_size(moves - column_quantiles(moves.T, 0.5)[:, np.newaxis])
         if moving.any():
             rows = Observed(Y[:, moving], None, keys)
-            model = PathModel.fit(rows, [], still[moving] > 0, size)
+            model = PathModel.fit(rows, [], _mean_size(moves)[moving] > 0, size)
             _, own[moving], common[moving] = model.lay_out(rows)
             drift[moving], share[moving] = model.drift, model.shocks.share
             parameters[moving] = model.paths.parameters
