@@ -32,21 +32,22 @@ def complete(
     ----------
     X
         An array, or a data frame with columns of any type, with NaN in its gaps; a picture of shape
-        (height, width, channels); a SciPy sparse matrix, whose stored entries are the observed
-        ones; or `Ratings`. A memory map, a Dask array, or a Dask data frame of ratings stays
-        where it is.
+        (height, width, channels), or an array of units, dates and variables; a SciPy sparse matrix,
+        whose stored entries are the observed ones; or `Ratings`. A memory map, a Dask array, or a
+        Dask data frame of ratings stays where it is.
     rank
         The number of factors. Giving it selects the factor model.
     kinds
         `{column: kind}`, in place of what is inferred: "number", "count", "ordinal", "category",
-        or "label" for a column that passes through. One kind alone is for every column.
+        "label" for a column that passes through, or "unit" and "time" for the keys of a long table.
+        One kind alone is for every column.
     bounds
         `(low, high)`: limits on the true values of the gaps, such as detection limits. Each is
         None, a number, one for each column (or `{column: limit}`), or one for each cell.
     ordered
         Whether neighbouring rows, or columns, tell of each other, as the dates of series do. If so,
         a fill draws on later dates as well as earlier ones. "auto" asks held-out cells; True,
-        "rows" or "columns" insists; False never looks.
+        "rows" or "columns" insists; False never looks, nor for a unit.
     item_features
         For ratings: a pandas data frame indexed by item, with columns of any type. It places the
         items that nobody has chosen, so that they can be recommended.

@@ -81,6 +81,7 @@ def measure_new_rows(model: Any, given: Input, out: Output) -> tuple[str, Any]:
     out.reserve("distances.csv", "outliers.csv", "bad_cells.csv", "forecast.csv")
     table, rows, _ = given.table_for(model.long or model.description, lenient=bool(model.moving))
     table.columns.refuse_limits()
+    model.check_dates(rows)
     distances, bad = model.distances_to(rows), model.bad_cells_in(rows)
     at, columns = np.nonzero(np.asarray(bad))
     cells = pd.DataFrame({"row": bad.index[at], "column": bad.columns[columns]})

@@ -132,6 +132,10 @@ class Completion(Result):
         `{item: rating}`, or `Ratings` or a sparse matrix of several users.
         """
 
+    @abstractmethod
+    def update(self, rows: Any) -> Completion:
+        """A new result that has learnt from these rows or ratings too, with no refit."""
+
     def describe(self) -> list[str]:
         return _sentences(self)
 

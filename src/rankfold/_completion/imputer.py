@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -26,10 +26,9 @@ from rankfold._description.description import CONFIDENT, Description
 from rankfold._description.encoding import Encoding
 from rankfold._description.table import Table
 from rankfold._description.transform import ColumnScale
-from rankfold._engine.threads import own_threads
 from rankfold._models.cell_test import spikes
 from rankfold._models.held_out import gaussian_multiplier
-from rankfold._models.protocols import Forecast, Learner, Observed, Posterior, RowModel
+from rankfold._models.protocols import Forecast, Observed, Posterior, RowModel, learn
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +85,7 @@ class Imputer:
         return found
 
     def updated(self, rows: Observed, count: int) -> Imputer:
-        rows = rows.take((rows.values == rows.values).any(axis=1))
-        if not len(rows.values):
-            return self
-        with own_threads():
-            return self.with_model(cast(Learner, self.model).updated(rows, count))
+        return self.with_model(learn(self.model, rows, count))
 
     def believed(self, X: np.ndarray) -> np.ndarray:
         return believed(X, self.encoding.description, self.fences)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rankfold._completion.calibration import Calibration
 from rankfold._completion.imputer import Imputation, Imputer
 from rankfold._description.codes import without_codes
 from rankfold._description.table import Table
@@ -46,7 +47,11 @@ def follow(new: Arrival, tracker: Tracker, alone: Imputer) -> tuple[Imputation, 
     X, encoding, n = numbers(new.table), alone.encoding, len(alone.encoding.sizes)
     found = tracker.follow(new, X, WILD)
     # A unit's constants are its own here, and a later date must not speak for an earlier one.
-    single = replace(alone, reach=None, constants=None).condition(fitted_part(new.table, alone))
+    imputer, tested = replace(alone, reach=None, constants=None), alone.assessment
+    # The held-out cells were filled without paths, so only the tracker's own law can speak for it.
+    own_law = tested._replace(calibration=Calibration.uniform(n))
+    vars(imputer).update(assessment=own_law if tracker.has_paths else tested)
+    single = imputer.condition(fitted_part(new.table, alone))
     mean, variance = (
         np.where(found.known, part, math.nan)[:, :n].repeat(encoding.sizes, axis=1)
         for part in found.forecast

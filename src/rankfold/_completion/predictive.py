@@ -92,6 +92,9 @@ class Predictive:
         description, columns = self.encoding.description, self.columns
         if self.limits is not None:
             values = 2 * np.clip(values, *self.limits) - values
+        # Nor at an end where the column has none: a draw of exactly 0 would have no logarithm.
+        smooth = ((description.kinds == "number") & np.isnan(description.mass))[columns]
+        values = np.where(smooth, 2 * self.within(values) - values, values)
         values, (low, high) = self.within(values), self.support
         counts = (description.kinds[columns] == "count") & (np.ceil(low) <= high)
         values[counts] = np.clip(np.rint(values), np.ceil(low), np.floor(high))[counts]

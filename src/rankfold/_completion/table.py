@@ -333,7 +333,7 @@ class TableCompletion(Completion):
         known = np.count_nonzero(new.values == new.values, axis=1)
         determined = np.minimum(known[down], self.column_counts[across]) >= max(self.rank, 1)
         parts = [(slice(None), found.cells(down, across))]
-        return _cell_table(self.alone, new.labels, down, across, determined, parts, level)
+        return _cell_table(found.imputer, new.labels, down, across, determined, parts, level)
 
     def cell_table(self, rows: np.ndarray, columns: np.ndarray, level: float = 0.9) -> pd.DataFrame:
         """The lines of `gap_table` for any paired cells, given by their positions."""
@@ -470,6 +470,7 @@ class TableCompletion(Completion):
         (m, n), gaps = self.shape, math.prod(self.shape) - self.observed
         model = _MODELS[self.method].format(fit=self, line="column" if m < n else "row")
         if not gaps:
+            model += ", and from the dates before them" * self.follows
             return (
                 f"These {m:,} × {n:,} cells have no gap. New rows' gaps can be filled from {model}."
             )
@@ -576,7 +577,6 @@ class TableCompletion(Completion):
             return new, self.alone.condition(new), new.values[:, :0]
         arrival = later.read(to_numpy(rows), self.description, learn=False)
         arrival = arrival._replace(table=replace(arrival.table, bounds=self.table.bounds))
-        later.feed.check_age(arrival)
         table, known = arrival.table, self.description.widened(later.feed.admitted)
         if strangers := table.strangers(known):
             warn(f"The model does not know these columns yet: {listing(strangers)}.")

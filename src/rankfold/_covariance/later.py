@@ -49,7 +49,7 @@ class Moving:
         columns = np.where(np.arange(len(numeric)) < count, np.arange(len(numeric)), -1)
         center = np.append(self.center, np.zeros(len(numeric) - count))
         recent = self.recent.take(np.zeros(1, np.intp), columns)
-        recent = recent.absorb(recent.standardise(X - center, new.units, wrong)[0])
+        recent = recent.absorb(recent.standardise(X - center, new.units, wrong))
         staying = (recent.idle < IDLE) | (np.arange(len(center))[::-1] >= new.feed.extra)
         recent = recent.take(np.zeros(1, np.intp), np.flatnonzero(staying))
         return Moving(new.feed.retiring(staying), center[staying], recent)

@@ -39,6 +39,10 @@ if TYPE_CHECKING:
 _MAP_SHARE = 0.8
 # Shrinkage is worth a sentence from here.
 _NOTABLE = 0.05
+_LEVELS = (
+    "Each row is much like the last, as prices are. Their covariance tells how the levels have "
+    "ranged, and not the risk of the next step: for that, pass their returns or changes."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -246,6 +250,11 @@ class RobustCovariance(Result):
         vars(result).pop("covariance", None)
         return result
 
+    def check_dates(self, rows: Any) -> None:
+        """Warn if a series' model is far behind these rows."""
+        if self.moving:
+            self.moving.feed.read(self._wide(rows), self.description, learn=False)
+
     def precision(self) -> np.ndarray:
         """The inverse of `covariance`; on an exact fit, its inverse within the plane."""
         return self.estimate.ellipsoid.pseudo_inverse() / np.outer(
@@ -324,6 +333,8 @@ class RobustCovariance(Result):
             self.shape,
             [*(self.long or self.description).sentences(), *_columns(self)],
         )
+        if (order := self.description.row_order) and order.persistent and order.dated:
+            described.append(_LEVELS)
         what = "All but the forecast are" if self.ordered else "The distances and the flags are"
         described += since_the_fit(self.later_rows, what)
         if not self.table.has_rows:

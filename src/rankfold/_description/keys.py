@@ -228,7 +228,7 @@ def _declared_time(
 
 
 def _times(frame: pd.DataFrame, places: list[int]) -> Iterator[_Time]:
-    """Dates first. A column that is modelled must have no gap."""
+    """Dates first. A few rows may lack theirs."""
     found = []
     for at in places:
         words = _words(frame.columns[at] if at >= 0 else frame.index.names[-1 - at])
@@ -239,7 +239,7 @@ def _times(frame: pd.DataFrame, places: list[int]) -> Iterator[_Time]:
         if not (numeric or _read(cells.iloc[:_GLANCE], False)):
             continue
         times = _read(cells, None)
-        if times and np.isnan(times.values).mean() <= 0.05 * (not numeric):
+        if times and np.isnan(times.values).mean() <= 0.05 * (named or not numeric):
             dated = times.dated and not numeric
             if dated or at < 0 or words & (_TIME_WORDS | _CLOCK_WORDS):
                 found.append((words, _Time((at,), times, named or dated)))

@@ -90,7 +90,7 @@ class FileTable:
         plain, typed = sorted({*places} - special), sorted({*places} & special)
         frame = columns.numbers(plain)
         if typed:
-            frame = pd.concat([frame, *map(columns.typed, typed)], axis=1)
+            frame = pd.concat([frame, *map(self._typed, typed)], axis=1)
             frame = frame.iloc[:, np.argsort([*plain, *typed])]
         return frame.set_axis(self._heading(places), axis=1).set_axis(self.index)
 
@@ -151,6 +151,16 @@ class FileTable:
         ]
         return pd.DataFrame(cells, columns=["row", "column", "value", "expected"])
 
+    def _typed(self, place: int) -> pd.Series:
+        """A column of dates may be a long table's time, however they are spelled."""
+        cells, free = self.columns.typed(place), self.columns.kinds.get(place, "time")
+        text = place not in self.columns.found.places and self.content.is_text(place)
+        if not (text and free in ("time", "label") and are_dates(self.content.words(place, 99))):
+            return cells
+        codes, distinct = pd.factorize(cells)
+        dates = as_dates(pd.Index(distinct.astype(str)))
+        return pd.Series(dates.take(codes, fill_value=pd.NaT)) if dates.dtype.kind == "M" else cells
+
     def _names(self, places: Sequence[int]) -> list[Any]:
         return list(map(self.content.names.__getitem__, places))
 
@@ -175,7 +185,7 @@ class FileTable:
         """Ask the library which of the columns that are no measurements it would not model."""
         columns, labels = self.columns, set()
         for place in sorted({*columns.others} - self._in_index - columns.kinds.keys()):
-            column = read_column(columns.typed(place), name := self.content.names[place])
+            column = read_column(self._typed(place), name := self.content.names[place])
             if column.kind in ("label", *KEYS):
                 labels.add(place)
             elif column.texts is not None:

@@ -7,9 +7,11 @@ robust components, also give `residuals()`; a Student law gives `distances()` an
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from rankfold._engine.threads import own_threads
 
 
 class Observed(NamedTuple):
@@ -93,3 +95,16 @@ class Learner(RowModel, Protocol):
 
     def updated(self, rows: Observed, count: float) -> Learner:
         """What these rows would have given together with the `count` that it has learnt from."""
+
+
+def learn(model: Any, rows: Observed, count: int) -> Any:
+    """The one way to update a `Learner`. It takes one step, so no batch outweighs what it knows."""
+    rows, done = rows.take((rows.values == rows.values).any(axis=1)), 0
+    with own_threads():
+        while done < len(rows.values):
+            size = 1 + (count + done) // 2
+            model, done = (
+                model.updated(rows.take(slice(done, done + size)), count + done),
+                done + size,
+            )
+    return model

@@ -22,14 +22,16 @@ from rankfold._stats.quantiles import column_quantiles
 from rankfold._stats.shrinkage import shrink_spectrum
 
 # In rows: a week, a month, a quarter, a year and four years of days. Correlations move more slowly.
-RATES = 1 - 0.5 ** (1 / np.array([5, 21, 63, 252, 1008]))
+_RATES = 1 - 0.5 ** (1 / np.array([5, 21, 63, 252, 1008]))
 _PAIR_RATES = 1 - 0.5 ** (1 / np.array([42, 504]))
-# The weights for the next row. The fitted rows choose how far to go from the first to the second.
-_STEADY, _VOLATILE = np.array([0, 0, 0, 0.3, 0.7]), np.array([0.25, 0.3, 0.2, 0.15, 0.1])
+# The weights for the next row. Each row moves them between the two, up its likelihood's slope.
+# The second sums to under 1, as slow averages hold crashes that the next row seldom repeats.
+_STEADY, _VOLATILE = np.array([0, 0, 0, 0.3, 0.7]), np.array([0.4, 0.3, 0.1, 0.05, 0.11])
+_LEARNING, _FURTHEST = 0.1, 1.5
 _FAST_SHARE = 0.2
 # What a column of a unit holds after its variances: its cells so far, those since one was last set
 # aside, and the zeros that it ends in.
-_COUNT, _CALM, _ZEROS = 5, 6, 7
+COUNT, _CALM, _ZEROS = 5, 6, 7
 # A variance that a column or a unit starts from counts for so many cells.
 _LENT = 4.0
 # A column is judged from this many cells on, and is retired after so many rows without one.
@@ -63,6 +65,8 @@ class Recent:
         both were observed.
     seen, idle
         Each column's cells, and the rows since its last one.
+    weights
+        Those of the variances; and last, how far they have gone from steady ones to volatile ones.
     rows, pace
         The rows so far, and the share of a date that each is.
     """
@@ -72,7 +76,7 @@ class Recent:
     overlaps: Annotated[np.ndarray, Saved("2 p p", 0)]
     seen: Annotated[np.ndarray, Saved("p", 0, dtype="float64")]
     idle: Annotated[np.ndarray, Saved("p", 0, dtype="float64")]
-    weights: Annotated[np.ndarray, Saved("5", 0, 1, dtype="float64")]
+    weights: Annotated[np.ndarray, Saved("6", 0, 2, dtype="float64")]
     rows: Annotated[int, Saved(low=0)] = 0
     pace: Annotated[float, Saved(low=POSITIVE, high=1)] = 1.0
 
@@ -87,51 +91,40 @@ class Recent:
             np.zeros((count, E.shape[1], 8)),
         )
         sizes = column_quantiles(np.abs(np.where(E == 0, math.nan, E)), 0.8) / _GAUSSIAN_SIZE
-        scales[..., :_COUNT], scales[..., _CALM] = sizes[:, np.newaxis] ** 2, YOUNG
+        scales[..., :COUNT], scales[..., _CALM] = sizes[:, np.newaxis] ** 2, YOUNG
         seen = YOUNG * (np.count_nonzero(np.abs(E) > 0, axis=0) >= YOUNG).astype(float)
         sums = np.zeros((2, p, p), np.float32 if p > _WIDE else np.float64)
-        best, least = None, math.inf
-        for share in 0, 0.5, 1:
-            weights = _STEADY + share * (_VOLATILE - _STEADY)
-            own = cls(scales, sums, sums, seen, 0 * seen, weights, 0, float(pace)).copy()
-            Z, cost = own.standardise(E, units, wrong)
-            if best is None or cost < least:
-                best, least = (own, Z), cost
-        assert best
-        return best[0].absorb(best[1])
-
-    def copy(self) -> Recent:
-        """One that `standardise` may change."""
-        return replace(self, scales=self.scales.copy(), seen=self.seen + 0, idle=self.idle + 0)
+        weights = np.append((_STEADY + _VOLATILE) / 2, 0.5)
+        own = cls(scales, sums, sums, seen, 0 * seen, weights, 0, float(pace))
+        return own.absorb(own.standardise(E, units, wrong))
 
     def take(self, units: np.ndarray, columns: np.ndarray) -> Recent:
         """A copy with these units and columns. At −1 is a newcomer, as variable as its peers."""
         scales, new = self.scales[units].take(columns, axis=1), columns < 0
         if (units < 0).any():
             scales[units < 0] = self.scales.mean(axis=0)[columns]
-        scales[units < 0, :, _COUNT:] = scales[:, new, _COUNT:] = 0, YOUNG, 0
+        scales[units < 0, :, COUNT:] = scales[:, new, COUNT:] = 0, YOUNG, 0
         sums = [self.products, self.overlaps]
         if not np.array_equal(columns, np.arange(len(self.seen))):
             sums = [
                 each[:, columns[:, np.newaxis], columns] * ~(new | new[:, None]) for each in sums
             ]
         seen, idle = self.seen[columns] * ~new, self.idle[columns] * ~new
-        return Recent(scales, sums[0], sums[1], seen, idle, self.weights, self.rows, self.pace)
+        return Recent(scales, sums[0], sums[1], seen, idle, self.weights + 0, self.rows, self.pace)
 
     def pooled(self) -> Recent:
         """Without what is any one unit's own."""
         return replace(self, scales=self.scales.mean(axis=0, keepdims=True))
 
-    def standardise(
-        self, E: np.ndarray, units: np.ndarray, wrong: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        """Move the variances on, in place. Returns errors to `absorb`, and minus their likelihood.
+    def standardise(self, E: np.ndarray, units: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+        """Move the variances on, in place, and return the errors to `absorb`.
 
         A `wrong` cell is not learnt from, unless its column has just had another: then it is the
         variance that has changed.
         """
         Z, counts = np.array(E, np.float64, order="C"), (self.seen, self.idle, self.pace)
-        return Z, standardise_rows(Z, wrong, units, self.scales, self.weights, RATES, *counts)
+        standardise_rows(Z, wrong, units, self.scales, self.weights, *counts)
+        return Z
 
     def absorb(self, Z: np.ndarray) -> Recent:
         """With the correlations moved on by some standardised rows."""
@@ -149,11 +142,11 @@ class Recent:
 
     def variances(self, units: np.ndarray, horizon: int = 1) -> np.ndarray:
         """The mean over the next rows. Each average tells less of a row the further off it is."""
-        weights = self.weights
+        weights = self.weights[:COUNT]
         if horizon > 1:
-            weights = weights * _lasting(RATES, horizon)
+            weights = weights * _lasting(_RATES, horizon)
             weights += (1 - weights.sum()) * _STEADY
-        found = self.scales[units, :, :_COUNT] @ weights
+        found = self.scales[units, :, :COUNT] @ weights
         old = self.seen > 0
         return (
             found if old.all() or not old.any() else np.where(old, found, np.median(found[:, old]))
@@ -161,7 +154,7 @@ class Recent:
 
     def correlations(self, horizon: int = 1) -> Spectrum:
         """Two columns that have seldom been seen together lean on the two leading factors."""
-        fast = _FAST_SHARE * _lasting(_PAIR_RATES[0], horizon) * self.weights[0] / _VOLATILE[0]
+        fast = _FAST_SHARE * _lasting(_PAIR_RATES[0], horizon) * min(self.weights[-1], 1)
         shares, rates = np.array([fast, 1 - fast]), _PAIR_RATES * self.pace
         R, N = (
             np.tensordot(shares.astype(each.dtype), each, 1)
@@ -210,15 +203,15 @@ def _lasting(rates: np.ndarray, horizon: int) -> np.ndarray:
 @kernel
 def standardise_rows(
     E: np.ndarray, wrong: np.ndarray, units: np.ndarray, scales: np.ndarray, weights: np.ndarray,
-    rates: np.ndarray, seen: np.ndarray, idle: np.ndarray, pace: float,
-) -> float:  # fmt: skip
-    p, cost = E.shape[1], 0.0
+    seen: np.ndarray, idle: np.ndarray, pace: float,
+) -> None:  # fmt: skip
+    p = E.shape[1]
     variances = np.empty(p)
     for i in range(len(E)):
-        own, total, cells, logs = scales[units[i]], 2.0, 2.0, 0.0
+        own, total, cells, slope = scales[units[i]], 2.0, 2.0, 0.0
         for j in range(p):
             variances[j] = 1e-300
-            for h in range(_COUNT):
+            for h in range(COUNT):
                 variances[j] += weights[h] * own[j, h]
             if E[i, j] == E[i, j] and seen[j] >= YOUNG:
                 total += min(E[i, j] ** 2 / variances[j], _CLIP**2)
@@ -241,20 +234,24 @@ def standardise_rows(
                         peers, logs = peers + 1, logs + math.log(variances[k])
                 variances[j] = math.exp(logs / peers) if peers else square
                 variances[j] = min(max(variances[j], square / _GROSS**2), square * 1e4)
-                for h in range(_COUNT):
+                for h in range(COUNT):
                     for unit in range(len(scales)):
                         scales[unit, j, h] = variances[j]
             seen[j], idle[j], ratio = seen[j] + 1, 0.0, square / variances[j]
-            cost += math.log(variances[j]) + 7 * math.log1p(ratio / 4)
             calm, own[j, _CALM] = own[j, _CALM] >= YOUNG, own[j, _CALM] + 1
             if seen[j] > YOUNG and (wrong[i, j] or ratio > _GROSS**2 * level):
                 own[j, _CALM] = 0
                 if calm:
                     continue
-            own[j, _COUNT] += 1
+            own[j, COUNT] += 1
             square = min(ratio, _CLIP**2 * level if seen[j] > YOUNG else _GROSS**2) * variances[j]
-            for h in range(_COUNT):
-                own[j, h] += max(rates[h], 1 / (own[j, _COUNT] + _LENT)) * (square - own[j, h])
+            for h in range(COUNT):
+                lean = (_VOLATILE[h] - _STEADY[h]) * own[j, h] / variances[j]
+                slope += lean * (min(ratio, _CLIP**2) - 1) * (seen[j] > YOUNG)
+                own[j, h] += max(_RATES[h], 1 / (own[j, COUNT] + _LENT)) * (square - own[j, h])
             # A wild row counts as Student's law would weigh it.
             E[i, j] = math.copysign(math.sqrt(square / variances[j] * 2 / (1 + level)), error)
-    return cost
+        share = min(max(weights[-1] + _LEARNING * pace * slope / cells, 0.0), _FURTHEST)
+        for h in range(COUNT):
+            weights[h] = _STEADY[h] + min(share, 1.0) * (_VOLATILE[h] - _STEADY[h])
+        weights[-1] = share

@@ -20,7 +20,7 @@ from rankfold._engine.threads import own_threads
 from rankfold._models.paths.feed import Arrival, Feed
 from rankfold._models.paths.later import Later
 from rankfold._models.paths.tracker import Followed
-from rankfold._models.protocols import Observed
+from rankfold._models.protocols import Observed, learn
 from rankfold._screening.choice import Fitted, condition
 from rankfold._screening.events import Events
 from rankfold._screening.findings import Findings, in_order, level, put_back
@@ -49,7 +49,7 @@ def judge_in_order(later: Later, new: Arrival, fitted: Screen) -> tuple[Table, F
         stale, shifts = _stale(X, screen, by_date)[0], None
         if later.tracker and in_memory(X):
             found = later.tracker.follow(new, _sound(X, screen, stale, by_date), _limit(screen))
-            rows, shifts = _merged(rows, found, screen), _confirmed(found.shifts)
+            rows, shifts = _merged(rows, found, screen), _confirmed(found, new, _limit(screen))
             late = np.append(fitted.unlearnt, np.ones(new.feed.extra, bool))
             if (blank := ~found.known & late).any():
                 blank = blank if table.unknown is None else blank | table.unknown
@@ -79,10 +79,7 @@ def learn_alone(found: Findings, count: int) -> Screen:
     screen, (X, signs) = found.screen, (fetch(part) for part in (found.X, found.signs))
     rows = Observed(screen.encoding.encode(np.where(signs, math.nan, X).astype(np.float64)))
     rows = rows.take(np.setdiff1d(np.arange(len(X)), found.row_events.positions))
-    if not len(rows.values):
-        return screen
-    with own_threads():
-        model = screen.model.updated(rows, count)
+    model = learn(screen.model, rows, count)
     # The components turn a little, and the typical row's weights with them.
     middle, (old, new) = screen.rule.middle, (each.basis for each in (screen.model, model))
     middle = np.linalg.lstsq(new[: len(middle)].T, middle @ old[: len(middle)])[0]
@@ -114,10 +111,16 @@ def _merged(rows: Fitted, found: Followed, screen: Screen) -> Fitted:
     return Fitted(A, scores, rows.scales, np.eye(len(followed)), rows.turn)
 
 
-def _confirmed(sizes: np.ndarray) -> Shifts | None:
-    rows, columns = np.nonzero(sizes)
-    found = Shifts(columns, rows, rows, np.ones(len(rows), np.int64), sizes[rows, columns])
-    return found if len(rows) else None
+def _confirmed(found: Followed, new: Arrival, limit: float) -> Shifts | None:
+    """A shift runs from the flags that led to it, if they are among the rows, to the last."""
+    places, shifts = np.argsort(new.order), []
+    for row, j in np.argwhere(found.shifts):
+        own = new.order[new.units == new.units[places[row]]]
+        own = own[found.scores[own, j] == found.scores[own, j]]
+        at = int(np.argmax(own == row))
+        at -= int(np.argmin(np.append(np.abs(found.scores[own[:at], j][::-1]) >= limit, False)))
+        shifts.append((j, own[at], own[-1], len(own) - at, found.shifts[row, j]))
+    return Shifts(*map(np.array, zip(*shifts, strict=True))) if shifts else None
 
 
 def _stale(X: Any, screen: Screen, by_date: np.ndarray | None) -> tuple[Runs, Runs]:

@@ -226,7 +226,7 @@ class Screening(Verdict):
     def of(cls, rows: Any, fitted: Verdict, later: Later | None) -> Screening:
         screen, tracked = fitted.findings.screen, bool(later and later.tracker)
         if later:
-            later.feed.check_age(arrival := later.read(rows, screen.description, learn=False))
+            arrival = later.read(rows, screen.description, learn=False)
             table, found = judge_in_order(later, arrival, screen)
         else:
             table, found = judge_alone(rows, screen)

@@ -184,9 +184,11 @@ class FactorRows:
         V += np.linalg.solve(information, pull[..., np.newaxis])[..., 0]
         mean, variance = model.columns.mean.copy(), model.columns.variance.copy()
         mean[:-1], variance[:-1] = V, 1 / diagonal
-        return FactorRows(
-            replace(model, columns=replace(model.columns, mean=mean, variance=variance))
-        )
+        # A row's regression allows for the columns' doubt, which has fallen.
+        left, ridge = count / (count + len(U)), model.new_row
+        ridge = replace(ridge, spread=ridge.spread * left)
+        columns = replace(model.columns, mean=mean, variance=variance)
+        return FactorRows(replace(model, columns=columns, new_row=ridge))
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         m, p = self.factors.shape

@@ -109,6 +109,11 @@ class Feed:
         if names is not None:
             feed = replace(feed, units=names, times=last[: len(names)])
         times = (times - (self.now if self.now == self.now else start)) / self.step
+        if times[0] > _BEHIND and not learn:
+            warn(
+                f"The model last learnt {times[0]:,.0f} steps before these rows, and knows nothing "
+                "of the time between. Update it with the rows that it has missed."
+            )
         return Arrival(
             table, feed, order, units, times, waits, kept, np.where(columns < count, columns, -1)
         )
@@ -116,13 +121,6 @@ class Feed:
     @property
     def extra(self) -> int:
         return 0 if self.admitted is None else len(self.admitted)
-
-    def check_age(self, new: Arrival) -> None:
-        if new.times[0] > _BEHIND:
-            warn(
-                f"The model last learnt {new.times[0]:,.0f} steps before these rows, and knows "
-                "nothing of the time between. Pass the rows that it missed to update() first."
-            )
 
     def retiring(self, staying: np.ndarray) -> Feed:
         """`staying` marks the columns to keep, of which the admitted ones are the last."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from rankfold._core.errors import warn
 from rankfold._core.parameters import Saved
 from rankfold._description.description import Description
 from rankfold._description.table import Table
@@ -33,6 +34,11 @@ class Later:
             return cls(Feed.of(table), Tracker.of(sound, keys, table.description, units, shifted))
 
     def read(self, rows: Any, description: Description, learn: bool) -> Arrival:
+        if self.tracker and self.tracker.has_paths and not (self.tracker.memory or learn):
+            warn(
+                "This model was saved without its last values, so each unit's first new row has no "
+                "past to go by. To keep them, use save(path, data=True) or --save-result."
+            )
         return self.feed.read(rows, description, learn=learn, admit=bool(self.tracker))
 
     def updated(self, new: Arrival, sound: np.ndarray, limit: float = np.inf) -> Later:

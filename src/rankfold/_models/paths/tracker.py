@@ -26,7 +26,7 @@ from rankfold._models.paths.feed import Arrival, Feed
 from rankfold._models.paths.kalman import CYCLE_RATE, LEVEL, NOISE, run_filter
 from rankfold._models.paths.paths import Paths, State
 from rankfold._models.protocols import Forecast
-from rankfold._models.recent import IDLE, RATES, YOUNG, Recent, standardise_rows
+from rankfold._models.recent import COUNT, IDLE, YOUNG, Recent, standardise_rows
 from rankfold._models.student.residuals import judge_rows
 from rankfold._models.wrappers import Link
 
@@ -142,6 +142,10 @@ class Tracker:
     def to_save(self, data: bool) -> Tracker:
         return self if data else replace(self, recent=self.recent.pooled())
 
+    @property
+    def has_paths(self) -> bool:
+        return bool(self.traits[_MOVING].any())
+
     def has_units(self, feed: Feed) -> bool:
         """Whether all its parts hold the units of the feed."""
         count = 1 if feed.units is None else len(feed.units)
@@ -168,7 +172,7 @@ class Tracker:
                 _follow(
                     Y, cuts, new.units, new.waits, found, own.paths.parameters, own.traits,
                     own.precision, float(limit), *own.memory.state, own.memory.pending,
-                    recent.scales, recent.weights, RATES, recent.seen, recent.idle, recent.pace,
+                    recent.scales, recent.weights, recent.seen, recent.idle, recent.pace,
                 )  # fmt: skip
                 date, due = date + own.due, own.due - (len(cuts) - 1)
                 if not learn and date >= len(ends):
@@ -241,7 +245,7 @@ def _follow(
     Y: np.ndarray, cuts: np.ndarray, units: np.ndarray, waits: np.ndarray, found: np.ndarray,
     parameters: np.ndarray, traits: np.ndarray, P: np.ndarray, limit: float, means: np.ndarray,
     covariances: np.ndarray, pending: np.ndarray, scales: np.ndarray, weights: np.ndarray,
-    rates: np.ndarray, seen: np.ndarray, idle: np.ndarray, pace: float,
+    seen: np.ndarray, idle: np.ndarray, pace: float,
 ) -> None:  # fmt: skip
     """For each date between `cuts`: forecast all its rows, judge them, and learn from them."""
     p, most = Y.shape[1], np.max(cuts[1:] - cuts[:-1])
@@ -257,14 +261,17 @@ def _follow(
         for a in range(count):
             i = first + a
             for j in range(p):
-                cells[j, 0, 0], jumps[j, 0] = math.nan, waits[i] * traits[_WANDER, j]
+                cells[j, 0, 0], jumps[j, 0] = (
+                    math.nan,
+                    waits[i] * traits[_WANDER, j] * (seen[j] > 0),
+                )
             run_filter(
                 cells, parameters, units[i : i + 1], waits[i : i + 1], jumps, False, means,
                 covariances, forecast, gains,
             )  # fmt: skip
             for j in range(p):
                 bases[a, j], variances[a, j], level = forecast[j, 0, 0], gains[j, 0, 3], 0.0
-                for h in range(len(weights)):
+                for h in range(COUNT):
                     level += weights[h] * scales[units[i], j, h]
                 deviations[a, j] = max(math.sqrt(level * variances[a, j]), traits[_FLOOR, j], 1e-9)
                 # For now, Z is the cell's step. A unit that has only just come shows none.
@@ -293,7 +300,7 @@ def _follow(
                 deviation, base = deviations[a, j], bases[a, j]
                 error = (Y[i, j] - found[_MEAN, i, j]) / deviation
                 found[_MEAN, i, j] += explained[a, j] * deviation
-                found[_VARIANCE, i, j] = (left[a, j] * deviation) ** 2
+                found[_VARIANCE, i, j] = (left[a, j] * deviation) ** 2 * _DF / (_DF - 1)
                 noise = max(left[a, j], traits[_FLOOR, j] / deviation)
                 found[_SCORE, i, j] = score = (Z[a, j] - explained[a, j]) / noise
                 kept[a, j] = wrong = abs(score) >= limit
@@ -326,9 +333,7 @@ def _follow(
                 gains,
             )
         rows = slice(first, first + count)
-        standardise_rows(
-            found[_ERROR][rows], kept, units[rows], scales, weights, rates, seen, idle, pace
-        )
+        standardise_rows(found[_ERROR][rows], kept, units[rows], scales, weights, seen, idle, pace)
 
 
 @inner

@@ -164,11 +164,8 @@ class Earlier(NamedTuple):
 
 
 def updated(law: Mixture, rows: Observed, count: float) -> Mixture:
-    """EM on new rows beside the `count` that gave the law. The more they are, the more steps."""
-    laws, prior = law[np.newaxis], Earlier(law[np.newaxis], count)
-    for _ in range(min(math.ceil(4 * len(rows.values) / count), 2 * _PATIENCE)):
-        laws = step(laws, [rows], prior)[0]
-    return laws[0]
+    """A step on new rows, beside the `count` that gave the law."""
+    return step(laws := law[np.newaxis], [rows], Earlier(laws, count))[0][0]
 
 
 class Spectrum(NamedTuple):
