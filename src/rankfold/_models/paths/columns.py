@@ -17,14 +17,14 @@ from rankfold._models.paths.kalman import Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Calendar, Course, PathModel, evenest
 from rankfold._models.paths.paths import Paths, steps
 from rankfold._models.protocols import Observed
-from rankfold._stats.quantiles import median_and_deviation
+from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 
 WHITE = np.array([1e-8, 1e-14, 1, 1e-12, 1, 1])
 # Neighbours that are less correlated than this tell next to nothing of each other.
 _LEAST = 0.15
 # Parameters are learnt from about so many cells, or from this many rows.
 _LEARNT_CELLS, _FEWEST_ROWS = 120_000, 250
-# No noise is under this share of the mean step, however long a value stays the same.
+# No noise is under this share of the steps' mean deviation, however long a value stays the same.
 _STILLEST = 0.15
 
 
@@ -70,10 +70,11 @@ class Columns(NamedTuple):
             np.zeros((2, p)),
             np.tile(WHITE, (p, 1)),
         )
-        still = _mean_size(steps(Y[some.order].T, clock)[0].clip(-1, 1))
+        moves = steps(Y[some.order].T, clock)[0].clip(-1, 1)
+        still = _mean_size(moves - column_quantiles(moves.T, 0.5)[:, np.newaxis])
         if moving.any():
             rows = Observed(Y[:, moving], None, keys)
-            model = PathModel.fit(rows, [], still[moving] > 0, size)
+            model = PathModel.fit(rows, [], _mean_size(moves)[moving] > 0, size)
             _, own[moving], common[moving] = model.lay_out(rows)
             drift[moving], share[moving] = model.drift, model.shocks.share
             parameters[moving] = model.paths.parameters
@@ -91,21 +92,24 @@ class Columns(NamedTuple):
 
 
 def persists(Y: np.ndarray, clock: Clock) -> np.ndarray:
-    """Which of these centred rows take smaller steps than noise does, beyond chance."""
+    """Which of these clipped rows take smaller steps than noise does, beyond chance."""
     moves = steps(Y, clock)[0]
-    counts, sizes = np.count_nonzero(moves == moves, axis=1), _mean_size(Y + 0 * moves)
-    # The steps of noise are those between cells that lie far apart.
-    apart = _mean_size(Y - np.roll(Y, Y.shape[1] // 2 + 1, axis=1))
-    correlations = 1 - (_mean_size(moves) / np.maximum(np.fmax(apart, sizes), 1e-300)) ** 2
-    return (correlations > np.maximum(_LEAST, 4 / np.sqrt(counts + 1))) & (sizes > 0)
+    variances = _mean((Y - _mean(Y)[:, np.newaxis]) ** 2)
+    correlations = 1 - _mean(moves**2) / np.maximum(2 * variances, 1e-300)
+    chance = (2.5 + math.log(len(Y)) / 2) / np.sqrt(np.count_nonzero(moves == moves, axis=1) + 1)
+    return (correlations > np.maximum(_LEAST, chance)) & (variances > 0)
 
 
 def _robust(X: np.ndarray) -> np.ndarray:
     """Centred columns, without the size of their wildest cells."""
     center, spread = median_and_deviation(X)
-    reach = np.where(spread > 0, 5 * spread, math.inf)
+    reach = np.where(spread > 0, 4 * spread, math.inf)
     return (X - center).clip(-reach, reach)
 
 
 def _mean_size(Y: np.ndarray) -> np.ndarray:
-    return np.nansum(np.abs(Y), axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)
+    return _mean(np.abs(Y))
+
+
+def _mean(Y: np.ndarray) -> np.ndarray:
+    return np.nansum(Y, axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)
