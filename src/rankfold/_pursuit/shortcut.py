@@ -29,7 +29,8 @@ from rankfold._stats.sampling import sample
 # On fewer columns or cells, the general solver is as quick.
 _NARROWEST, _FEWEST_CELLS = 64, 2**14
 _FEWEST_STEPS, _PROJECTION_STEPS, _PROXIMAL_STEPS = 12, 40, 24
-# The most that L and S may take of a capped nu², and leave the noise its room.
+# The most that L and S may take of a capped nu², and leave the noise its room. Douglas-Rachford's
+# stricter test would not do alone: it lets L fit noise, at rank 265 for 50 on a noisy 1000×1000.
 _CROWDED = 0.85
 _SWAMPED = 100.0
 

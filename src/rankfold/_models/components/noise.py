@@ -16,6 +16,7 @@ from rankfold._stats.quantiles import median_and_deviation, median_and_mad
 SCALE_VARIANCE = 0.65
 
 
+# Not a median absolute deviation: this runs inside a kernel, and has half that one's variance.
 @inner
 def robust_scale(values: np.ndarray) -> float:
     """The deviation about zero of values whose noise is near 1, ignoring NaN and up to half."""
