@@ -43,7 +43,7 @@ def test_an_updated_screen_learns_only_from_sound_cells(shape, tmp_path):
     X = truth + 30 * (np.random.default_rng(2).random(shape) < 0.01)
     early = rf.robust_pca(X[:60])
     early.update(X[60:600]).update(X[600:1100]).save(tmp_path / "m.npz")
-    model, bad = rf.load(tmp_path / "m.npz"), (truth != X)[1100:]
+    model, bad = rf.load(tmp_path / "m.npz"), np.isnan(new := hidden(X[1100:]))
     errors = [
         np.linalg.norm((each.fold_in(new).low_rank - truth[1100:])[bad])
         for each in (model, rf.robust_pca(X[:1100]), early)

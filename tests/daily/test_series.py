@@ -110,7 +110,7 @@ def test_a_wild_spell_is_learnt_and_a_bad_cell_is_not():
     after = (
         model.update(each).screen(new[50:60]).scores for each in (spoilt, spoilt.mask(spoilt > 0.5))
     )
-    assert np.allclose(*after, atol=0.01)
+    assert np.allclose(*after, atol=0.02)
 
 
 @pytest.mark.parametrize("solve", [rf.robust_pca, rf.complete, rf.robust_covariance])

@@ -91,7 +91,10 @@ def test_a_model_without_data_holds_no_row_and_answers_for_new_ones(tmp_path, na
     assert model.describe()
     assert model.summary()
     # A wide table's minor components would give its rows back, and are left out.
-    expected = new_row_answers(result if rows > others[0] else model)
+    # So are a series' last values, such as those of a run that is still frozen.
+    expected = new_row_answers(
+        result if rows > others[0] and name != "decomposition_table" else model
+    )
     assert_allclose(new_row_answers(model), expected, rtol=1e-9, atol=1e-12)
     for attribute in dir(model):
         if not attribute.startswith("_"):

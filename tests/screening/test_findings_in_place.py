@@ -69,9 +69,9 @@ def test_skewed_and_stale_columns_are_judged_as_in_memory(place):
     ours, truth = (rf.robust_pca(A, tol=1e-2, ordered=True) for A in (place.put(X), X))
     assert (ours.audit.model, ours.audit.tied_columns) == ("table", [0])
     assert np.argwhere(truth.outliers).tolist() == [[7, 2], *([row, 3] for row in range(73, 88))]
-    for found in ours, ours.screen(place.put(X)):
-        assert_array_equal(place.take(found.outliers), truth.outliers)
-        assert_allclose(place.take(found.cleaned), truth.cleaned, rtol=1e-6)
+    assert_allclose(place.take(ours.cleaned), truth.cleaned, rtol=1e-6)
+    for found, expected in (ours, truth), (ours.screen(place.put(X)), truth.screen(X)):
+        assert_array_equal(place.take(found.outliers), expected.outliers)
         pd.testing.assert_frame_equal(found.stale_table(), truth.stale_table())
 
 

@@ -79,7 +79,8 @@ def test_a_thinly_traded_stock_is_held_to_its_own_habit():
     X.iloc[650:655, :2] = 0
     verdict = rf.robust_pca(X[:600], tol=1e-2).screen(X[600:])
     assert verdict.stale_table().column.tolist() == ["b"]
-    assert np.argwhere(verdict.outliers).tolist() == [[row, 1] for row in range(50, 55)]
+    # A new value is stale only once its run is too long.
+    assert np.argwhere(verdict.outliers).tolist() == [[53, 1], [54, 1]]
 
 
 def test_a_freeze_that_began_before_the_new_rows_is_counted_whole(tmp_path):

@@ -36,6 +36,8 @@ from rankfold._models.dense import DenseModel
 from rankfold._models.held_out import HeldOut
 from rankfold._models.image import looks_like_picture
 from rankfold._models.paths import tracker
+from rankfold._models.paths.columns import are_levels
+from rankfold._models.paths.feed import keys_of
 from rankfold._models.paths.model import varies_within
 from rankfold._models.splits import FEWEST_CELLS, draw_cells
 from rankfold._stats.sampling import column_counts, learning_rows
@@ -138,9 +140,12 @@ def _complete(
 
 def _follows(table: Table, method: str) -> bool:
     """Whether new rows will be filled from those before them too."""
-    order, X = table.description.row_order, table.values
-    in_order = bool(order and (method == "temporal" or (order.dated and method not in _PLAIN)))
-    return (in_order or method == "panel") and in_memory(X) and X.shape[1] <= tracker.WIDEST
+    order, X, keys = table.description.row_order, table.values, keys_of(table)
+    if keys is None or method in _PLAIN or not in_memory(X) or X.shape[1] > tracker.WIDEST:
+        return False
+    if method == "panel" or not order:
+        return method == "panel"
+    return order.dated or (method == "temporal" and are_levels(X, keys))
 
 
 def fit_imputer(rows: Table) -> Imputer:

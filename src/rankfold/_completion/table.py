@@ -572,10 +572,10 @@ class TableCompletion(Completion):
         # Bare rows follow on only from a series whose own rows were bare.
         labelled = hasattr(rows, "columns") or self.labels.library is None
         later = self.later if labelled and not (self.dates or isinstance(rows, Mapping)) else None
-        if not (later and later.tracker):
+        arrival = later and later.read(to_numpy(rows), self.description, learn=False)
+        if not (later and later.tracker and arrival) or arrival.is_past:
             new = self._new_rows(rows)
             return new, self.alone.condition(new), new.values[:, :0]
-        arrival = later.read(to_numpy(rows), self.description, learn=False)
         arrival = arrival._replace(table=replace(arrival.table, bounds=self.table.bounds))
         table, known = arrival.table, self.description.widened(later.feed.admitted)
         if strangers := table.strangers(known):

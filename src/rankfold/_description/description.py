@@ -63,7 +63,7 @@ class Keys:
     unit: tuple[int, ...]
     time: tuple[int, ...]
     levels: list[Any]
-    weekdays: bool = False
+    weekdays: Annotated[bool, Saved(name="skips_weekends")] = False
     parts: Annotated[int, Saved(low=0)] = 0
     grouping: bool = False
 

@@ -316,7 +316,7 @@ def _is_long(unit: _Unit, time: _Time) -> bool:
 
 def _composite(units: list[_Unit], times: list[_Time]) -> list[tuple[_Unit, Any]]:
     """The fewest columns that make a whole key with a time, as a store and a product do."""
-    for size, time in itertools.product((2, 3), [each for each in times if each.sure][:2]):
+    for size, time in itertools.product((2, 3), [each for each in times if each.sure][:4]):
         if len(np.unique(time.times.values)) > len(time.times.values) / 4:
             continue
         for parts in itertools.combinations(units[:_MOST_PARTS], size):

@@ -78,7 +78,7 @@ class Order:
     dated: bool
     persistent: bool
     source: Any = None
-    weekdays: bool = False
+    weekdays: Annotated[bool, Saved(name="skips_weekends")] = False
 
     @property
     def by_date(self) -> np.ndarray | None:

@@ -21,7 +21,7 @@ from rankfold._core.settings import check_memory
 from rankfold._description.columns import read_column
 from rankfold._files.columns import KEYS, Columns, Wishes, find_each, sort_columns
 from rankfold._files.content import read_content
-from rankfold._files.labels import as_dates, identifies
+from rankfold._files.labels import are_dates, as_dates, identifies
 from rankfold._files.outputs import as_words
 from rankfold._files.patch import Patch
 from rankfold._files.rows import Rows

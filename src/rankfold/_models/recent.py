@@ -99,10 +99,12 @@ class Recent:
         return own.absorb(own.standardise(E, units, wrong))
 
     def take(self, units: np.ndarray, columns: np.ndarray) -> Recent:
-        """A copy with these units and columns. At −1 is a newcomer, as variable as its peers."""
+        """A copy with these units and columns. At −1 is a newcomer.
+
+        A new column will start from its peers, and a new unit's errors are of unit variance.
+        """
         scales, new = self.scales[units].take(columns, axis=1), columns < 0
-        if (units < 0).any():
-            scales[units < 0] = self.scales.mean(axis=0)[columns]
+        scales[units < 0] = 1
         scales[units < 0, :, COUNT:] = scales[:, new, COUNT:] = 0, YOUNG, 0
         sums = [self.products, self.overlaps]
         if not np.array_equal(columns, np.arange(len(self.seen))):
@@ -224,9 +226,9 @@ def standardise_rows(
                 continue
             # A quote that has stopped moving is no sign of no risk.
             own[j, _ZEROS] = own[j, _ZEROS] + 1 if error == 0 else 0
-            if own[j, _ZEROS] > 2 or (error == 0 and seen[j] == 0):
+            if own[j, _ZEROS] > 2 or (error == 0 and seen[j] < 1):
                 continue
-            if seen[j] == 0:
+            if seen[j] < 1:
                 # A newcomer starts at its peers' level, unless it is plainly in other units.
                 peers = logs = 0.0
                 for k in range(p):
@@ -237,7 +239,7 @@ def standardise_rows(
                 for h in range(COUNT):
                     for unit in range(len(scales)):
                         scales[unit, j, h] = variances[j]
-            seen[j], idle[j], ratio = seen[j] + 1, 0.0, square / variances[j]
+            seen[j], idle[j], ratio = int(seen[j]) + 1.0, 0.0, square / variances[j]
             calm, own[j, _CALM] = own[j, _CALM] >= YOUNG, own[j, _CALM] + 1
             if seen[j] > YOUNG and (wrong[i, j] or ratio > _GROSS**2 * level):
                 own[j, _CALM] = 0

@@ -295,6 +295,7 @@ class Decomposition(Verdict, Result):
         named = (given.columns is None) == (self.labels.columns is None)
         later = vars(self).get("later")
         same &= not later or later.fits(len(given.kinds))
+        same &= not (later and later.tracker) or bool(found and found.screen.followed is not None)
         return same and named and len(given.numeric) == sizes["numeric"]
 
     @property

@@ -85,18 +85,23 @@ class Findings:
             order = description.row_order
             sure = ordered is True or bool(order and order.dated)
             series, stale, by_date = None, Runs.none(), order.by_date if order else None
-            local = in_memory(X) and not (chosen.exact or is_mapped(X))
-            paths = None if keys is None or not local else judge_by_paths(X, keys, screen, fitted)
+            # One column is its own component, which is no exact fit.
+            exact, paths = chosen.exact and model.rank < len(description.numeric), None
+            if (local := in_memory(X) and not (exact or is_mapped(X))) and keys is not None:
+                paths = judge_by_paths(X, keys, screen, fitted, sure or table.keys is not None)
             if paths:
                 fitted, events = paths.fitted, paths.events or events
                 screen = replace(screen, by_path=paths.chosen)
-                chosen = chosen._replace(factors=False)
+                chosen = chosen._replace(factors=False, exact=False)
             if table.keys is None and (sure or (ordered and not chosen.exact)):
                 cells, scores = (in_order(part, by_date) for part in (X, fitted.scores))
                 series, stale = Series.of(cells, scores, ~description.nominal, smooth, sure)
                 put_back(scores, fitted.scores, by_date)
             scores = fitted.scores if distinct is None else fetch(fitted.scores, distinct)
-            rank, lightest = None if chosen.exact else model.rank, series.df if series else math.inf
+            rank, lightest = (
+                None if chosen.exact else model.rank * (not paths),
+                series.df if series else math.inf,
+            )
             threshold = find_threshold(scores, rate, rank, lightest, smooth.mean() >= 0.5)
             screen = replace(screen, series=series)
             threshold = (

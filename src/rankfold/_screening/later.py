@@ -22,7 +22,7 @@ from rankfold._models.paths.later import Later
 from rankfold._models.paths.tracker import Followed
 from rankfold._models.protocols import Observed, learn
 from rankfold._screening.choice import Fitted, condition
-from rankfold._screening.events import Events
+from rankfold._screening.events import Events, event_bars
 from rankfold._screening.findings import Findings, in_order, level, put_back
 from rankfold._screening.screen import Screen
 from rankfold._screening.series import Runs, find_runs
@@ -49,7 +49,9 @@ def judge_in_order(later: Later, new: Arrival, fitted: Screen) -> tuple[Table, F
         stale, shifts = _stale(X, screen, by_date)[0], None
         if later.tracker and in_memory(X):
             found = later.tracker.follow(new, _sound(X, screen, stale, by_date), _limit(screen))
-            rows, shifts = _merged(rows, found, screen), _confirmed(found, new, _limit(screen))
+            shifts, wild = _confirmed(found, new, _limit(screen)), events.positions
+            found.scores[wild] /= event_bars(found.scores[wild], screen.model.rank)[:, np.newaxis]
+            rows = _merged(rows, found, screen)
             late = np.append(fitted.unlearnt, np.ones(new.feed.extra, bool))
             if (blank := ~found.known & late).any():
                 blank = blank if table.unknown is None else blank | table.unknown

@@ -18,7 +18,8 @@ from scipy.ndimage import maximum_filter1d
 
 from rankfold._description.description import Description
 from rankfold._description.profile import FEWEST
-from rankfold._models.paths.columns import Columns, persists
+from rankfold._models.components.model import ComponentModel
+from rankfold._models.paths.columns import Columns, are_levels, clipped, persists
 from rankfold._models.paths.kalman import NOISE, Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Course
 from rankfold._models.paths.paths import steps, unit_scales
@@ -50,25 +51,37 @@ class ByPaths(NamedTuple):
     jumps: Shifts
 
 
-def judge_by_paths(X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted) -> ByPaths | None:
-    """None if the errors of the model of single `rows` do not persist, or paths do no better."""
+def judge_by_paths(
+    X: np.ndarray, keys: np.ndarray, screen: Screen, rows: Fitted, sure: bool
+) -> ByPaths | None:
+    """None if the errors of the model of single `rows` do not persist, or paths do no better.
+
+    The `keys` are `sure` if they are dates or units, or were declared.
+    """
     (m, n), encoding, some = X.shape, screen.encoding, Course.of(keys).learnt(LEARNT_ROWS)[1]
     if n > _WIDEST or X.size > _MOST_CELLS or m < FEWEST:
         return None
-    lasting = persists(rows.scores[some.order].clip(-_CUT, _CUT).T, some.clock)
-    if not (lasting & ~screen.description.nominal).any():
+    cells, static = screen.numbers(X), rows.A @ rows.B
+    left_out = encoding.encode(X[some.order]) - static[some.order]
+    if isinstance(screen.model, ComponentModel):
+        # Components are fitted to the cell itself, and with very few columns they are that cell.
+        left_out *= 1 + screen.model.operands.odds
+    if (~encoding.muted & ~screen.description.timing).sum() <= max(screen.model.rank, 1):
+        left_out = clipped(encoding.encode(X[some.order]))
+    if not persists(clipped(left_out).T, some.clock).any():
         return None
-    cells = screen.numbers(X)
+    if not sure and not are_levels(cells, keys):
+        return None
     columns = Columns.of(cells, keys, screen.description)
     expected, scores, jumps, events = _smooth(columns, screen.threshold.rate)
-    static = rows.A @ rows.B
-    errors = (np.abs(cells - each)[some.order] for each in (expected, encoding.decode(static)))
-    own, other = (column_quantiles(each, 0.5) for each in errors)
+    A = encoding.to_model(encoding.transform.apply(expected))
+    errors = encoding.encode(X[some.order]) - A[some.order], left_out
+    own, other = (column_quantiles(np.abs(each), 0.5) for each in errors)
     if not (chosen := columns.moving & (own < _GAIN * other)).any():
         return None
-    A = np.where(chosen, encoding.to_model(encoding.transform.apply(expected)), static)
+    A = np.where(chosen, A, static)
     fitted = Fitted(A, np.where(chosen, scores, rows.scores), rows.scales, np.eye(n), np.eye(n))
-    mostly = chosen.sum() > (~encoding.muted).sum() / 2
+    mostly = chosen.sum() > (~encoding.muted & ~screen.description.timing).sum() / 2
     return ByPaths(chosen, fitted, events if mostly else None, _listed(columns, jumps, chosen))
 
 

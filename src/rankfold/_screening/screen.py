@@ -117,7 +117,8 @@ class Screen:
 
     def numbers(self, X: np.ndarray) -> np.ndarray:
         """A copy of the cells that a path can read, with gaps for the others."""
-        unread = (self.encoding.mass == X) | self.description.nominal | self.encoding.is_wrong(X)
+        unread = (self.encoding.mass == X) | self.encoding.is_wrong(X)
+        unread |= self.description.nominal | self.description.timing
         return np.where(unread, math.nan, X).astype(np.float64, copy=False)
 
     def to_follow(self) -> np.ndarray | None:
@@ -175,6 +176,9 @@ class Screen:
     ) -> None:  # fmt: skip
         """Raise the scores of impossible values, of leaps and of `stale` cells, in place."""
         limit = self.threshold.score
+        if self.description.keys:
+            # A time says where a row is, and is not its to get wrong.
+            scores[:, self.description.timing] = math.nan
         if len(events):
             # Many errors lower the threshold, but say nothing of the cells of an event.
             at = events[(rows.start <= events) & (events < rows.stop)] - rows.start

@@ -224,9 +224,11 @@ class Screening(Verdict):
 
     @classmethod
     def of(cls, rows: Any, fitted: Verdict, later: Later | None) -> Screening:
-        screen, tracked = fitted.findings.screen, bool(later and later.tracker)
+        screen = fitted.findings.screen
         if later:
             arrival = later.read(rows, screen.description, learn=False)
+            if arrival.is_past and screen.by_path is None:
+                later = Later(later.feed)
             table, found = judge_in_order(later, arrival, screen)
         else:
             table, found = judge_alone(rows, screen)
@@ -236,11 +238,14 @@ class Screening(Verdict):
             absent = table.layout.places < 0
             absent &= ~later.retired(len(absent)) if later else True
             missing = table.labels.names(np.flatnonzero(absent), 1)
-        if screen.unlearnt.any() and not tracked:
+        tracker, n = later and later.tracker, len(screen.unlearnt)
+        if (
+            unlearnt := screen.unlearnt & (tracker.recent.seen[:n] == 0 if tracker else True)
+        ).any():
             low, high = column_ends(on_host(table.values))
-            moved = (low < known.center) | (high > known.center)
-            new += table.labels.names(np.flatnonzero(screen.unlearnt & moved), 1)
-        result = cls(table, found, new, missing, fitted, tracked)
+            moved = (low[:n] < known.center[:n]) | (high[:n] > known.center[:n])
+            new += table.labels.names(np.flatnonzero(unlearnt & moved), 1)
+        result = cls(table, found, new, missing, fitted, bool(tracker))
         for notice in result._notices():
             warn(notice)
         return result

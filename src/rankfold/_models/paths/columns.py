@@ -20,8 +20,8 @@ from rankfold._models.protocols import Observed
 from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 
 WHITE = np.array([1e-8, 1e-14, 1, 1e-12, 1, 1])
-# Neighbours that are less correlated than this tell next to nothing of each other.
-_LEAST = 0.15
+# The correlation of neighbours that tell next to nothing of each other; and that of levels.
+_LEAST, _LEVELS = 0.15, 0.9
 # Parameters are learnt from about so many cells, or from this many rows.
 _LEARNT_CELLS, _FEWEST_ROWS = 120_000, 250
 # No noise is under this share of the steps' mean deviation, however long a value stays the same.
@@ -53,7 +53,7 @@ class Columns(NamedTuple):
         size = int(np.clip(_LEARNT_CELLS // p, _FEWEST_ROWS, LEARNT_ROWS))
         clock = (some := course.learnt(LEARNT_ROWS)[1]).clock
         cells, given = X[some.order], description.transform
-        moving = persists(_robust(given.apply(cells)).T, clock)
+        moving = persists(clipped(given.apply(cells)).T, clock)
         moving &= ~np.isin(np.arange(p), list(description.levels))
         even = evenest(cells, clock, [given, Transform.from_zero(X, np.zeros(p))])
         transform = Transform(
@@ -91,16 +91,22 @@ class Columns(NamedTuple):
         return X
 
 
-def persists(Y: np.ndarray, clock: Clock) -> np.ndarray:
+def are_levels(X: np.ndarray, keys: np.ndarray) -> bool:
+    """Whether most columns move as prices do. Undated rows that do not may be merely sorted."""
+    some = Course.of(keys).learnt(LEARNT_ROWS)[1]
+    return bool(persists(clipped(X[some.order]).T, some.clock, _LEVELS).mean() >= 0.5)
+
+
+def persists(Y: np.ndarray, clock: Clock, least: float = _LEAST) -> np.ndarray:
     """Which of these clipped rows take smaller steps than noise does, beyond chance."""
     moves = steps(Y, clock)[0]
     variances = _mean((Y - _mean(Y)[:, np.newaxis]) ** 2)
     correlations = 1 - _mean(moves**2) / np.maximum(2 * variances, 1e-300)
     chance = (2.5 + math.log(len(Y)) / 2) / np.sqrt(np.count_nonzero(moves == moves, axis=1) + 1)
-    return (correlations > np.maximum(_LEAST, chance)) & (variances > 0)
+    return (correlations > np.maximum(least, chance)) & (variances > 0)
 
 
-def _robust(X: np.ndarray) -> np.ndarray:
+def clipped(X: np.ndarray) -> np.ndarray:
     """Centred columns, without the size of their wildest cells."""
     center, spread = median_and_deviation(X)
     reach = np.where(spread > 0, 4 * spread, math.inf)

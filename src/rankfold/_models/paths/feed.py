@@ -51,6 +51,12 @@ class Arrival(NamedTuple):
     kept: np.ndarray
     columns: np.ndarray
 
+    @property
+    def is_past(self) -> bool:
+        """Whether they are a fitted series' own dates, for which its latest state is no guide."""
+        keys = self.table.description.keys
+        return self.times[-1] <= 0 and not (self.feed.extra or (keys and keys.unit))
+
 
 @dataclass(frozen=True, eq=False)
 class Feed:
@@ -108,7 +114,7 @@ class Feed:
             feed = replace(feed, now=float(np.fmax(now, times[-1])))
         if names is not None:
             feed = replace(feed, units=names, times=last[: len(names)])
-        times = (times - (self.now if self.now == self.now else start)) / self.step
+        times = (times - (self.now if self.now == self.now else start - self.step)) / self.step
         if times[0] > _BEHIND and not learn:
             warn(
                 f"The model last learnt {times[0]:,.0f} steps before these rows, and knows nothing "

@@ -174,7 +174,7 @@ class PathModel:
         basis, own = calendar.basis(some.times), Y[np.ix_(varied, at)]
         start, trend = Paths.start(Y[:, at], some.clock), np.zeros((len(Y), len(basis)))
         paths, terms = start.take(varied), np.tile(np.arange(len(basis)), (len(own), 1))
-        for most_steps in 3, 6:
+        for most_steps in (3, 6) if len(own) else ():
             found = regress(paths, own, basis, terms, some.clock)
             paths = paths.learn(own - found @ basis, some.clock, most_steps)
         at, some = course.learnt(10 * size)

@@ -34,8 +34,8 @@ from rankfold._models.wrappers import Link
 WIDEST = 2000
 _DF = 8.0
 # A column's traits: its common part now and a step's drift in it, the units' correlation, the least
-# noise, whether it has a path, and the variance that a step adds to its level.
-_OFFSET, _DRIFT, _SHARE, _FLOOR, _MOVING, _WANDER = range(6)
+# noise, whether it has a path, what a step adds to its level's variance, and that of a step's error.
+_OFFSET, _DRIFT, _SHARE, _FLOOR, _MOVING, _WANDER, _STEP = range(7)
 # What is found of a cell. The last is its error, as the correlations learn it.
 _MEAN, _VARIANCE, _SCORE, _SHIFT, _ERROR = range(5)
 # The variance of a level of which nothing is known. Past the second, a cell only sets the level.
@@ -73,7 +73,7 @@ class Tracker:
 
     transform: Transform
     scale: ColumnScale
-    traits: Annotated[np.ndarray, Saved("6 p", dtype="float64")]
+    traits: Annotated[np.ndarray, Saved("7 p", dtype="float64")]
     paths: Paths
     recent: Recent
     precision: Annotated[np.ndarray, Saved("p p", dtype="float64")]
@@ -105,9 +105,10 @@ class Tracker:
         pace = len(np.unique(times[latest])) / len(latest)
         recent = Recent.of(errors.T[latest], clock.units[latest], units, pace)
         traits = found.common[:, latest[-1]], found.drift, found.share, found.floor
+        step = np.median(gains[..., 3] / clock.waits.clip(1), axis=1)
         memory = Memory(state, np.zeros((units, p, 2)))
         whole = cls(
-            found.transform, found.scale, np.array([*traits, found.moving, wander]), found.paths,
+            found.transform, found.scale, np.array([*traits, found.moving, wander, step]), found.paths,
             recent, np.eye(p), 1, memory,
         )  # fmt: skip
         # Nothing is known of a column that never varied.
@@ -227,12 +228,12 @@ class Tracker:
         table = np.vstack([*parts, self.traits, self.paths.parameters.T])
         usual = np.median(table[:, peers], axis=1)
         usual[[0, 1, 4 + _OFFSET, 4 + _DRIFT, 4 + _FLOOR]] = 0, 1e-9 * logged, 0, 0, 0
-        usual[10 + LEVEL] = _UNKNOWN if moving else WHITE[LEVEL]
+        usual[11 + LEVEL] = _UNKNOWN if moving else WHITE[LEVEL]
         table = np.column_stack([table, usual]).take(columns, axis=1)
         precision = self.precision[np.ix_(columns, columns)] * np.outer(~new, ~new) + np.diag(new)
         return replace(
             self, transform=Transform(*table[:2]), scale=ColumnScale(*table[2:4]),
-            traits=table[4:10], paths=Paths(table[10:].T.copy()), precision=precision,
+            traits=table[4:11], paths=Paths(table[11:].T.copy()), precision=precision,
         )  # fmt: skip
 
 
@@ -299,14 +300,22 @@ def _follow(
             for j in range(p):
                 deviation, base = deviations[a, j], bases[a, j]
                 error = (Y[i, j] - found[_MEAN, i, j]) / deviation
-                found[_MEAN, i, j] += explained[a, j] * deviation
-                found[_VARIANCE, i, j] = (left[a, j] * deviation) ** 2 * _DF / (_DF - 1)
-                noise = max(left[a, j], traits[_FLOOR, j] / deviation)
-                found[_SCORE, i, j] = score = (Z[a, j] - explained[a, j]) / noise
+                # After a gap, the rest of the row speaks only for the error's last step.
+                fresh = min(traits[_STEP, j] * max(waits[i], 1.0) / variances[a, j], 1.0)
+                shared = explained[a, j] * math.sqrt(fresh)
+                rest = left[a, j] ** 2 * fresh + 1 - fresh
+                found[_MEAN, i, j] += shared * deviation
+                found[_VARIANCE, i, j] = rest * deviation**2 * _DF / (_DF - 1)
+                # The deviation of a column that has just come is itself in doubt.
+                noise = math.sqrt(rest * (1 + _DF / max(seen[j], YOUNG)))
+                noise = max(noise, traits[_FLOOR, j] / deviation)
+                found[_SCORE, i, j] = score = (Z[a, j] - shared) / noise
                 kept[a, j] = wrong = abs(score) >= limit
                 error *= deviation / math.sqrt(variances[a, j])
                 found[_ERROR, i, j] = error if variances[a, j] < _VAGUE else math.nan
                 miss = Y[i, j] - found[_MEAN, i, j]
+                # A column's first cell shows no error, but from then on the column is known.
+                seen[j] = max(seen[j], 0.5 * (miss == miss and variances[a, j] > _VAGUE))
                 if miss == miss and _confirms(
                     pending[units[i], j], miss * wrong, traits[_MOVING, j]
                 ):
@@ -316,8 +325,8 @@ def _follow(
                 cells[j, 0, 0], own[j, NOISE] = Y[i, j] - traits[_OFFSET, j], parameters[j, NOISE]
                 if wrong or miss != miss:
                     # What the rest of the row explains of the cell is a noisy reading of it.
-                    told = min(max(1 - left[a, j] ** 2 / level, 1e-6), 0.99)
-                    cells[j, 0, 0] = base + explained[a, j] * deviation / told
+                    told = min(max(fresh * (1 - left[a, j] ** 2 / level), 1e-6), 0.99)
+                    cells[j, 0, 0] = base + shared * deviation / told
                     own[j, NOISE] += variances[a, j] * (1 / told - 1)
                 jumps[j, 0] = 0.0
             run_filter(
