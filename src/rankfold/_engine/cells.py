@@ -4,17 +4,14 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
+from rankfold._engine.cache import source_stamp
 from rankfold._engine.intrinsics import add_terms, zero_terms
-from rankfold._engine.jit import OPTIONS, kernel, source_stamp
+from rankfold._engine.jit import PART, inlined, kernel
 
+# A function of cells, made of operators, `abs`, `where`, `clip` and other `inlined` formulas.
 Formula = Callable[..., tuple[Any, tuple[Any, ...]]]
-
-
-def formula(function: Callable[..., Any]) -> Any:
-    """Mark a function of cells, made of operators, `abs`, `where` and `clip`, for use in a loop."""
-    return register_jitable(forceinline=True, **OPTIONS)(function)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -25,10 +22,10 @@ def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen if condition else otherwise
 
 
-overload(where, strict=False, jit_options={"forceinline": True})(lambda *_: _choose)
+overload(where, strict=False, jit_options={"forceinline": True, **PART})(lambda *_: _choose)
 
 
-@formula
+@inlined
 def clip(value: Any, limit: float) -> Any:
     value = where(value < limit, value, limit)
     return where(value > -limit, value, -limit)
@@ -41,7 +38,7 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
     the first block's cell, and each of its terms is added up over the cells.
     """
     count = rule.__code__.co_argcount - 1
-    compiled_rule: Any = formula(rule)
+    compiled_rule: Any = inlined(rule)
     # The loop's file does not import the rule's, but Numba keys on what a closure holds.
     stamp = source_stamp(rule.__module__)
 
@@ -53,7 +50,7 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
             if writes:
                 first[i] = value
             totals = add_terms(totals, terms)
-        return np.array(totals)
+        return totals
 
     loop.__qualname__ = rule.__qualname__
     compiled = cast(Any, kernel(loop))
@@ -62,7 +59,7 @@ def cellwise(rule: Formula, *, writes: bool = True) -> Callable[..., np.ndarray]
         *blocks, scalars = arguments
         if isinstance(blocks[0], np.ndarray):
             flat = [block.reshape(-1, copy=False) for block in blocks]
-            return compiled(*(flat + flat[-1:] * 2)[:3], scalars)
+            return np.array(compiled(*(flat + flat[-1:] * 2)[:3], scalars))
         return blocks[0].cellwise(rule, step, blocks, scalars, writes)
 
     # A worker must find the step by name, and not be sent a copy to compile at every task.

@@ -8,6 +8,7 @@ for itself in every lane. Where NUMBA_DISABLE_JIT is set there is one lane, whic
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,6 @@ from numba.extending import (
     register_model,
     type_callable,
 )
-
-from rankfold._engine.jit import inner
 
 _COMPILED = not getattr(config, "DISABLE_JIT", False)
 COUNT = 16 if _COMPILED else 1
@@ -83,51 +82,37 @@ _define(operator.neg, 1, _instruction("fneg"))
 _define(max, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", b, a), b, a))
 
 
-def _view(context: Any, builder: Any, kind: Any, owner: Any, data: Any, shape: list[Any]) -> Any:
-    """A C-ordered array at `data`, which keeps the memory of `owner` alive."""
+def _view(context: Any, builder: Any, kind: Any, memory: Any, data: Any, shape: list[Any]) -> Any:
+    """A C-ordered array at `data`, which takes over one count of `memory`."""
     view = context.make_array(kind)(context, builder)
     strides = [cgutils.intp_t(_BYTES if kind.dtype == _LANES else 8)]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
     data = builder.bitcast(data, view.data.type)
     context.populate_array(
-        view, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=owner.meminfo
+        view, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=memory
     )
-    if context.enable_nrt:
-        context.nrt.incref(builder, kind, view._getvalue())
     return view._getvalue()
 
 
-def _lay_over(context: Any, memory: Any, shape: Any) -> Any:
-    """Lanes must start at a multiple of their size, so `memory` needs room for one more."""
-
+def _empty(context: Any, shape: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        owner = context.make_array(memory)(context, builder, arguments[0])
-        address = builder.ptrtoint(owner.data, cgutils.intp_t)
-        skipped = builder.and_(builder.neg(address), address.type(_BYTES - 1))
-        data = builder.gep(builder.bitcast(owner.data, cgutils.voidptr_t), [skipped])
-        lengths = cgutils.unpack_tuple(builder, arguments[1])
-        return _view(context, builder, signature.return_type, owner, data, lengths)
+        lengths = cgutils.unpack_tuple(builder, arguments[0])
+        size = reduce(builder.mul, lengths, cgutils.intp_t(_BYTES))
+        memory = context.nrt.meminfo_alloc_aligned(builder, size, _BYTES)
+        data = context.nrt.meminfo_data(builder, memory)
+        return _view(context, builder, signature.return_type, memory, data, lengths)
 
-    whole = types.UniTuple(types.intp, len(shape))
-    return types.Array(_LANES, len(shape), "C")(memory, whole), generate
-
-
-_laid_over: Any = intrinsic(_lay_over)
-
-
-def _empty(shape: tuple[int, ...]) -> Any:
-    size = 1
-    for length in shape:
-        size *= length
-    return _laid_over(np.empty((size + 1) * COUNT), shape)
+    return types.Array(_LANES, len(shape), "C")(types.UniTuple(types.intp, len(shape))), generate
 
 
 def _floats(context: Any, array: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         owner = context.make_array(array)(context, builder, arguments[0])
         shape = [*cgutils.unpack_tuple(builder, owner.shape), cgutils.intp_t(COUNT)]
-        return _view(context, builder, signature.return_type, owner, owner.data, shape)
+        if context.enable_nrt:
+            context.nrt.incref(builder, array, arguments[0])
+        return _view(context, builder, signature.return_type, owner.meminfo, owner.data, shape)
 
     fits = array.dtype == _LANES and array.layout == "C"
     return (types.Array(types.float64, array.ndim + 1, "C")(array), generate) if fits else None
@@ -162,5 +147,5 @@ def _plain_pick(matrix: np.ndarray, rows: Any, columns: Any) -> float:
 # `matrix[rows, columns]`, where each is one position, one a lane, or None for the lane's own.
 pick: Any = intrinsic(_pick) if _COMPILED else _plain_pick
 # An unwritten array of lanes; and a view of such an array as floats, with the lanes as a last axis.
-empty: Any = inner(_empty) if _COMPILED else np.empty
+empty: Any = intrinsic(_empty) if _COMPILED else np.empty
 floats: Any = intrinsic(_floats) if _COMPILED else lambda array: array[..., np.newaxis]

@@ -22,7 +22,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._engine.cells import cellwise, clip, formula, where
+from rankfold._engine.cells import cellwise, clip, where
+from rankfold._engine.jit import inlined
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.sketch import Multipliers, Sketch, Spectrum, multiply
 
@@ -58,7 +59,7 @@ def sweep_block(
     return advance(W, M, multiply(source, multipliers), step), sketch.measure(W, T)
 
 
-@formula
+@inlined
 def _reflect(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, ...]:
     """One cell's P and C, its noise as the spectrum sees it, and the terms of the `Sums`."""
     rest = W - L

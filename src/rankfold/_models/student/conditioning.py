@@ -28,8 +28,10 @@ from rankfold._models.student.batch import (
 )
 from rankfold._stats.cholesky import backward, factor, forward
 
+_NO_MOMENTS = np.empty((0, 0, 0)), np.empty((0, 0, 0)), np.empty(0)
+_NO_FORECASTS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0)), np.empty((0, 0))
 
-@kernel
+
 def expect_rows(
     X: np.ndarray, limits: np.ndarray, order: np.ndarray, parts: tuple[Any, ...],
     weighted: np.ndarray, conditional: np.ndarray, counts: np.ndarray,
@@ -42,19 +44,60 @@ def expect_rows(
     If not by gaps, the row is replaced by P (row − mean), and share × P is left out of the product.
     What remains is zero outside the observed cells.
     """
-    law = Law(*parts)
+    moments = weighted, conditional, counts
+    _condition_rows(X, limits if len(limits) else None, order, parts, moments, _NO_FORECASTS)
+
+
+def predict_rows(
+    X: np.ndarray, limits: np.ndarray, order: np.ndarray, parts: tuple[Any, ...],
+    groups: np.ndarray, weights: np.ndarray, mean: np.ndarray, variance: np.ndarray,
+) -> None:  # fmt: skip
+    """Add each gap's conditional mean and variance, times its column's weight, to the last two.
+
+    `groups` is empty, or holds the first column of each group and then the width. Observed groups
+    are then predicted too, each as if it were missing.
+    """
+    forecasts = groups, weights, mean, variance
+    _condition_rows(X, limits if len(limits) else None, order, parts, _NO_MOMENTS, forecasts)
+
+
+@kernel
+def _condition_rows(
+    X: np.ndarray, limits: np.ndarray | None, order: np.ndarray, parts: tuple[Any, ...],
+    moments: tuple[Any, ...], forecasts: tuple[Any, ...],
+) -> None:  # fmt: skip
+    """Add to the moments, or if those are empty to the forecasts.
+
+    One kernel serves both so that `condition` is compiled once. With None for `limits`, their code
+    is not compiled at all.
+    """
+    law, (groups, weights, mean, variance) = Law(*parts), forecasts
     (count, p), batch = law.means.shape, new_batch(law, X, order)
-    shares, scaled = lanes.empty((count,)), lanes.empty((p + 1,))
+    widest, most = 0, len(batch.root)
+    for group in range(len(groups) - 1):
+        widest = max(widest, groups[group + 1] - groups[group])
+    swept = lanes.empty((p,)), lanes.empty((p,)), lanes.empty((p, most)), lanes.empty((p, most))
+    work = lanes.empty((widest, widest)), lanes.empty((widest, widest))
+    each = lanes.empty((p, count)), lanes.empty((p, count)), lanes.empty((len(groups) + 1, count))
+    mixed = lanes.empty((2, p + 1))
+    found = lanes.floats(mixed)
     for start in range(0, len(order), lanes.COUNT):
         rows = order[start : start + lanes.COUNT]
-        _, power = condition(batch, law, X, rows)
-        for lane in range(len(rows) if len(limits) else 0):
-            keep_within(batch, law.means, limits, rows[lane], lane)
-        weigh(batch, law.df, power, shares)
-        _add_moments(
-            batch, law, power, shares, scaled, start, len(rows), weighted, conditional, counts
-        )
-    for k in range(count):
+        size, power = condition(batch, law, X, rows)
+        if limits is not None:
+            for lane in range(len(rows)):
+                keep_within(batch, law.means, limits, rows[lane], lane)
+        if len(moments[0]):
+            _add_moments(batch, law, power, each[2][0], mixed[0], start, len(rows), moments)
+            continue
+        _predict(batch, law, size, power, groups, swept, work, each, mixed)
+        for lane in range(len(rows)):
+            i = np.uint64(rows[lane])
+            for j in range(p):
+                mean[i, j] += weights[j] * found[0, j, lane]
+                variance[i, j] += weights[j] * found[1, j, lane]
+    conditional = moments[1]
+    for k in range(len(conditional)):
         for j in range(p):
             for t in range(j):
                 conditional[k, t, j] = conditional[k, j, t]
@@ -63,8 +106,10 @@ def expect_rows(
 @borrowing
 def _add_moments(
     batch: Batch, law: Law, power: Any, shares: Any, scaled: Any, start: int, rows: int,
-    weighted: np.ndarray, conditional: np.ndarray, counts: np.ndarray,
+    moments: tuple[Any, ...],
 ) -> None:  # fmt: skip
+    weighted, conditional, counts = moments
+    weigh(batch, law.df, power, shares)
     own, cells, inverses = lanes.floats(shares), lanes.floats(scaled), lanes.floats(batch.inverses)
     (count, p), pivots = law.means.shape, batch.pivots
     for k in range(count):
@@ -81,39 +126,6 @@ def _add_moments(
                 for b in range(a + 1):
                     i, j = pivots[a, lane], pivots[b, lane]
                     conditional[k, i, j] += share * inverses[k, a, b, lane]
-
-
-@kernel
-def predict_rows(
-    X: np.ndarray, limits: np.ndarray, order: np.ndarray, parts: tuple[Any, ...],
-    groups: np.ndarray, weights: np.ndarray, mean: np.ndarray, variance: np.ndarray,
-) -> None:  # fmt: skip
-    """Add each gap's conditional mean and variance, times its column's weight, to the last two.
-
-    `groups` is empty, or holds the first column of each group and then the width. Observed groups
-    are then predicted too, each as if it were missing.
-    """
-    law = Law(*parts)
-    (count, p), batch = law.means.shape, new_batch(law, X, order)
-    widest, most = 0, len(batch.root)
-    for group in range(len(groups) - 1):
-        widest = max(widest, groups[group + 1] - groups[group])
-    swept = lanes.empty((p,)), lanes.empty((p,)), lanes.empty((p, most)), lanes.empty((p, most))
-    work = lanes.empty((widest, widest)), lanes.empty((widest, widest))
-    each = lanes.empty((p, count)), lanes.empty((p, count)), lanes.empty((len(groups) + 1, count))
-    mixed = lanes.empty((2, p))
-    found = lanes.floats(mixed)
-    for start in range(0, len(order), lanes.COUNT):
-        rows = order[start : start + lanes.COUNT]
-        size, power = condition(batch, law, X, rows)
-        for lane in range(len(rows) if len(limits) else 0):
-            keep_within(batch, law.means, limits, rows[lane], lane)
-        _predict(batch, law, size, power, groups, swept, work, each, mixed)
-        for lane in range(len(rows)):
-            i = np.uint64(rows[lane])
-            for j in range(p):
-                mean[i, j] += weights[j] * found[0, j, lane]
-                variance[i, j] += weights[j] * found[1, j, lane]
 
 
 @borrowing

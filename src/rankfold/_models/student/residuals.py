@@ -5,6 +5,7 @@ differs most is set aside and the rest are tested again, for one bad cell smears
 Of that path, the step is kept at which "these cells are wrong" explains the row best.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def _judge_rows(
         count = best = gaps
         gain = most = 0.0
         distance = _condition(x, held, P, C, aside, count, work)
-        cost = (df + n - gaps) / 2 * np.log1p(distance / df)
+        cost = (df + n - gaps) / 2 * math.log1p(distance / df)
         while 2 * (count + 1 - gaps) <= n - gaps + (n - gaps == 1) and gain > most - _HOPELESS:
             worst, largest = -1, cut * cut
             for j in range(n):
@@ -101,7 +102,7 @@ def _judge_rows(
             if held[j]:
                 others = max(distance - pull[j] ** 2 / diagonal[j], 0.0)
                 expected[i, j] = x[j] - pull[j] / diagonal[j]
-                deviations[i, j] = np.sqrt((df + others) / (left - 1) / diagonal[j])
+                deviations[i, j] = math.sqrt((df + others) / (left - 1) / diagonal[j])
         _invert(C, aside, best, inverse)
         for a in range(best):
             value = variance = 0.0
@@ -109,13 +110,13 @@ def _judge_rows(
                 value -= inverse[a, c] * steps[c]
                 variance += inverse[a, c] ** 2
             expected[i, aside[a]] = value
-            deviations[i, aside[a]] = np.sqrt(variance * (df + distance) / left)
+            deviations[i, aside[a]] = math.sqrt(variance * (df + distance) / left)
 
 
 @inner
 def _log_odds(square: float, df: float) -> float:
     """The log-odds, less a constant, that a score is an error of any size rather than noise."""
-    return (df + 1) / 2 * np.log1p(square / df) - np.log(max(square, 1.0)) / 2
+    return (df + 1) / 2 * math.log1p(square / df) - math.log(max(square, 1.0)) / 2
 
 
 @inner
@@ -129,7 +130,7 @@ def _set_aside(P: np.ndarray, C: np.ndarray, aside: np.ndarray, count: int, cell
         for j in range(len(row)):
             row[j] -= factor * C[a, j]
     row[cell] = max(row[cell], 1e-14 * P[cell, cell])
-    root = np.sqrt(row[cell])
+    root = math.sqrt(row[cell])
     for j in range(len(row)):
         row[j] /= root
 
