@@ -12,6 +12,8 @@ from typing import Any
 
 from llvmlite import binding
 from numba.core import codegen, compiler
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 
 class _Kernel(codegen.JITCodeLibrary):
@@ -24,6 +26,14 @@ class _Kernel(codegen.JITCodeLibrary):
         passes.add_instruction_combine_pass()
         passes.add_refprune_pass()
         passes.run(module, self.codegen._pass_builder())
+
+
+class _Rolled(_Kernel):
+    def _optimize_final_module(self) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_unrolling = tuning.slp_vectorization = False
+        builder = binding.create_pass_builder(self.codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
 
 
 class _Part(_Kernel):
@@ -43,11 +53,19 @@ class _Flags(compiler.Flags):
 class Compiler(compiler.Compiler):
     """A function is a part if Python cannot call it."""
 
+    library = _Kernel
+
+    def define_pipelines(self) -> Any:
+        """Kernels are plain loops, with no closures or array expressions to look for."""
+        (steps,), unused = super().define_pipelines(), (InlineClosureLikes, NopythonRewrites)
+        steps.passes = [step for step in steps.passes if step[0] not in unused]
+        return [steps]
+
     def compile_extra(self, function: Any) -> Any:
         state, collecting = self.state, gc.isenabled()
         state.flags = _Flags(state.flags)
         part = state.flags.no_compile = state.flags.no_cpython_wrapper
-        library = (_Part if part else _Kernel)(state.targetctx.codegen(), function.__qualname__)
+        library = (_Part if part else self.library)(state.targetctx.codegen(), function.__name__)
         library.enable_object_caching()
         state.library = library
         # Compiling makes many lasting objects, and searching them for garbage takes a tenth longer.
@@ -62,3 +80,9 @@ class Compiler(compiler.Compiler):
             result = result._replace(entry_point=library.__sizeof__)
             state.targetctx.insert_user_function(result.entry_point, result.fndesc, [library])
         return result
+
+
+class RolledCompiler(Compiler):
+    """Unrolls no loop."""
+
+    library = _Rolled

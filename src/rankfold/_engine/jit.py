@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numba
@@ -9,7 +10,7 @@ from numba.core import event
 from numba.extending import register_jitable
 
 from rankfold._engine.cache import Cache
-from rankfold._engine.compiler import Compiler
+from rankfold._engine.compiler import Compiler, RolledCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,17 +21,20 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": Compiler,
 }
-# For parts of kernels. They stay plain functions in Python, and have no cache entry of their own.
-PART: dict[str, Any] = {"no_cpython_wrapper": True, **_OPTIONS}
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a serial loop that releases the GIL, to be run on the engine's threads."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS | options)(function)
     compiled._cache = Cache(function)
     return compiled
 
 
+# For code that is written in whole vectors. Unrolling that takes long, and gains nothing.
+rolled: Any = partial(kernel, pipeline_class=RolledCompiler)
+
+# For parts of kernels. They stay plain functions in Python, and have no cache entry of their own.
+PART: dict[str, Any] = {"no_cpython_wrapper": True, **_OPTIONS}
 inner: Any = register_jitable(forceinline=False, **PART)
 # Each copy is optimised anew, so this is only for a short loop that is called many times a row.
 inlined: Any = register_jitable(forceinline=True, **PART)

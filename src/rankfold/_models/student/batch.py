@@ -60,11 +60,16 @@ class Batch(NamedTuple):
     pull: Any
 
 
-@kernel
 def sort_by_gaps(X: np.ndarray, order: np.ndarray) -> tuple[int, int]:
     """List the rows, fewest gaps first. Return how many have none, and how many at most half."""
+    return _count_off(X, order, np.empty(len(X), np.int64), np.zeros(X.shape[1] + 2, np.int64))
+
+
+@kernel
+def _count_off(
+    X: np.ndarray, order: np.ndarray, gaps: np.ndarray, ends: np.ndarray
+) -> tuple[int, int]:
     m, p = X.shape
-    gaps, ends = np.empty(m, np.int64), np.zeros(p + 2, np.int64)
     for i in range(m):
         count = 0
         for j in range(p):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rankfold._engine import lanes
-from rankfold._engine.jit import borrowing, kernel
+from rankfold._engine.jit import borrowing, rolled
 from rankfold._models.student.batch import (
     Batch,
     Law,
@@ -61,7 +61,7 @@ def predict_rows(
     _condition_rows(X, limits if len(limits) else None, order, parts, _NO_MOMENTS, forecasts)
 
 
-@kernel
+@rolled
 def _condition_rows(
     X: np.ndarray, limits: np.ndarray | None, order: np.ndarray, parts: tuple[Any, ...],
     moments: tuple[Any, ...], forecasts: tuple[Any, ...],

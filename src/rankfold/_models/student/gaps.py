@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankfold._engine.blocks import sum_blocks
-from rankfold._engine.jit import inlined, inner, kernel
+from rankfold._engine.jit import inlined, inner, rolled
 
 _LANES = 16
 
@@ -54,7 +54,7 @@ def fill_gaps(Z: np.ndarray, mean: np.ndarray, P: np.ndarray, covariances: bool)
     return Filled(mean, filled, np.maximum(squares, 0), counts, total)
 
 
-@kernel
+@rolled
 def _fill(
     gaps: np.ndarray, order: np.ndarray, P: np.ndarray, pulls: np.ndarray, X: np.ndarray,
     squares: np.ndarray, lower: np.ndarray,
