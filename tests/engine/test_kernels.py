@@ -31,16 +31,37 @@ def test_a_cached_kernel_follows_edits_to_what_it_calls_and_no_others(tmp_path):
     def answer_and_hits(edited, old, new):
         (package / f"{edited}.py").write_text(SOURCES[edited].replace(old, new))
         program = "from toy.top import top; print(top(), len(top.stats.cache_hits))"
-        settings = {"cwd": tmp_path, "env": os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}}
+        own = {"PYTHONDONTWRITEBYTECODE": "1", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        settings = {"cwd": tmp_path, "env": os.environ | own}
         return subprocess.check_output([sys.executable, "-c", program], **settings).split()
 
     assert answer_and_hits("far", "1", "1") == [b"1", b"0"]
     assert answer_and_hits("words", "a", "b") == [b"1", b"1"]
     assert answer_and_hits("far", "1", "2") == [b"2", b"0"]
-    for index in tmp_path.rglob("*.nbi"):
-        index.write_bytes(b"")
-    assert answer_and_hits("words", "a", "b") == [b"2", b"0"]
-    assert answer_and_hits("words", "a", "b") == [b"2", b"1"]
+    for files, spoil in ("*.nbi", lambda _: b""), ("*.nbc", _without_machine_code):
+        for file in tmp_path.rglob(files):
+            file.write_bytes(spoil(file.read_bytes()))
+        assert answer_and_hits("words", "a", "b") == [b"2", b"0"]
+        assert answer_and_hits("words", "a", "b") == [b"2", b"1"]
+
+
+def _without_machine_code(kept):
+    """Zeros in the middle, as a power cut may leave, in a file that still unpickles."""
+    middle = len(kept) // 8
+    return kept[:middle] + bytes(1024) + kept[middle + 1024 :]
+
+
+def test_a_warm_cache_serves_where_nothing_can_be_written(tmp_path):
+    (tmp_path / "toy.py").write_text(
+        "from rankfold._engine.jit import kernel\n@kernel\ndef one(): return 1"
+    )
+    refuse = "import tempfile\ndef no(*_, **__): raise OSError\ntempfile.TemporaryFile = no\n"
+    program = "from toy import one; one(); print(len(one.stats.cache_hits))"
+    hits = [
+        int(subprocess.check_output([sys.executable, "-c", first + program], cwd=tmp_path))
+        for first in (refuse, "", refuse)
+    ]
+    assert hits == [0, 0, 1]
 
 
 def test_a_function_without_a_module_still_compiles():

@@ -1,5 +1,6 @@
 """Where compiled kernels are kept, and when they are out of date."""
 
+import pickle
 import re
 import sys
 import threading
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numba
-from numba.core import caching
+from numba.core import caching, serialize
 
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _COMPILERS = ("numba", "rankfold._engine.jit", "rankfold._engine.cells")
@@ -70,6 +71,23 @@ class _InTree(_Stamped, caching.InTreeCacheLocator): ...
 class _UserWide(_Stamped, caching.UserWideCacheLocator): ...
 
 
+class _Checked(caching.CompileResultCacheImpl):
+    """Keeps a digest beside the machine code, which would crash the process if it were damaged."""
+
+    def reduce(self, compiled: Any) -> tuple[bytes, bytes]:
+        code = serialize.dumps(super().reduce(compiled))
+        return sha256(code).digest(), code
+
+    def rebuild(self, context: Any, kept: tuple[bytes, bytes]) -> Any:
+        digest, code = kept
+        sound = sha256(code).digest() == digest
+        return super().rebuild(context, pickle.loads(code)) if sound else None
+
+
+class _Folder(caching.Cache):
+    _impl_class: Any = _Checked
+
+
 _SETTING = threading.Lock()
 
 
@@ -80,7 +98,7 @@ def _folder(function: Callable[..., Any], locator: type) -> Any:
         theirs = config.CACHE_LOCATOR_CLASSES
         config.CACHE_LOCATOR_CLASSES = f"{__name__}.{locator.__name__}"
         try:
-            return caching.FunctionCache(function)
+            return _Folder(function)
         finally:
             config.CACHE_LOCATOR_CLASSES = theirs
 
@@ -92,7 +110,8 @@ class Cache(caching.NullCache):
     No damaged file, full disk or read-only folder ends a call.
     """
 
-    # For each kernel that could not be kept, the last folder that was tried.
+    # The folders that this process has read or written, and those where it failed to keep a kernel.
+    used: ClassVar[set[str]] = set()
     unsaved: ClassVar[set[str]] = set()
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -104,6 +123,7 @@ class Cache(caching.NullCache):
         for folder in self.folders:
             try:
                 if compiled := folder.load_overload(signature, context):
+                    Cache.used.add(folder.cache_path)
                     return compiled
             # Unpickling may raise anything: the file may be damaged, or name a module that is gone.
             except Exception:
@@ -114,7 +134,8 @@ class Cache(caching.NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         for folder in self.folders:
             try:
-                return folder.save_overload(signature, compiled)
+                folder.save_overload(signature, compiled)
+                return Cache.used.add(folder.cache_path)
             except OSError:
                 # The index is written first, and must not point at an older version's code.
                 with suppress(OSError):

@@ -22,7 +22,8 @@ def _choose(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return chosen if condition else otherwise
 
 
-overload(where, strict=False, jit_options={"forceinline": True, **PART})(lambda *_: _choose)
+_INLINED: Any = {"forceinline": True, **PART}
+overload(where, strict=False, jit_options=_INLINED)(lambda *_: _choose)
 
 
 @inlined

@@ -60,4 +60,5 @@ class _CompileNotice(event.Listener):
         pass
 
 
-event.register("numba:compile", _CompileNotice())
+NOTICE = _CompileNotice()
+event.register("numba:compile", NOTICE)
