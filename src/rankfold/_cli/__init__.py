@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 
 import rankfold
-from rankfold._cli import apply, certify, complete, covariance, demo, rpca, stress, svd
+from rankfold._cli import apply, certify, compile, complete, covariance, demo, rpca, stress, svd
 from rankfold._cli.options import add_output
 
-_VERBS = (svd, complete, rpca, covariance, certify, apply, stress, demo)
+_VERBS = (svd, complete, rpca, covariance, certify, apply, stress, demo, compile)
 _EPILOG = """\
 Start with:  rankfold demo
 Help on one: rankfold VERB --help
@@ -41,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # A console that cannot show a label should not stop the run.
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")
+    if args.verb == "compile":
+        return compile.run()
     return demo.run(args, main) if args.verb == "demo" else execute(args)
 
 
@@ -57,7 +59,8 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=about.partition("\n")[0], description=about, formatter_class=layout
         )
         verb.set_defaults(run=module.run, settings={}, save_result=False)
-        add_output(verb, name)
-        if module is not demo:
+        if module is not compile:
+            add_output(verb, name)
+        if module not in (compile, demo):
             module.configure(verb)
     return parser

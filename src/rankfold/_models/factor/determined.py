@@ -17,7 +17,7 @@ import numpy as np
 
 from rankfold._core.elsewhere import fetch
 from rankfold._core.settings import check_memory
-from rankfold._engine.jit import kernel
+from rankfold._engine.jit import inner, kernel
 from rankfold._engine.threads import own_threads
 from rankfold._engine.tiles import pick
 from rankfold._models.cells import Cells
@@ -155,7 +155,7 @@ def _still_part(links: csr_array, factors: np.ndarray, change: np.ndarray) -> np
     return still
 
 
-@kernel
+@inner
 def _motion(row: int, column: int, factors: np.ndarray, change: np.ndarray) -> float:
     total = 0.0
     for k in range(factors.shape[1]):
