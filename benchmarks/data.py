@@ -2,6 +2,7 @@
 
 import subprocess
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +34,13 @@ def street_clip():
     return CACHE / CLIP
 
 
-def street_video():
-    """The clip's first 200 frames, grey, 192×144, from 0 to 1, one frame a column."""
+def street_video(first=0):
+    """200 of the clip's 795 frames, grey, 192×144, from 0 to 1, one frame a column."""
     import av
 
     with av.open(str(street_clip())) as clip:
         frames = [
             frame.to_ndarray(width=192, height=144, format="gray", interpolation="AREA").ravel()
-            for _, frame in zip(range(200), clip.decode(video=0), strict=False)
+            for frame in islice(clip.decode(video=0), first, first + 200)
         ]
     return np.column_stack(frames) / 255

@@ -27,12 +27,14 @@ def planted():
 
 
 def video():
-    M = data.street_video()
-    seconds, fit = timed(lambda: rf.robust_pca(M, noise=0, tol=1e-4))
-    peer_seconds, peer_L = timed_peer(lambda: pyrpca(M))
-    ours, theirs = (_excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
-    yield Row("Street video, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
-    yield Row("Street video, defaults", *_solve(M))
+    """Frames 450 to 650 are the hardest: some pixels are covered for half of the time."""
+    for first in 0, 240, 450, 595:
+        M, name = data.street_video(first), f"Street video, frames {first} to {first + 200}"
+        seconds, fit = timed(lambda M=M: rf.robust_pca(M, noise=0, tol=1e-4))
+        peer_seconds, peer_L = timed_peer(lambda M=M: pyrpca(M))
+        ours, theirs = (_excess(M, L, fit.certificate.lower_bound) for L in (fit.low_rank, peer_L))
+        yield Row(f"{name}, exact, to 1e-4", seconds, ours, "pyrpca", peer_seconds, theirs)
+        yield Row(f"{name}, defaults", *_solve(M))
 
 
 def returns():

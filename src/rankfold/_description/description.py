@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 
 from rankfold._core.elsewhere import on_host
+from rankfold._core.labels import Labels
 from rankfold._core.parameters import Saved, index
 from rankfold._core.wording import label, listing
 from rankfold._description.codes import MOST_CODES, find_codes, without_codes
@@ -216,9 +217,10 @@ class Description:
         values = listing(
             [f"{each:.10g}" for each in np.unique(self.codes[self.codes == self.codes])]
         )
+        names = listing(Labels(None, self.columns).names(at, 1))
         return [
-            f"In {listing(at.tolist() if self.columns is None else self.columns[at])}, a code for missing "
-            f'({values}) was not taken as a value. If it is one, give the column the kind "number".'
+            f"In {names}, a code for missing ({values}) was not taken as a value. If it is one, "
+            'give the column the kind "number".'
         ]
 
     def to_save(self, data: bool) -> Description:

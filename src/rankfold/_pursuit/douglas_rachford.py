@@ -33,6 +33,10 @@ _STALL = 20
 # The most steps that are spent on making a dual point feasible.
 _MOST_DUAL_STEPS = 12
 
+# A row with this share of its cells so many spreads to one side has two levels, as a pixel has
+# where someone stands for half of a clip.
+_TWO_LEVELS, _FAR = 0.4, 10.0
+
 # The gap at which the cap on nu is judged. No tolerance changes it, so none changes nu.
 _ROUGH = 1e-2
 # The most that L and S may take of nu².
@@ -82,6 +86,11 @@ class Levels:
         # An empty row or column ends at 0, which may be far from any level.
         return np.where(((M == M).sum(axis=1) > 0)[:, np.newaxis] & self.live_columns, L, 0.0)
 
+    def one_sided_share(self, M: Any) -> list[Any]:
+        """In a list, the largest net share of a row's cells that lie far to one side of `fit`."""
+        R, far = M / np.float64(self.unit) - self.fit(M), _FAR * self.spread
+        return [abs((far < R).sum(axis=1) - (-far > R).sum(axis=1)).max() / M.shape[1]]
+
     def directions(self, m: int) -> tuple[np.ndarray, np.ndarray]:
         """About the singular values and right vectors of that guess."""
         rows = np.stack([self.columns, np.full_like(self.columns, self.spread)]) * np.sqrt(m)
@@ -111,6 +120,8 @@ class Iterate:
     def _start_cold(self) -> tuple[np.ndarray, np.ndarray]:
         """Set W from the levels. Return about its singular values and right vectors."""
         sigma, Vt = self.levels.directions(len(self.M))
+        if max(sum_blocks(self.levels.one_sided_share, [self.M])) > _TWO_LEVELS:
+            self.step_size.start_high()
         box = self.program.box * self.step_size.tau
         self.W = map_blocks(_cold_start, [self.M], self.levels, box, out=self._allocate(sigma))
         return sigma, Vt
@@ -204,7 +215,7 @@ class Iterate:
         for _ in range(_MOST_DUAL_STEPS):
             step_size.increase()
             history.append(fork._sweep()[0])
-            if history[-1].residual < gap / 2:
+            if history[-1].residual < gap / 4:
                 break
         multipliers = fork.spectrum.multipliers(step_size.threshold, fork.W.dtype)
         operands = multipliers, step_size.step(), 1 / step_size.tau

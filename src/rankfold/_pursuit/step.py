@@ -123,8 +123,18 @@ class StepSize:
         self.tau = max((1 if warm else 10) * self.bulk / self.n, self.radius / math.sqrt(self.n))
         self.last_tau = self.tau
         self.theta, self.relaxation = 1.0, 1.2
-        self._balance = 1.0
+        self._balance = self._exact_weight = 1.0
         self._residuals: list[float] = []
+
+    def start_high(self) -> None:
+        """Before the first step, for a matrix in which some rows have two levels.
+
+        The objective is nearly flat between them, and L crosses at a speed in proportion to τ.
+        That is best done first, while the rank is low and steps are cheap. Less of the later drift
+        is then travel, so it counts for less.
+        """
+        self.tau = self.last_tau = 15 * self.tau
+        self._exact_weight = 0.35
 
     @property
     def threshold(self) -> float:
@@ -180,7 +190,7 @@ class StepSize:
             return 0.15
         if self.program.lam > 1:
             return 2.0
-        return 1.0 if exact else 0.5
+        return self._exact_weight if exact else 0.5
 
     def adapt(self, progress: Progress) -> None:
         """Set the next step's scalars."""
