@@ -6,6 +6,7 @@ import pytest
 import rankfold as rf
 from rankfold._core.limits import Limits
 from rankfold._pursuit import solver
+from rankfold._pursuit.alternation import best_stride
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
@@ -38,3 +39,12 @@ def test_the_short_cut_solves_the_same_program(shape, values, missing, noise, mo
     general = solver.solve(quick.program, monitor, 1e-6, 1e-6, None, settled=True)
     assert quick.objective == pytest.approx(general.objective, rel=1e-5)
     assert len(quick.split.s) == len(values)
+
+
+@pytest.mark.parametrize("lost", [0.05, 0.15])
+def test_strides_invert_the_extreme_shares_that_the_kept_cells_hold_of_a_change(lost):
+    rng, cells, df = np.random.default_rng(0), 4000, 300
+    changes = np.linalg.qr(rng.normal(size=(cells, df)))[0]
+    kept = np.linalg.svd(changes[round(lost * cells) :], compute_uv=False) ** 2
+    found = [1 / best_stride(lost, df / cells, node) for node in (-1, 1)]
+    assert found == pytest.approx([kept.max(), kept.min()], abs=0.02)

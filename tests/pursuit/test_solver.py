@@ -135,8 +135,8 @@ def test_planted_parts_are_recovered_exactly(share, noise):
     proof = pursue(Program.of(L + S, None, noise))
     assert len(proof.split.s) == 25
     assert np.array_equal(proof.split.S != 0, S != 0)
-    assert np.linalg.norm(proof.split.low_rank() - L) <= 1e-6 * np.linalg.norm(L)
-    assert proof.gap < 1e-7
+    assert np.linalg.norm(proof.split.low_rank() - L) <= 1e-7 * np.linalg.norm(L)
+    assert proof.gap < 1e-6
     assert_sound(proof)
 
 
@@ -215,6 +215,18 @@ def test_a_gap_beyond_rounding_is_reported_as_a_stall():
         proof = pursue(Program.of(sum(planted(60, 0.05)), None, 0), tol=1e-16)
     assert proof.convergence.status is rf.Status.STALLED
     assert proof.gap < 1e-10
+
+
+def test_rows_with_two_levels_cross_between_them_early():
+    """As pixels where someone stands for half of a clip. From the usual τ it takes about 100."""
+    rng = np.random.default_rng(0)
+    M = np.round(rng.uniform(100, 200, (2000, 1)) + noisy(rng, (2000, 60), 3, 0.5, spikes=0))
+    for row in range(20):
+        M[row, : 28 + row % 5] = 0
+    proof = pursue(Program.of(M, noise=0), tol=1e-4)
+    assert_sound(proof)
+    assert proof.optimal
+    assert proof.convergence.iterations < 65
 
 
 def test_a_warm_start_saves_iterations():

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,8 @@ _COARSE = 2e-3
 _FIRST_WIDTH = 16
 # A step makes many small calls for each block, so its blocks are twice the usual size.
 _BLOCK_CELLS = 2**18
+# A stride of 2 would diverge in a row that has lost no cell.
+_LONGEST = 1.6
 # A Gaussian's median size.
 _MEDIAN = 0.6745
 
@@ -79,7 +82,7 @@ class Alternation:
         self.T: Any = allocate(M, 0)
         self.spectrum = Spectrum(np.empty((0, 0)), np.empty(0), np.empty((0, n)), 0.0)
         self._block_rows = max(min(_BLOCK_CELLS // n, m // 2), 64)
-        self.searching = True
+        self.searching, self._nodes = True, cycle((-math.sqrt(0.5), math.sqrt(0.5)))
         self.s, self.stride, self.moved = np.empty(0), 1.0, 0.0
 
     @classmethod
@@ -152,8 +155,9 @@ class Alternation:
             self.moved = gain * math.sqrt(max(max(rows) / n, columns.max() / m))
         cross = mixed @ Vt + gain * cross
         self.T, self.spectrum = T, Sketch(V, 0, True).spectrum((inner, cross, np.zeros(())))
-        # Where cells are left out, the others must pull that much harder.
-        self.stride = min(self.M.size / max(sums[0], 1), 1.6)
+        lost, df = 1 - sums[0] / (m * n), rank * (m + n - rank) / (m * n)
+        node = next(self._nodes)
+        self.stride = best_stride(lost, df, 0.0 if self.searching else node)
         return StepSums(float(sums[0]), float(sums[1]), pull, along / self.s[:, np.newaxis])
 
     def pulls(self, limit: float, factor: float) -> Any:
@@ -176,6 +180,19 @@ class Alternation:
             width = max(2 * rank + min(2 * rank, 32), _FIRST_WIDTH)
         width = min(width, n) if self.searching else rank
         return np.ascontiguousarray(directions(Vt, width, self.rng))
+
+
+def best_stride(lost: float, df: float, node: float) -> float:
+    """How much harder the other cells must pull, where a share of them is `lost` at random.
+
+    Of a change in L, which has `df` degrees of freedom a cell, the lost cells hold a share between
+    the edges of Wachter's law, here taken to ±1. A step is Richardson's, and removes the error at
+    `node`. The best for one step is 0, and for two in turn they are Chebyshev's, ±√½.
+    """
+    a, b = math.sqrt(lost * (1 - df)), math.sqrt(df * (1 - lost))
+    least, most = max(a - b, 0) ** 2, (a + b) ** 2
+    held = (most + least) / 2 + node * (most - least) / 2
+    return 1 / max(1 - held, 1 / _LONGEST)
 
 
 def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:

@@ -23,7 +23,8 @@ from rankfold._pursuit.step import Progress
 DEFAULT_GAP, _HOPED_GAP = 1e-4, 1e-8
 _MAX_ITER = 10_000
 
-# Beside noise, digits serve only to pass `certify` at its default of 1e-6.
+# Beside noise, digits serve only to pass `certify` at its default of 1e-6. So they do in the short
+# cut, where an exact fit at this gap is right to about eight digits.
 _ENOUGH = 5e-7
 # A proved gap is usually within this factor of the estimated one.
 _MARGIN = 1.15
@@ -78,9 +79,10 @@ def solve(
     with own_threads():
         if program.norm <= program.radius:
             return _nothing_to_split(program, required)
-        if start is None and not settled and (first := fit_by_projections(program, monitor, hoped)):
+        cold, enough = start is None and not settled, max(hoped, min(_ENOUGH, required))
+        if cold and (first := fit_by_projections(program, monitor, enough)):
             program, settled = first[0], True
-            quick = finish(*first, monitor, required, hoped)
+            quick = finish(*first, monitor, required, enough)
             if quick and (quick.optimal or monitor.limit_reached):
                 monitor.record(quick.gap)
                 return quick
