@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import platform
 import tracemalloc
 
 import dask
@@ -196,6 +197,21 @@ def test_without_a_cluster_a_dask_array_goes_through_the_disk(monkeypatch):
     stored = admit(chunked(X)).values
     assert is_mapped(stored)
     assert_array_equal(stored, X.filled(np.nan))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It is glibc that maps temporaries.")
+def test_a_worker_s_temporaries_use_the_same_pages_again(client):
+    def faults(block):
+        from resource import RUSAGE_THREAD, getrusage
+
+        before = getrusage(RUSAGE_THREAD).ru_minflt
+        np.abs(block - 1)
+        return [getrusage(RUSAGE_THREAD).ru_minflt - before]
+
+    assert all(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values())
+    counts = sum_blocks(faults, [admit(da.ones((20_000, 100), chunks=-1)).values])
+    # Each of a block's two temporaries has some 250 pages.
+    assert np.median(counts) < 50
 
 
 def test_a_block_knows_its_rows(place):

@@ -71,8 +71,11 @@ class Operator(ABC):
             return self._times(V)
         if self.transposed:
             return self._times(V - V.mean(axis=0))
+        return self._times_less(V, self.mean @ V)
+
+    def _times_less(self, V: np.ndarray, row: np.ndarray) -> np.ndarray:
         product = self._times(V)
-        product -= self.mean @ V
+        product -= row
         return product
 
     def transposed_times(self, U: np.ndarray) -> np.ndarray:
@@ -162,6 +165,13 @@ class Dense(Operator):
     def _times(self, V: np.ndarray) -> np.ndarray:
         out = allocate(self.values, V.shape[1])
         return map_blocks(_product, self._shifted(), V, out=out, min_rows=_ROWS)
+
+    def _times_less(self, V: np.ndarray, row: np.ndarray) -> np.ndarray:
+        """In one pass."""
+        out = allocate(self.values, V.shape[1])
+        return map_blocks(
+            lambda block: _product(block, None, V) - row, [self.values], out=out, min_rows=_ROWS
+        )
 
     def _transposed_times(self, U: np.ndarray) -> np.ndarray:
         return sum_blocks(_transposed_product, [*self._shifted(), U], min_rows=_ROWS)

@@ -12,7 +12,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,9 @@ Job = Callable[..., Any]
 _FAN_IN = 16
 # True while jobs are being pickled.
 sending = ContextVar("sending", default=False)
+
+# In bytes: under the size that glibc maps, and more than the temporaries of a block.
+_PIECE, _MOST_ROOM = 120_000, 2**24
 
 _SETTING = "rankfold.checkpoint-directory"
 
@@ -206,8 +210,10 @@ class OnCluster(Elsewhere):
         return np.asarray, (self.fetch(),)
 
     def __getitem__(self, index: tuple[slice, slice]) -> OnCluster:
-        """Some of the columns."""
-        shape = (len(self), len(range(self.shape[1])[index[1]]))
+        """Some of the columns. All of them are the matrix itself, as NumPy's view would be."""
+        if (columns := range(self.shape[1])[index[1]]) == range(self.shape[1]):
+            return self
+        shape = len(self), len(columns)
         return map_blocks(getitem, [self], index, out=self.allocate(shape, self.dtype))
 
     def astype(self, dtype: Any, copy: bool = True) -> OnCluster:
@@ -265,8 +271,23 @@ class _Job:
             else:
                 chunks.append(reader and reader())
         matrices = [chunks[index] for index in self.order]
-        summand = sum_blocks(self.step, matrices, *self.operands, min_rows=self.min_rows)
+        with room_in_heap(8 * max(getattr(chunk, "nbytes", 0) for chunk in chunks)):
+            summand = sum_blocks(self.step, matrices, *self.operands, min_rows=self.min_rows)
         return *(chunks[index] for index in self.written), summand
+
+
+@contextmanager
+def room_in_heap(size: int) -> Iterator[None]:
+    """Within this, temporaries of about `size` bytes in all use the same pages again and again.
+
+    Dask sets MALLOC_TRIM_THRESHOLD_ for its workers. glibc then maps fresh pages for each array
+    over 128 kB, and faulting them in takes longer than a step's arithmetic. But it first looks for
+    a free stretch in the heap, and trims only the heap's top. So small pieces are taken, and all
+    but the last are freed. No setting changes, and the pages go back to the system at the end.
+    """
+    pieces = [np.empty(_PIECE, np.uint8) for _ in range(min(size, _MOST_ROOM) // _PIECE)]
+    del pieces[:-1]
+    yield
 
 
 def _key(matrix: Any) -> Any:
