@@ -86,10 +86,10 @@ class Levels:
         # An empty row or column ends at 0, which may be far from any level.
         return np.where(((M == M).sum(axis=1) > 0)[:, np.newaxis] & self.live_columns, L, 0.0)
 
-    def one_sided_share(self, M: Any) -> list[Any]:
-        """In a list, the largest net share of a row's cells that lie far to one side of `fit`."""
+    def most_to_one_side(self, M: Any) -> list[Any]:
+        """In a list, the largest net count of a row's cells that lie far to one side of `fit`."""
         R, far = M / np.float64(self.unit) - self.fit(M), _FAR * self.spread
-        return [abs((far < R).sum(axis=1) - (-far > R).sum(axis=1)).max() / M.shape[1]]
+        return [abs((far < R).sum(axis=1) - (-far > R).sum(axis=1)).max()]
 
     def directions(self, m: int) -> tuple[np.ndarray, np.ndarray]:
         """About the singular values and right vectors of that guess."""
@@ -120,7 +120,7 @@ class Iterate:
     def _start_cold(self) -> tuple[np.ndarray, np.ndarray]:
         """Set W from the levels. Return about its singular values and right vectors."""
         sigma, Vt = self.levels.directions(len(self.M))
-        if max(sum_blocks(self.levels.one_sided_share, [self.M])) > _TWO_LEVELS:
+        if max(sum_blocks(self.levels.most_to_one_side, [self.M])) > _TWO_LEVELS * self.M.shape[1]:
             self.step_size.start_high()
         box = self.program.box * self.step_size.tau
         self.W = map_blocks(_cold_start, [self.M], self.levels, box, out=self._allocate(sigma))
