@@ -140,7 +140,7 @@ def find_threshold(
 
 def _histogram(scores: np.ndarray) -> np.ndarray:
     counts = np.zeros(_BINS + 1, np.int64)
-    _count_sizes(scores.ravel(), counts)
+    _count_sizes(scores.ravel("K"), counts)
     return counts
 
 

@@ -84,7 +84,7 @@ class Screen:
             widths = np.ones((2, X.shape[1])) if widths is None else widths
             widths[:, at] = event_bars(scores[:, at].T, model.rank)
         # On logarithms no cell is 0, so a replacement stops at the least one.
-        least = column_quantiles(encoding.hide(cells), 0).clip(0)
+        least = np.fmax(np.fmin.reduce(encoding.hide(cells)), 0)
         low = np.where((description.low == 0) & encoding.transform.logged, least, description.low)
         description = replace(description, low=np.where(description.worded, description.low, low))
         unset = Threshold(math.inf, rate, math.inf, 1.0)
@@ -208,11 +208,24 @@ def _column_widths(scores: np.ndarray, plain: bool) -> np.ndarray | None:
     Where `plain` components suit the data, its noise is taken to be Gaussian. Errors that fall at
     random then widen all the columns alike, so some column must exceed the others beyond chance.
     """
-    sound = np.where(np.abs(scores) < _BEYOND_DOUBT, scores, np.nan)
-    widths = column_quantiles(sound, [_END, 1 - _END]) / [[-_GAUSSIAN_END], [_GAUSSIAN_END]]
-    if not plain:
-        return np.maximum(widths, 1)
-    far, seen = np.array([sound < -CUT, sound > CUT]).sum(axis=1), (scores == scores).sum(axis=0)
+    seen, sound, far, beyond = sum_blocks(_count_tails, [scores], min_rows=16)
     usual = seen * np.median(far / np.maximum(seen, 1), axis=1, keepdims=True)
-    wider = (far > usual + 4 * np.sqrt(usual + 1) + seen / 100) & (widths > 1)
-    return np.maximum(widths, 1) if wider.any() else None
+    wider = (far > usual + 4 * np.sqrt(usual + 1) + seen / 100) & (beyond > _END * sound)
+    if plain and not wider.any():
+        return None
+    scores = np.where(np.abs(scores) < _BEYOND_DOUBT, scores, np.nan)
+    widths = column_quantiles(scores, [_END, 1 - _END]) / [[-_GAUSSIAN_END], [_GAUSSIAN_END]]
+    return np.maximum(widths, 1)
+
+
+def _count_tails(scores: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each column's scores; its sound ones; and those past the cut and the end, on each side."""
+    sound = np.abs(scores) < _BEYOND_DOUBT
+
+    def count(cells: np.ndarray) -> np.ndarray:
+        return cells.sum(axis=0, dtype=np.int32)
+
+    def past(bar: float) -> np.ndarray:
+        return np.array([count(sound & (scores < -bar)), count(sound & (scores > bar))])
+
+    return count(scores == scores), count(sound), past(CUT), past(_GAUSSIAN_END)

@@ -121,7 +121,7 @@ def _runs_in(rows: range, X: np.ndarray, lengths: np.ndarray) -> list[Runs]:
 
 def _same(X: np.ndarray) -> np.ndarray:
     """The cells that repeat the one above. A whole row that does is a holiday or a duplicate."""
-    same = np.zeros(X.shape, bool)
+    same = np.zeros_like(X, bool)
     np.equal(X[1:], X[:-1], out=same[1:])
     if X.shape[1] > 2 and same.any():
         same[10 * same.sum(axis=1) > 9 * (X == X).sum(axis=1)] = False
