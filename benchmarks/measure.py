@@ -57,10 +57,10 @@ def timed_peer(call, budget=2.0):
     return min(timed(call, budget), alone, key=lambda run: run[0])
 
 
-def timed_python(*arguments, budget=2.0):
+def timed_python(*arguments, budget=2.0, once=False):
     """The best seconds of a new Python process with these arguments."""
     command = [sys.executable, *map(str, arguments)]
-    return timed(lambda: subprocess.run(command, check=True, capture_output=True), budget)[0]
+    return timed(lambda: subprocess.run(command, check=True, capture_output=True), budget, once)[0]
 
 
 def as_text(seconds):

@@ -12,11 +12,12 @@ import rankfold as rf
 from benchmarks.measure import Row, timed, timed_peer
 
 NOISY = [((1000, 1000), 10), ((1000, 1000), 50), ((3000, 2000), 10), ((20_000, 200), 8)]
+OTHERS = [((700, 2600), 23), ((1400, 900), 15), ((2200, 2400), 20), ((1700, 1600), 12)]
 
 
 def noisy():
-    """Noise of 0.1, and a tenth of the cells moved by 5 to 15. The last shape was not tuned to."""
-    for shape, rank in [*NOISY, ((700, 2600), 23)]:
+    """Noise of 0.1, and a tenth of the cells moved by 5 to 15. Nothing was tuned to `OTHERS`."""
+    for shape, rank in NOISY + OTHERS:
         rng, L = _planted(shape, rank)
         errors = rng.choice([-1, 1], shape) * rng.uniform(5, 15, shape)
         M = L + 0.1 * rng.normal(size=shape) + errors * (rng.random(shape) < 0.1)

@@ -1,9 +1,12 @@
 """Files and the command line."""
 
 import compileall
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -102,6 +105,16 @@ def start_up():
         "A process that imports rankfold", timed_python("-c", "import rankfold"), "", "Python", bare
     )
     yield Row("`rankfold --help`", timed_python("-m", "rankfold", "--help"), "", "Python", bare)
+
+
+def first_call():
+    """The README's example in a new process, with an empty cache and then with a full one."""
+    _compile()
+    readme = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    with TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        first, later = timed_python("-c", example, once=True), timed_python("-c", example)
+    yield Row("The README's example, just after installing", first, "", "later on", later)
 
 
 def small_csv_to_report(verbs=("svd", "complete", "rpca", "covariance")):
