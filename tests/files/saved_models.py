@@ -7,6 +7,7 @@ import functools
 import json
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,31 @@ def chosen_ratings():
     users, items = np.nonzero(rng.random(own.shape) < np.where(own, 0.3, 0.02))
     names = np.array([*"abcdef", *(f"film {number}" for number in range(74))])
     return rf.Ratings(users, names[items], rng.normal(3.0 + own[users, items]))
+
+
+def communities(count, seed=0):
+    """A log with six users and eight items to a community. A user has four of those, and a hit."""
+    rng = np.random.default_rng(seed)
+    home = np.arange(6 * count) // 6
+    own = 8 * home[:, np.newaxis] + np.argsort(rng.random((len(home), 8)))[:, :5]
+    own[:, -1] = 8 * count * rng.random(len(home)) ** 3
+    users = np.repeat(np.arange(len(home)), 5)
+    return pd.DataFrame({"user": users, "item": own.ravel(), "home": home[users]})
+
+
+def with_few_vectors(log, **settings):
+    """Stands for a catalogue that is too large for the most vectors that a fit takes."""
+    with mock.patch("rankfold._ratings.ranker._LARGEST_RANK", 64):
+        return rf.complete(rf.Ratings(log.user, log.item), **settings)
+
+
+def catalogue():
+    """Neighbours, and features that place the items which nobody has. One maker's name is rare."""
+    log, items = communities(200), np.arange(1610)
+    names = np.array([*"abcdef", *(f"item {number}" for number in items[6:])])
+    makers = np.where(items < 3, "rare maker", np.where(items % 2, "odd", "even"))
+    features = pd.DataFrame({"maker": makers, "shelf": items % 1600 // 8}, names)
+    return with_few_vectors(log.assign(item=names[log.item]), item_features=features)
 
 
 def with_spike():
@@ -88,6 +114,7 @@ MAKERS = {
     "completion_pattern": lambda: rf.complete(chosen_ratings()),
     "completion_mixed": lambda: rf.complete(mixed(), bounds=(None, {"f": 9})),
     "completion_log": lambda: rf.complete(rf.Ratings(ratings().users, ratings().items)),
+    "completion_catalogue": catalogue,
     "completion_spikes": lambda: rf.complete(with_spike()),
     "completion_wide": lambda: rf.complete(table(0.1)[:5], method="covariance"),
     "completion_series": lambda: rf.complete(table().cumsum().mask(table(0.1).isna())),
@@ -122,6 +149,9 @@ def new_row_answers(result):
         new = mixed()[:9] if "label" in result.kinds.values() else new
         gaps = result.gap_table(rows=new).fillna(0)
         found = [pd.DataFrame(result.fold_in(new)).select_dtypes("number"), gaps.low, gaps.high]
+    elif isinstance(result, rf.Completion) and result._ranker.blend:
+        # Neighbours need the events, so only the factors give the same lists without them.
+        found = [result.factors.items, [*result.similar("a").values()]]
     elif isinstance(result, rf.Completion):
         found = [[*result.recommend({"a": 1.0}).values()], [*result.similar("a").values()]]
         if result.values_are == "ratings":

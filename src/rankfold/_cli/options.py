@@ -106,6 +106,7 @@ def add_rating_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--top", type=int, default=10, metavar="N", help="recommendations a user (default: 10)"
     )
+    parser.add_argument("--repeats", action="store_true", help="list items that a user has had too")
 
 
 def add_program(parser: ArgumentParser, noise: str) -> None:
@@ -132,6 +133,11 @@ def seed(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"must be a whole number of at least 0, not {text!r}")
     return int(text)
+
+
+def add_horizon(parser: ArgumentParser) -> None:
+    about = "the rows that a series' forecast.csv looks ahead (default: 1)"
+    parser.add_argument("--horizon", type=int, default=1, metavar="N", help=about)
 
 
 def add_seed(parser: ArgumentParser) -> None:

@@ -148,7 +148,8 @@ class Layout:
         floats = ~patched & (self.places >= 0)
         rest = pd.DataFrame(values[:, floats], copy=False)
         order = np.argsort(np.concatenate([self.places[floats], self.kept]))
-        frame = pd.concat([rest, kept.set_axis(rest.index)], axis=1).iloc[:, order]
+        parts = [rest, kept.set_axis(rest.index)]
+        frame = pd.concat([each for each in parts if each.shape[1]], axis=1).iloc[:, order]
         frame.index, frame.columns = kept.index, self.names
         if self.fields is None:
             return frame if library else frame.to_numpy()
