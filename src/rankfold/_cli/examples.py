@@ -4,6 +4,7 @@ A kernel is compiled for each precision that it meets, so each job is run in bot
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 import rankfold
+from rankfold._ratings.neighbours import Blend
 
 # The members of a result depend on the kind of input, which a type checker cannot follow.
 rf: Any = rankfold
@@ -47,11 +49,22 @@ def series(planted: Planted) -> None:
     rf.robust_pca(X.diff()).outlier_table()
 
 
+def long_tables(planted: Planted) -> None:
+    X = pd.DataFrame(planted(200, 4).cumsum(axis=0) + planted(200, 4, gaps=0.1))
+    X["unit"], X["time"] = np.divmod(np.arange(200), 20)
+    kinds = {"unit": "unit", "time": "time"}
+    rf.complete(X, kinds=kinds).draw(1)
+    rf.robust_pca(X[X.time < 19], kinds=kinds).update(X[X.time == 19])
+
+
 def ratings(planted: Planted) -> None:
     tastes = planted(300, 100, gaps=0.8)
     users, items = np.nonzero(tastes == tastes)
-    for values in tastes[users, items], None:
-        rf.complete(rf.Ratings(users, items, values)).recommend()
+    rf.complete(rf.Ratings(users, items, tastes[users, items])).recommend()
+    clicks = rf.complete(rf.Ratings(users, items))
+    clicks.recommend()
+    # Only a far larger catalogue would choose neighbours by itself.
+    replace(clicks, first_ranker=replace(clicks.first_ranker, blend=Blend(0, 1))).recommend()
 
 
 def sparse_matrices(planted: Planted) -> None:
@@ -66,7 +79,7 @@ def covariance(planted: Planted) -> None:
     rf.robust_covariance(planted(200, 10, gaps=0.1, errors=0.02))
 
 
-EXAMPLES = [tables, matrices, series, ratings, sparse_matrices, covariance]
+EXAMPLES = [tables, matrices, series, long_tables, ratings, sparse_matrices, covariance]
 
 
 def run_example(example: Callable[[Planted], None]) -> None:
