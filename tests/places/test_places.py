@@ -89,6 +89,14 @@ def test_results_are_saved_and_reported(place, solve, tmp_path):
     assert str(rf.load(tmp_path / "model.npz")) == str(result)
 
 
+def test_projections_split_a_matrix_in_place(place, monkeypatch):
+    rng = np.random.default_rng(0)
+    L = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 80))
+    monkeypatch.setattr("rankfold._pursuit.solver.Iterate", None)
+    fit = rf.robust_pca(place.put(L + 20 * (rng.random(L.shape) < 0.03)), noise=0)
+    assert_allclose(place.take(fit.low_rank), L, atol=1e-6)
+
+
 def test_new_rows_stay_in_place(place):
     fit, expected = rf.svd(place.put(table()), 3), rf.svd(table(), 3)
     rows = table()[:5]

@@ -45,7 +45,7 @@ _FAN_IN = 16
 sending = ContextVar("sending", default=False)
 
 # In bytes: under the size that glibc maps, and more than the temporaries of a block.
-_PIECE, _MOST_ROOM = 120_000, 2**24
+_PIECE, _ROOM = 120_000, 2**24
 
 _SETTING = "rankfold.checkpoint-directory"
 
@@ -271,21 +271,21 @@ class _Job:
             else:
                 chunks.append(reader and reader())
         matrices = [chunks[index] for index in self.order]
-        with room_in_heap(8 * max(getattr(chunk, "nbytes", 0) for chunk in chunks)):
+        with _room_in_heap():
             summand = sum_blocks(self.step, matrices, *self.operands, min_rows=self.min_rows)
         return *(chunks[index] for index in self.written), summand
 
 
 @contextmanager
-def room_in_heap(size: int) -> Iterator[None]:
-    """Within this, temporaries of about `size` bytes in all use the same pages again and again.
+def _room_in_heap() -> Iterator[None]:
+    """Within this, the temporaries of a block use the same pages again and again.
 
     Dask sets MALLOC_TRIM_THRESHOLD_ for its workers. glibc then maps fresh pages for each array
     over 128 kB, and faulting them in takes longer than a step's arithmetic. But it first looks for
     a free stretch in the heap, and trims only the heap's top. So small pieces are taken, and all
     but the last are freed. No setting changes, and the pages go back to the system at the end.
     """
-    pieces = [np.empty(_PIECE, np.uint8) for _ in range(min(size, _MOST_ROOM) // _PIECE)]
+    pieces = [np.empty(_PIECE, np.uint8) for _ in range(_ROOM // _PIECE)]
     del pieces[:-1]
     yield
 

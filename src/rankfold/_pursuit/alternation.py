@@ -143,7 +143,7 @@ class Alternation:
         V, Vt, rank = self._directions(), self.Vt, len(self.s)
         T, gain = allocate(self.M, V.shape[1]), self.stride * limit
         operands = self._operands(limit, reach), V.astype(np.float64 if fine else np.float32)
-        blocks = [self.M, self.T if rank else None, T]
+        blocks = [self.M, self.T, T]
         sums, inner, mixed, cross, pull, along, rows = sum_blocks(
             _step, blocks, *operands, Vt @ V, gain, writes=[T], min_rows=self._block_rows
         )
@@ -197,12 +197,8 @@ def best_stride(lost: float, df: float, node: float) -> float:
 
 def _residual(M: Any, T: Any, left: np.ndarray, Vt: np.ndarray, scalars: Any) -> tuple[Any, ...]:
     """L's left factor, and C with its sums."""
-    if T is None:
-        A, C = None, np.empty_like(M, Vt.dtype, order="C")
-        C[...] = 0.0
-    else:
-        A = T @ left
-        C = A.astype(Vt.dtype, copy=False) @ Vt
+    A = T @ left
+    C = A.astype(Vt.dtype, copy=False) @ Vt
     return A, C, keep_near(C, _contiguous(M), scalars)
 
 
@@ -216,11 +212,8 @@ def _step(
     A, C, sums = _residual(M, old, *operands)
     C, rank = C.astype(V.dtype, copy=False), len(overlap)
     G = (C @ V).astype(np.float64, copy=False)
-    T[...] = gain * G if A is None else A @ overlap + gain * G
+    T[...] = A @ overlap + gain * G
     cross = (T.astype(V.dtype, copy=False).T @ C).astype(np.float64, copy=False)
-    if A is None:
-        none = np.zeros((0, 0))
-        return sums, T.T @ T, np.zeros((V.shape[1], 0)), cross, none, none, [0.0]
     G = G[:, :rank]
     return sums, T.T @ T, T.T @ A, cross, G.T @ G, A.T @ G, [(G * G).sum(axis=1).max()]
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -60,7 +61,7 @@ def fit_by_projections(
             program, project(pilot, int(np.sum(rows == rows)), range(_PROJECTION_STEPS), 1e-6)
         ):
             return None
-        fit.spectrum = pilot.spectrum
+        fit.spectrum = replace(pilot.spectrum, left=fit.spectrum.left)
     residual = project(fit, program.observed, islice(monitor.steps(), most), accuracy)
     if residual is None or not _promising(program, residual):
         return None
