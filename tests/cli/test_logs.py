@@ -94,12 +94,9 @@ def test_the_page_shows_the_lists_that_were_written(log, tmp_path, monkeypatch):
     log.assign(rating=stars).to_csv("stars.csv", index=False)
     assert main(["complete", "stars.csv", "--by", "rating", "--top", "5", "--out", "o"]) == 0
     page, top = Path("o/report.html").read_text(), pd.read_csv("o/recommendations.csv")
-    written = set(top.groupby("user")["item"].agg(lambda items: " · ".join(map(str, items))))
-    table = (
-        page[page.index("Sample recommendations") :].partition("<table")[2].partition("</table")[0]
-    )
-    shown = re.findall(r"\d+(?: · \d+){4}", table)
-    assert len(shown) == 5
-    assert set(shown) <= written
+    table = page.partition("Recommendations</h2>")[2].partition("</table")[0]
+    shown = re.findall(r'"Recommended".*?>(.*?)<', table)
+    written = top.groupby("user")["item"].agg(lambda items: [*map(str, items)])
+    assert [re.findall(r"(\d+) \(", own)[:5] for own in shown] == written.tolist()
     assert "Against popularity" not in page
     assert "RMSE" in page
