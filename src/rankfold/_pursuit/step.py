@@ -22,7 +22,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankfold._engine.cells import cellwise, clip, formula, where
+from rankfold._engine.cells import cellwise, clip, where
+from rankfold._engine.jit import inlined
 from rankfold._pursuit.program import Program
 from rankfold._pursuit.sketch import Multipliers, Sketch, Spectrum, multiply
 
@@ -58,7 +59,7 @@ def sweep_block(
     return advance(W, M, multiply(source, multipliers), step), sketch.measure(W, T)
 
 
-@formula
+@inlined
 def _reflect(step: Step, W: Any, M: Any, L: Any) -> tuple[Any, ...]:
     """One cell's P and C, its noise as the spectrum sees it, and the terms of the `Sums`."""
     rest = W - L
@@ -122,8 +123,18 @@ class StepSize:
         self.tau = max((1 if warm else 10) * self.bulk / self.n, self.radius / math.sqrt(self.n))
         self.last_tau = self.tau
         self.theta, self.relaxation = 1.0, 1.2
-        self._balance = 1.0
+        self._balance = self._exact_weight = 1.0
         self._residuals: list[float] = []
+
+    def start_high(self) -> None:
+        """Before the first step, for a matrix in which some rows have two levels.
+
+        The objective is nearly flat between them, and L crosses at a speed in proportion to τ.
+        That is best done first, while the rank is low and steps are cheap. Less of the later drift
+        is then travel, so it counts for less.
+        """
+        self.tau = self.last_tau = 15 * self.tau
+        self._exact_weight = 0.35
 
     @property
     def threshold(self) -> float:
@@ -179,7 +190,7 @@ class StepSize:
             return 0.15
         if self.program.lam > 1:
             return 2.0
-        return 1.0 if exact else 0.5
+        return self._exact_weight if exact else 0.5
 
     def adapt(self, progress: Progress) -> None:
         """Set the next step's scalars."""

@@ -125,7 +125,7 @@ def _runs_in(rows: range, X: np.ndarray, lengths: np.ndarray) -> list[Runs]:
 
 def _same(X: np.ndarray) -> np.ndarray:
     """The cells that repeat the one above. A whole row that does is a holiday or a duplicate."""
-    same = np.zeros(X.shape, bool)
+    same = np.zeros_like(X, bool)
     np.equal(X[1:], X[:-1], out=same[1:])
     if X.shape[1] > 2 and same.any():
         same[10 * same.sum(axis=1) > 9 * (X == X).sum(axis=1)] = False
@@ -168,8 +168,10 @@ class Series:
         return np.array_equal(self.open_runs.starts, -self.open_runs.lengths)
 
     def to_save(self, data: bool) -> Series:
-        """Without the data, a last value is kept only if it is 0."""
-        return replace(self, open_runs=self.open_runs.only((self.open_runs.values == 0) | data))
+        """Without the data, a last value is kept only if it is 0, or is known to be stale."""
+        runs = self.open_runs
+        stale = runs.lengths >= self.stale_from[runs.columns]
+        return replace(self, open_runs=runs.only((runs.values == 0) | stale | data))
 
     def widened(self, count: int) -> Series:
         """With so many more columns, in which nothing is stale or leaps."""

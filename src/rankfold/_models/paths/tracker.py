@@ -34,7 +34,7 @@ from rankfold._models.wrappers import Link
 WIDEST = 2000
 _DF = 8.0
 # A column's traits: its common part now and a step's drift in it, the units' correlation, the least
-# noise, whether it has a path, what a step adds to its level's variance, and that of a step's error.
+# noise, whether it has a path, what a step adds to its level's variance, and a step's own variance.
 _OFFSET, _DRIFT, _SHARE, _FLOOR, _MOVING, _WANDER, _STEP = range(7)
 # What is found of a cell. The last is its error, as the correlations learn it.
 _MEAN, _VARIANCE, _SCORE, _SHIFT, _ERROR = range(5)
@@ -104,13 +104,11 @@ class Tracker:
         latest = np.argsort(times, kind="stable")[-max(_CELLS // p, 1000) :]
         pace = len(np.unique(times[latest])) / len(latest)
         recent = Recent.of(errors.T[latest], clock.units[latest], units, pace)
-        traits = found.common[:, latest[-1]], found.drift, found.share, found.floor
         step = np.median(gains[..., 3] / clock.waits.clip(1), axis=1)
-        memory = Memory(state, np.zeros((units, p, 2)))
-        whole = cls(
-            found.transform, found.scale, np.array([*traits, found.moving, wander, step]), found.paths,
-            recent, np.eye(p), 1, memory,
-        )  # fmt: skip
+        traits = [found.common[:, latest[-1]], found.drift, found.share, found.floor]
+        traits += [found.moving, wander, step]
+        parts = found.transform, found.scale, np.array(traits), found.paths, recent
+        whole = cls(*parts, np.eye(p), 1, Memory(state, np.zeros((units, p, 2))))
         # Nothing is known of a column that never varied.
         varied = (recent.seen > 0) & (np.fmin.reduce(X) < np.fmax.reduce(X))
         return whole._take(np.arange(units), np.where(varied, np.arange(p), -1))._refreshed()
