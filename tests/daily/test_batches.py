@@ -21,7 +21,7 @@ def hidden(X, share=0.2):
 
 @pytest.mark.parametrize(
     ("shape", "first", "method"),
-    [((1500, 12), 100, "auto"), ((1200, 40), 80, "bayes"), ((900, 120), 40, "covariance")],
+    [((1500, 12), 100, "auto"), ((1200, 40), 80, "bayes"), ((900, 120), 100, "covariance")],
 )
 def test_an_updated_completion_fills_as_well_as_a_refit(shape, first, method):
     truth = table(*shape)

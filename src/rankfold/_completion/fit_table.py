@@ -288,7 +288,8 @@ def _reviewed(imputer: Imputer, rows: Table, X: np.ndarray) -> Imputer:
     X holds the cells of the `rows` that are believed.
     """
     description, (m, n) = imputer.encoding.description, X.shape
-    if not imputer.model or imputer.exact or n > min(m, WIDEST):
+    # The penalised factors are asked for by name, and are given as they are.
+    if not imputer.model or imputer.exact or imputer.method == "als" or n > min(m, WIDEST):
         return imputer
     some = rows.take(some_of(m, _REVIEWED_ROWS), False)
     found = imputer.condition(some, imputer.model)

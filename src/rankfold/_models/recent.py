@@ -32,8 +32,9 @@ _FAST_SHARE = 0.2
 # What a column of a unit holds after its variances: its cells so far, those since one was last set
 # aside, and the zeros that it ends in.
 COUNT, _CALM, _ZEROS = 5, 6, 7
-# A variance that a column or a unit starts from counts for so many cells.
-_LENT = 4.0
+# A newcomer's first variance counts for so many cells; and its first correlations, which are those
+# of the average column, for so many rows.
+_LENT, _LENT_ROWS = 4.0, 40
 # A column is judged from this many cells on, and is retired after so many rows without one.
 YOUNG, IDLE = 10, 126
 # In deviations, in a row of usual size: the most that a cell counts for, and a gross error.
@@ -169,8 +170,7 @@ class Recent:
         lacking = np.square(whole - N) / N.dtype.type(whole)
         np.fill_diagonal(lacking, 0)
         if lacking.max() > 0.01 * whole and len(R) > 2:
-            # So many rows say that a newcomer is like the average column.
-            lent = float(whole * YOUNG / rows)
+            lent = float(whole * _LENT_ROWS / rows)
             usual = (R.sum() - R.trace()) / max(N.sum() - N.trace(), 1e-30)
             factors = truncated_svd((R + lent * usual) / (N + lent), 2, tol=1e-3)
             R += lacking * ((factors.Vt.T * factors.s) @ factors.Vt)
