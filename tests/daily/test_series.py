@@ -125,7 +125,7 @@ def test_a_date_is_learnt_once_and_the_state_does_not_grow(solve, tmp_path):
     assert "600 more rows" in str(model)
     with pytest.raises(rf.InputError, match="already learnt from the date of row 2023"):
         model.update(X[-1:])
-    assert "1 more row" in str(first.update(X[-1:]))
+    assert "1 more row" in str(first.update(X[300:301]))
 
 
 def test_columns_that_come_and_go_are_retired():
@@ -198,3 +198,15 @@ def test_the_command_updates_a_model_once(verb, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("rankfold._cli.folder.Folder.publish", fail)
     assert main(["apply", "o/model.npz", "far.csv", "--update", "--out", "n"]) == 2
     assert model.read_bytes() == saved
+
+
+def test_a_row_keeps_its_date_and_a_mistyped_one_is_refused():
+    X = returns(320)
+    model = rf.robust_pca(X[:300]).update(X.iloc[300])
+    for rows, cause in (
+        (X.iloc[300], "already learnt"),
+        (X[301:303].set_axis([X.index[301], pd.Timestamp("2200")]), "longer than all"),
+        (X[301:303].set_axis(pd.DatetimeIndex([X.index[301], None])), "no date"),
+    ):
+        with pytest.raises(rf.InputError, match=cause):
+            model.update(rows)

@@ -179,3 +179,12 @@ def test_the_command_reads_a_long_file(gappy, truth, tmp_path, monkeypatch, spel
         filled = pd.read_csv(f"{folder}/filled.csv")
         assert filled.date.tolist() == dates[rows].tolist()
         assert rmse(np.log(filled.sales), np.log(truth.sales[rows])) < 0.03
+
+
+def test_new_rows_keep_their_units_constants(gappy, truth):
+    region = pd.Series(np.random.default_rng(0).choice([*"NESW"], 40).repeat(15))
+    X, new = gappy.assign(region=region.mask(gappy.index % 7 == 0)), gappy.year > 2010
+    model = rf.complete(X[~new]).update(X[gappy.year == 2011])
+    filled = model.fold_in(X[gappy.year > 2011])
+    assert filled.region.tolist() == region[filled.index].tolist()
+    assert np.allclose(filled.area, truth.area[filled.index], rtol=0.01)

@@ -175,11 +175,10 @@ class Imputation:
         found, encoding = self.by_model(rows, columns), self.imputer.encoding
         if not self.imputer.binds:
             return found
-        agreed, moved, sure = self._agreed
+        agreed, moved = self._agreed
         places, sizes = encoding.spread(rows, columns), encoding.sizes[columns]
         mean = np.where(moved[rows, columns].repeat(sizes), agreed[places], found.forecast.mean)
-        variance = np.where(sure[rows, columns].repeat(sizes), EXACT_TO**2, found.forecast.variance)
-        return replace(found, forecast=Forecast(mean, variance))
+        return replace(found, forecast=Forecast(mean, found.forecast.variance))
 
     def filled(self) -> np.ndarray:
         filled, gaps = np.array(self.X, order="C"), np.nonzero(np.isnan(self.X))
@@ -191,7 +190,7 @@ class Imputation:
     def by_model(self, rows: np.ndarray, columns: np.ndarray) -> Predictive:
         encoding = self.imputer.encoding
         places = encoding.spread(rows, columns)
-        mean, variance = forecast = self.posterior.predict(*places)
+        mean, variance = forecast = self._predict(places, rows, columns)
         if self.imputer.reach is not None and self.limits is None:
             beyond = mean - mean.clip(*np.outer([-1, 1], self.imputer.reach[places[1]]))
             # A row that is far out in most of its other cells is believed.
@@ -202,6 +201,18 @@ class Imputation:
             forecast = Forecast(mean - beyond * doubt * (variance > 1), variance)
         limits = None if self.limits is None else self.limits[:, rows, columns]
         return Predictive(encoding, columns, forecast, limits, self.imputer.exact)
+
+    def _predict(self, places: Any, rows: np.ndarray, columns: np.ndarray) -> Forecast:
+        """A gap that follows from other cells is known: leaving it out would be slow."""
+        if not self.imputer.binds:
+            return self.posterior.predict(*places)
+        encoding = self.imputer.encoding
+        settled = np.isnan(self.X[rows, columns]) & ~np.isnan(self.known[rows, columns])
+        left = ~settled.repeat(encoding.sizes[columns])
+        found = np.array([encoding.encode(self.known)[places], np.full(len(left), EXACT_TO**2)])
+        if left.any():
+            found[:, left] = self.posterior.predict(places[0][left], places[1][left])
+        return Forecast(*found)
 
     @cached_property
     def open(self) -> tuple[np.ndarray, ...]:
@@ -227,15 +238,14 @@ class Imputation:
         return np.where(wild, guesses, agreed)
 
     @cached_property
-    def _agreed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The rows in the model's units; the gaps that relations moved, and those they settle."""
+    def _agreed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in the model's units; and the gaps that relations moved."""
         cells, encoding = self.by_model(*self.open), self.imputer.encoding
         values, numeric = cells.value(), encoding.numeric[self.open[1]]
         agreed = self.agreeing(cells, values, lambda own: np.where(numeric, cells.within(own), own))
-        sure = (self.known == self.known) & (self.known != self.X)
-        moved = sure.copy()
+        moved = np.zeros(self.X.shape, bool)
         moved[self.open] = agreed[self.open] != values
-        return encoding.encode(agreed), moved, sure
+        return encoding.encode(agreed), moved
 
 
 def believed(X: np.ndarray, description: Description, fences: np.ndarray | None) -> np.ndarray:

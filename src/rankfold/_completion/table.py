@@ -18,7 +18,7 @@ from rankfold._completion import by_item
 from rankfold._completion.calibration import Calibration
 from rankfold._completion.completion import Completion
 from rankfold._completion.imputer import Imputation, Imputer
-from rankfold._completion.later import WILD, fitted_part, follow, numbers
+from rankfold._completion.later import WILD, Carried, fitted_part, follow, numbers
 from rankfold._completion.predictive import Predictive
 from rankfold._completion.validation import BY_COLUMN, Assessment, Validation
 from rankfold._core.elsewhere import fetch, to_numpy
@@ -292,16 +292,23 @@ class TableCompletion(Completion):
         table = self.table.take(None)
         return Later.of(table, numbers(replace(table, values=self.imputer.believed(table.values))))
 
+    @stored
+    def carried(self) -> Carried | None:
+        return (
+            Carried.of(self.table, self.imputer.encoding) if self.later and self.has_rows else None
+        )
+
     def update(self, rows: Any) -> TableCompletion:
         """A new result, whose `fold_in` has learnt from these rows too.
 
         A series or a long table admits new columns and units, and refuses a date that it has seen.
         The fills and the accuracy stay those of the fitted rows.
         """
-        later, alone, keys = self.later, self.alone, self.description.keys
+        later, carried, alone, keys = self.later, self.carried, self.alone, self.description.keys
         if later:
             new = later.read(to_numpy(rows), self.description, learn=True)
             table, later = new.table, later.updated(new, numbers(new.table), WILD)
+            carried = carried and carried.through(new, self.shape[1])[1]
         else:
             table = self._new_rows(rows)
         # A backtest in one call must equal the daily job, so rows in order teach only the tracker.
@@ -309,7 +316,10 @@ class TableCompletion(Completion):
             seen = alone.observe(replace(fitted_part(table, alone), bounds=self.table.bounds))
             alone = alone.updated(seen, self.shape[0] + self.later_rows)
         return self.changed(
-            later=later, alone=alone, later_rows=self.later_rows + len(table.values)
+            later=later,
+            carried=carried,
+            alone=alone,
+            later_rows=self.later_rows + len(table.values),
         )
 
     def gap_table(self, level: float = 0.9, *, rows: Any = None) -> pd.DataFrame:
@@ -447,6 +457,9 @@ class TableCompletion(Completion):
         if (
             sizes["n"] % (self.channels or 1)
             or (alone and not alone.model)
+            or (
+                (own := vars(self).get("carried")) and len(own.steps) != imputer.encoding.starts[-1]
+            )
             or (later and not later.fits(sizes["n"]))
             or sizes["m"] % (self.dates or 1)
             or (self.method == "temporal" and not order)
@@ -580,7 +593,7 @@ class TableCompletion(Completion):
         table, known = arrival.table, self.description.widened(later.feed.admitted)
         if strangers := table.strangers(known):
             warn(f"The model does not know these columns yet: {listing(strangers)}.")
-        return table, *follow(arrival, later.tracker, self.alone)
+        return table, *follow(arrival, later.tracker, self.carried, self.alone)
 
     def _new_rows(self, rows: Any) -> Table:
         if isinstance(rows, Mapping):

@@ -115,13 +115,19 @@ def find_order(table: Table, ordered: bool | str) -> Order | None:
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def dates_of(table: Table) -> np.ndarray | None:
-    """The times of some new rows, which only their dates can give, counted as the fit's were."""
+def dates_of(table: Table, name: Any = None) -> np.ndarray | None:
+    """The times of some new rows, counted as the fit's were. One flat row may have a `name`."""
     order = table.description.row_order
     if table.times is not None or not order or not order.dated:
         return table.times
-    found = (read_times(each, order.weekdays) for each in (table.labels.rows, table.date_column))
-    return next((own.values for own in found if own and own.dated), None)
+    import pandas as pd
+
+    for labels in table.labels.rows if name is None else pd.Index([name]), table.date_column:
+        if (found := read_times(labels, order.weekdays)) and found.dated:
+            return found.values
+        if isinstance(labels, pd.DatetimeIndex):
+            raise InputError("A row has no date, so its place in the series is unknown.")
+    return None
 
 
 def _layouts(table: Table, ordered: bool | str) -> Iterator[tuple[int, Times, Any]]:

@@ -205,7 +205,7 @@ class Decomposition(Verdict, Result):
         >>> low_rank.round(3), sparse.round(3)
         (array([3., 6., 3., 6., 3., 6.]), array([ 0.,  0., 47.,  0.,  0.,  0.]))
         """
-        screen, plain = self.findings.screen, isinstance(rows, np.ndarray | list)
+        screen, plain = self.findings.screen, isinstance(rows, np.ndarray | list | tuple)
         if screen.followed is None or (plain and screen.by_path is None):
             return self.split_alone(rows)
         found = self.screen(rows)

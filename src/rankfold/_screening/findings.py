@@ -112,7 +112,7 @@ class Findings:
             found = cls._flag(X, screen, fitted, events, stale, by_date, paths and paths.jumps)
             # Nothing was learnt of a column that never varied, so new rows may hold anything there.
             still = ~np.less(*column_ends(X)) & ~description.nominal
-            found = found._with_shifts(~still & ~description.nominal)
+            found = found._with_shifts(~still & ~description.nominal, table.keys)
             encoding = replace(screen.encoding, muted=screen.encoding.muted | still)
             found = replace(found, screen=replace(found.screen, encoding=encoding))
             return replace(found, X=whole, factors=chosen.factors, choice=chosen.choice)
@@ -148,7 +148,7 @@ class Findings:
         flagged = sum_blocks(step, blocks, writes=[scores, signs], min_rows=16)
         return cls(X, screen, A, B, scores, signs, flagged, events, stale, by_date, shifts)
 
-    def _with_shifts(self, varied: np.ndarray) -> Findings:
+    def _with_shifts(self, varied: np.ndarray, keys: np.ndarray | None) -> Findings:
         """Take the flags off the cells that moved together. Those of a wide matrix are too few."""
         (m, n), screen = self.X.shape, self.screen
         if not (self.flagged and varied.any()) or m < n:
@@ -160,7 +160,7 @@ class Findings:
         if not len(columns := suspects(tally, m, description, screen.series is not None)):
             return self
         dates = np.argsort(in_order(np.arange(m), self.by_date)) if screen.series else None
-        runs, others = find_groups(self.X, self._movable(columns), tally, description, dates)
+        runs, others = find_groups(self.X, self._movable(columns), tally, description, dates, keys)
         screen = replace(screen, populations=Populations.of(others))
         return replace(self._without(runs + others), screen=screen)
 

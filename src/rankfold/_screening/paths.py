@@ -32,11 +32,15 @@ from rankfold._stats.quantiles import column_quantiles
 
 _WIDEST, _MOST_CELLS = 1000, 2**25
 # A cell or a jump this many deviations out is set aside, and its neighbours are judged anew.
-_CUT, _ROUNDS = 4.5, 3
+_CUT, _ROUNDS = 4.5, 4
 # At a unit's ends a bad cell and a jump look alike, and a jump must show itself.
 _DOUBT = 1.05
-# A path must leave under this share of the other model's typical error.
-_GAIN = 0.95
+# The odds for a cell rise by the first with each deviation from its row. Its smear is under the
+# second share of it.
+_LEAN, _SMEAR = 0.02, 0.3
+# A path must leave under this share of the other model's errors, small and large. One that finds
+# so many more of the cells far out does not describe its column.
+_GAIN, _MORE_FLAGS = 0.95, 0.03
 # Units of so many rows have calm and wild spells. Shorter ones are only calm or wild as a whole.
 _LONG = 60
 _JUMP = 1e4
@@ -73,11 +77,13 @@ def judge_by_paths(
     if not sure and not are_levels(cells, keys):
         return None
     columns = Columns.of(cells, keys, screen.description)
-    expected, scores, jumps, events = _smooth(columns, screen.threshold.rate)
+    expected, scores, jumps, events = _smooth(columns, rows.scores, screen.threshold.rate)
     A = encoding.to_model(encoding.transform.apply(expected))
     errors = encoding.encode(X[some.order]) - A[some.order], left_out
-    own, other = (column_quantiles(np.abs(each), 0.5) for each in errors)
-    if not (chosen := columns.moving & (own < _GAIN * other)).any():
+    own, other = (column_quantiles(np.abs(each), [0.5, 0.95]) for each in errors)
+    own_share, other_share = ((np.abs(each) > _CUT).mean(axis=0) for each in (scores, rows.scores))
+    better = (own < _GAIN * other).all(axis=0) & (own_share < other_share + _MORE_FLAGS)
+    if not (chosen := columns.moving & better).any():
         return None
     A = np.where(chosen, A, static)
     fitted = Fitted(A, np.where(chosen, scores, rows.scores), rows.scales, np.eye(n), np.eye(n))
@@ -85,12 +91,17 @@ def judge_by_paths(
     return ByPaths(chosen, fitted, events if mostly else None, _listed(columns, jumps, chosen))
 
 
-def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, Events]:
+def _smooth(
+    columns: Columns, by_row: np.ndarray, rate: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Events]:
     """What is expected of each cell, and its score; the jumps, along the course; and the events."""
     given, (order, clock, _) = columns.own, columns.course
     moving, floor = columns.moving[:, np.newaxis], columns.floor[:, np.newaxis] + 1e-9
     own, mended, jumps = given, np.zeros(given.shape, bool), np.zeros(given.shape)
     may_jump = (clock.waits > 0) & (given == given) & moving
+    # Of two cells that disagree, as in a unit of two rows, the odder for its row is blamed.
+    odds = (_DOUBT + _LEAN * np.nan_to_num(np.abs(by_row[order].T)).clip(max=_CUT)) * moving
+    starts = np.flatnonzero(np.diff(clock.units, prepend=-1))
     for turn in range(_ROUNDS + 1):
         mean, variance, leaps = columns.paths.smooth(own, clock, jumps=_JUMP * (jumps > 0))
         usual = np.sqrt(variance)
@@ -107,9 +118,12 @@ def _smooth(columns: Columns, rate: float) -> tuple[np.ndarray, np.ndarray, np.n
         leaps = np.where(may_jump & (jumps == 0), leaps * usual / deviations, math.nan)
         shared, sure = _across(leaps, chosen)
         # The two accounts of a place are compared in one unit, and each is then tested in its own.
-        tick = np.nan_to_num(np.abs(given - expected) / usual) * (_DOUBT * ~mended * moving)
+        tick = np.nan_to_num(np.abs(given - expected) / usual) * (odds * ~mended)
         leap = np.nan_to_num(np.abs(leaps - shared) * deviations / usual)
-        best = maximum_filter1d(np.maximum(tick, leap), 5, axis=1)
+        # A bad cell smears over its whole unit, so what is far smaller waits for the next turn.
+        best = np.maximum(tick, leap)
+        worst = np.maximum.reduceat(best, starts, axis=1)[:, clock.units]
+        best = np.maximum(maximum_filter1d(best, 5, axis=1), _SMEAR * worst)
         jumps += np.where((leap == best) & (np.abs(sure) > _CUT), np.abs(sure), 0)
         mended |= (tick == best) & (tick > 0) & (np.abs(scores) > _CUT)
         own = np.where(mended, expected, given)

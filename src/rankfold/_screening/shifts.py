@@ -1,7 +1,7 @@
 """Cells of one column that moved together. Errors strike one by one, so these are no errors.
 
     a run          flags that follow each other in time: a recalibrated sensor
-    a level        most of the rows of some category: houses with no basement
+    a level        most of the rows of some category or unit: houses with no basement
     a population   far more flags on one side, of about one size, than any other column has
 
 Each group is one finding, and its cells are left as they are.
@@ -114,7 +114,9 @@ class Tally(NamedTuple):
 
 def suspects(tally: Tally, m: int, description: Description, ordered: bool) -> np.ndarray:
     """The columns that may hold a group."""
-    found = _crowded(tally, m) | (tally.flags >= _FEWEST) * len(description.levels) > 0
+    found = _crowded(tally, m) | (tally.flags >= _FEWEST) & bool(
+        description.levels or description.keys
+    )
     in_runs = (tally.followed >= _FEWEST - 2) & (tally.followed > 4 * tally.flags**2 / m)
     # Where most columns have runs, as when people walk through a film, runs are how errors come.
     found |= in_runs & (ordered and in_runs.any(axis=0).sum() <= max(in_runs.shape[1] / 2, 1))
@@ -122,12 +124,15 @@ def suspects(tally: Tally, m: int, description: Description, ordered: bool) -> n
 
 
 def find_groups(
-    X: Any, flags: Flags, tally: Tally, description: Description, dates: np.ndarray | None
-) -> tuple[list[Flags], list[Flags]]:
+    X: Any, flags: Flags, tally: Tally, description: Description, dates: np.ndarray | None,
+    keys: np.ndarray | None,
+) -> tuple[list[Flags], list[Flags]]:  # fmt: skip
     """The runs, if the rows have `dates` (their ranks in time); and the other groups."""
     (m, n), runs, others = X.shape, [], []
     categories = np.flatnonzero(description.kinds == "category")
     codes = pick(lambda X: (np.arange(len(X)), X[:, categories]), [X])[1].T
+    if keys is not None:
+        categories, codes = np.append(categories, -1), np.vstack([codes, keys[:, 0]])
     center, reach = column_fences(fetch(X, sample_rows(X.shape)))
     crowded, rates = _crowded(tally, m), (tally.usual + 1) / m
     for j in np.unique(flags.columns).tolist():

@@ -24,8 +24,9 @@ WHITE = np.array([1e-8, 1e-14, 1, 1e-12, 1, 1])
 _LEAST, _LEVELS = 0.15, 0.9
 # Parameters are learnt from about so many cells, or from this many rows.
 _LEARNT_CELLS, _FEWEST_ROWS = 120_000, 250
-# No noise is under this share of the steps' mean deviation, however long a value stays the same.
-_STILLEST = 0.15
+# No noise is under the first share of the steps' mean deviation. Where a value mostly stays the
+# same, its rare changes are real, and no noise is under the second times their root mean square.
+_STILLEST, _STICKY = 0.3, 2
 
 
 class Columns(NamedTuple):
@@ -71,7 +72,7 @@ class Columns(NamedTuple):
             np.tile(WHITE, (p, 1)),
         )
         moves = steps(Y[some.order].T, clock)[0].clip(-1, 1)
-        still = _mean_size(moves - column_quantiles(moves.T, 0.5)[:, np.newaxis])
+        still = _stillest(moves - column_quantiles(moves.T, 0.5)[:, np.newaxis])
         if moving.any():
             rows = Observed(Y[:, moving], None, keys)
             model = PathModel.fit(rows, [], _mean_size(moves)[moving] > 0, size)
@@ -80,7 +81,7 @@ class Columns(NamedTuple):
             parameters[moving] = model.paths.parameters
         # A step between whole numbers is at its widest, once transformed, at the short end.
         slopes = np.exp(transform.log_slopes(description.center))
-        floor = np.maximum(description.step * slopes / scale.scale, _STILLEST * still * moving)
+        floor = np.maximum(description.step * slopes / scale.scale, still * moving)
         parts = drift, share, Paths(parameters), moving, floor
         return cls(transform, scale, course, own, common, *parts)
 
@@ -111,6 +112,11 @@ def clipped(X: np.ndarray) -> np.ndarray:
     center, spread = median_and_deviation(X)
     reach = np.where(spread > 0, 4 * spread, math.inf)
     return (X - center).clip(-reach, reach)
+
+
+def _stillest(moves: np.ndarray) -> np.ndarray:
+    sticky = column_quantiles(np.abs(moves).T, 0.5) == 0
+    return np.where(sticky, _STICKY * np.sqrt(_mean(moves**2)), _STILLEST * _mean_size(moves))
 
 
 def _mean_size(Y: np.ndarray) -> np.ndarray:

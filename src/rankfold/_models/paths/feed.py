@@ -60,10 +60,14 @@ class Arrival(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """`now` and `step` are in the table's own count of time. `admitted` columns came later."""
+    """`now` and `step` are in the table's own count of time, and the `span` so far is in steps.
+
+    The `admitted` columns came after the fit.
+    """
 
     now: Annotated[float, Saved(allow="nan")] = math.nan
     step: Annotated[float, Saved(low=POSITIVE)] = 1.0
+    span: Annotated[float, Saved(low=0)] = 0.0
     admitted: pd.Index | None = None
     units: Annotated[pd.Index | None, DATA] = None
     times: Annotated[np.ndarray | None, Saved("units", allow="nan", data=True)] = None
@@ -73,7 +77,8 @@ class Feed:
         if not table.has_rows or (keys := keys_of(table)) is None:
             return cls()
         keys = keys[keys[:, 0] >= 0]
-        feed = cls(float(keys[:, 1].max()), Calendar.of(keys).step)
+        step = Calendar.of(keys).step
+        feed = cls(float(keys[:, 1].max()), step, float(np.ptp(keys[:, 1]) / step))
         if table.units is None:
             return feed
         times = np.full(len(table.units), math.nan)
@@ -96,7 +101,10 @@ class Feed:
             last = np.append(self.times if self.times is not None else [], math.nan)[kept]
         else:
             units, kept, last = np.zeros(m, np.intp), np.zeros(1, np.intp), np.array([now])
-            names, dates = None, dates_of(table)
+            names, dates = (
+                None,
+                dates_of(table, getattr(rows, "name", None) if table.single_row else None),
+            )
             times = np.nan_to_num(now) + self.step * np.arange(1, m + 1) if dates is None else dates
             # Rows that follow on do not say what the date now is.
             now = math.nan if dates is None and _is_dated(description) else now
@@ -115,11 +123,8 @@ class Feed:
         if names is not None:
             feed = replace(feed, units=names, times=last[: len(names)])
         times = (times - (self.now if self.now == self.now else start - self.step)) / self.step
-        if times[0] > _BEHIND and not learn:
-            warn(
-                f"The model last learnt {times[0]:,.0f} steps before these rows, and knows nothing "
-                "of the time between. Update it with the rows that it has missed."
-            )
+        self._check_jumps(table, order, times, learn)
+        feed = replace(feed, span=self.span + max(float(times[-1]), 0))
         return Arrival(
             table, feed, order, units, times, waits, kept, np.where(columns < count, columns, -1)
         )
@@ -127,6 +132,21 @@ class Feed:
     @property
     def extra(self) -> int:
         return 0 if self.admitted is None else len(self.admitted)
+
+    def _check_jumps(self, table: Table, order: np.ndarray, times: np.ndarray, learn: bool) -> None:
+        """One mistyped year must not become the date that all later rows are refused by."""
+        jumps = np.diff(times.clip(0), prepend=0)
+        if (longest := jumps.max()) > max(self.span, _FORGOTTEN) and learn:
+            raise InputError(
+                f"Row {_name(table, order[jumps.argmax()])} comes {longest:,.0f} steps after the "
+                "last date, which is longer than all that the model has seen. Mend that date, or "
+                "fit again."
+            )
+        if times[0] > _BEHIND:
+            warn(
+                f"The model last learnt {times[0]:,.0f} steps before these rows, and knows nothing "
+                "of the time between. Update it with any rows that it has missed."
+            )
 
     def retiring(self, staying: np.ndarray) -> Feed:
         """`staying` marks the columns to keep, of which the admitted ones are the last."""
