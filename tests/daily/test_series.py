@@ -210,3 +210,18 @@ def test_a_row_keeps_its_date_and_a_mistyped_one_is_refused():
     ):
         with pytest.raises(rf.InputError, match=cause):
             model.update(rows)
+
+
+def test_dates_may_be_whole_numbers():
+    X = returns(320)
+    X.index = X.index.strftime("%Y%m%d").astype(int)
+    with pytest.raises(rf.InputError, match="already learnt"):
+        rf.robust_covariance(X[:300]).update(X[300:]).update(X[-1:])
+
+
+def test_a_first_batch_of_one_row_does_no_lasting_harm():
+    X, model = returns(400), rf.RobustCovarianceEstimator()
+    with warnings.catch_warnings(action="ignore", category=rf.DataWarning):
+        for rows in X[:1], X[1:5], X[5:100], X[100:]:
+            model.partial_fit(rows)
+    assert np.allclose(np.sqrt(np.diag(model.covariance_)), X.std(), rtol=0.2)

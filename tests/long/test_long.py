@@ -188,3 +188,21 @@ def test_new_rows_keep_their_units_constants(gappy, truth):
     filled = model.fold_in(X[gappy.year > 2011])
     assert filled.region.tolist() == region[filled.index].tolist()
     assert np.allclose(filled.area, truth.area[filled.index], rtol=0.01)
+
+
+def test_a_covariance_between_units_is_shared_without_their_names(truth, tmp_path):
+    X = truth[["shop", "year", "sales"]].assign(shop=truth.shop.mask(truth.index == 3))[:75]
+    found = rf.robust_covariance(X)
+    assert found.covariance.columns.tolist() == truth.shop.unique()[:5].tolist()
+    found.save(tmp_path / "m.npz", data=False)
+    stored = (tmp_path / "m.npz").read_bytes()
+    assert not any("shop 1".encode(code) in stored for code in ("utf-8", "utf-32-le"))
+    with pytest.raises(rf.InputError, match="without its units' names"):
+        rf.load(tmp_path / "m.npz").distances_to(X)
+
+
+def test_a_flat_row_is_filled_as_in_a_frame_and_needs_its_keys(fit, truth):
+    new = truth[-1:].assign(year=2015, sales=np.nan)
+    assert fit.fold_in(new.iloc[0]).sales == pytest.approx(fit.fold_in(new).sales.iloc[0])
+    with pytest.raises(rf.InputError, match="lack the unit or the time"):
+        fit.update(new.drop(columns="shop"))

@@ -582,9 +582,7 @@ class TableCompletion(Completion):
 
     def _conditioned(self, rows: Any) -> tuple[Table, Imputation, np.ndarray]:
         """New rows, the law of their fitted columns, and the fills of any that were admitted."""
-        # Bare rows follow on only from a series whose own rows were bare.
-        labelled = hasattr(rows, "columns") or self.labels.library is None
-        later = self.later if labelled and not (self.dates or isinstance(rows, Mapping)) else None
+        later = None if isinstance(rows, Mapping) else self.later
         arrival = later and later.read(to_numpy(rows), self.description, learn=False)
         if not (later and later.tracker and arrival) or arrival.is_past:
             new = self._new_rows(rows)

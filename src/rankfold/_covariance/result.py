@@ -13,7 +13,7 @@ import numpy as np
 from rankfold._approximate.low_rank import LowRank
 from rankfold._core.convergence import Convergence
 from rankfold._core.elsewhere import to_numpy
-from rankfold._core.errors import warn
+from rankfold._core.errors import InputError, warn
 from rankfold._core.labels import Labels
 from rankfold._core.parameters import Saved, stored
 from rankfold._core.result import Result, since_the_fit
@@ -26,7 +26,7 @@ from rankfold._covariance.later import Moving
 from rankfold._covariance.outlier_map import OutlierMap
 from rankfold._covariance.reading import Units, lone_codes
 from rankfold._covariance.tails import LEVEL
-from rankfold._description.description import Description
+from rankfold._description.description import WITHHELD, Description
 from rankfold._description.table import Table, as_new_rows
 from rankfold._engine.linalg import fix_signs
 from rankfold._engine.threads import own_threads
@@ -366,12 +366,13 @@ class RobustCovariance(Result):
 
     def to_save(self, data: bool) -> RobustCovariance:
         """The covariance of fewer rows than columns gives them back, so its factors are shared."""
+        own = self._anonymous() if self.long and not data else self
         if data or self.shape[0] + self.later_rows > self.shape[1]:
-            return self
+            return own
         if not self.table.has_rows:
-            return self.changed(moving=None)
+            return own.changed(moving=None)
         estimate, units = as_factors(self.estimate, self.units, self.table.values)
-        return self.changed(estimate=estimate, units=units, moving=None)
+        return own.changed(estimate=estimate, units=units, moving=None)
 
     def is_consistent(self, sizes: Mapping[str, int]) -> bool:
         has_cells = self.method == "mcd" or self.estimate.bad is not None or not self.table.has_rows
@@ -408,6 +409,11 @@ class RobustCovariance(Result):
     def _wide(self, rows: Any) -> Any:
         """Rows of a long table may come long, or with a column for each unit."""
         rows, long = to_numpy(rows), self.long
+        if long and self.labels.names([0], 1) == [WITHHELD.format(0)]:
+            raise InputError(
+                "This covariance was saved without its units' names, so new rows cannot be matched "
+                "to it. Load a file from save(path, data=True) or --save-result."
+            )
         if not long or (
             hasattr(rows, "columns") and not any(name in rows.columns for name in long.by_name())
         ):
@@ -415,6 +421,17 @@ class RobustCovariance(Result):
         from rankfold._description.keys import by_date_and_unit
 
         return by_date_and_unit(rows, as_new_rows(rows, long))
+
+    def _anonymous(self) -> RobustCovariance:
+        """Without the names of the units that are its columns."""
+        import pandas as pd
+
+        names = pd.Index([WITHHELD.format(at) for at in range(self.shape[1])])
+        labels = replace(self.table.labels, columns=names)
+        table = replace(
+            self.table, labels=labels, description=replace(self.description, names=names)
+        )
+        return self.changed(table=table, moving=None)
 
     def _verdicts(self, X: np.ndarray) -> Verdicts:
         aside = lone_codes(X, self.description) & (self.method != "mcd")

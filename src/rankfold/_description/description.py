@@ -47,7 +47,7 @@ NO_LIMITS = np.array([[[-math.inf]], [[math.inf]]])
 # A forecast crosses a limit that is not firm from this many of its own deviations beyond it.
 CONFIDENT = 3
 # A model that is saved without its data holds no text that fewer rows have.
-FEWEST_SHARED = 5
+FEWEST_SHARED, WITHHELD = 5, "(withheld {})"
 
 Column = Annotated[np.ndarray, Saved("n", allow="inf")]
 
@@ -284,7 +284,7 @@ class Description:
         texts = dict(self.texts)
         for j, places in self.rare.items():
             words = np.array(texts[j], object)
-            words[places] = [f"(withheld {place})" for place in places]
+            words[places] = [WITHHELD.format(place) for place in places]
             texts[j] = pd.Index(words, object)
         return replace(self, texts=texts, rare={})
 

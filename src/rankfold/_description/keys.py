@@ -274,7 +274,7 @@ def _units(
         except TypeError:
             continue
         repeats = 1 < len(names) <= len(codes) / 1.5
-        if not repeats or (codes < 0).mean() > 0.05 * (kinds[at] == "label") + 0.5 * (not timed):
+        if not repeats or (codes < 0).mean() > 0.05 * (kinds[at] is not None) + 0.5 * (not timed):
             continue
         if cells.dtype.kind in "iuf" or not (
             (own := _read(cells.iloc[:_GLANCE], False)) and own.dated

@@ -225,6 +225,12 @@ def read_times(labels: Any, weekdays: bool | None = None) -> Times | None:
         return Times(labels.asi8.astype(float), dated=True)
     if labels.dtype.kind in "iuf":
         numbers = labels.to_numpy(float)
+        if len(numbers) and _YEARS[0] < numbers.min() // 1e4 <= numbers.max() // 1e4 < _YEARS[1]:
+            # Dates may be written as 20240131.
+            dates = pd.to_datetime(
+                numbers.astype(int).astype(str), format="%Y%m%d", errors="coerce"
+            )
+            return _numbered(numbers) if dates.hasnans else _elapsed(dates, weekdays)
         return _numbered(numbers) if np.isfinite(numbers).all() else None
     if labels.dtype.kind == "m":
         return Times((labels / pd.Timedelta(1, "s")).to_numpy(float), dated=True)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
 from scipy import sparse
@@ -20,13 +22,14 @@ from rankfold._core.settings import check_rng
 from rankfold._description.columns import is_id
 from rankfold._stats.sampling import sample
 
-_SCORED_CELLS = 2_000_000
+_SCORED_CELLS, _FEWEST = 2_000_000, 50
 
 
 class Estimator(BaseEstimator):
     """Calls one public function in `fit`, and keeps what it returns as `result_`."""
 
     result_: Any
+    _early: Any = None
 
     @property
     def n_iter_(self) -> int:
@@ -34,10 +37,20 @@ class Estimator(BaseEstimator):
         return max(self.result_.convergence.iterations, 1)
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the first batch of rows, and learn from each later one with no refit."""
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X)
-        self._update(self._checked(X, reset=False))
+        """Fit the first rows, and learn from each later batch with no refit.
+
+        A model of very few rows would misjudge all that follow, so the first 50 are fitted anew.
+        """
+        if self.__sklearn_is_fitted__():
+            X = self._checked(X, reset=False)
+            if self._early is None:
+                self._update(X)
+                return self
+            X = _stacked(self._early, X)
+        self.fit(X)
+        self._early = (
+            copy(self._checked(X, reset=False)) if self.result_.shape[0] < _FEWEST else None
+        )
         return self
 
     def _update(self, X: Any) -> None:
@@ -52,6 +65,8 @@ class Estimator(BaseEstimator):
         Frames and masked arrays pass as they are, to keep their labels and their masks.
         """
         X = to_numpy(X)
+        if reset:
+            vars(self).pop("_early", None)
         if is_into_dataframe(X) or isinstance(X, np.ma.MaskedArray):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(
@@ -68,6 +83,12 @@ class Estimator(BaseEstimator):
         check_is_fitted(self)
         X = self._checked(X, reset=False)
         return X if sparse.issparse(X) else as_matrix(X).values
+
+
+def _stacked(first: Any, second: Any) -> Any:
+    if is_into_dataframe(first):
+        return nw.concat([nw.from_native(first), nw.from_native(second)]).to_native()
+    return sparse.vstack([first, second]) if sparse.issparse(first) else np.vstack([first, second])
 
 
 def all_numbers(X: Any) -> tuple[Any, dict[Any, str]]:

@@ -232,6 +232,9 @@ class Screen:
             scores /= self.series.lone_levels
         self.mark(rows, X, A, scores, B, events[0].positions if events else np.empty(0))
         flags = np.abs(scores) >= self.threshold.score
+        if self.by_path is not None:
+            # Levels drift apart, so without its past a cell is wrong only if it is wildly so.
+            flags &= ~self.by_path | (np.abs(scores) > BEYOND_DOUBT**2)
         for j, low, high in zip(*self.populations or (), strict=True):
             flags[:, j] &= (
                 (scores[:, j] < low) | (scores[:, j] > high) | coded(X, self.encoding.codes)[:, j]

@@ -166,6 +166,10 @@ class Feed:
         m, known = len(table.values), pd.Index([], object) if self.units is None else self.units
         codes, times = np.full((2, m), -1) if table.keys is None else table.keys.T
         names = known[:0] if table.units is None else table.units
+        if table.keys is None and learn:
+            raise InputError("The rows lack the unit or the time of the model's long table.")
+        if len(known) and not names.isin(known).any():
+            warn("No row names a unit that the model knows, with its time. All are taken as new.")
         if learn and self.times is not None:
             live = known[self.times >= self.now - _FORGOTTEN * self.step]
             names = names.append(live[~live.isin(names)])
