@@ -106,8 +106,8 @@ def _coverage(fit, truth):
 
 
 def _holds(estimates, variances, truth):
-    found = rf.pool(estimates, variances)
-    return found.low <= truth <= found.high
+    low, high = rf.pool(estimates, np.sqrt(variances)).interval
+    return low <= truth <= high
 
 
 def _within(rng):

@@ -65,8 +65,8 @@ class Estimator(BaseEstimator):
         Frames and masked arrays pass as they are, to keep their labels and their masks.
         """
         X = to_numpy(X)
-        if reset:
-            vars(self).pop("_early", None)
+        if reset and self._early is not None:
+            self._early = None
         if is_into_dataframe(X) or isinstance(X, np.ma.MaskedArray):
             return validate_data(self, X, reset=reset, skip_check_array=True)
         return validate_data(
