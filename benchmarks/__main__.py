@@ -19,7 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE[:CASE]", help="default: all")
     parser.add_argument(
-        "--page", action="store_true", help="put whole suites in docs/benchmarks.md"
+        "--page", action="store_true", help="renew the rows that docs/benchmarks.md lists"
     )
     args = parser.parse_args()
     # Fair to the peers, and read by OpenBLAS only as it loads: a forced core type halves its
@@ -41,10 +41,17 @@ def main():
     if missing := getattr(suite, "lacks", lambda: None)():
         print(f"{suite.__name__} is left out: it needs {missing}.", file=sys.stderr)
         return
-    table = run(suite, case)
-    if args.page and not case:
-        before, marker, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
-        PAGE.write_text(before + marker + table + rest[rest.index("<!-- end -->") :], "utf-8")
+    rows = run(suite, case)
+    if args.page:
+        lines = PAGE.read_text("utf-8").splitlines()
+        PAGE.write_text("".join(f"{renewed(line, rows)}\n" for line in lines), "utf-8")
+
+
+def renewed(line, rows):
+    """The page chooses its rows. One is known by its problem, and among those by its peer."""
+    same = [row for row in rows if line.startswith(f"| {row.problem} |")]
+    same = [row for row in same if f"| {row.peer} |" in line] or same
+    return f"| {' | '.join(same[0].cells())} |" if same else line
 
 
 def run(suite, only):
@@ -60,7 +67,7 @@ def run(suite, only):
         sys.exit(f"{suite.__name__} has no case named {only}.")
     table = markdown(rows)
     print(f"\n### {suite.__doc__.splitlines()[0].rstrip('.')}\n\n{table}", flush=True)
-    return table + "\n"
+    return rows
 
 
 if __name__ == "__main__":

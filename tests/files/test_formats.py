@@ -260,7 +260,7 @@ def test_a_unit_and_a_time_reach_the_library_as_they_came(suffix):
         assert (table.frame[[*keys]].to_dict("list"), table.kinds) == (keys, wishes.get("kinds"))
     FORMATS[suffix][0](NUMBERS.assign(day=[f"2024-01-0{day}" for day in "1234"]), path)
     assert "day" not in opened(path).frame
-    assert opened(path, kinds={"day": "time"}).frame.day.iloc[0] == "2024-01-01"
+    assert opened(path, kinds={"day": "time"}).frame.day.iloc[0] == pd.Timestamp("2024-01-01")
 
 
 def test_a_stored_index_is_no_measurement_though_another_column_labels_the_rows():

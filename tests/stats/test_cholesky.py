@@ -12,16 +12,16 @@ def test_a_system_in_the_corner_of_its_buffer(size):
     rows = np.random.default_rng(size).normal(size=(30, 9))
     L, W, v = rows.T @ rows, np.ones((9, 9)), rows[0].copy()
     A, b = L[:size, :size].copy(), rows[0, :size]
-    cholesky.factor.py_func(L, L, size, 0.0)
-    assert cholesky.log_det.py_func(L, size) == pytest.approx(np.linalg.slogdet(A)[1])
-    assert cholesky.forward.py_func(L, v, size) == pytest.approx(b @ np.linalg.solve(A, b))
-    cholesky.backward.py_func(L, v, size)
+    cholesky.factor(L, L, size, 0.0)
+    assert cholesky.log_det(L, size) == pytest.approx(np.linalg.slogdet(A)[1])
+    assert cholesky.forward(L, v, size) == pytest.approx(b @ np.linalg.solve(A, b))
+    cholesky.backward(L, v, size)
     assert_allclose(v, [*np.linalg.solve(A, b), *rows[0, size:]])
-    cholesky.invert.py_func(L, W, size)
+    cholesky.invert(L, W, size)
     assert_allclose(W[:size, :size], np.linalg.inv(np.linalg.cholesky(A)), atol=1e-14)
 
 
 def test_a_singular_matrix_gets_a_finite_factor():
     A = np.outer([1.0, 2, 0], [1, 2, 0])
-    cholesky.factor.py_func(A, A, 3, 1.0)
+    cholesky.factor(A, A, 3, 1.0)
     assert_allclose(A.diagonal(), [1, 5e6, 1e7])

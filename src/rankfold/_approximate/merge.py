@@ -12,13 +12,18 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator
 
 from rankfold._approximate.svd import SvdOptions, of_operator, truncated_svd
 from rankfold._core.limits import Limits
+from rankfold._engine.blocks import sum_blocks
+from rankfold._engine.linalg import binary_scale, peak_signs
+from rankfold._engine.threads import own_threads
 
 # Well within what one pass costs.
 _TOLERANCE = 1e-3
+_NARROW = 500
 
 
 class Merged(NamedTuple):
@@ -42,15 +47,33 @@ def merge(
         stack = np.empty((len(D) + b, D.shape[1]), rows.dtype)
         stack[: len(D)], B = D, np.subtract(rows, shift.astype(rows.dtype), out=stack[len(D) :])
         added = np.einsum("ij,ij->i", B, B).sum(dtype=np.float64)
-        found = truncated_svd(stack, rank, tol=_TOLERANCE)
+        values, axes = _leading(stack, rank)
     else:
         added = max(rows.multiply(rows).sum(dtype=np.float64) - b * shift @ shift, 0)
         options = SvdOptions(rank, tol=_TOLERANCE, limits=Limits(progress=False))
         found = of_operator(
             _stacked(D, rows, shift.astype(rows.dtype)), rows.dtype.type, options, None
         )
+        values, axes = found.values, found.right
     mean = mean + (own - mean) * (b / (count + b))
-    return Merged(mean, found.values, found.right, float(added + step @ step))
+    return Merged(mean, values, axes, float(added + step @ step))
+
+
+def _leading(stack: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """No U is wanted, so of a tall and narrow stack its Gram matrix tells all."""
+    m, n = stack.shape
+    if n > min(m, _NARROW):
+        found = truncated_svd(stack, rank, tol=_TOLERANCE)
+        return found.values, found.right
+    unit = binary_scale(float(np.abs(stack[:: max(m // 64, 1)]).max()))
+    stack = np.divide(stack, unit, dtype=np.float64)
+    with own_threads():
+        squares, V = eigh(
+            sum_blocks(lambda B: B.T @ B, [stack], min_rows=m // 2),
+            subset_by_index=(n - rank, n - 1),
+        )
+    axes = np.ascontiguousarray(V.T[::-1])
+    return unit * np.sqrt(squares[::-1].clip(0)), axes * peak_signs(axes)[:, np.newaxis]
 
 
 def _stacked(D: np.ndarray, rows: Any, shift: np.ndarray) -> LinearOperator:

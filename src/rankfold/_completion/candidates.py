@@ -169,7 +169,7 @@ def choose(problem: Problem, smooth: bool) -> Fit:
         fits.insert(0, fit_covariance(problem))
     # Errors this small may be what EM has yet to remove from a table of exactly low rank.
     numbers = len(problem.counts) == short
-    if not thin and numbers and (not len(fits[0].held_out) or fits[0].held_out.leaves_under(0.1)):
+    if not thin and numbers and (not len(fits[0].held_out) or _may_be_exact(fits[0].held_out)):
         fits.append(fit_factors(problem))
     fits += pictures
     rivals = [fit for fit in fits if fit.exact] or fits
@@ -178,6 +178,14 @@ def choose(problem: Problem, smooth: bool) -> Fit:
         if fit is not best:
             fit.monitor.finish(converged=True)
     return exact_if_small(problem, best)
+
+
+def _may_be_exact(found: HeldOut) -> bool:
+    """Totals and copies make some columns exact, but a low rank makes nearly all of them so."""
+    small = found.errors < 0.2 * np.median(found.baseline_errors)
+    columns = np.unique(found.columns, return_inverse=True)[1]
+    shares = np.bincount(columns, small) / np.bincount(columns)
+    return found.leaves_under(0.1) and bool(np.quantile(shares, 0.15) > 0.5)
 
 
 def fit_covariance(problem: Problem) -> Fit:

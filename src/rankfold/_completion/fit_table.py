@@ -269,7 +269,7 @@ def _by_model(
             own: Any = {"joint": long.joint, "fences": None, "reach": None}
             panel = replace(imputer, method="panel", model=None, **own)
             return found | {"imputer": _tested(panel, long, problem, whole), "unordered": imputer}
-    if order and (request.ordered != "auto" or series.may_gain(fit, whole.gaps, order)):
+    if order and (request.ordered != "auto" or series.may_gain(fit, whole.gaps, order, encoding)):
         # Within one date, a large series beside small ones is no spike.
         fences = None if order.axis else fences
         problem = replace(problem, rows=observe(whole, encoding, fences))

@@ -98,7 +98,7 @@ def follow(
 ) -> tuple[Imputation, np.ndarray]:
     """The law of the fitted columns; and the admitted ones, filled from their first value on."""
     X, encoding, n = numbers(new.table), alone.encoding, len(alone.encoding.sizes)
-    found = tracker.follow(new, X, WILD)
+    forecast = (found := tracker.follow(new, X, WILD)).forecast()
     # A unit's constants are carried on, since a later date must not speak for an earlier one.
     imputer, tested = replace(alone, reach=None, constants=None), alone.assessment
     # The held-out cells were filled without paths, so only the tracker's own law can speak for it.
@@ -107,7 +107,7 @@ def follow(
     single = imputer.condition(fitted_part(new.table, alone))
     mean, variance = (
         np.where(found.known, part, math.nan)[:, :n].repeat(encoding.sizes, axis=1)
-        for part in found.forecast
+        for part in forecast
     )
     own = Forecast(encoding.scale.to_model(mean), variance / encoding.scale.scale**2)
     if carried:
@@ -117,7 +117,7 @@ def follow(
         )
         own = Forecast(*np.where(np.isfinite(last).all(axis=0), last, own))
     limits = None if single.limits is None else encoding.encode_limits(single.limits)
-    late = np.where((X == X) | ~found.known, X, found.forecast.mean)[:, n:]
+    late = np.where((X == X) | ~found.known, X, forecast.mean)[:, n:]
     return replace(single, posterior=_Blend(single.posterior, own, limits)), late
 
 

@@ -34,9 +34,11 @@ _PANEL = 0.75
 _AMPLE_SERIES = 8
 # Held-out cells are said to come in runs if those are longer than this on average.
 _RUN = 2.5
+# Undated rows whose categories take more columns than this are sorted records, and no series.
+_FEW_INDICATORS = 12
 
 
-def may_gain(fit: Fit, gaps: np.ndarray, order: Order) -> bool:
+def may_gain(fit: Fit, gaps: np.ndarray, order: Order, encoding: Encoding) -> bool:
     """Whether an order that was only found, and not asked for, is worth the work of trying."""
     dates, series = gaps.shape[:: -1 if order.axis else 1]
     if fit.method == "image" or not (order.persistent and fit.converged and gaps.any()):
@@ -44,6 +46,8 @@ def may_gain(fit: Fit, gaps: np.ndarray, order: Order) -> bool:
     # Nothing but the order can fill an empty date.
     if gaps.all(axis=1 - order.axis).any():
         return True
+    if not order.dated and encoding.starts[-1] - len(encoding.sizes) > _FEW_INDICATORS:
+        return False
     # With this many rows, a covariance has learnt how scattered gaps follow their neighbours.
     learnt = order.axis and fit.method == "covariance" and series >= 2 * dates
     scattered = 2 * np.sum(gaps[:, 1:] & gaps[:, :-1]) < gaps.sum()

@@ -35,8 +35,8 @@ def unpack_frame(X: Any) -> tuple[np.ndarray, Labels] | None:
 
 
 def _floats(frame: pd.DataFrame) -> np.ndarray:
-    kinds = set(frame.dtypes)
-    for position, kind in enumerate(frame.dtypes):
+    kinds = set(dtypes := frame.dtypes.tolist())
+    for position, kind in enumerate(dtypes):
         if kind.kind not in "biuf":
             held = pd.api.types.infer_dtype(frame.iloc[:, position].dropna())
             if held not in _NUMERIC:

@@ -246,6 +246,14 @@ def as_new_rows(rows: Any, description: Description, *, lenient: bool = False) -
     """
     names, n = description.names, len(description.modelled)
     plain = n == description.width and not (description.texts or description.keys)
+    # A live feed's rows are plain floats, and reading each column would cost more than the work.
+    if plain and hasattr(rows, "iloc") and len(rows) and rows.axes[-1].equals(names):
+        flat = rows.ndim == 1
+        if {*([rows.dtype] if flat else rows.dtypes.tolist())} == {np.dtype(np.float64)}:
+            labels = Labels(None if flat else rows.index, names, "pandas")
+            table = Table(np.atleast_2d(rows.to_numpy()), labels, flat, description=description)
+            table.check_cells(gaps=True)
+            return table
     source, flat = _source_of_rows(rows, description, plain)
     if source is None:
         new = admit_rows(rows, Labels(None, description.columns), n, gaps=True)
@@ -312,11 +320,6 @@ def _source_of(X: Any) -> Source | None:
 
 def _source_of_rows(rows: Any, description: Description, plain: bool) -> tuple[Source | None, bool]:
     """New rows as a frame, unless they are `plain` numbers; and whether they were one flat row."""
-    # A live feed's rows are plain floats, and reading each column would cost more than the work.
-    if plain and hasattr(rows, "iloc") and rows.axes[-1].equals(description.names):
-        dtypes = np.atleast_1d(np.asarray(rows.dtypes, object))
-        if {*dtypes.tolist()} == {np.dtype(np.float64)}:
-            return None, rows.ndim == 1
     if isinstance(rows, np.ndarray | list | tuple):
         cells: Any = rows if plain or isinstance(rows, np.ndarray) else np.array(rows, object)
         if plain or cells.ndim not in (1, 2) or cells.shape[-1] != description.width:

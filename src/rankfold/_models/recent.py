@@ -139,7 +139,7 @@ class Recent:
                 sums, (self.products, self.overlaps), (cells, seen), strict=True
             ):
                 rows = (part * roots).astype(kind, copy=False)
-                np.matmul(rows.T, rows, out=out[k])
+                (np.matmul if len(Z) > 1 else np.multiply)(rows.T, rows, out=out[k])
                 out[k] += old[k] * kind.type((1 - rate) ** len(Z))
         return replace(self, products=sums[0], overlaps=sums[1], rows=self.rows + len(Z))
 

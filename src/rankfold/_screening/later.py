@@ -50,7 +50,10 @@ def judge_in_order(later: Later, new: Arrival, fitted: Screen) -> tuple[Table, F
         if later.tracker and in_memory(X):
             found = later.tracker.follow(new, _sound(X, screen, stale, by_date), _limit(screen))
             shifts, wild = _confirmed(found, new, _limit(screen)), events.positions
-            found.scores[wild] /= event_bars(found.scores[wild], screen.model.rank)[:, np.newaxis]
+            if len(wild):
+                found.scores[wild] /= event_bars(found.scores[wild], screen.model.rank)[
+                    :, np.newaxis
+                ]
             rows = _merged(rows, found, screen)
             late = np.append(fitted.unlearnt, np.ones(new.feed.extra, bool))
             if (blank := ~found.known & late).any():
@@ -140,7 +143,7 @@ def _sound(X: np.ndarray, screen: Screen, stale: Runs, by_date: np.ndarray | Non
 
 
 def _by_date(new: Arrival) -> np.ndarray | None:
-    return None if (np.diff(new.order) > 0).all() else new.order
+    return None if (new.order[1:] > new.order[:-1]).all() else new.order
 
 
 def _limit(screen: Screen) -> float:

@@ -43,7 +43,7 @@ class Runs(NamedTuple):
         return cls(places, places, places, np.empty(0))
 
     def only(self, chosen: np.ndarray) -> Runs:
-        return Runs(*(part[chosen] for part in self))
+        return Runs(*[part[chosen] for part in self])
 
     def cells(self, lengths: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The frozen cells. A run's first value was news, unless 0: a frozen price's return.
@@ -103,11 +103,10 @@ def find_runs(X: Any, lengths: np.ndarray, before: Runs) -> tuple[Runs, Runs]:
     pieces = [before, *sum_blocks(_runs_in, [range(len(X)), X], lengths)]
     runs = Runs(*map(np.concatenate, zip(*pieces, strict=True)))
     columns, starts, counts, values = runs = runs.only(np.lexsort([runs.starts, runs.columns]))
-    joined = (
-        (np.diff(columns) == 0) & (np.diff(starts) == counts[:-1]) & (values[1:] == values[:-1])
-    )
-    heads = np.flatnonzero(np.append(True, ~joined))
-    runs = runs.only(heads)._replace(lengths=np.add.reduceat(counts, heads))
+    go_on = (values[1:] == values[:-1]) & (columns[1:] == columns[:-1])
+    if (go_on := go_on & (starts[1:] == (starts + counts)[:-1])).any():
+        heads = np.flatnonzero(np.append(True, ~go_on))
+        runs = runs.only(heads)._replace(lengths=np.add.reduceat(counts, heads))
     last = (runs.starts + runs.lengths == len(X)) & (runs.values == runs.values)
     still = runs.only(last & (lengths[runs.columns] < _NEVER))
     stale = (runs.lengths >= lengths[runs.columns]) & (runs.starts + runs.lengths > 0)
@@ -117,7 +116,7 @@ def find_runs(X: Any, lengths: np.ndarray, before: Runs) -> tuple[Runs, Runs]:
 def _runs_in(rows: range, X: np.ndarray, lengths: np.ndarray) -> list[Runs]:
     """A block's long runs, and those at its edges, which may go on in the next."""
     columns, starts = np.nonzero(~_same(X).T)
-    counts = np.diff(columns * len(X) + starts, append=X.size)
+    counts = np.ediff1d(columns * len(X) + starts, [len(X) - starts[-1]])
     kept = (counts >= lengths[columns]) | (starts == 0) | (starts + counts == len(X))
     columns, starts = columns[kept], starts[kept]
     return [Runs(columns, starts + rows.start, counts[kept], X[starts, columns].astype(float))]

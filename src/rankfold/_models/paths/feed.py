@@ -135,7 +135,7 @@ class Feed:
 
     def _check_jumps(self, table: Table, order: np.ndarray, times: np.ndarray, learn: bool) -> None:
         """One mistyped year must not become the date that all later rows are refused by."""
-        jumps = np.diff(times.clip(0), prepend=0)
+        jumps = np.ediff1d(np.append(0, np.maximum(times, 0)))
         if (longest := jumps.max()) > max(self.span, _FORGOTTEN) and learn:
             raise InputError(
                 f"Row {_name(table, order[jumps.argmax()])} comes {longest:,.0f} steps after the "
@@ -185,9 +185,9 @@ def _is_dated(description: Description) -> bool:
 
 def _waits(units: np.ndarray, times: np.ndarray, last: np.ndarray) -> np.ndarray:
     """A row from before a unit's last one is as far from it as a later one would be."""
-    by_unit, waits = np.argsort(units, kind="stable"), np.empty(len(units))
-    own, first = times[by_unit], np.diff(units[by_unit], prepend=-1) != 0
-    waits[by_unit] = own - np.where(first, last[units[by_unit]], np.roll(own, 1))
+    by_unit, waits = np.argsort(units, kind="stable"), times - last[units]
+    again = units[by_unit[1:]] == units[by_unit[:-1]]
+    waits[by_unit[1:][again]] = (times[by_unit[1:]] - times[by_unit[:-1]])[again]
     return np.abs(np.where(waits == waits, waits, 0))
 
 

@@ -60,7 +60,10 @@ class Course(NamedTuple):
         ends = np.flatnonzero(np.diff(units, append=-1))
         chosen = sample(len(ends), max(math.ceil(size * len(ends) / m), min(len(ends), 8)))
         rows = np.flatnonzero(np.isin(units, chosen) & (ends[units] - np.arange(m) < size))
-        return rows, self._along(self.order[rows], units[rows], self.times[rows])
+        return rows, self.part(rows)
+
+    def part(self, rows: np.ndarray | slice) -> Course:
+        return self._along(self.order[rows], self.clock.units[rows], self.times[rows])
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ from rankfold._models.wrappers import average
 _MOST_TERMS = 16
 # How fast the weight of a forecast falls as its variance passes the other's.
 _SHARPNESS = 1.5
+_PART_CELLS = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,10 +232,18 @@ class PanelPosterior:
 
     @cached_property
     def _smoothed(self) -> tuple[np.ndarray, ...]:
-        """Each cell's mean and variance, and its unit's scale."""
-        model, (course, own, common) = self.model, self._laid
+        """Each cell's mean and variance, and its unit's scale. Units are taken a part at a time."""
+        course, own, common = self._laid
+        found, units = np.empty((3, len(self.model.targets), own.shape[1])), course.clock.units
+        cuts = np.unique(units.searchsorted(units[:: max(_PART_CELLS // len(own), 1)]))
+        for at in map(slice, cuts, [*cuts[1:], len(units)]):
+            found[..., at] = self._smooth(Laid(course.part(at), own[:, at], common[:, at]))
+        return tuple(found)
+
+    def _smooth(self, laid: Laid) -> tuple[np.ndarray, ...]:
+        model, (course, own, common) = self.model, laid
         stage, (p, k) = _Stage.of(model.first.paths, own, course.clock), model.first.trend.shape
-        fitted = model._matrix @ model._design(self._laid, stage)
+        fitted = model._matrix @ model._design(laid, stage)
         _, mean, variance, errors = _Stage.of(
             model.paths, own[model.targets] - fitted, course.clock
         )

@@ -40,6 +40,8 @@ _OFFSET, _DRIFT, _SHARE, _FLOOR, _MOVING, _WANDER, _STEP = range(7)
 _MEAN, _VARIANCE, _SCORE, _SHIFT, _ERROR = range(5)
 # The variance of a level of which nothing is known. Past the second, a cell only sets the level.
 _UNKNOWN, _VAGUE = 1e6, 1e3
+# On logarithms, a forecast beyond this would overflow.
+_HIGHEST = 300.0
 # The units start from this many of the fitted cells, and the correlations from the latest.
 _CELLS = 2**21
 # Huber's mean of a date's steps takes so many turns, each of which goes up to three deviations.
@@ -61,10 +63,17 @@ class Followed(NamedTuple):
     """
 
     expected: np.ndarray
-    forecast: Forecast
     scores: np.ndarray
     shifts: np.ndarray
     known: np.ndarray
+    link: Link
+    linked: np.ndarray
+
+    def forecast(self) -> Forecast:
+        """From the means and the variances on the link."""
+        columns = np.indices(self.known.shape)[1].ravel()
+        law = self.link.undo(Forecast(*self.linked.reshape(2, -1)), columns)
+        return Forecast(*np.reshape(law, self.linked.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,16 +127,12 @@ class Tracker:
         own, found, seen = self._run(new, X, limit, learn=False)
         cells = np.empty(found.shape)
         cells[:, new.order] = found
-        mean, columns = cells[_MEAN], np.indices(X.shape)[1].ravel()
-        link = Link(own.transform, own.scale, np.full(X.shape[1], 300.0))
-        law = link.undo(Forecast(mean.ravel(), cells[_VARIANCE].ravel()), columns)
-        expected, shifts = own.transform.undo(own.scale.to_data(mean)), cells[_SHIFT] != 0
+        link = Link(own.transform, own.scale, np.full(X.shape[1], _HIGHEST))
+        expected, shifts = own.transform.undo(own.scale.to_data(cells[_MEAN])), cells[_SHIFT] != 0
         known = np.empty(X.shape, bool)
         known[new.order] = seen | np.logical_or.accumulate((X == X)[new.order])
-        return Followed(
-            expected, Forecast(*(part.reshape(X.shape) for part in law)), cells[_SCORE],
-            np.where(shifts, X - expected, 0), known,
-        )  # fmt: skip
+        shifts = np.where(shifts, X - expected, 0)
+        return Followed(expected, cells[_SCORE], shifts, known, link, cells[:_SCORE])
 
     def updated(self, new: Arrival, X: np.ndarray, limit: float = math.inf) -> tuple[Feed, Tracker]:
         """Without the units that have no name, and the admitted columns that have been retired."""
@@ -158,7 +163,7 @@ class Tracker:
         own, (m, p) = self._take(new.kept, new.columns), X.shape
         seen, trend = own.recent.seen > 0, np.outer(new.times, own.traits[_DRIFT])
         Y = own.scale.to_model(own.transform.apply(X[new.order].astype(np.float64))) - trend
-        found, ends = np.zeros((5, m, p)), np.flatnonzero(np.diff(new.times, append=math.inf)) + 1
+        found, ends = np.zeros((5, m, p)), np.flatnonzero(np.ediff1d(new.times, [1.0])) + 1
         assert own.memory
         if new.times[0] < 0:
             # A slope says where a path is going, and not where it was.
