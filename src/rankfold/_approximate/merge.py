@@ -12,7 +12,6 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator
 
 from rankfold._approximate.svd import SvdOptions, of_operator, truncated_svd
@@ -65,14 +64,16 @@ def _leading(stack: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     if n > min(m, _NARROW):
         found = truncated_svd(stack, rank, tol=_TOLERANCE)
         return found.values, found.right
-    unit = binary_scale(float(np.abs(stack[:: max(m // 64, 1)]).max()))
-    stack = np.divide(stack, unit, dtype=np.float64)
+    stack, unit = stack.astype(np.float64, copy=False), np.abs(stack[:: m // 64 + 1]).max()
+    stack /= (unit := binary_scale(float(unit)))
     with own_threads():
-        squares, V = eigh(
-            sum_blocks(lambda B: B.T @ B, [stack], min_rows=m // 2),
-            subset_by_index=(n - rank, n - 1),
-        )
-    axes = np.ascontiguousarray(V.T[::-1])
+        G, basis = sum_blocks(lambda B: B.T @ B, [stack], min_rows=m // 2), np.eye(n)
+        if 4 * rank < n:
+            # The earlier directions are nearly right, so two Krylov steps from them suffice.
+            first = np.linalg.qr(stack[:rank].T)[0]
+            basis = np.linalg.qr(np.hstack([first, second := G @ first, G @ second]))[0]
+        squares, V = np.linalg.eigh(basis.T @ G @ basis)
+    squares, axes = squares[-rank:], V.T[: -rank - 1 : -1] @ basis.T
     return unit * np.sqrt(squares[::-1].clip(0)), axes * peak_signs(axes)[:, np.newaxis]
 
 
