@@ -39,7 +39,7 @@ KINDS = {
 }
 # Columns that are given these kinds hold no codes for missing.
 _UNCODED = ("number", "category")
-_SAMPLED_ROWS, _SAMPLED_CELLS = 4000, 2**22
+_SAMPLED_ROWS, _SAMPLED_CELLS = 4000, 2**20
 # Medians and skew are read from this many cells, or from 256 rows.
 _QUANTILE_CELLS = 2**16
 # The lowest and the highest value of cells of which nothing is known.
@@ -343,7 +343,7 @@ def describe(table: Table, ordered: bool | str = "auto") -> Table:
     codes = find_codes(some.values, ends, ~given.worded & ~np.isin(given.kinds, _UNCODED))
     if codes is not None:
         some, ends = replace(some, values=without_codes(some.values, codes)), column_ends(X, codes)
-    seen = profile(some.values[own], ends, given.kinds)._asdict()
+    seen = profile(some.values if own.all() else some.values[own], ends, given.kinds)._asdict()
     firm = np.array([seen.pop("firm_low"), seen.pop("firm_high")])
     found = _with_levels(replace(given, codes=codes, **seen), X, given.kinds)
     order = (
