@@ -1,6 +1,12 @@
 """The daily job: models that move on, series in levels, and forecasts of risk."""
 
+import subprocess
+import sys
 import warnings
+from contextlib import chdir
+from copy import copy
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -11,7 +17,7 @@ from sklearn.metrics import average_precision_score
 
 import rankfold as rf
 from benchmarks.data import package_file, returns
-from benchmarks.measure import Row, timed, timed_peer
+from benchmarks.measure import Row, as_text, timed, timed_peer
 from benchmarks.suites.risk import _panel
 from rankfold._stats.shrinkage import shrink_spectrum
 
@@ -147,6 +153,55 @@ def batches():
         yield Row(
             problem, seconds, f"{kept[0]:.2%}", "`IncrementalPCA`", peer_seconds, f"{kept[1]:.2%}"
         )
+
+
+def interfaces():
+    """The function's time, and the estimator's and the command's, which includes its imports."""
+    for days, stocks in (300, 10), (2500, 300):
+        X = _planted(days + 1, stocks).rename_axis("date")
+        yield from _three_ways(X[:days], X[days:])
+
+
+def _three_ways(past, day):
+    long = (1 + past.iloc[:, :40]).cumprod().stack().rename("close").rename_axis(["date", "ticker"])
+    long = long.mask(np.arange(len(long)) % 13 == 0).reset_index()
+    screen, risk = rf.robust_pca(past), rf.robust_covariance(past)
+    pca, covariance = rf.RobustPCA().fit(past), rf.RobustCovarianceEstimator(horizon=1).fit(past)
+    # Any later call finds the state ready.
+    screen.update(day), risk.forecast(), copy(pca).partial_fit(day), covariance.covariance_
+    with TemporaryDirectory() as folder, chdir(folder):
+        day.to_csv("day.csv"), long.to_csv("long.csv", index=False)
+        screen.save("screen.npz"), risk.save("risk.npz")
+        size = f"{len(past):,}×{past.shape[1]}"
+        for problem, function, estimator, command in (
+            (
+                f"Screen and learn a day after {size}",
+                lambda: (screen.screen(day), screen.update(day)),
+                lambda: copy(pca).partial_fit(day),
+                "apply screen.npz day.csv --update",
+            ),
+            (
+                f"Learn a day and forecast, after {size}",
+                lambda: risk.update(day).forecast(),
+                lambda: copy(covariance).partial_fit(day).covariance_,
+                "apply risk.npz day.csv --update",
+            ),
+            (
+                f"Fill {len(long):,} long rows",
+                lambda: rf.complete(long).filled,
+                lambda: rf.LowRankImputer(ordered="auto").fit_transform(long),
+                "complete long.csv",
+            ),
+        ):
+            run = partial(
+                subprocess.run,
+                [sys.executable, "-m", "rankfold", *command.split(), "--out", "o"],
+                check=True,
+                capture_output=True,
+            )
+            others = timed(estimator, 0.3)[0], timed(run, once=True)[0]
+            found = "estimator {}; command {}".format(*map(as_text, others))
+            yield Row(problem, timed(function, 0.3)[0], found)
 
 
 def _planted(days, stocks):

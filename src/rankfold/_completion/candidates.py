@@ -171,6 +171,9 @@ def choose(problem: Problem, smooth: bool) -> Fit:
     numbers = len(problem.counts) == short
     if not thin and numbers and (not len(fits[0].held_out) or _may_be_exact(fits[0].held_out)):
         fits.append(fit_factors(problem))
+        # Factors that are spent on exact columns can chase the noise of another.
+        if not fits[-1].exact and _harms_a_column(fits[-1].held_out):
+            fits.pop().monitor.finish(converged=True)
     fits += pictures
     rivals = [fit for fit in fits if fit.exact] or fits
     best = rivals[select([fit.held_out for fit in rivals])]
@@ -186,6 +189,11 @@ def _may_be_exact(found: HeldOut) -> bool:
     columns = np.unique(found.columns, return_inverse=True)[1]
     shares = np.bincount(columns, small) / np.bincount(columns)
     return found.leaves_under(0.1) and bool(np.quantile(shares, 0.15) > 0.5)
+
+
+def _harms_a_column(found: HeldOut) -> bool:
+    own, means = (np.bincount(found.columns, e**2) for e in (found.errors, found.baseline_errors))
+    return bool((own > means).any())
 
 
 def fit_covariance(problem: Problem) -> Fit:

@@ -10,7 +10,6 @@ Each group is one finding, and its cells are left as they are.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -136,12 +135,14 @@ def find_groups(
     center, reach = column_fences(fetch(X, sample_rows(X.shape)))
     crowded, rates = _crowded(tally, m), (tally.usual + 1) / m
     for j in np.unique(flags.columns).tolist():
+        rows = flags.rows[flags.columns == j]
+        levels = [(own, each) for own in codes[categories != j] for each in _levels(own, rows, n)]
         for side in 0, 1:
             own = flags.only((flags.columns == j) & ((flags.scores > 0) == side))
             own = own.only(np.argsort(own.rows if dates is None else dates[own.rows]))
             left = np.ones(len(own.rows), bool)
-            named = (_levels(cells, own.rows, n) for cells in codes[categories != j])
-            for members in sorted(chain(*named), key=np.count_nonzero, reverse=True):
+            named = (cells[own.rows] == level for cells, level in levels)
+            for members in sorted(named, key=np.count_nonzero, reverse=True):
                 others += [own.only(members & left)] * int((members & left).any())
                 left &= ~members
             at = np.flatnonzero(left)
@@ -171,11 +172,11 @@ def _runs(dates: np.ndarray, rate: float, cells: int) -> Iterator[np.ndarray]:
                 yield members
 
 
-def _levels(cells: np.ndarray, rows: np.ndarray, n: int) -> Iterator[np.ndarray]:
-    """Masks of the flagged `rows` that make up most of a level of the category `cells`."""
+def _levels(cells: np.ndarray, rows: np.ndarray, n: int) -> Iterator[float]:
+    """The levels of the category `cells` of which most rows are among the flagged `rows`."""
     levels, counts = np.unique(cells[rows], return_counts=True)
     for level, count in zip(levels[counts >= _FEWEST], counts[counts >= _FEWEST], strict=True):
         size = np.count_nonzero(cells == level)
         chance = bdtrc(count - 1, size, len(rows) / len(cells)) * n * len(cells) / max(size, 1)
         if 0 < size < 2 * count and chance < _CHANCE:
-            yield cells[rows] == level
+            yield level
