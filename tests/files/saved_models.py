@@ -134,9 +134,65 @@ MAKERS = {
 }
 
 
+def walks():
+    """Prices, of which the last lists late."""
+    steps = np.random.default_rng(0).normal(size=(130, 4)) @ (np.eye(4) + 0.5) / 100
+    X = pd.DataFrame(np.exp(steps.cumsum(axis=0)), pd.bdate_range("2024", periods=130), [*"wxyz"])
+    X.iloc[:100, 3] = X.iloc[5::11, 0] = np.nan
+    return X
+
+
+def firms():
+    rng = np.random.default_rng(0)
+    keys = pd.MultiIndex.from_product([[*"ABCDEFGH"], range(2000, 2014)], names=["firm", "year"])
+    paths = 5 * rng.normal(size=(8, 1, 2)) + rng.normal(size=(8, 14, 2)).cumsum(axis=1)
+    X = pd.DataFrame(paths.reshape(-1, 2), keys, [*"xy"]).reset_index()
+    return X.assign(x=X.x.mask(X.index % 5 == 0), region=np.where(X.firm < "D", "north", "south"))
+
+
+def moved_on(solve, long=False):
+    X = firms() if long else walks()
+    old, new = (
+        (X.query("year < 2011"), X.query("year == 2011"))
+        if long
+        else (X.iloc[:100, :3], X[100:125])
+    )
+    return solve(old).update(new)
+
+
+# Results that have been updated.
+MOVED = {
+    "moved_low_rank": lambda: rf.svd(table()[:20], 2).update(table()[20:]),
+    "moved_completion": lambda: moved_on(rf.complete),
+    "moved_panel": lambda: moved_on(rf.complete, long=True),
+    "moved_decomposition": lambda: moved_on(rf.robust_pca),
+    "moved_decomposition_long": lambda: moved_on(rf.robust_pca, long=True),
+    "moved_covariance": lambda: rf.robust_covariance(walks().diff().iloc[:100, :3]).update(
+        walks().diff()[100:]
+    ),
+    "moved_covariance_long": lambda: rf.robust_covariance(
+        firms().query("year < 2011")[["firm", "year", "y"]]
+    ).update(firms().query("year > 2010")[["firm", "year", "y"]]),
+}
+
+
 @functools.cache
 def made(name):
-    return MAKERS[name]()
+    return (MAKERS | MOVED)[name]()
+
+
+def later_answers(result):
+    """Of a result that has been updated."""
+    if isinstance(result, rf.LowRank):
+        return [*result.update(table()).s, result.update_cost]
+    if isinstance(result, rf.RobustCovariance):
+        return np.ravel(result.forecast(5)).tolist()
+    new = firms().query("year > 2011") if "firm" in result.kinds else walks()[125:]
+    if isinstance(result, rf.Completion):
+        found = [result.filled.x, result.fold_in(new).x, result.gap_table(rows=new).low]
+    else:
+        found = [result.scores.x, result.screen(new).scores]
+    return np.concatenate([np.ravel(part) for part in found]).astype(float).tolist()
 
 
 def new_row_answers(result):
@@ -171,6 +227,8 @@ def new_row_answers(result):
 
 def answers(result):
     """Numbers that follow from what was stored, whatever the solvers of the day would find."""
+    if getattr(result, "later_rows", 0) or getattr(result, "stream", None):
+        return later_answers(result)
     new = table(0.3).iloc[:2, ::-1]
     match result.public_name:
         case "LowRank":
@@ -220,7 +278,7 @@ if __name__ == "__main__":
     from rankfold._files.saved.archive import VERSION
 
     expected = {}
-    for name, make in MAKERS.items():
+    for name, make in (MAKERS | MOVED).items():
         result = make()
         result.save(FOLDER / str(VERSION) / f"{name}.npz")
         expected[name] = answers(result)

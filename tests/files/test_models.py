@@ -9,7 +9,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
-from files.saved_models import FOLDER, MAKERS, answers, claims, made
+from files.saved_models import FOLDER, MAKERS, MOVED, answers, claims, made
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
@@ -25,7 +25,7 @@ def path(tmp_path):
     return tmp_path / "model.npz"
 
 
-@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("name", MAKERS | MOVED)
 def test_a_result_comes_back_whole(tmp_path, name):
     result = made(name)
     result.save(tmp_path / "model")

@@ -206,3 +206,11 @@ def test_a_flat_row_is_filled_as_in_a_frame_and_needs_its_keys(fit, truth):
     assert fit.fold_in(new.iloc[0]).sales == pytest.approx(fit.fold_in(new).sales.iloc[0])
     with pytest.raises(rf.InputError, match="lack the unit or the time"):
         fit.update(new.drop(columns="shop"))
+
+
+@pytest.mark.parametrize("verb", ["complete", "rpca", "covariance"])
+def test_a_file_of_unit_time_and_value_is_no_log_of_ratings(gappy, verb, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gappy[["shop", "year", "sales"]][:120].to_csv("long.csv", index=False)
+    assert main([verb, "long.csv", "--out", "o"]) == 0
+    assert rf.load("o/model.npz").kinds["shop"] == "unit"

@@ -185,6 +185,11 @@ def _possible_keys(frame: pd.DataFrame, columns: Mapping[int, Column]) -> list[i
     return [*(-1 - level for level in levels), *own]
 
 
+def names_a_time(name: Any) -> bool:
+    # In a log of clicks, either of those two may stand for the user.
+    return bool(_words(name) & _TIME_WORDS - {"session", "visit"})
+
+
 def _words(name: Any) -> set[str]:
     """The word that a short name ends in: "visit" in "visit_no", but none in "years_at_school"."""
     words = [word for word in words_of(name) if word not in ("no", "nr", "num", "number", "id")]

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from rankfold._core.errors import InputError
+from rankfold._description.keys import names_a_time
 from rankfold._files.columns import position
+from rankfold._files.labels import are_dates
 from rankfold._files.rows import Rows
 from rankfold._files.text.spelling import matches
 
@@ -112,6 +114,9 @@ def shaped_as_ratings(content: Rows) -> bool:
     if width not in (2, 3, 4) or (width == 4 and not _are_stamps(content, 3)):
         return False
     users, items = content.words(0, _GLANCE), content.words(1, _GLANCE)
+    # A time is neither a user nor an item, so with one these are a long table's keys.
+    if are_dates(users) or are_dates(items) or any(map(names_a_time, content.names[:2])):
+        return False
     repeats = min(len(users.unique()), len(items.unique())) < len(users)
     return repeats and not (matches(users, _NO_ID) | matches(items, _NO_ID)).any()
 
