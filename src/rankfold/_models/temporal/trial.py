@@ -10,7 +10,7 @@ import numpy as np
 
 from rankfold._core.convergence import Monitor
 from rankfold._description.transform import ColumnScale, standard_scale
-from rankfold._models.held_out import HeldOut, select
+from rankfold._models.held_out import HeldOut
 from rankfold._models.protocols import Forecast, Observed, RowModel
 from rankfold._models.temporal.blend import EMPTY, Blend, Parts
 from rankfold._models.temporal.folds import Fold, draw_folds
@@ -71,7 +71,8 @@ def try_order(
     )
     forecasts = np.dstack([test.forecasts for test in tests])
     unordered = [cells.forecast_by(Forecast(*standard(each))) for each in forecasts]
-    best = select([replace(each, runs=None) for each in unordered])
+    # Neither way round is the simpler, so neither need win clearly.
+    best = int(np.argmin([np.sum(each.errors**2) for each in unordered]))
     found: list[Parts] = []
     model = None
     for test in tests:
