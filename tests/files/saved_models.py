@@ -227,8 +227,6 @@ def new_row_answers(result):
 
 def answers(result):
     """Numbers that follow from what was stored, whatever the solvers of the day would find."""
-    if getattr(result, "later_rows", 0) or getattr(result, "stream", None):
-        return later_answers(result)
     new = table(0.3).iloc[:2, ::-1]
     match result.public_name:
         case "LowRank":
@@ -266,6 +264,10 @@ def answers(result):
     return np.concatenate([np.ravel(part) for part in found]).tolist()
 
 
+def answers_of(name, result):
+    return later_answers(result) if name in MOVED else answers(result)
+
+
 def claims(result):
     """What a completion says of its own accuracy."""
     cells = result.labels.names([0, 1, 2, 3], 0), result.labels.names([3, 2, 1, 0], 1)
@@ -281,5 +283,5 @@ if __name__ == "__main__":
     for name, make in (MAKERS | MOVED).items():
         result = make()
         result.save(FOLDER / str(VERSION) / f"{name}.npz")
-        expected[name] = answers(result)
+        expected[name] = answers_of(name, result)
     (FOLDER / str(VERSION) / "expected.json").write_text(json.dumps(expected) + "\n")

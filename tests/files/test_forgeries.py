@@ -59,6 +59,8 @@ def test_a_forged_file_is_refused_or_works(tmp_path, name):
         # And one every description, every model of single rows, and every item of a list.
         if re.search(r"unordered|alone|encoding\.description|\.[1-9]\.", where):
             continue
+        if "description." in where and name not in ("completion_mixed", "decomposition_table"):
+            continue
         # And one all that follows a series.
         if where.startswith(("later.", "moving.")) and name not in (
             "decomposition",

@@ -9,7 +9,7 @@ import uuid
 import numpy as np
 import pandas as pd
 import pytest
-from files.saved_models import FOLDER, MAKERS, MOVED, answers, claims, made
+from files.saved_models import FOLDER, MAKERS, MOVED, answers_of, claims, made
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rankfold as rf
@@ -31,7 +31,7 @@ def test_a_result_comes_back_whole(tmp_path, name):
     result.save(tmp_path / "model")
     loaded = rf.load(tmp_path / "model")
     assert type(loaded) is type(result)
-    assert_allclose(answers(loaded), answers(result), rtol=1e-12, atol=1e-12)
+    assert_allclose(answers_of(name, loaded), answers_of(name, result), rtol=1e-12, atol=1e-12)
     assert loaded.describe() == result.describe()
     assert loaded.convergence.status is result.convergence.status
 
@@ -40,9 +40,11 @@ def test_a_result_comes_back_whole(tmp_path, name):
 @pytest.mark.filterwarnings("ignore:This file is in format 1")
 def test_files_of_every_version_still_open(tmp_path, file):
     expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
-    assert_allclose(answers(rf.load(file)), expected, rtol=1e-4, atol=1e-6)
+    assert_allclose(answers_of(file.stem, rf.load(file)), expected, rtol=1e-4, atol=1e-6)
     rf.load(file).save(tmp_path / "again.npz")
-    assert_allclose(answers(rf.load(tmp_path / "again.npz")), expected, rtol=1e-4, atol=1e-6)
+    assert_allclose(
+        answers_of(file.stem, rf.load(tmp_path / "again.npz")), expected, rtol=1e-4, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("name", json.loads((FOLDER / "1" / "claims.json").read_text()))
