@@ -154,7 +154,7 @@ class FileTable:
     def _typed(self, place: int) -> pd.Series:
         """A column of dates may be a long table's time, however they are spelled."""
         cells, free = self.columns.typed(place), self.columns.kinds.get(place, "time")
-        text = place not in self.columns.found.places and self.content.is_text(place)
+        text = self.content.is_text(place)
         if not (text and free in ("time", "label") and are_dates(self.content.words(place, 99))):
             return cells
         codes, distinct = pd.factorize(cells)

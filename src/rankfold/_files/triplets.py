@@ -115,7 +115,7 @@ def shaped_as_ratings(content: Rows) -> bool:
         return False
     users, items = content.words(0, _GLANCE), content.words(1, _GLANCE)
     # A time is neither a user nor an item, so with one these are a long table's keys.
-    if are_dates(users) or are_dates(items) or any(map(names_a_time, content.names[:2])):
+    if any(map(are_dates, (users, items))) or any(map(names_a_time, content.names[:2])):
         return False
     repeats = min(len(users.unique()), len(items.unique())) < len(users)
     return repeats and not (matches(users, _NO_ID) | matches(items, _NO_ID)).any()

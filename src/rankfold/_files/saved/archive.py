@@ -45,7 +45,7 @@ def save(
     result: Result, path: str | PathLike[str], data: bool = True, files: Sequence[str] = ()
 ) -> None:
     """Write a result to exactly this path. `files` are checksums, as `files_learnt` gives them."""
-    write_parameters(path, _with_kind(write(result, data)) | ({"files": [*files]} if files else {}))
+    write_parameters(path, _with_kind(write(result, data)) | {"files": [*files]})
 
 
 def files_learnt(path: Path) -> list[str]:
