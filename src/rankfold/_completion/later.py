@@ -22,7 +22,7 @@ from rankfold._models.paths.columns import persists
 from rankfold._models.paths.feed import Arrival, keys_of
 from rankfold._models.paths.model import LEARNT_ROWS, Course
 from rankfold._models.paths.panel import Rivals
-from rankfold._models.paths.paths import steps
+from rankfold._models.paths.paths import known_mean, steps
 from rankfold._models.paths.tracker import Tracker
 from rankfold._models.protocols import Forecast, Posterior
 from rankfold._models.student.truncation import truncated
@@ -53,8 +53,7 @@ class Carried:
         chosen = persists(Z, some.clock) & (levelled & ~description.timing).repeat(encoding.sizes)
         if not chosen.any():
             return None
-        moves = steps(Z, some.clock)[0]
-        squares = np.nansum(moves**2, axis=1) / np.count_nonzero(moves == moves, axis=1).clip(1)
+        squares = known_mean(steps(Z, some.clock)[0] ** 2)
         order, count = np.argsort(keys[:, 1], kind="stable"), int(keys[:, 0].max()) + 1
         empty = np.full((count if table.units is None else len(table.units), len(levelled)), np.nan)
         last = _carry(empty, keys[order, 0].astype(int), table.values[order])[1]

@@ -50,7 +50,7 @@ class Moving:
         center = np.append(self.center, np.zeros(len(numeric) - count))
         recent = self.recent.take(np.zeros(1, np.intp), columns)
         recent = recent.absorb(recent.standardise(X - center, new.units, wrong))
-        staying = (recent.idle < IDLE) | (np.arange(len(center))[::-1] >= new.feed.extra)
+        staying = (recent.idle < IDLE) | ~new.feed.is_admitted(len(center))
         recent = recent.take(np.zeros(1, np.intp), np.flatnonzero(staying))
         return Moving(new.feed.retiring(staying), center[staying], recent)
 
@@ -60,7 +60,7 @@ class Moving:
         live = live if len(live) else np.arange(len(self.center))
         recent = self.recent.take(np.zeros(1, np.intp), live)
         # Among the fitted columns, one that has never moved has no risk. A newcomer has its peers'.
-        still = (recent.seen == 0) & (live < len(self.center) - self.feed.extra)
+        still = (recent.seen == 0) & ~self.feed.is_admitted(len(self.center))[live]
         found = recent.covariance(horizon)
         found[still], found[:, still] = 0, 0
         return live, found

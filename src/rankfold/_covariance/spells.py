@@ -47,6 +47,5 @@ def dead_quotes(X: np.ndarray, order: Order | None) -> np.ndarray:
     by_date = np.argsort(order.times)
     lengths = Repeats.of(X[by_date]).chance_lengths(zeros & (moves >= _FEWEST_MOVES))
     runs = find_runs(X[by_date], lengths, Runs.none())[0]
-    dates, columns = runs.only(runs.values == 0).cells()
-    dead[by_date[dates], columns] = True
+    dead[runs.only(runs.values == 0).cells(by_date)] = True
     return dead

@@ -135,8 +135,7 @@ class Findings:
         shifts: Any, lengths: np.ndarray | None = None,
     ) -> Findings:  # fmt: skip
         (A, scores, _, B, _), limit = fitted, screen.threshold.score
-        dates, columns = stale.cells(lengths)
-        frozen = dates if by_date is None else by_date[dates], columns
+        frozen = stale.cells(by_date, lengths)
 
         def step(rows: range, X: Any, A: Any, scores: Any, signs: Any) -> int:
             screen.mark(rows, X, A, scores, B, events.positions, frozen)
@@ -167,8 +166,8 @@ class Findings:
     def _movable(self, columns: np.ndarray) -> Flags:
         """The flags in some columns, but for codes for missing and stale values."""
         flags, codes = self.flags(columns=columns), self.screen.encoding.codes
-        dates, frozen = self.stale.cells()
-        stale = (dates if self.by_date is None else self.by_date[dates]) * len(self.B.T) + frozen
+        rows, frozen = self.stale.cells(self.by_date)
+        stale = rows * len(self.B.T) + frozen
         kept = ~np.isin(flags.rows * len(self.B.T) + flags.columns, stale)
         if codes is not None:
             kept &= ~coded(flags.values, codes[flags.columns])

@@ -137,8 +137,7 @@ def _stale(X: Any, screen: Screen, by_date: np.ndarray | None) -> tuple[Runs, Ru
 def _sound(X: np.ndarray, screen: Screen, stale: Runs, by_date: np.ndarray | None) -> np.ndarray:
     cells = screen.numbers(X)
     if screen.series and len(stale.columns):
-        dates, columns = stale.cells(screen.series.stale_from)
-        cells[dates if by_date is None else by_date[dates], columns] = math.nan
+        cells[stale.cells(by_date, screen.series.stale_from)] = math.nan
     return cells
 
 

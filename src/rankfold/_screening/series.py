@@ -45,16 +45,20 @@ class Runs(NamedTuple):
     def only(self, chosen: np.ndarray) -> Runs:
         return Runs(*[part[chosen] for part in self])
 
-    def cells(self, lengths: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def cells(
+        self, by_date: np.ndarray | None = None, lengths: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The frozen cells. A run's first value was news, unless 0: a frozen price's return.
 
+        Their rows are the table's own, if the runs count theirs in the order `by_date`.
         With `lengths`, only those by which each run was that long, and so known to be stale.
         """
         sound = self.values != 0 if lengths is None else lengths[self.columns] - 1
         first = np.maximum(self.starts + sound, 0)
         counts = np.maximum(self.starts + self.lengths - first, 0)
         offsets = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        return np.repeat(first, counts) + offsets, np.repeat(self.columns, counts)
+        dates = np.repeat(first, counts) + offsets
+        return dates if by_date is None else by_date[dates], np.repeat(self.columns, counts)
 
 
 class Repeats(NamedTuple):

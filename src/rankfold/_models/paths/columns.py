@@ -15,7 +15,7 @@ from rankfold._description.description import Description
 from rankfold._description.transform import ColumnScale, Transform
 from rankfold._models.paths.kalman import Clock
 from rankfold._models.paths.model import LEARNT_ROWS, Calendar, Course, PathModel, evenest
-from rankfold._models.paths.paths import Paths, steps
+from rankfold._models.paths.paths import Paths, known_mean, steps
 from rankfold._models.protocols import Observed
 from rankfold._stats.quantiles import column_quantiles, median_and_deviation
 
@@ -101,8 +101,8 @@ def are_levels(X: np.ndarray, keys: np.ndarray) -> bool:
 def persists(Y: np.ndarray, clock: Clock, least: float = _LEAST) -> np.ndarray:
     """Which of these clipped rows take smaller steps than noise does, beyond chance."""
     moves = steps(Y, clock)[0]
-    variances = _mean((Y - _mean(Y)[:, np.newaxis]) ** 2)
-    correlations = 1 - _mean(moves**2) / np.maximum(2 * variances, 1e-300)
+    variances = known_mean((Y - known_mean(Y)[:, np.newaxis]) ** 2)
+    correlations = 1 - known_mean(moves**2) / np.maximum(2 * variances, 1e-300)
     chance = (2.5 + math.log(len(Y)) / 2) / np.sqrt(np.count_nonzero(moves == moves, axis=1) + 1)
     return (correlations > np.maximum(least, chance)) & (variances > 0)
 
@@ -116,12 +116,8 @@ def clipped(X: np.ndarray) -> np.ndarray:
 
 def _stillest(moves: np.ndarray) -> np.ndarray:
     sticky = column_quantiles(np.abs(moves).T, 0.5) == 0
-    return np.where(sticky, _STICKY * np.sqrt(_mean(moves**2)), _STILLEST * _mean_size(moves))
+    return np.where(sticky, _STICKY * np.sqrt(known_mean(moves**2)), _STILLEST * _mean_size(moves))
 
 
 def _mean_size(Y: np.ndarray) -> np.ndarray:
-    return _mean(np.abs(Y))
-
-
-def _mean(Y: np.ndarray) -> np.ndarray:
-    return np.nansum(Y, axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)
+    return known_mean(np.abs(Y))

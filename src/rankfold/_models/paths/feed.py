@@ -133,6 +133,10 @@ class Feed:
     def extra(self) -> int:
         return 0 if self.admitted is None else len(self.admitted)
 
+    def is_admitted(self, width: int) -> np.ndarray:
+        """Which of so many columns came after the fit. They are the last."""
+        return np.arange(width) >= width - self.extra
+
     def _check_jumps(self, table: Table, order: np.ndarray, times: np.ndarray, learn: bool) -> None:
         """One mistyped year must not become the date that all later rows are refused by."""
         jumps = np.ediff1d(np.append(0, np.maximum(times, 0)))
@@ -149,10 +153,10 @@ class Feed:
             )
 
     def retiring(self, staying: np.ndarray) -> Feed:
-        """`staying` marks the columns to keep, of which the admitted ones are the last."""
+        """`staying` marks the columns to keep."""
         if self.admitted is None:
             return self
-        admitted = self.admitted[staying[-len(self.admitted) :]]
+        admitted = self.admitted[staying[self.is_admitted(len(staying))]]
         return replace(self, admitted=admitted if len(admitted) else None)
 
     def is_consistent(self, _: Mapping[str, int]) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 from rankfold._core.parameters import POSITIVE, Saved
 from rankfold._description.transform import Transform
 from rankfold._models.paths.kalman import Clock
-from rankfold._models.paths.paths import Paths, regress, steps
+from rankfold._models.paths.paths import Paths, known_mean, regress, steps
 from rankfold._models.protocols import Observed
 from rankfold._models.wrappers import Link
 from rankfold._stats.sampling import sample
@@ -105,8 +105,8 @@ class Shocks(NamedTuple):
         """The intraclass correlation of the steps that end on one date."""
         moves, dates = _between_dates(Y, course)
         counts = np.maximum(np.count_nonzero(moves == moves, axis=1), 1)
-        drift = np.nansum(moves, axis=1) / counts
-        limit = _CLIP * np.nansum(np.abs(moves - drift[:, np.newaxis]), axis=1) / counts
+        drift = known_mean(moves)
+        limit = _CLIP * known_mean(np.abs(moves - drift[:, np.newaxis]))
         sums, sizes, squares = cls(drift, limit, drift).totals(moves, dates)
         pairs = np.maximum((sizes * (sizes - 1)).sum(axis=1), 1)
         share = ((sums**2).sum(axis=1) - squares) / pairs / (squares / counts + 1e-300)
@@ -220,9 +220,8 @@ def evenest(X: np.ndarray, clock: Clock, transforms: list[Transform]) -> Transfo
     costs = []
     for each in choices:
         moves = np.abs(steps(each.apply(X).T, clock)[0])
-        counts = np.maximum(np.count_nonzero(moves == moves, axis=1), 1)
-        slopes = np.nansum(each.log_slopes(X).T + 0 * moves, axis=1) / counts
-        costs.append(np.log(np.nansum(moves, axis=1) / counts + 1e-300) - slopes)
+        slopes = known_mean(each.log_slopes(X).T + 0 * moves)
+        costs.append(np.log(known_mean(moves) + 1e-300) - slopes)
     best, columns = np.argmin(costs, axis=0), np.arange(X.shape[1])
     origins, units = (
         np.array(part) for part in zip(*(vars(each).values() for each in choices), strict=True)

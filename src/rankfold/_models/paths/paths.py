@@ -50,11 +50,7 @@ class Paths:
     def start(cls, Y: np.ndarray, clock: Clock) -> Paths:
         """Share the variance of the steps out among the parts."""
         moves, waits = steps(Y, clock)
-        counts = np.maximum(np.count_nonzero(moves == moves, axis=1), 1)
-        step = (
-            np.maximum(np.nansum(np.abs(moves) / np.sqrt(waits.clip(1)), axis=1) / counts, 1e-4)
-            ** 2
-        )
+        step = np.maximum(known_mean(np.abs(moves) / np.sqrt(waits.clip(1))), 1e-4) ** 2
         ones = np.ones(len(Y))
         return cls(np.column_stack([ones, step / 10, 8 * ones, step / 3, 8 * ones, step / 3]))
 
@@ -142,6 +138,11 @@ def steps(Y: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
     moves, times = Y - np.take_along_axis(Y, before, axis=1), np.cumsum(clock.waits)
     moves[(clock.units[before] != clock.units) | (rows == 0)] = math.nan
     return moves, times - times[before]
+
+
+def known_mean(Y: np.ndarray) -> np.ndarray:
+    """Of each row's cells that are not NaN; 0 if it has none."""
+    return np.nansum(Y, axis=1) / np.maximum(np.count_nonzero(Y == Y, axis=1), 1)
 
 
 def by_unit(values: np.ndarray, clock: Clock) -> np.ndarray:

@@ -137,7 +137,7 @@ class Tracker:
     def updated(self, new: Arrival, X: np.ndarray, limit: float = math.inf) -> tuple[Feed, Tracker]:
         """Without the units that have no name, and the admitted columns that have been retired."""
         own, feed = self._run(new, X, limit, learn=True)[0], new.feed
-        staying = (own.recent.seen > 0) | ~_admitted(new)
+        staying = (own.recent.seen > 0) | ~feed.is_admitted(X.shape[1])
         units = 1 if feed.units is None else len(feed.units)
         if units and not (staying.all() and units == len(new.kept)):
             own = own._take(np.arange(units), np.flatnonzero(staying))
@@ -183,7 +183,7 @@ class Tracker:
                     break
                 own = replace(own, recent=recent.absorb(found[_ERROR, cuts[0] : cuts[-1]]), due=due)
                 if not due:
-                    if (gone := (recent.idle >= IDLE) & _admitted(new)).any():
+                    if (gone := (recent.idle >= IDLE) & new.feed.is_admitted(p)).any():
                         own = own._take(np.arange(len(new.kept)), np.where(gone, -1, range(p)))
                     own = own._refreshed()
         found[_MEAN] += trend
@@ -238,10 +238,6 @@ class Tracker:
             self, transform=Transform(*table[:2]), scale=ColumnScale(*table[2:4]),
             traits=table[4:11], paths=Paths(table[11:].T.copy()), precision=precision,
         )  # fmt: skip
-
-
-def _admitted(new: Arrival) -> np.ndarray:
-    return np.arange(len(new.columns))[::-1] < new.feed.extra
 
 
 @kernel
